@@ -1,0 +1,32 @@
+"""The bodies of the jobs, the same for every contender."""
+
+import mmap
+import os
+import time
+from time import monotonic
+
+# No default: a contender must never fall back to a Redis that the benchmark did not start.
+REDIS_URL = os.environ["BENCH_REDIS_URL"]
+
+
+def shared_doubles(name: str) -> "memoryview[float]":
+    with open(os.path.join(os.environ["BENCH_FOLDER"], name), "r+b") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0)).cast("d")
+
+
+# A no-op job is `ran[n] = monotonic()`. Each job has its own cell, so there is no lock and no system call.
+ran = shared_doubles("ran")
+
+
+def burn(n: int) -> None:
+    # CPU time, not wall time: a job that is preempted still owes its whole millisecond.
+    until = time.thread_time() + 0.001
+    while time.thread_time() < until:
+        pass
+    ran[n] = monotonic()
+
+
+def hold(n: int) -> None:
+    ran[n] = monotonic()
+    while not os.path.exists(os.path.join(os.environ["BENCH_FOLDER"], "released")):
+        time.sleep(0.05)

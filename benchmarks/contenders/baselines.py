@@ -1,0 +1,25 @@
+"""Yardsticks that are not job systems."""
+
+import sys
+
+from benchmarks.contenders.contender import Contender, producer
+
+PLAIN_LOOP = Contender(
+    "plain loop",
+    "LMOVE, then LREM, through redis-py",
+    lambda count, url: [[sys.executable, "-m", "benchmarks.apps.plain_loop_app"]] * count,
+    producer("plain_loop_app"),
+    backlog=5000,
+    fills_with="send_many",
+)
+
+BARE_PROCESSES = Contender(
+    "bare processes",
+    "the function in a loop, with no queue",
+    lambda count, url: [
+        [sys.executable, "-m", "benchmarks.apps.bare_app", str(index), str(count)] for index in range(count)
+    ],
+    producer("bare_app"),
+    backlog=2000,
+    fills_with="send_many",
+)

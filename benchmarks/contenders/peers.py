@@ -1,0 +1,104 @@
+"""The peers at their best fair settings: results off, logging at WARNING, hiredis installed."""
+
+import shutil
+
+from benchmarks.contenders.contender import ROOT, Command, Contender, peer_program, producer
+
+SIDEKIQ_APP = str(ROOT / "benchmarks" / "apps" / "sidekiq_app.rb")
+
+
+def taskiq(count: int, url: str) -> list[Command]:
+    flags = f"--workers {count} --log-level WARNING".split()
+    return [[peer_program("taskiq", "taskiq"), "worker", "benchmarks.apps.taskiq_app:broker", *flags]]
+
+
+def dramatiq(count: int, url: str) -> list[Command]:
+    flags = f"--processes {count} --threads 1 --skip-logging".split()
+    return [[peer_program("dramatiq", "dramatiq"), "benchmarks.apps.dramatiq_app", *flags]]
+
+
+def huey(count: int, url: str) -> list[Command]:
+    flags = f"--workers {count} --worker-type process --quiet --no-periodic".split()
+    return [[peer_program("huey", "huey_consumer"), "benchmarks.apps.huey_app.huey", *flags]]
+
+
+def celery(count: int, url: str) -> list[Command]:
+    flags = "--loglevel WARNING --without-gossip --without-mingle --without-heartbeat"
+    worker = [
+        peer_program("celery", "celery"),
+        "--app",
+        "benchmarks.apps.celery_app",
+        "worker",
+        *flags.split(),
+    ]
+    # Solo workers are the faster, and a prefork pool the smaller. Only memory is measured with more than two.
+    if count > 2:
+        return [[*worker, "--concurrency", str(count)]]
+    return [[*worker, "--pool", "solo", "--hostname", f"solo{index}"] for index in range(count)]
+
+
+def rq(count: int, url: str) -> list[Command]:
+    flags = f"--num-workers {count} --worker-class rq.worker.SimpleWorker --logging-level WARNING".split()
+    return [[peer_program("rq", "rq"), "worker-pool", "--url", url, *flags]]
+
+
+def sidekiq(count: int, url: str) -> list[Command]:
+    return [
+        ["sidekiq", "--require", SIDEKIQ_APP, "--concurrency", "5", "--environment", "production"]
+    ] * count
+
+
+PYTHON_PEERS = [
+    Contender(
+        "Taskiq",
+        "RedisStreamBroker, async jobs, uvloop",
+        taskiq,
+        producer("taskiq_app", peer_program("taskiq", "python")),
+        backlog=6000,
+        requirements=("taskiq", "taskiq-redis", "uvloop", "hiredis"),
+    ),
+    Contender(
+        "Dramatiq",
+        "1 thread a process, prefetch 1000",
+        dramatiq,
+        producer("dramatiq_app", peer_program("dramatiq", "python")),
+        backlog=6000,
+        env={"dramatiq_queue_prefetch": "1000"},
+        requirements=("dramatiq", "redis", "hiredis"),
+    ),
+    Contender(
+        "Huey",
+        "process workers",
+        huey,
+        producer("huey_app", peer_program("huey", "python")),
+        backlog=5000,
+        requirements=("huey", "redis", "hiredis"),
+    ),
+    Contender(
+        "Celery",
+        "solo workers (prefork for memory), prefetch 100, no gossip, mingle or heartbeat",
+        celery,
+        producer("celery_app", peer_program("celery", "python")),
+        backlog=1500,
+        requirements=("celery", "kombu[redis]", "hiredis"),
+    ),
+    Contender(
+        "RQ",
+        "a pool of SimpleWorkers, which do not fork for each job",
+        rq,
+        producer("rq_app", peer_program("rq", "python")),
+        backlog=500,
+        requirements=("rq", "hiredis"),
+    ),
+]
+
+SIDEKIQ = Contender(
+    "Sidekiq",
+    "5 threads a process, YJIT where Ruby has it",
+    sidekiq,
+    ["ruby", SIDEKIQ_APP],
+    backlog=12_000,
+    env={"RUBY_YJIT_ENABLE": "1"},
+)
+RUBY_PEERS = [SIDEKIQ] if shutil.which("sidekiq") and shutil.which("ruby") else []
+PEERS = PYTHON_PEERS + RUBY_PEERS

@@ -1,0 +1,29 @@
+"""A measure is a function from the mode to rows of the report. List it here, and `--only` knows it."""
+
+from collections.abc import Callable
+
+from benchmarks.measures import backlog, crash, drain, enqueue, idle, masters, memory, metrics, pickup
+from benchmarks.rows import Row
+from benchmarks.trials import Mode
+
+MEASURES: dict[str, Callable[[Mode], list[Row]]] = {
+    "drain": drain.noop,
+    "plain-loop": drain.plain_loop,
+    "prefetch-1": drain.unbatched,
+    "rich": drain.rich,
+    "unique": drain.unique,
+    "cpu": drain.cpu_bound,
+    "metrics": metrics.cost,
+    "enqueue": enqueue.single,
+    "enqueue-many": enqueue.many,
+    "pickup": pickup.latency,
+    "idle": idle.big_fleet,
+    "limit": idle.waiting_on_a_limit,
+    "masters": masters.twenty,
+    "memory": memory.eight_workers,
+    "backlog": backlog.tenfold,
+    "crash": crash.survival,
+}
+
+# Quick mode leaves these out, unless `--only` names them.
+SLOW = {"crash"}

@@ -1,0 +1,87 @@
+"""How fast two workers empty a queue that was filled beforehand."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from benchmarks import processes
+from benchmarks.contenders.baselines import BARE_PROCESSES, PLAIN_LOOP
+from benchmarks.contenders.contender import Contender
+from benchmarks.contenders.ours import FORKFETCH, forkfetch
+from benchmarks.contenders.peers import PEERS, PYTHON_PEERS, RUBY_PEERS
+from benchmarks.rig import Rig
+from benchmarks.rows import Ratio, Reading, Row, at_least
+from benchmarks.trials import Mode, Readings, Trial
+
+TITLE = "no-op drain"
+
+
+def steady_rate(times: list[float]) -> float:
+    """Over the middle 80% of the jobs: workers neither start nor run dry at the same moment."""
+    times = sorted(times)
+    first, last = len(times) // 10, len(times) * 9 // 10
+    return (last - first) / (times[last] - times[first])
+
+
+def fill_and_drain(rig: Rig, job: str = "noop") -> Readings:
+    jobs = rig.ran.count
+    filling = rig.enqueue(jobs, job=job)
+    cpu, commands = rig.redis_cpu_seconds(), rig.redis_commands()
+    rig.start()
+    rig.wait_until_ran(jobs // 2)
+    memory = processes.anonymous_mib(rig.pids())
+    rig.wait_until_ran(jobs)
+    cpu, commands = rig.redis_cpu_seconds() - cpu, rig.redis_commands() - commands
+    return {
+        "jobs/s": steady_rate(rig.ran.times()),
+        "µs of Redis CPU/job": cpu / jobs * 1e6,
+        "commands/job": commands / jobs,
+        "worker MiB": memory,
+        "enqueues/s": jobs / filling["seconds"],
+        "producer MiB": filling["peak_kib"] / 1024,
+    }
+
+
+def drain(contender: Contender, mode: Mode) -> Trial:
+    return Trial(TITLE, contender, mode.scaled(contender.backlog), fill_and_drain)
+
+
+def drains(contenders: Sequence[Contender], mode: Mode) -> list[Trial]:
+    return [drain(contender, mode) for contender in contenders]
+
+
+def versus(label: str, ours: Contender, rivals: Sequence[Contender], times: float, mode: Mode) -> Row:
+    return Ratio(label, "jobs/s", drain(ours, mode), drains(rivals, mode), at_least(times))
+
+
+def noop(mode: Mode) -> list[Row]:
+    return [
+        versus("no-op drain / fastest Python peer", FORKFETCH, PYTHON_PEERS, 25, mode),
+        versus("no-op drain / Sidekiq", FORKFETCH, RUBY_PEERS, 6, mode),
+        Reading("no-op drain, cost to Redis", "µs of Redis CPU/job", drain(FORKFETCH, mode)),
+    ]
+
+
+def plain_loop(mode: Mode) -> list[Row]:
+    return [versus("no-op drain / plain redis-py loop", FORKFETCH, [PLAIN_LOOP], 20, mode)]
+
+
+def unbatched(mode: Mode) -> list[Row]:
+    ours = forkfetch("prefetch 1", "--prefetch", "1", backlog=20_000)
+    return [versus("--prefetch 1 / fastest Python peer", ours, PYTHON_PEERS, 2.5, mode)]
+
+
+def rich(mode: Mode) -> list[Row]:
+    flags = ("--queues", "a=5,b=4,c=3,d=2,e=1")
+    ours = forkfetch("annotated 1 KB jobs", *flags, app="forkfetch_rich_app", backlog=80_000)
+    return [versus("annotated, 1 KB, 5 queues / fastest Python peer", ours, PYTHON_PEERS, 12, mode)]
+
+
+def unique(mode: Mode) -> list[Row]:
+    ours = forkfetch("unique jobs", app="forkfetch_locks_app", backlog=30_000)
+    return [versus("unique jobs / fastest peer's plain ones", ours, PEERS, 1, mode)]
+
+
+def cpu_bound(mode: Mode) -> list[Row]:
+    jobs, probe = mode.scaled(BARE_PROCESSES.backlog), partial(fill_and_drain, job="burn")
+    ours, bare = (Trial("1 ms jobs", contender, jobs, probe) for contender in (FORKFETCH, BARE_PROCESSES))
+    return [Ratio("jobs of 1 ms of CPU / bare processes", "jobs/s", ours, [bare], at_least(0.9))]

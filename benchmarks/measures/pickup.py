@@ -1,0 +1,38 @@
+"""From the call to enqueue until the job's first line, on an idle fleet."""
+
+import statistics
+
+from benchmarks.contenders.contender import Contender
+from benchmarks.contenders.ours import FORKFETCH, forkfetch
+from benchmarks.contenders.peers import PEERS
+from benchmarks.rig import Rig
+from benchmarks.rows import Ratio, Row, below
+from benchmarks.trials import Mode, Readings, Trial
+
+GAP = 0.01
+WARM_UP = 10  # The first jobs pay for the producer's connection and for each worker's lazy imports.
+
+
+def trickle(rig: Rig) -> Readings:
+    sent = rig.record_sends()
+    rig.start()
+    rig.settle()
+    rig.enqueue(rig.ran.count, gap=GAP, sender="send")
+    rig.wait_until_ran(rig.ran.count)
+    waits = [(end - start) * 1000 for start, end in zip(sent.times(), rig.ran.times(), strict=True)]
+    percentiles = statistics.quantiles(waits[WARM_UP:], n=100, method="inclusive")
+    return {"ms at p50": percentiles[49], "ms at p99": percentiles[98]}
+
+
+def latency(mode: Mode) -> list[Row]:
+    def pickup(contender: Contender) -> Trial:
+        return Trial("pickup", contender, WARM_UP + mode.scaled(200), trickle)
+
+    queues = ",".join([*(f"empty{index}" for index in range(19)), "default"])
+    last = forkfetch("last of 20 queues", "--queues", queues)
+    peers = [pickup(peer) for peer in PEERS]
+    return [
+        Ratio(f"{label}, {percentile} / best peer", f"ms at {percentile}", pickup(ours), peers, below(1))
+        for label, ours in [("pickup", FORKFETCH), ("pickup on the last of 20 queues", last)]
+        for percentile in ("p50", "p99")
+    ]

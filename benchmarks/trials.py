@@ -1,0 +1,41 @@
+"""A trial runs one probe on one contender. Rows that name the same trial share its samples."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from benchmarks.contenders.contender import Contender
+from benchmarks.rig import Rig, staged
+
+Readings = dict[str, float]  # By unit, such as "jobs/s".
+
+
+@dataclass(frozen=True)
+class Mode:
+    name: str
+    rounds: int
+    scale: float  # Multiplies backlogs and the length of watches.
+    big_backlog: int
+
+    def scaled(self, jobs: int) -> int:
+        return round(jobs * self.scale)
+
+
+FULL = Mode("full", rounds=3, scale=1, big_backlog=5_000_000)
+QUICK = Mode("quick", rounds=1, scale=0.6, big_backlog=500_000)
+
+
+@dataclass(frozen=True)
+class Trial:
+    title: str
+    contender: Contender
+    jobs: int
+    probe: Callable[[Rig], Readings]
+    once: bool = False  # Too slow to repeat, or a count that hardly varies.
+
+    @property
+    def name(self) -> str:
+        return f"{self.title}: {self.contender.name}"
+
+    def run(self) -> Readings:
+        with staged(self.contender, self.jobs) as rig:
+            return self.probe(rig)
