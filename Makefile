@@ -1,0 +1,51 @@
+# PYTHON=python3.13 picks the interpreter. SERVER=redis-6.2, redis-latest or valkey picks a server from conda-forge.
+PYTHON ?= python3
+SERVER ?= default
+ARGS ?=
+
+VENV := $(if $(filter python3,$(PYTHON)),.venv,.venv-$(notdir $(PYTHON)))
+SPEC_redis-6.2 := redis-server=6.2
+SPEC_redis-latest := redis-server
+SPEC_valkey := valkey-server
+RUN := PATH="$(CURDIR)/$(VENV)/bin:$(CURDIR)/.tools/$(SERVER)/bin:$$PATH"
+# The tests mostly wait on processes, so they run well with more runners than cores.
+PYTEST := $(RUN) pytest -n 6 --dist worksteal
+
+.PHONY: demo test lint test-sidekiq test-browser test-django chaos bench setup dev server
+
+demo: setup
+	@$(RUN) python examples/demo/run.py
+
+test: dev
+	$(PYTEST) $(ARGS)
+
+lint: dev
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) cython-lint src/forkfetch/_fast.pyx
+	$(RUN) mypy
+
+test-sidekiq test-browser test-django: test-%: dev
+	$(RUN) pytest -n 3 tests/with_$* $(ARGS)
+
+chaos: dev
+	$(RUN) python -m chaos $(ARGS)
+
+bench: dev
+	$(RUN) python -m benchmarks $(ARGS)
+
+setup: $(VENV)/built server
+dev: setup $(VENV)/dev
+
+server:
+	@$(if $(filter default,$(SERVER))$(SPEC_$(SERVER)),,$(error SERVER must be redis-6.2, redis-latest or valkey))
+	@scripts/get-server "$(CURDIR)/.tools/$(SERVER)" $(SPEC_$(SERVER))
+
+$(VENV)/built: pyproject.toml setup.py src/forkfetch/_fast.pyx
+	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/dev: pyproject.toml | $(VENV)/built
+	$(VENV)/bin/pip install --quiet --editable ".[dev,django,metrics,web]"
+	touch $@

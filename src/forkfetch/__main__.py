@@ -1,0 +1,3 @@
+from forkfetch.cli import main
+
+main(prog_name="forkfetch")

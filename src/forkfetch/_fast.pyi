@@ -1,0 +1,82 @@
+from collections.abc import Callable
+from enum import IntEnum
+from socket import socket
+from typing import Any, TypeVar
+
+from hiredis import Reader
+
+_T = TypeVar("_T")
+
+MAX_BATCH: int
+METER_WORDS: int
+TABLE_BYTES: int
+
+class Mark(IntEnum):
+    WAITING = 0
+    RUNNING = 1
+    DONE = 2
+    MOVED = 3
+    RECLAIMED = 4
+
+def nested_past(text: bytes, limit: int) -> bool: ...
+def next_batch_size(size: int, ran: int, elapsed_ns: int, most: int) -> int: ...
+
+class Wire:
+    sock: socket
+    reader: Reader
+    def __init__(self, sock: socket) -> None: ...
+    def request(self, command: tuple[object, ...]) -> Any: ...
+    def reply(self) -> Any: ...
+
+class Table:
+    halted: bool
+    batch: int
+    count: int
+    queue: int
+    batch_age: float
+    job_age: float
+    interrupted: bool
+    def __init__(self, memory: memoryview) -> None: ...
+    def reset(self) -> None: ...
+    def halt(self) -> None: ...
+    def forget_batch(self) -> None: ...
+    def entries(self) -> list[tuple[int, int]]: ...
+    def reclaim_waiting(self, batch: int) -> None: ...
+    def claim_interrupt(self) -> bool: ...
+    def claim_kill(self, grace: float) -> bool: ...
+    def call(
+        self, function: Callable[..., _T], args: tuple[Any, ...], kwargs: dict[str, Any] | None, timeout: float
+    ) -> _T: ...
+
+class Meter:
+    def __init__(self, words: memoryview) -> None: ...
+    def record(self, outcome: int, elapsed_ns: int) -> None: ...
+
+class Route:
+    def __init__(
+        self,
+        function: Callable[..., object],
+        decode_positional: Callable[[Any], tuple[Any, ...]],
+        decode_any: Callable[[Any, Any], tuple[tuple[Any, ...], dict[str, Any]]],
+        timeout: float,
+        meter: Meter,
+    ) -> None: ...
+
+class Loop:
+    running: bytes | None
+    jobs_run: int
+    abandoned: bool
+    def __init__(
+        self,
+        table: Table,
+        routes: dict[str, Route],
+        decode: Callable[[bytes], object],
+        run_other: Callable[[bytes], bool],
+        on_raise: Callable[[bytes, BaseException, int], None],
+        max_bytes: int,
+        max_nesting: int,
+        prefetch: int,
+    ) -> None: ...
+    def fetch(self, wire: Wire, command: tuple[object, ...], most: int) -> int | None: ...
+    def run(self) -> None: ...
+    def forget_done(self) -> None: ...

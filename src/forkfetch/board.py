@@ -1,0 +1,108 @@
+"""Memory shared by a master and its children. Each word has one writer, apart from a table's marks."""
+
+import ctypes
+import enum
+import mmap
+from collections.abc import Iterator
+
+from forkfetch._fast import METER_WORDS, TABLE_BYTES, Meter, Table
+
+BUCKET_BOUNDS = tuple(0.001 * 4**step for step in range(10))  # In seconds, as Meter counts them.
+OTHER_JOBS = "(other)"
+
+_MAX_METERS = 1024
+_NAME_BYTES = 256
+
+
+class Outcome(enum.IntEnum):
+    """Also the first words of a meter."""
+
+    SUCCEEDED = 0
+    RETRIED = 1
+    DEAD = 2
+    REQUEUED = 3
+    DISCARDED = 4
+
+
+def _shared(size: int) -> memoryview:
+    return memoryview(mmap.mmap(-1, size))
+
+
+class Vitals(ctypes.Structure):
+    """The master's own state. Times are `time.monotonic()`."""
+
+    _fields_ = (
+        ("last_turn", ctypes.c_double),
+        ("housekeeper_pulse", ctypes.c_double),
+        ("registered", ctypes.c_bool),  # Its last heartbeat was confirmed.
+        ("quiet", ctypes.c_bool),
+        ("stopping", ctypes.c_bool),
+        ("crashes", ctypes.c_int64),
+        ("recovered_jobs", ctypes.c_int64),
+        ("reaped_locks", ctypes.c_int64),
+    )
+
+
+class WorkerState(ctypes.Structure):
+    _fields_ = (
+        ("session", ctypes.c_int64),  # Counts up, and is set before Redis hears of the session.
+        ("can_fetch", ctypes.c_bool),
+        ("progress_of", ctypes.c_int64),  # The hash of the payload whose progress follows.
+        ("progress_done", ctypes.c_double),
+        ("progress_total", ctypes.c_double),
+    )
+
+
+class Tally:
+    """Meters by job name. They outlive a worker, and its replacement counts on."""
+
+    def __init__(self) -> None:
+        self._used = _shared(8).cast("q")
+        self._names = _shared(_MAX_METERS * _NAME_BYTES)
+        self._words = _shared(_MAX_METERS * METER_WORDS * 8).cast("q")
+        self._rows: dict[bytes, int] = {}
+        self.meter(OTHER_JOBS)
+
+    def _name(self, row: int) -> bytes:
+        return bytes(self._names[row * _NAME_BYTES : (row + 1) * _NAME_BYTES]).rstrip(b"\0")
+
+    def _row(self, row: int) -> memoryview:
+        return self._words[row * METER_WORDS : (row + 1) * METER_WORDS]
+
+    def meter(self, job_name: str) -> Meter:
+        name, used = job_name.encode()[:_NAME_BYTES], self._used[0]
+        self._rows.update((self._name(row), row) for row in range(len(self._rows), used))
+        if name not in self._rows and used < _MAX_METERS:
+            self._names[used * _NAME_BYTES : used * _NAME_BYTES + len(name)] = name
+            self._used[0] = used + 1
+            self._rows[name] = used
+        return Meter(self._row(self._rows.get(name, 0)))
+
+    def rows(self) -> Iterator[tuple[str, list[int]]]:
+        """Each job's name and words: a count for each Outcome, total nanoseconds, a count for each bucket."""
+        for row in range(self._used[0]):
+            yield self._name(row).decode(errors="ignore"), self._row(row).tolist()
+
+    def total(self, *outcomes: Outcome) -> int:
+        return sum(sum(self._words[outcome : self._used[0] * METER_WORDS : METER_WORDS]) for outcome in outcomes)
+
+
+class Seat:
+    """One worker's share, which its replacement takes over."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.table = Table(_shared(TABLE_BYTES))
+        self.state = WorkerState.from_buffer(_shared(ctypes.sizeof(WorkerState)))
+        self.tally = Tally()
+
+    @property
+    def serial(self) -> str:
+        """Names its current session, and no other of this master."""
+        return f"{self.number}.{self.state.session}"
+
+
+class Board:
+    def __init__(self, workers: int) -> None:
+        self.vitals = Vitals.from_buffer(_shared(ctypes.sizeof(Vitals)))
+        self.seats = [Seat(number) for number in range(workers)]

@@ -1,0 +1,41 @@
+"""The forkfetch command."""
+
+import dataclasses
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from forkfetch.config import Settings, flag
+from forkfetch.errors import ConfigError
+from forkfetch.master import Master
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+EXIT_BAD_INPUT = 2
+
+
+def _with_settings(command: F) -> F:
+    for field in reversed(dataclasses.fields(Settings)):
+        metavar, text = field.metadata["metavar"], field.metadata["help"]
+        if metavar and field.default not in (None, dataclasses.MISSING):
+            text += f" Default: {field.default}."
+        command = click.option(flag(field.name), is_flag=not metavar, default=None, metavar=metavar, help=text)(command)
+    return command
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.argument("app", metavar="MODULE[:ATTRIBUTE]")
+@_with_settings
+@click.version_option(package_name="forkfetch")
+def main(app: str, **settings: Any) -> None:
+    """Run the jobs of the App in MODULE, which is found from the current folder.
+
+    Each flag can also be set as the environment variable FORKFETCH_<FLAG>.
+    """
+    try:
+        Master(app, **settings).serve()
+    except ConfigError as error:
+        click.echo(f"forkfetch: {error}", err=True)
+        sys.exit(EXIT_BAD_INPUT)

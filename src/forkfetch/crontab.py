@@ -1,0 +1,43 @@
+"""A cron expression in a time zone."""
+
+from collections.abc import Iterator
+from datetime import datetime, timezone, tzinfo
+from itertools import takewhile
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+ON_TIME_SECONDS = 60
+
+
+class Crontab:
+    """Ticks are whole epoch seconds."""
+
+    def __init__(self, expression: str, tz: str) -> None:
+        self.expression = " ".join(expression.split())
+        self.tz = tz.strip()
+        try:
+            self.zone: tzinfo = timezone.utc if self.tz.upper() == "UTC" else ZoneInfo(self.tz)
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"{tz!r} is not a time zone here. Use an IANA name, such as 'Europe/Paris'.") from None
+        try:
+            next(CronSim(self.expression, datetime.now(self.zone)))
+        except (CronSimError, StopIteration) as error:
+            raise ValueError(
+                f"{expression!r} is not a cron expression ({str(error) or 'it never fires'}). "
+                "Write 'minute hour day month weekday', such as '0 3 * * *'."
+            ) from None
+
+    def after(self, moment: float) -> Iterator[int]:
+        ticks = (int(tick.timestamp()) for tick in CronSim(self.expression, datetime.fromtimestamp(moment, self.zone)))
+        # Within an hour that the clocks repeat, a fixed time's one tick may already lie behind.
+        return (tick for tick in ticks if tick > moment)
+
+    def due(self, last: int, now: float) -> list[int]:
+        """Every tick since `last` that is under a minute late or, failing that, the latest one missed."""
+        span = ON_TIME_SECONDS
+        while True:
+            ticks = list(takewhile(lambda tick: tick <= now, self.after(max(last, now - span))))
+            if ticks or now - span <= last:
+                return ticks if span == ON_TIME_SECONDS else ticks[-1:]
+            span *= 4

@@ -1,0 +1,62 @@
+"""What forkfetch raises, and what a job raises to steer it."""
+
+from forkfetch.values import Duration, seconds
+
+
+class ForkfetchError(Exception):
+    """The base of forkfetch's errors."""
+
+
+class ConfigError(ForkfetchError, ValueError):
+    """A setting, an app or a server that cannot work, however long one waits."""
+
+
+class EnqueueError(ForkfetchError):
+    """A job was not confirmed. From `enqueue_many`, `enqueued` counts those that were."""
+
+    enqueued = 0
+
+
+class DuplicateJob(EnqueueError):
+    """Another job holds the unique lock, and `on_conflict` is "raise"."""
+
+
+class JobFailed(ForkfetchError):
+    """The job ended without a result."""
+
+
+class ResultTimeout(ForkfetchError, TimeoutError):
+    """The job had not ended when the wait for its result ran out."""
+
+
+class UnknownJob(ForkfetchError):
+    """A payload names a job that this worker's app does not define."""
+
+
+class Retry(BaseException):
+    """Raise in a job to spend a retry, and run again after `delay` or the usual backoff."""
+
+    def __init__(self, delay: Duration | None = None) -> None:
+        self.delay = None if delay is None else seconds(delay, "delay")
+
+    def __str__(self) -> str:
+        return "the job asked to be retried"
+
+
+class Requeue(BaseException):
+    """Raise in a job to put it back without spending a retry."""
+
+    def __init__(self, delay: Duration = 0) -> None:
+        self.delay = seconds(delay, "delay")
+
+
+class Discard(BaseException):
+    """Raise in a job to end it, with no retry and no entry in the dead set."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class JobTimeout(BaseException):
+    """Raised in a job that has run past its timeout."""

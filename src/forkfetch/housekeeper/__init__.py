@@ -1,0 +1,1 @@
+"""The child that does what falls due with time. Private."""

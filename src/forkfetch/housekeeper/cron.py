@@ -1,0 +1,40 @@
+"""Enqueues cron ticks. Every housekeeper tries each tick, and Redis lets one of them through."""
+
+import math
+
+from forkfetch.client import Client, Options
+from forkfetch.crontab import ON_TIME_SECONDS, Crontab
+from forkfetch.definition import Definition
+from forkfetch.logs import log
+from forkfetch.payload import encode
+from forkfetch.store import schedule
+from forkfetch.store.enqueue import Terms, enqueue
+from forkfetch.store.link import Link
+
+
+class Cron:
+    def __init__(self, client: Client, job: Definition, crontab: Crontab) -> None:
+        self.client = client
+        self.job = job
+        self.crontab = crontab
+        # A changed schedule starts a new record, so that it owes nothing from the past.
+        self.field = encode([job.name, crontab.expression, crontab.tz]).decode()
+        self.due_at: float = 0
+
+    def fire(self, link: Link, now: float) -> None:
+        for tick in self.crontab.due(schedule.last_tick(link, self.field), now):
+            if now - tick > ON_TIME_SECONDS:
+                log.info("%s missed a tick %d s ago, and runs once now.", self.job.name, now - tick)
+            self._enqueue(link, tick)
+        self.due_at = next(self.crontab.after(now), math.inf)
+
+    def _enqueue(self, link: Link, tick: int) -> None:
+        try:
+            submission = self.client.prepare(self.job, Options(self.job.queue), (), {})
+        except Exception:
+            log.exception("A tick of %s could not be enqueued.", self.job.name)
+            return
+        terms = submission.terms = submission.terms or Terms(submission.queue, submission.jid, self.job.name)
+        terms.cron, terms.tick = self.field, tick
+        if holder := enqueue(link, [submission])[0]:
+            log.info("A tick of %s was skipped: jid=%s holds its unique lock.", self.job.name, holder.decode())

@@ -1,0 +1,87 @@
+"""Frees unique locks whose jobs are gone, as when someone deletes a queue by hand."""
+
+import math
+import time
+from collections.abc import Iterator
+from itertools import chain
+
+from forkfetch.board import Vitals
+from forkfetch.config import Settings
+from forkfetch.logs import log
+from forkfetch.store import keys, locks, search
+from forkfetch.store.link import Link
+
+LONGEST_BLOCK = 1.0  # The lua reaper stops short of making masters think that Redis is away.
+
+
+def sweep(link: Link, began: float, count: int) -> Iterator[locks.Freed]:
+    """One pass, with a short call to Redis in each step. It frees nothing until it has looked everywhere.
+
+    Jobs move meanwhile. Only a fetch does so without stamping the lock, and a fetch goes the way that this looks.
+    """
+    unseen: set[bytes] = set()
+    lapsed: list[bytes] = []
+    for digests in search.members(link, keys.LOCKS, count):
+        unseen.update(digests)
+        lapsed += locks.expired(link, digests)
+        yield []
+    if unseen:
+        for place in chain(search.pending_places(link), search.working_places(link)):
+            for digests in locks.live_digests(link, place, count):
+                unseen.difference_update(digests)
+                yield []
+    doomed = [*unseen.union(lapsed)]
+    for first in range(0, len(doomed), count):
+        yield locks.reap(link, began, doomed[first : first + count])
+
+
+class Reaper:
+    def __init__(self, settings: Settings, identity: str, vitals: Vitals) -> None:
+        self.settings = settings
+        self.identity = identity
+        self.vitals = vitals
+        self.due_at = math.inf if settings.reaper == "none" else 0.0  # Monotonic.
+        self.run_ends: float | None = None
+        self.steps: Iterator[locks.Freed] | None = None
+
+    def step(self, link: Link) -> None:
+        settings = self.settings
+        if self.run_ends is None:
+            began = locks.take_lease(link, self.identity, settings.reaper_interval + settings.reaper_timeout)
+            if began is None:
+                self.steps = None
+                return self._rest()
+            if settings.reaper == "lua":
+                self._rest()
+                return self._reap_at_once(link)
+            self.run_ends = time.monotonic() + settings.reaper_timeout
+            self.steps = self.steps or sweep(link, began, settings.reaper_count)
+        steps, self.steps = self.steps, None  # An error ends a pass, and the next step starts another.
+        run_ends, self.run_ends = self.run_ends, None
+        freed = next(steps or iter(()), None)
+        if freed is None:
+            return self._rest()
+        self._report(freed)
+        self.steps = steps
+        if time.monotonic() > run_ends:
+            log.debug("The reaper ran out of time, and will carry on in its next run.")
+            return self._rest()
+        self.run_ends = run_ends
+        return None
+
+    def _rest(self) -> None:
+        self.due_at = time.monotonic() + self.settings.reaper_interval
+
+    def _reap_at_once(self, link: Link) -> None:
+        allowed = min(self.settings.reaper_timeout, LONGEST_BLOCK)
+        freed = locks.reap_at_once(link, self.settings.reaper_count, allowed)
+        if freed is None:
+            log.warning(
+                "The lua reaper could not read every job in %g s and freed nothing. Use --reaper python.", allowed
+            )
+        self._report(freed or [])
+
+    def _report(self, freed: locks.Freed) -> None:
+        self.vitals.reaped_locks += len(freed)
+        for jid, name in freed:
+            log.info("Freed the unique lock of %s jid=%s, whose job is gone.", name, jid)

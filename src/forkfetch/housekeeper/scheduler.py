@@ -1,0 +1,30 @@
+"""Moves due jobs to their queues, and keeps the dead set within its cap."""
+
+import time
+
+from forkfetch.logs import log
+from forkfetch.payload import readable
+from forkfetch.store import moves, schedule
+from forkfetch.store.link import Link
+from forkfetch.store.moves import Move, Place
+
+_BATCH = 200
+
+
+def _promotion(place: Place, text: bytes) -> Move:
+    job = readable(text)
+    if job is None:
+        log.error("Moving an entry of %s that is not a job to the dead set, unchanged.", place.key)
+        return moves.untouched(place, text, "dead")
+    return moves.move(place, job, "back", text=job.edited(enqueued_at=time.time(), queue=job.queue))
+
+
+def promote(link: Link, place: Place) -> None:
+    """One batch. Other masters may read the same jobs; each still moves once."""
+    moves.apply(link, [_promotion(place, text) for text in schedule.due(link, place, _BATCH)])
+
+
+def trim_dead(link: Link, cap: int) -> None:
+    if dropped := schedule.trim_dead(link, cap):
+        names = ", ".join(str(readable(text) or "an unreadable entry") for text in dropped)
+        log.warning("Dropped the %d oldest dead jobs, as App(max_dead=...) is %d: %s", len(dropped), cap, names)

@@ -1,0 +1,68 @@
+"""Importing the app before the first fork or, under --no-preload, only learning what the master must know."""
+
+import gc
+import os
+import threading
+
+import msgspec
+
+from forkfetch import loader
+from forkfetch.app import App
+from forkfetch.config import Settings
+from forkfetch.errors import ConfigError
+from forkfetch.logs import log
+from forkfetch.master.children import Nursery
+
+
+class Manifest(msgspec.Struct):
+    jobs: list[str]
+    queues: list[str]
+    redis_url: str | None
+
+
+def _manifest(app: App) -> Manifest:
+    jobs = app._catalog.jobs
+    return Manifest(sorted(jobs), sorted({job.queue for job in jobs.values()}) or ["default"], app._client.url)
+
+
+def load(target: App | str, settings: Settings, nursery: Nursery) -> tuple[App | str, Manifest]:
+    if not settings.no_preload:
+        app = loader.load(target)
+        return app, _manifest(app)
+
+    read_end, write_end = os.pipe()
+
+    def report() -> None:
+        answer: Manifest | str
+        try:
+            answer = _manifest(loader.load(target))
+        except ConfigError as error:
+            answer = str(error)
+        with open(write_end, "wb") as pipe:
+            pipe.write(msgspec.json.encode(answer) + b"\n")
+
+    scout = nursery.fork("scout", report)
+    try:
+        os.close(write_end)
+        with open(read_end, "rb") as pipe:
+            line = pipe.readline()
+    finally:
+        ending = scout.stop()
+    answer = msgspec.json.decode(line, type=Manifest | str) if line else f"The process importing {target} {ending}."
+    if isinstance(answer, str):
+        raise ConfigError(answer)
+    return target, answer
+
+
+def prepare_to_fork(target: App | str, nursery: Nursery) -> None:
+    if isinstance(target, App):
+        nursery.before_fork = target._catalog.before_fork
+    for thread in threading.enumerate():
+        if thread is not threading.current_thread():
+            log.warning(
+                "Thread %r is running, but workers will not have it, and a lock that it holds can hang them. "
+                "Start it in @app.on_worker_start, or use --no-preload.",
+                thread.name,
+            )
+    gc.collect()
+    gc.freeze()  # The collector would otherwise write to every page that the workers share.

@@ -1,0 +1,175 @@
+"""Sidekiq's job format: writing it, reading it, and editing it without disturbing what we do not know."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from forkfetch._fast import nested_past
+
+T = TypeVar("T")
+
+LockType = Literal["until_executing", "until_executed", "until_expired", "while_executing", "until_and_while_executing"]
+OnConflict = Literal["log", "raise", "reject", "replace", "reschedule"]
+
+NESTING_CEILING = 500  # Well within the stack of the recursive decoder.
+NO_ARGS = Raw(b"[]")
+NO_KWARGS = Raw()
+
+# What we add on a job's way. It does not count against the size limit, or an accepted job could outgrow it.
+BOOKKEEPING = (
+    "crashed_at", "crashes", "enqueued_at", "error_backtrace", "error_class", "error_message",
+    "error_traceback", "failed_at", "killed_for_timeout", "resumed", "retried_at", "retry_count",
+    "waiting_on", "waiting_since",
+)  # fmt: skip
+
+encode = msgspec.json.Encoder().encode
+
+
+@dataclass(frozen=True)
+class PayloadLimits:
+    max_bytes: int = 16 * 1024 * 1024
+    max_nesting: int = 100
+
+    def breach(self, text: bytes, *, allowance: int = 0) -> str | None:
+        if len(text) - allowance > self.max_bytes:
+            return (
+                f"its payload is {len(text):,} bytes and the limit is {self.max_bytes:,}. "
+                "Pass a reference to the data, or raise App(max_payload_bytes=...)"
+            )
+        if nested_past(text, self.max_nesting):
+            return f"its payload nests deeper than {self.max_nesting} levels. Flatten it, or raise App(max_nesting=...)"
+        return None
+
+
+class Lock(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A job's unique lock. Lua finds the digest in a payload by searching for its field's name."""
+
+    digest: str = msgspec.field(name="unique_digest")
+    type: LockType
+    on_conflict: OnConflict
+    ttl: float | None = None
+
+    @property
+    def ends_at_start(self) -> bool:
+        return self.type in ("until_executing", "until_and_while_executing")
+
+
+class NewPayload(msgspec.Struct, omit_defaults=True, gc=False):
+    name: str = msgspec.field(name="class")
+    args: Raw
+    queue: str
+    jid: str
+    retry: bool | int
+    created_at: float
+    enqueued_at: float | None = None
+    kwargs: Raw | None = None
+    meta: Raw | None = None
+    result_ttl: float | None = None
+    unique_lock: Lock | None = None
+
+
+class PlainEnvelope(msgspec.Struct, gc=False):
+    """All that the compiled loop reads. A payload with any of the `None` fields fails, and goes to Python."""
+
+    name: str = msgspec.field(name="class")
+    args: Raw = NO_ARGS
+    kwargs: Raw = NO_KWARGS
+    crashes: None = None
+    killed_for_timeout: None = None
+    result_ttl: None = None
+    unique_lock: None = None
+    waiting_on: None = None
+
+
+decode_plain = msgspec.json.Decoder(PlainEnvelope).decode
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+
+
+class Unreadable(Exception):
+    """Bytes that cannot be run or edited as a job."""
+
+
+def new_jid() -> str:
+    return os.urandom(12).hex()
+
+
+class Payload:
+    """A stored job. Anyone may have written it, so a field of the wrong type reads as absent."""
+
+    __slots__ = ("fields", "jid", "name", "text")
+
+    def __init__(self, text: bytes) -> None:
+        if nested_past(text, NESTING_CEILING):
+            raise Unreadable(f"it nests deeper than {NESTING_CEILING} levels")
+        try:
+            self.fields = _decode_fields(text)
+        except (ValueError, RecursionError) as error:
+            raise Unreadable(f"it is not a JSON object ({error})") from None
+        self.text = text
+        self.name = self.get("class", str) or ""
+        self.jid = self.get("jid", str) or new_jid()
+        if not self.name:
+            raise Unreadable('it has no "class"')
+
+    def __str__(self) -> str:
+        return f"{self.name[:200]} jid={self.jid[:64]}"
+
+    def get(self, field: str, kind: type[T]) -> T | None:
+        raw = self.fields.get(field)
+        try:
+            return None if raw is None else msgspec.json.decode(raw, type=kind)
+        except ValueError:
+            return None
+
+    def timestamp(self, field: str) -> float | None:
+        """In seconds. Sidekiq 8 writes integer milliseconds, and everyone else float seconds."""
+        value = self.get(field, float)
+        return value / 1000 if value is not None and value > 1e11 else value
+
+    @property
+    def queue(self) -> str:
+        name = self.get("queue", str)
+        return name if name and name.isprintable() else "default"
+
+    @property
+    def lock(self) -> Lock | None:
+        return self.get("unique_lock", Lock)
+
+    @property
+    def crashes(self) -> int:
+        return max(self.get("crashes", int) or 0, 0)
+
+    @property
+    def attempt(self) -> int:
+        """Which run comes next, from 1. `retry_count` is 0 after the first failure."""
+        count = self.get("retry_count", int)
+        return 1 if count is None else max(count + 2, 1)
+
+    def arguments(self, limits: PayloadLimits) -> tuple[list[Any], dict[str, Any]]:
+        """The arguments as plain JSON. Raises Unreadable if no job could ever take them."""
+        added = 0
+        if len(self.text) > limits.max_bytes:
+            added = sum(len(name) + len(self.fields[name]) + 4 for name in BOOKKEEPING if name in self.fields)
+        if breach := limits.breach(self.text, allowance=added):
+            raise Unreadable(breach)
+        try:
+            args = msgspec.json.decode(self.fields.get("args", NO_ARGS), type=list[Any])
+            kwargs = msgspec.json.decode(self.fields.get("kwargs", b"null"), type=dict[str, Any] | None)
+        except ValueError as error:
+            raise Unreadable(f"its arguments cannot be decoded ({error})") from None
+        return args, kwargs or {}
+
+    def edited(self, **changes: object) -> bytes:
+        """The text with these fields set, or removed where the value is None."""
+        fields = {**self.fields, "jid": self.jid, **changes}
+        return encode({name: value for name, value in fields.items() if value is not None})
+
+
+def readable(text: bytes) -> Payload | None:
+    try:
+        return Payload(text)
+    except Unreadable:
+        return None

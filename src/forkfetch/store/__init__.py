@@ -1,0 +1,1 @@
+"""Every key name and Redis command. Private."""

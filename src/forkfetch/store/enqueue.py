@@ -1,0 +1,53 @@
+"""Putting new jobs into Redis."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from forkfetch.failure import Failure
+from forkfetch.payload import Lock, Payload, encode
+from forkfetch.store.link import Link
+from forkfetch.store.scripts import Script
+
+_PUSH = Script("push")
+_ENQUEUE = Script("enqueue")
+
+MAX_CHUNK = 1000
+REJECTED = Failure("DuplicateJob", "another job holds its unique lock")
+
+
+class Terms(msgspec.Struct, omit_defaults=True, gc=False):
+    """What Lua must know about a job that is more than a push. `cron` and `tick` claim a tick with it."""
+
+    queue: str
+    jid: str
+    name: str
+    delay: float | None = None
+    at: float | None = None
+    lock: Lock | None = None
+    result_ttl: float | None = None
+    cron: str | None = None
+    tick: int | None = None
+
+
+class Submission(msgspec.Struct, gc=False):
+    text: bytes
+    queue: str
+    jid: str
+    terms: Terms | None = None
+
+
+def enqueue(link: Link, jobs: Sequence[Submission]) -> list[bytes]:
+    """Enqueue up to MAX_CHUNK jobs of one definition and one set of options, in one step.
+
+    Gives for each the jid that holds its lock, or b"" if it is in. It stops after a duplicate that is to raise.
+    """
+    if jobs[0].terms is None:
+        link.run(_PUSH, jobs[0].queue, *[job.text for job in jobs])
+        return [b""] * len(jobs)
+    parts: list[bytes] = []
+    for job in jobs:
+        lock = job.terms and job.terms.lock
+        rejected = REJECTED.written_into(Payload(job.text)) if lock and lock.on_conflict == "reject" else b""
+        parts += encode(job.terms), job.text, rejected
+    return list(link.run(_ENQUEUE, *parts))

@@ -1,0 +1,73 @@
+"""Starting a job under its limits, and the housekeeper's care of those that wait."""
+
+from typing import Literal
+
+import msgspec
+
+from forkfetch.payload import Lock, encode
+from forkfetch.store import keys
+from forkfetch.store.link import Link
+from forkfetch.store.scripts import Script
+
+_BEGIN = Script("begin")
+_WAKE = Script("wake_limits")
+_RECHECK = Script("recheck_limits")
+_RENEW_RULEBOOK = Script("renew_rulebook")
+
+
+class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
+    """At most `size` jobs at once or, with `per`, starting in any `per` seconds."""
+
+    id: str
+    size: int
+    per: float | None = None
+
+
+def suspect_limit(identity: str) -> Limit:
+    return Limit(keys.SUSPECT_LIMIT + identity, 1)
+
+
+class Start(msgspec.Struct, omit_defaults=True):
+    """`token` names this one start. The job may not start while another holds `claim`."""
+
+    limits: list[Limit]
+    list: str
+    jid: str
+    name: str
+    token: str
+    claim: Lock | None = None
+    unlock: Lock | None = None
+    result_ttl: float | None = None
+    woken_by: str | None = None
+
+    @property
+    def needs_redis(self) -> bool:
+        return bool(self.limits or self.claim or self.unlock or self.result_ttl or self.woken_by)
+
+
+def begin(link: Link, start: Start, text: bytes) -> Literal["go", "gone", "locked"] | Limit:
+    """Returns the limit that is full, if that is why the job may not start."""
+    verdict = link.run(_BEGIN, encode(start), text)
+    if isinstance(verdict, int):
+        return start.limits[verdict]
+    return "go" if verdict == b"go" else "gone" if verdict == b"gone" else "locked"
+
+
+def wake_due(link: Link) -> None:
+    link.run(_WAKE)
+
+
+def renew_rulebook(link: Link, digest: str, ttl: float) -> list[bytes]:
+    """Returns the rulebooks that have lapsed."""
+    return list(link.run(_RENEW_RULEBOOK, digest, ttl))
+
+
+def recheck_page(link: Link, cursor: bytes) -> bytes:
+    """Send some limits' waiters back to be judged anew. Start and end with the cursor b"0"."""
+    next_cursor, found = link.call("ZSCAN", keys.LIMITS, cursor, "COUNT", 500)
+    link.run(_RECHECK, *found[::2])
+    return bytes(next_cursor)
+
+
+def forget_rulebooks(link: Link, digests: list[bytes]) -> None:
+    link.call("ZREM", keys.RULEBOOKS, *digests)

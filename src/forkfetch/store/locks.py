@@ -1,0 +1,46 @@
+"""The reaper's calls."""
+
+from collections.abc import Iterator, Sequence
+
+from forkfetch.store import keys
+from forkfetch.store.link import Link
+from forkfetch.store.moves import Place
+from forkfetch.store.scripts import Script
+
+_LEASE = Script("reaper_lease")
+_LIVE_DIGESTS = Script("live_digests")
+_REAP = Script("reap_locks")
+_REAP_AT_ONCE = Script("reap_at_once")
+
+Freed = list[tuple[str, str]]  # The jid and job name of each lock.
+
+
+def _freed(reply: list[list[bytes]]) -> Freed:
+    return [(jid.decode(), name.decode()) for jid, name in reply]
+
+
+def take_lease(link: Link, identity: str, seconds: float) -> float | None:
+    """Redis's time, if this master may reap."""
+    now = link.run(_LEASE, identity, seconds)
+    return None if now is None else float(now)
+
+
+def live_digests(link: Link, place: Place, count: int) -> Iterator[list[bytes]]:
+    cursor = None
+    while cursor != b"0":
+        cursor, digests = link.run(_LIVE_DIGESTS, place.key, cursor or 0, count)
+        yield digests
+
+
+def expired(link: Link, digests: Sequence[bytes]) -> list[bytes]:
+    present = link.pipeline(("EXISTS", keys.LOCK.encode() + digest) for digest in digests)
+    return [digest for digest, exists in zip(digests, present, strict=True) if not exists]
+
+
+def reap(link: Link, began: float, digests: Sequence[bytes]) -> Freed:
+    return _freed(link.run(_REAP, f"{began:.6f}", *digests))
+
+
+def reap_at_once(link: Link, count: int, seconds: float) -> Freed | None:
+    reply = link.run(_REAP_AT_ONCE, count, seconds, timeout=seconds + link.timeout)
+    return None if reply is None else _freed(reply)

@@ -1,0 +1,58 @@
+-- Acknowledge a worker's last batch, give back what it left, and fetch its next one.
+-- ARGV[1..3]  the master's identity, the worker's session, the prefix of the session's working lists
+-- ARGV[4..]   how many queues there are; their names; their positions (from 0) in the order to try them
+-- then        the last batch's queue position, this batch's number, the most jobs to fetch, the jobs done
+-- Returns     the jobs, oldest first, then their queue's position; or nil if the session is fenced off
+-- uses: stamps
+local MOST_BYTES = 1048576
+
+local identity, session, prefix, queues = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
+local rest = 5 + 2 * queues
+if redis.call("SISMEMBER", $FENCE .. identity, session) == 0 then
+  return false
+end
+
+local call = redis.call
+local last_queue = ARGV[5 + ARGV[rest]]
+local last_list = prefix .. last_queue
+if #ARGV < rest + 3 then
+  allow_writes_when_full() -- Otherwise the first LREM does that.
+end
+for at = rest + 3, #ARGV do
+  call("LREM", last_list, "-1", ARGV[at])
+end
+while true do
+  local left = call("LMOVE", last_list, $QUEUE .. last_queue, "LEFT", "RIGHT")
+  if not left then
+    break
+  end
+  call("SADD", $QUEUES, last_queue)
+  stamp({ kind = "queue", key = $QUEUE .. last_queue }, left)
+end
+call("HSET", $BATCHES .. identity, session, ARGV[rest + 1])
+
+local paused = {}
+for _, queue in ipairs(call("SMEMBERS", $PAUSED)) do
+  paused[queue] = true
+end
+local most = tonumber(ARGV[rest + 2])
+for turn = 5 + queues, rest - 1 do
+  local position = tonumber(ARGV[turn])
+  local queue = ARGV[5 + position]
+  if not paused[queue] then
+    local source, list, jobs, count, bytes = $QUEUE .. queue, prefix .. queue, {}, 0, 0
+    while count < most and bytes < MOST_BYTES do
+      local job = call("LMOVE", source, list, "RIGHT", "LEFT")
+      if not job then
+        break
+      end
+      count, bytes = count + 1, bytes + #job
+      jobs[count] = job
+    end
+    if count > 0 then
+      jobs[count + 1] = position
+      return jobs
+    end
+  end
+end
+return { 0 }

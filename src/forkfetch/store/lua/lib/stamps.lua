@@ -1,0 +1,22 @@
+-- uses: base
+-- Digests are found by searching a payload's text, never by decoding it. Arguments that happen to
+-- hold the same text can only keep a lock from the reaper a little longer.
+local function each_digest(text, visit)
+  local field = 'unique_digest":"'
+  local _, last = string.find(text, field, 1, true)
+  while last do
+    visit(string.sub(text, last + 1, last + 32))
+    _, last = string.find(text, field, last, true)
+  end
+end
+
+-- Tell the reaper that this job moved, and a lock that allows replacing where its job now is.
+local function stamp(place, payload)
+  each_digest(payload, function(digest)
+    redis.call("ZADD", $LOCKS, "XX", now(), digest)
+    local lock = redis.call("HMGET", $LOCK .. digest, "jid", "on_conflict")
+    if lock[2] == "replace" and string.find(payload, '"jid":"' .. lock[1] .. '"', 1, true) then
+      redis.call("HSET", $LOCK .. digest, "place", cjson.encode(place), "payload", payload)
+    end
+  end)
+end

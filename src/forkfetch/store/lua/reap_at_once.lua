@@ -1,0 +1,45 @@
+-- A whole pass of the reaper in one step, during which nothing moves and Redis serves nobody.
+-- ARGV     page size, the most seconds to take
+-- Returns  the jid and job name of each lock freed, or nil if time ran out, in which case none is
+-- uses: paging stamps locks
+local places, live = { $SCHEDULE, $RETRY }, {}
+local function add_places(prefix, names)
+  for _, name in ipairs(names) do
+    places[#places + 1] = prefix .. name
+  end
+end
+local function keep(digest)
+  live[digest] = true
+end
+
+if redis.call("EXISTS", $LOCKS) == 0 then
+  return {}
+end
+add_places($WAITING, redis.call("ZRANGE", $LIMITS, 0, -1))
+add_places($QUEUE, redis.call("SMEMBERS", $QUEUES))
+for _, identity in ipairs(redis.call("HKEYS", $REGISTRY)) do
+  add_places("", redis.call("HKEYS", $LISTS .. identity))
+end
+
+local deadline = now() + ARGV[2]
+for _, key in ipairs(places) do
+  local cursor, entries = "0", nil
+  repeat
+    cursor, entries = page(key, cursor, tonumber(ARGV[1]))
+    for _, entry in ipairs(entries) do
+      each_digest(entry, keep)
+    end
+    moment = nil
+    if now() > deadline then
+      return false
+    end
+  until cursor == "0"
+end
+
+local freed = {}
+for _, digest in ipairs(redis.call("ZRANGE", $LOCKS, 0, -1)) do
+  if not live[digest] or redis.call("EXISTS", $LOCK .. digest) == 0 then
+    freed[#freed + 1] = reap_lock(digest)
+  end
+end
+return freed

@@ -1,0 +1,29 @@
+-- Remove every trace of a master whose lists are empty.
+-- ARGV     its identity, "1" if another master is doing this and must leave it alone should it beat again
+-- Returns  1, or 0 if it stays
+-- uses: limits
+local identity = ARGV[1]
+allow_writes_when_full()
+if ARGV[2] == "1" and redis.call("EXISTS", identity) == 1 then
+  return 0
+end
+local lists = redis.call("HKEYS", $LISTS .. identity)
+for _, list in ipairs(lists) do
+  if redis.call("EXISTS", list) == 1 then
+    return 0
+  end
+end
+for _, list in ipairs(lists) do
+  release_permits(list)
+end
+redis.call("DEL", $LISTS .. identity, $FENCE .. identity, $BATCHES .. identity, identity)
+redis.call("DEL", identity .. $WORK_SUFFIX, identity .. $OLD_WORK_SUFFIX, identity .. $SIGNALS_SUFFIX)
+redis.call("SREM", $PROCESSES, identity)
+redis.call("HDEL", $MISSING, identity)
+redis.call("HDEL", $REGISTRY, identity)
+for _, lease in ipairs({ $SWEEP_LEASE, $REAPER_LEASE }) do
+  if redis.call("GET", lease) == identity then
+    redis.call("DEL", lease)
+  end
+end
+return 1

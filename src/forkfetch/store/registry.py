@@ -1,0 +1,105 @@
+"""Masters: their registry entries and heartbeats, and taking over from a dead one."""
+
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from forkfetch.payload import encode
+from forkfetch.store.link import Link
+from forkfetch.store.moves import Place
+from forkfetch.store.scripts import Script
+from forkfetch.store.server import FORMAT_VERSION
+from forkfetch.store.sessions import Held
+
+_HEARTBEAT = Script("heartbeat")
+_REPORT_WORK = Script("report_work")
+_SWEEP = Script("sweep")
+_CONDEMN = Script("condemn")
+_UNREGISTER = Script("unregister")
+
+BEATS_PER_TTL = 10
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """`pid_space` and `started` prove which process it is, where the system can tell."""
+
+    host: str = ""
+    pid: int = 0
+    name: str | None = None
+    pid_space: str | None = None
+    started: str | None = None
+    registered_at: float = 0
+    ttl: float = 20
+
+    @property
+    def beat(self) -> float:
+        return self.ttl / BEATS_PER_TTL
+
+    @property
+    def grace(self) -> float:
+        """How long it must stay marked as missing to be dead."""
+        return 3 * self.beat
+
+    @property
+    def left_after_missed_beat(self) -> float:
+        return self.ttl - 1.5 * self.beat
+
+
+class Counts(NamedTuple):
+    processed: int = 0
+    failed: int = 0
+
+
+class Sighting(NamedTuple):
+    """`left` is what its heartbeat key has to live; if that is gone, `missing_for` is its mark's age."""
+
+    identity: str
+    entry: Entry
+    left: float | None
+    missing_for: float
+
+
+def beat(
+    link: Link, identity: str, entry: Entry, counts: Counts, confirmed: Counts, fields: Mapping[str, object]
+) -> tuple[bytes | None, list[str]]:
+    """Returns a signal left for this master, if any, and the sessions that Redis has for it."""
+    today = time.strftime("%Y-%m-%d", time.gmtime())
+    head = identity, encode(entry), int(entry.ttl * 1000), FORMAT_VERSION, today, *counts, *confirmed
+    signal, sessions = link.run(_HEARTBEAT, *head, *(part for pair in fields.items() for part in pair))
+    return signal, [session.decode() for session in sessions]
+
+
+def report_work(link: Link, identity: str, ttl: float, work: Mapping[str, bytes]) -> None:
+    link.run(_REPORT_WORK, identity, int(ttl * 1000), *(part for pair in work.items() for part in pair))
+
+
+def read_entry(text: bytes) -> Entry:
+    try:
+        return msgspec.json.decode(text, type=Entry)
+    except ValueError:
+        return Entry()  # Its jobs must be recovered all the same.
+
+
+def sweep(link: Link, identity: str, lease: float, *, insist: bool) -> list[Sighting]:
+    return [
+        Sighting(other.decode(), read_entry(entry), None if left == -2 else left / 1000, float(age))
+        for other, entry, left, age in link.run(_SWEEP, identity, int(lease * 1000), int(insist))
+    ]
+
+
+def condemn(link: Link, sighting: Sighting, *, known_gone: bool) -> list[Held] | None:
+    """What a dead master holds, or None if it has beaten since it was sighted."""
+    grace = "" if known_gone else sighting.entry.grace
+    lists = link.run(_CONDEMN, sighting.identity, grace, sighting.entry.left_after_missed_beat * 1000)
+    if lists is None:
+        return None
+    return [
+        Held(Place("working", key.decode(), queue.decode()), jobs, suspect and suspect.decode())
+        for key, queue, suspect, jobs in lists
+    ]
+
+
+def unregister(link: Link, identity: str, *, only_if_silent: bool) -> bool:
+    return bool(link.run(_UNREGISTER, identity, int(only_if_silent)))

@@ -1,0 +1,66 @@
+"""Looking through the places where jobs are, a page at a time, so that Redis is never held for long."""
+
+from collections.abc import Iterator
+
+from forkfetch.payload import Payload, readable
+from forkfetch.store import keys, moves
+from forkfetch.store.link import Link
+from forkfetch.store.moves import Place
+from forkfetch.store.scripts import Script
+
+_SEARCH = Script("search")
+
+PAGE = 1000
+
+
+def members(link: Link, key: str, count: int = PAGE) -> Iterator[list[bytes]]:
+    """A sorted set's members, in pages."""
+    cursor = None
+    while cursor != b"0":
+        cursor, found = link.call("ZSCAN", key, cursor or 0, "COUNT", count)
+        yield found[::2]
+
+
+def queue_names(link: Link) -> list[str]:
+    return sorted(name.decode(errors="replace") for name in link.call("SMEMBERS", keys.QUEUES))
+
+
+def pending_places(link: Link) -> Iterator[Place]:
+    """Everywhere that a job can be before it is fetched, in the direction that jobs flow."""
+    yield moves.SCHEDULE
+    yield moves.RETRY
+    for page in members(link, keys.LIMITS):
+        yield from (Place("waiting", keys.WAITING + limit.decode()) for limit in page)
+    yield from map(moves.queue_place, queue_names(link))
+
+
+def working_places(link: Link) -> Iterator[Place]:
+    for identity in link.call("HKEYS", keys.REGISTRY):
+        lists = link.call("HGETALL", keys.LISTS.encode() + identity)
+        for key, queue in zip(lists[::2], lists[1::2], strict=True):
+            yield Place("working", key.decode(), queue.decode())
+
+
+def unwrap(place: Place, entry: bytes) -> tuple[Place, bytes]:
+    """An entry's exact place and its job's text. A waiting job is stored after its queue's name."""
+    if place.kind != "waiting":
+        return place, entry
+    queue, _, text = entry.partition(b"\n")
+    return Place("waiting", place.key, queue.decode()), text
+
+
+def containing(link: Link, place: Place, needle: str) -> Iterator[tuple[Place, bytes]]:
+    """The entries whose text holds `needle`. One may come twice."""
+    cursor = None
+    while cursor != b"0":
+        cursor, entries = link.run(_SEARCH, place.key, cursor or 0, PAGE, needle)
+        yield from (unwrap(place, entry) for entry in entries)
+
+
+def find_pending(link: Link, jid: str) -> Iterator[tuple[Place, Payload]]:
+    """Each place where the job is seen, as it moves along."""
+    for place in pending_places(link):
+        for found_at, text in containing(link, place, jid):
+            job = readable(text)
+            if job is not None and job.jid == jid:
+                yield found_at, job

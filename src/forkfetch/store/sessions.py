@@ -1,0 +1,54 @@
+"""A session: the working lists, one for each queue, that a worker uses over one connection."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from forkfetch.store import keys
+from forkfetch.store.link import Link
+from forkfetch.store.moves import Guard, Place
+from forkfetch.store.scripts import Script
+
+FETCH = Script("fetch")
+_OPEN = Script("open_session")
+_SEAL = Script("seal_session")
+_CLOSE = Script("close_session")
+
+
+class Held(NamedTuple):
+    """A working list and its jobs, newest first. `suspect` is the jid of one that ran as the suspect."""
+
+    place: Place
+    jobs: list[bytes]
+    suspect: str | None = None
+
+
+class Session:
+    def __init__(self, identity: str, serial: str, queues: Sequence[str]) -> None:
+        self.identity = identity
+        self.serial = serial
+        prefix = f"{keys.WORKING}{identity}:{serial}:"
+        self.places = [Place("working", prefix + queue, queue) for queue in queues]
+        words = ("EVALSHA", FETCH.sha.decode(), 0, identity, serial, prefix, len(queues), *queues)
+        self.fetch_command = tuple(str(word).encode() for word in words)  # The order of queues comes next.
+
+    def open(self, link: Link, batch: int) -> bool:
+        """False if the master is not registered, in which case nothing may be fetched."""
+        link.call("SCRIPT", "LOAD", FETCH.source)
+        lists = [part for place in self.places for part in (place.key, place.queue)]
+        return bool(link.run(_OPEN, self.identity, self.serial, batch, *lists))
+
+    def seal(self, link: Link) -> tuple[int | None, list[Held]]:
+        """Let no more jobs in. Returns the number of the last batch fetched, and the lists that hold jobs."""
+        batch, *contents = link.run(_SEAL, self.identity, self.serial, *(place.key for place in self.places))
+        held = [Held(place, jobs) for place, jobs in zip(self.places, contents, strict=True) if jobs]
+        return None if batch is None else int(batch), held
+
+    def close(self, link: Link) -> bool:
+        return bool(link.run(_CLOSE, self.identity, self.serial, *(place.key for place in self.places)))
+
+    def read(self, link: Link, position: int) -> Held:
+        place = self.places[position]
+        return Held(place, link.call("LRANGE", place.key, 0, -1))
+
+    def unchanged(self, held: Held, batch: int) -> Guard:
+        return Guard(None, self.identity, self.serial, str(batch), held.place.key, len(held.jobs))

@@ -1,0 +1,31 @@
+"""The status and result of a job that has a `result_ttl`."""
+
+import time
+from typing import Literal, NamedTuple
+
+from forkfetch.store import keys
+from forkfetch.store.link import Away, Link, Refused
+
+Status = Literal["scheduled", "queued", "running", "retrying", "succeeded", "dead", "cancelled", "unknown"]
+
+
+class Record(NamedTuple):
+    status: Status
+    name: str
+    value: bytes
+
+
+def read(link: Link, jid: str) -> Record:
+    status, name, value = link.call("HMGET", keys.STATUS + jid, "status", "name", "value")
+    return Record("unknown", "", b"") if status is None else Record(status.decode(), name.decode(), value)
+
+
+def wait_for_end(link: Link, jid: str, seconds: float) -> None:
+    """Return when the job ends, or after `seconds`. The token stays in place for other waiters."""
+    key = keys.ENDED + jid
+    try:
+        link.call("BLMOVE", key, key, "LEFT", "LEFT", f"{max(seconds, 0.01):.3f}", timeout=seconds + link.timeout)
+    except Away:
+        raise
+    except Refused:  # A full Redis refuses BLMOVE.
+        time.sleep(min(seconds, 1))

@@ -1,0 +1,1 @@
+"""A worker's life, and the outcomes other than plain success. Private."""

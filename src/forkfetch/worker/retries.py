@@ -1,0 +1,40 @@
+"""Whether and when a failed job runs again."""
+
+import logging
+import time
+
+from forkfetch import policy
+from forkfetch.definition import Definition
+from forkfetch.errors import Retry
+from forkfetch.failure import Failure
+from forkfetch.logs import log_job
+from forkfetch.payload import Payload
+from forkfetch.values import seconds
+
+
+def has_retries_left(job: Payload, definition: Definition | None) -> bool:
+    """A payload's own number wins. `true` leaves it to the job's definition."""
+    if job.get("retry", bool) is False:
+        return False
+    if window := job.get("retry_for", float):
+        return time.time() < (job.timestamp("failed_at") or time.time()) + window
+    allowed = job.get("retry", int)
+    if allowed is None:
+        allowed = policy.DEFAULT_RETRIES if definition is None or definition.retries is None else definition.retries
+    return job.attempt <= allowed
+
+
+def wants_burial(job: Payload) -> bool:
+    """In Sidekiq's format, `retry: false` and `dead: false` both keep a job out of the dead set."""
+    return job.get("retry", bool) is not False and job.get("dead", bool) is not False
+
+
+def retry_delay(job: Payload, definition: Definition | None, error: BaseException) -> float:
+    if isinstance(error, Retry) and error.delay is not None:
+        return error.delay
+    if definition is not None and definition.backoff is not None:
+        try:
+            return seconds(definition.backoff(job.attempt, error), "What backoff returns")
+        except BaseException as problem:
+            log_job(logging.ERROR, job, "its backoff failed, so the default applies: %s", Failure.of(problem))
+    return policy.retry_delay(job.attempt)

@@ -1,0 +1,159 @@
+"""A user's project in a temporary folder: an app module, its masters, and what its jobs record."""
+
+import importlib.util
+import json
+import subprocess
+import sys
+import textwrap
+import uuid
+from pathlib import Path
+
+from harness.fleet import COMMAND, MasterProcess, clean_environment
+from harness.waiting import wait_for
+
+PRELUDE = '''
+import asyncio, ctypes, json, os, signal, sys, time
+from pathlib import Path
+from forkfetch import *
+
+HERE = Path({folder!r})
+app = App({options})
+
+def note(event, value=None):
+    """Append a line outside Redis, in one write."""
+    line = json.dumps({{"event": event, "value": value, "pid": os.getpid(), "time": time.time()}})
+    descriptor = os.open(HERE / "events", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    os.write(descriptor, line.encode() + b"\\n")
+    os.close(descriptor)
+
+def wait_for_gate(name="open"):
+    while not (HERE / f"gate-{{name}}").exists():
+        time.sleep(0.005)
+
+@app.job
+def noop(value=None):
+    pass
+
+@app.job
+def quick(value=None):
+    note("done", value)
+
+@app.job
+def gated(value=None, gate="open"):
+    note("start", value)
+    wait_for_gate(gate)
+    note("done", value)
+'''
+
+
+class Project:
+    """`define` writes jobs.py, which has `noop`, `quick` and `gated` besides the source given, and imports it."""
+
+    def __init__(self, folder: Path, server):
+        self.folder = folder
+        self.server = server
+        self.url = server.url if server else None
+        self.redis = server.client() if server else None
+        self.masters = []
+        self.modules = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for master in self.masters:
+            master.kill_tree()
+            print(f"--- {master.log_path}\n{master.log[-5000:]}")
+        for module in self.modules:
+            if module.app._client.connections:
+                module.app._client.connections.close()
+        sys.modules.pop("jobs", None)
+        if self.redis:
+            self.redis.close()
+
+    def define(self, source="", *, options=""):
+        text = PRELUDE.format(folder=str(self.folder), options=options) + textwrap.dedent(source)
+        path = self.folder / "jobs.py"
+        path.write_text(text)
+        spec = importlib.util.spec_from_file_location("jobs", path)
+        module = sys.modules["jobs"] = importlib.util.module_from_spec(spec)
+        exec(compile(text, str(path), "exec"), vars(module))
+        module.app.configure(redis_url=self.url)
+        self.modules.append(module)
+        return module
+
+    def environment(self, **extra):
+        url = {"REDIS_URL": self.url} if self.url else {}
+        return clean_environment(**{"PYTHONDONTWRITEBYTECODE": "1", **url, **extra})
+
+    def spawn(self, *command, env=None):
+        log = self.folder / f"master-{len(self.masters)}.log"
+        master = MasterProcess(list(map(str, command)), cwd=self.folder, log=log, env=self.environment(**env or {}))
+        self.masters.append(master)
+        return master
+
+    def start(self, *flags, workers=1, ttl=2, env=None):
+        """`ttl=None` is the default heartbeat TTL."""
+        return self.spawn(
+            COMMAND, "--workers", workers, *(("--heartbeat-ttl", ttl) if ttl else ()), *flags, "jobs", env=env
+        )
+
+    def burst(self, *flags, **options):
+        master = self.start("--burst", *flags, **options)
+        assert master.wait(60) == 0
+        return master
+
+    def run(self, *command, env=None, **options):
+        return subprocess.run(
+            list(map(str, command)),
+            cwd=self.folder,
+            env=self.environment(**env or {}),
+            capture_output=True,
+            text=True,
+            timeout=60,
+            **options,
+        )
+
+    def open_gate(self, name="open"):
+        (self.folder / f"gate-{name}").touch()
+
+    def events(self, event=None):
+        path = self.folder / "events"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [each for each in map(json.loads, lines) if event in (None, each["event"])]
+
+    def values(self, event):
+        return [each["value"] for each in self.events(event)]
+
+    def wait_for(self, event, count=1, *, timeout=30):
+        wait_for(lambda: len(self.events(event)) >= count, f"{count} of {event!r}", timeout=timeout)
+        return self.events(event)
+
+    def queued(self, queue="default"):
+        """Next to run first."""
+        return [json.loads(text) for text in reversed(self.redis.lrange(f"queue:{queue}", 0, -1))]
+
+    def stored(self, key):
+        """The jobs of schedule, retry or dead."""
+        return [json.loads(text) for text in self.redis.zrange(key, 0, -1)]
+
+    def wait_for_stored(self, key, count=1, *, timeout=30):
+        wait_for(lambda: self.redis.zcard(key) >= count, f"{count} in {key}", timeout=timeout)
+        return self.stored(key)
+
+    def working(self):
+        keys = self.redis.keys("forkfetch:working:*")
+        return [json.loads(text) for key in keys for text in self.redis.lrange(key, 0, -1)]
+
+    def push(self, name="jobs.quick", *args, queue="default", **fields):
+        """Enqueue as another language would."""
+        payload = {"class": name, "args": args, "jid": uuid.uuid4().hex[:24], "queue": queue, **fields}
+        self.redis.sadd("queues", queue)
+        self.redis.lpush(f"queue:{queue}", json.dumps(payload))
+        return payload["jid"]
+
+    def leftovers(self):
+        """Keys that a clean stop with nothing to do must not leave."""
+        lasting = ("stat:", "queues", "queue:", "schedule", "retry", "dead", "forkfetch:format", "forkfetch:rulebooks")
+        lasting += ("forkfetch:removals", "forkfetch:cron", "forkfetch:status:", "forkfetch:ended:")
+        return sorted(key.decode() for key in self.redis.keys("*") if not key.decode().startswith(lasting))
