@@ -22,9 +22,7 @@ RESULTS = Path(__file__).with_name("results")
 def measure_names(text: str) -> list[str]:
     names = list(dict.fromkeys(text.split(",")))
     if unknown := [name for name in names if name not in MEASURES]:
-        raise argparse.ArgumentTypeError(
-            f"no measure is named {unknown[0]!r}. Pick from {', '.join(MEASURES)}."
-        )
+        raise argparse.ArgumentTypeError(f"no measure is named {unknown[0]!r}. Pick from {', '.join(MEASURES)}.")
     return names
 
 
@@ -55,9 +53,7 @@ def write_chart(path: Path, trials: list[Trial], results: Results) -> None:
     }
     path.unlink(missing_ok=True)  # An older chart must not pass for this run's.
     if rates:
-        subtitle = (
-            "Bars are medians; lines run from the slowest run to the fastest. This is overhead, not work."
-        )
+        subtitle = "Bars are medians; lines run from the slowest run to the fastest. This is overhead, not work."
         path.write_text(chart("No-op jobs a second, with 2 workers", subtitle, rates), encoding="utf-8")
 
 

@@ -69,9 +69,7 @@ def summary(values: list[float]) -> dict[str, Any]:
     return {"median": statistics.median(values), "least": min(values), "most": max(values), "samples": values}
 
 
-def document(
-    mode: Mode, contenders: list[Contender], results: Results, outcomes: list[Outcome]
-) -> dict[str, Any]:
+def document(mode: Mode, contenders: list[Contender], results: Results, outcomes: list[Outcome]) -> dict[str, Any]:
     return {
         "finished": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         "mode": asdict(mode),

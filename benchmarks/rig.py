@@ -49,9 +49,7 @@ class Rig:
         """Returns the producer's `seconds` and `peak_kib`. A mean `gap` needs stamps from `record_sends`."""
         arguments = [sender or self.contender.fills_with, job, str(first), str(count), str(gap)]
         command = [*self.contender.producer, *arguments]
-        done = subprocess.run(
-            command, cwd=self.folder, env=self.env, capture_output=True, text=True, timeout=300
-        )
+        done = subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True, timeout=300)
         if done.returncode:
             raise TrialFailed(f"the producer exited with {done.returncode}\n{done.stderr[-2000:]}")
         return dict(json.loads(done.stdout.splitlines()[-1]))

@@ -21,7 +21,7 @@ class Mode:
 
 
 FULL = Mode("full", rounds=3, scale=1, big_backlog=5_000_000)
-QUICK = Mode("quick", rounds=1, scale=0.6, big_backlog=500_000)
+QUICK = Mode("quick", rounds=1, scale=0.5, big_backlog=300_000)
 
 
 @dataclass(frozen=True)

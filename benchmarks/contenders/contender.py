@@ -20,7 +20,7 @@ class Contender:
     backlog: int  # Jobs enough for about a second of draining. It sets how long a trial takes, not its rate.
     fills_with: str = "send"  # The app's function that builds a backlog.
     env: Mapping[str, str] = field(default_factory=dict)
-    requirements: tuple[str, ...] = ()  # For an environment of its own; the first is the peer itself.
+    requirements: tuple[str, ...] = ()  # For an environment of its own; the first is the peer, and names it.
 
 
 def producer(app: str, python: str = sys.executable) -> Command:
@@ -28,7 +28,7 @@ def producer(app: str, python: str = sys.executable) -> Command:
 
 
 def peer_folder(name: str) -> Path:
-    return PEERS_FOLDER / name.lower()
+    return PEERS_FOLDER / name
 
 
 def peer_program(name: str, program: str) -> str:

@@ -1,6 +1,8 @@
 """The peers at their best fair settings: results off, logging at WARNING, hiredis installed."""
 
 import shutil
+import subprocess
+from dataclasses import replace
 
 from benchmarks.contenders.contender import ROOT, Command, Contender, peer_program, producer
 
@@ -22,19 +24,20 @@ def huey(count: int, url: str) -> list[Command]:
     return [[peer_program("huey", "huey_consumer"), "benchmarks.apps.huey_app.huey", *flags]]
 
 
+def celery_worker(*flags: str) -> Command:
+    quiet = ["--loglevel", "WARNING", "--without-gossip", "--without-mingle", "--without-heartbeat"]
+    return [peer_program("celery", "celery"), "--app", "benchmarks.apps.celery_app", "worker", *quiet, *flags]
+
+
+def celery_prefork(count: int, url: str) -> list[Command]:
+    return [celery_worker("--concurrency", str(count))]
+
+
 def celery(count: int, url: str) -> list[Command]:
-    flags = "--loglevel WARNING --without-gossip --without-mingle --without-heartbeat"
-    worker = [
-        peer_program("celery", "celery"),
-        "--app",
-        "benchmarks.apps.celery_app",
-        "worker",
-        *flags.split(),
-    ]
     # Solo workers are the faster, and a prefork pool the smaller. Only memory is measured with more than two.
     if count > 2:
-        return [[*worker, "--concurrency", str(count)]]
-    return [[*worker, "--pool", "solo", "--hostname", f"solo{index}"] for index in range(count)]
+        return celery_prefork(count, url)
+    return [celery_worker("--pool", "solo", "--hostname", f"solo{index}") for index in range(count)]
 
 
 def rq(count: int, url: str) -> list[Command]:
@@ -43,10 +46,24 @@ def rq(count: int, url: str) -> list[Command]:
 
 
 def sidekiq(count: int, url: str) -> list[Command]:
-    return [
-        ["sidekiq", "--require", SIDEKIQ_APP, "--concurrency", "5", "--environment", "production"]
-    ] * count
+    return [["sidekiq", "--require", SIDEKIQ_APP, "--concurrency", "5", "--environment", "production"]] * count
 
+
+def ruby_has_yjit() -> bool:
+    probe = ["ruby", "--yjit", "-e", "exit RubyVM::YJIT.enabled?"]
+    return bool(shutil.which("ruby")) and subprocess.run(probe, capture_output=True).returncode == 0
+
+
+CELERY = Contender(
+    "Celery",
+    "solo workers (prefork for memory), prefetch 100, no gossip, mingle or heartbeat",
+    celery,
+    producer("celery_app", peer_program("celery", "python")),
+    backlog=1000,
+    requirements=("celery", "kombu[redis]", "hiredis"),
+)
+# The default pool meets a crash differently: it acknowledges a job as it starts.
+CELERY_PREFORK = replace(CELERY, name="Celery, prefork", settings="the default pool", workers=celery_prefork)
 
 PYTHON_PEERS = [
     Contender(
@@ -54,7 +71,7 @@ PYTHON_PEERS = [
         "RedisStreamBroker, async jobs, uvloop",
         taskiq,
         producer("taskiq_app", peer_program("taskiq", "python")),
-        backlog=6000,
+        backlog=4000,
         requirements=("taskiq", "taskiq-redis", "uvloop", "hiredis"),
     ),
     Contender(
@@ -62,7 +79,7 @@ PYTHON_PEERS = [
         "1 thread a process, prefetch 1000",
         dramatiq,
         producer("dramatiq_app", peer_program("dramatiq", "python")),
-        backlog=6000,
+        backlog=4000,
         env={"dramatiq_queue_prefetch": "1000"},
         requirements=("dramatiq", "redis", "hiredis"),
     ),
@@ -71,23 +88,16 @@ PYTHON_PEERS = [
         "process workers",
         huey,
         producer("huey_app", peer_program("huey", "python")),
-        backlog=5000,
+        backlog=3000,
         requirements=("huey", "redis", "hiredis"),
     ),
-    Contender(
-        "Celery",
-        "solo workers (prefork for memory), prefetch 100, no gossip, mingle or heartbeat",
-        celery,
-        producer("celery_app", peer_program("celery", "python")),
-        backlog=1500,
-        requirements=("celery", "kombu[redis]", "hiredis"),
-    ),
+    CELERY,
     Contender(
         "RQ",
         "a pool of SimpleWorkers, which do not fork for each job",
         rq,
         producer("rq_app", peer_program("rq", "python")),
-        backlog=500,
+        backlog=250,
         requirements=("rq", "hiredis"),
     ),
 ]
@@ -97,8 +107,9 @@ SIDEKIQ = Contender(
     "5 threads a process, YJIT where Ruby has it",
     sidekiq,
     ["ruby", SIDEKIQ_APP],
-    backlog=12_000,
-    env={"RUBY_YJIT_ENABLE": "1"},
+    backlog=8000,
+    # Uncapped, Ruby 3.1's YJIT fills 256 MiB in every process.
+    env={"RUBYOPT": "--yjit --yjit-exec-mem-size=8"} if ruby_has_yjit() else {},
 )
 RUBY_PEERS = [SIDEKIQ] if shutil.which("sidekiq") and shutil.which("ruby") else []
 PEERS = PYTHON_PEERS + RUBY_PEERS

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from benchmarks.contenders.ours import FORKFETCH
-from benchmarks.contenders.peers import PEERS
+from benchmarks.contenders.peers import CELERY_PREFORK, PEERS
 from benchmarks.results import Results
 from benchmarks.rig import Rig
 from benchmarks.rows import Outcome, Row, number, verdict
@@ -66,4 +66,5 @@ class Survival:
 
 
 def survival(mode: Mode) -> list[Row]:
-    return [Survival(Trial("crash", each, 1, kill_mid_job, once=True)) for each in [FORKFETCH, *PEERS]]
+    contenders = [FORKFETCH, *PEERS, CELERY_PREFORK]
+    return [Survival(Trial("crash", each, 1, kill_mid_job, once=True)) for each in contenders]

@@ -9,7 +9,7 @@ from benchmarks.rig import Rig
 from benchmarks.rows import Ratio, Reading, Row, at_most, below
 from benchmarks.trials import Mode, Readings, Trial
 
-WATCH = 8  # Seconds: several heartbeats.
+WATCH = 6  # Seconds: several heartbeats.
 WAITERS = 10_000
 
 

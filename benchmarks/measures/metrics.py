@@ -17,7 +17,7 @@ def scrape(port: int) -> bool:
         connection.request("GET", "/metrics")
         response = connection.getresponse()
         return response.status == 200 and bool(response.read())
-    except ConnectionRefusedError:
+    except (ConnectionError, TimeoutError):
         return False
     finally:
         connection.close()

@@ -26,7 +26,7 @@ def trickle(rig: Rig) -> Readings:
 
 def latency(mode: Mode) -> list[Row]:
     def pickup(contender: Contender) -> Trial:
-        return Trial("pickup", contender, WARM_UP + mode.scaled(200), trickle)
+        return Trial("pickup", contender, WARM_UP + mode.scaled(150), trickle)
 
     queues = ",".join([*(f"empty{index}" for index in range(19)), "default"])
     last = forkfetch("last of 20 queues", "--queues", queues)
