@@ -1,6 +1,7 @@
 """The forkfetch command."""
 
 import dataclasses
+import signal
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ import click
 from forkfetch.config import Settings, flag
 from forkfetch.errors import ConfigError
 from forkfetch.master import Master
+from forkfetch.master.signals import STOP_SIGNALS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -34,8 +36,13 @@ def main(app: str, **settings: Any) -> None:
 
     Each flag can also be set as the environment variable FORKFETCH_<FLAG>.
     """
+    for number in STOP_SIGNALS:  # Just before and after serve(), there is nothing to clean up.
+        signal.signal(number, lambda *_: sys.exit(0))
     try:
         Master(app, **settings).serve()
     except ConfigError as error:
         click.echo(f"forkfetch: {error}", err=True)
         sys.exit(EXIT_BAD_INPUT)
+    finally:
+        for number in STOP_SIGNALS:  # Python's own exit would put the deadly default back.
+            signal.signal(number, signal.SIG_IGN)

@@ -72,11 +72,12 @@ def _text(value: Any) -> str:
 def _queues(value: Any) -> Queues:
     if isinstance(value, Mapping):
         value = [f"{name}={weight}" for name, weight in value.items()]
-    items = [item.partition("=") for item in (value.split(",") if isinstance(value, str) else value) if item.strip()]
     try:
+        listed = value.split(",") if isinstance(value, str) else value
+        items = [str.partition(item, "=") for item in listed if str.strip(item)]
         names = tuple(queue_name(name) for name, _, _ in items)
         weights = tuple(_count(1)(weight) if equals else 1 for _, equals, weight in items)
-    except ValueError:
+    except (TypeError, ValueError):
         names = ()
     if not names or len(set(names)) < len(names):
         raise ValueError("different names in order, like a,b, or with weights of 1 or more, like a=3,b=1")
