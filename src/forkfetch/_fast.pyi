@@ -29,6 +29,7 @@ class Wire:
     def reply(self) -> Any: ...
 
 class Table:
+    finish: Callable[[Any], Any]
     halted: bool
     batch: int
     count: int

@@ -10,6 +10,9 @@ from posix.unistd cimport _exit, pause
 
 from hiredis import Reader, ReplyError, pack_command
 
+cdef extern from "Python.h":
+    bint PyCoro_CheckExact(object value)
+
 cdef extern from "<pthread.h>":
     int pthread_atfork(void (*prepare)() noexcept, void (*parent)() noexcept, void (*child)() noexcept)
 
@@ -137,6 +140,7 @@ cdef class Table:
 
     cdef unsigned char[::1] memory
     cdef Progress *shared
+    cdef public object finish  # Runs a coroutine that a call returns.
 
     def __init__(self, unsigned char[::1] memory):
         self.memory = memory
@@ -210,7 +214,8 @@ cdef class Table:
         if timeout:
             store(&self.shared.deadline, clock_ns() + <int64_t>(timeout * 1e9))
         try:
-            return PyObject_Call(function, args, kwargs) if kwargs else function(*args)
+            result = PyObject_Call(function, args, kwargs) if kwargs else function(*args)
+            return self.finish(result) if PyCoro_CheckExact(result) else result
         except BaseException as error:
             if forks != forks_before:
                 code = (error.code or 0) if isinstance(error, SystemExit) else 1
