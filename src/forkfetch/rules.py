@@ -24,6 +24,11 @@ def _choose(rule: object, field: str, choices: Any) -> None:
     object.__setattr__(rule, field, chosen)
 
 
+def _check_name(name: object) -> None:
+    if name is not None and not (isinstance(name, str) and name.strip() and name.isprintable()):
+        raise ValueError(f"The name that jobs share must be printable text that is not empty, not {name!r}.")
+
+
 @dataclass(frozen=True)
 class Unique:
     """Keep out a job while another with the same key (by default, all its arguments) holds the lock."""
@@ -36,6 +41,7 @@ class Unique:
     name: str | None = None
 
     def __post_init__(self) -> None:
+        _check_name(self.name)
         _choose(self, "type", LockType)
         _choose(self, "on_conflict", OnConflict)
         if self.ttl is not None:
@@ -54,6 +60,7 @@ class Concurrency:
     name: str | None = None
 
     def __post_init__(self) -> None:
+        _check_name(self.name)
         whole_number(self.limit, "Concurrency's limit", least=1)
 
 
@@ -68,6 +75,7 @@ class Rate:
     name: str | None = None
 
     def __post_init__(self) -> None:
+        _check_name(self.name)
         whole_number(self.limit, "Rate's limit", least=1)
         seconds(self.per, "Rate's per", positive=True)
 

@@ -2,6 +2,9 @@
 -- ARGV     page size, the most seconds to take
 -- Returns  the jid and job name of each lock freed, or nil if time ran out, in which case none is
 -- uses: paging stamps locks
+-- Time is estimated, since from Redis 7.2 on the clock stands still inside a script.
+local SECONDS_PER_ENTRY, SECONDS_PER_BYTE = 1e-6, 2e-9
+
 local places, live = { $SCHEDULE, $RETRY }, {}
 local function add_places(prefix, names)
   for _, name in ipairs(names) do
@@ -21,16 +24,16 @@ for _, identity in ipairs(redis.call("HKEYS", $REGISTRY)) do
   add_places("", redis.call("HKEYS", $LISTS .. identity))
 end
 
-local deadline = now() + ARGV[2]
+local seconds_left = tonumber(ARGV[2])
 for _, key in ipairs(places) do
   local cursor, entries = "0", nil
   repeat
     cursor, entries = page(key, cursor, tonumber(ARGV[1]))
     for _, entry in ipairs(entries) do
       each_digest(entry, keep)
+      seconds_left = seconds_left - SECONDS_PER_ENTRY - SECONDS_PER_BYTE * #entry
     end
-    moment = nil
-    if now() > deadline then
+    if seconds_left < 0 then
       return false
     end
   until cursor == "0"

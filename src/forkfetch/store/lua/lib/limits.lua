@@ -3,18 +3,18 @@
 -- seconds. Without, its permits are the working lists that are running one of its jobs.
 local BACKSTOP_SECONDS = 5
 local MOST_WOKEN = 500
+local SHORTEST_PAUSE = 0.01 -- Lets the jobs just woken take their room before it is counted again.
 
--- How many more jobs may start now and, if none under a rate, when the next one may.
+-- How many more jobs may start now and, under a rate, when there will be room for another.
 local function room(limit)
   local permits = $PERMITS .. limit.id
   if limit.per then
     redis.call("ZREMRANGEBYSCORE", permits, "-inf", now() - limit.per)
   end
   local free = limit.size - redis.call("ZCARD", permits)
-  if free <= 0 and limit.per then
-    return 0, redis.call("ZRANGE", permits, -free, -free, "WITHSCORES")[2] + limit.per
-  end
-  return math.max(free, 0)
+  local excess = math.max(-free, 0)
+  local next_to_lapse = limit.per and redis.call("ZRANGE", permits, excess, excess, "WITHSCORES")[2]
+  return math.max(free, 0), next_to_lapse and math.max(next_to_lapse + limit.per, now() + SHORTEST_PAUSE)
 end
 
 local function return_to_queues(id, entries, at_front)
@@ -40,10 +40,11 @@ local function wake(id, most)
   if redis.call("EXISTS", $WAITING .. id) == 0 then
     redis.call("DEL", $LIMIT .. id)
     redis.call("ZREM", $LIMITS, id)
-  elseif stored[3] or (free > most and most == MOST_WOKEN) then
+  elseif stored[3] or (free > most and (most == MOST_WOKEN or stored[2] ~= "")) then
     redis.call("ZADD", $LIMITS, now(), id)
   else
-    redis.call("ZADD", $LIMITS, opens_at or now() + BACKSTOP_SECONDS, id)
+    local backstop = now() + BACKSTOP_SECONDS -- A woken job may never come for its room.
+    redis.call("ZADD", $LIMITS, opens_at and (free == 0 and opens_at or math.min(opens_at, backstop)) or backstop, id)
   end
 end
 

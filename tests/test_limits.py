@@ -1,0 +1,275 @@
+"""Concurrency and rate limits."""
+
+import os
+import random
+import signal
+
+import pytest
+
+from forkfetch import App, Concurrency, Rate, Unique
+from harness.waiting import wait_for
+from tests.test_unique import locks, waiting
+
+LIMITED = """
+    @app.job(limits=[{}])
+    def limited(value=None, key=None):
+        gated(value)
+"""
+
+
+def beats_pass(project, count):
+    """Time, as counted by the heartbeat, of which there are ten in a TTL."""
+    [identity] = project.redis.hkeys("forkfetch:registry")[:1]
+    for _ in range(count):
+        last = project.redis.hget(identity, "beat")
+        wait_for(lambda last=last: project.redis.hget(identity, "beat") != last, "a beat")
+
+
+def test_a_waiting_job_is_moved_and_never_copied(project):
+    jobs = project.define(LIMITED.format("Concurrency(1)"))
+    jobs.limited.enqueue_many([(1,), (2,)])
+    master = project.start("--shutdown-timeout", 0, workers=3)
+    [running] = (each["value"] for each in project.wait_for("start"))
+    wait_for(lambda: waiting(project) == 1)
+    for _ in range(10):
+        beats_pass(project, 1)
+        assert ([job["args"] for job in project.working()], waiting(project), project.queued()) == ([[running]], 1, [])
+    master.stop()
+    assert len(project.queued()) + waiting(project) == 2
+    project.open_gate()
+    project.burst()
+    assert project.values("done") == [running, 3 - running]
+    assert project.leftovers() == []
+
+
+def test_waiters_cost_nothing_and_other_jobs_flow_past(project):
+    jobs = project.define(LIMITED.format("Concurrency(1, key='key')") + """
+    @app.job(limits=[Rate(10, per=3600)])
+    def hourly():
+        note("hourly")
+    """)  # fmt: skip
+    jobs.hourly.enqueue_many(() for _ in range(10_000))
+    jobs.limited.enqueue_many(("crowd", "a") for _ in range(5000))
+    jobs.limited.enqueue("other key", "b")
+    jobs.quick.enqueue("unlimited")
+    master = project.start(workers=3)
+    wait_for(lambda: waiting(project) == 9990 + 4999, timeout=60)
+    project.wait_for("done")
+    assert [each["value"] for each in project.wait_for("start", 2)] == ["crowd", "other key"]
+    assert len(project.events("hourly")) == 10
+    master.wait_until_idle()
+    project.redis.config_resetstat()
+    beats_pass(project, 10)
+    assert not {"cmdstat_lmove", "cmdstat_rpush"} & project.redis.info("commandstats").keys()
+
+
+@pytest.mark.parametrize("victim", ["worker", "tree"])
+def test_a_permit_outlasts_many_ttls_and_is_freed_when_its_holder_is_killed(project, victim):
+    jobs = project.define(LIMITED.format("Concurrency(1)"))
+    holder = project.start("--max-crashes", 1, ttl=1)
+    jobs.limited.enqueue("holder")
+    [started] = project.wait_for("start")
+    project.start(ttl=1)
+    jobs.limited.enqueue("waiter")
+    wait_for(lambda: waiting(project) == 1)
+    beats_pass(project, 30)
+    assert project.values("start") == ["holder"]
+    os.kill(started["pid"], signal.SIGKILL) if victim == "worker" else holder.kill_tree()
+    project.wait_for("start", 2)
+    project.open_gate()
+    wait_for(lambda: "waiter" in project.values("done"))
+
+
+def test_waiters_start_in_order_spend_no_retry_and_keep_their_locks(project):
+    jobs = project.define("""
+        @app.job(limits=[Concurrency(1)], unique=Unique(), retries=0)
+        def limited(value):
+            gated([value, current_job().attempt])
+    """)
+    project.start(workers=2)
+    for value in range(6):
+        jobs.limited.enqueue(value)
+        wait_for(lambda value=value: waiting(project) == value and project.events("start"))
+    assert jobs.limited.enqueue_many((value,) for value in range(6)) == 0
+    project.open_gate()
+    project.wait_for("done", 6)
+    assert project.values("start") == [[value, 1] for value in range(6)]
+    wait_for(lambda: locks(project) == [])
+
+
+def test_a_rate_holds_in_every_window_across_masters(project):
+    jobs = project.define("""
+        @app.job(limits=[Rate(5, per=0.4)])
+        def limited():
+            note("done")
+    """)
+    with project.server.client().monitor() as monitor:
+        jobs.limited.enqueue_many(() for _ in range(25))
+        project.start(workers=2), project.start(workers=2)
+        project.wait_for("done", 25)
+        project.redis.echo("end")
+        starts = []
+        while (command := monitor.next_command()["command"]) != "ECHO end":
+            if command.startswith("ZADD forkfetch:permits:"):
+                starts.append(float(command.split()[-2]))
+    assert len(starts) == 25
+    assert min(later - earlier for earlier, later in zip(starts, starts[5:], strict=False)) > 0.399
+
+
+def test_a_rate_with_room_left_is_looked_at_again_when_its_next_permit_lapses(project):
+    jobs = project.define(LIMITED.format("Rate(2, per=4, name='api')"))
+    permits = "forkfetch:permits:rate/4s api"
+    project.redis.zadd(permits, {"a": 1e10, "b": 1e10})
+    jobs.limited.enqueue_many([()] * 3)
+    project.start()
+    wait_for(lambda: waiting(project) == 3)
+    now = project.redis.time()[0]
+    with project.redis.pipeline() as step:
+        step.sadd("forkfetch:paused", "default").zadd(permits, {"a": 0, "b": now})
+        step.zadd("forkfetch:limits", {"rate/4s api": 0}).execute()
+    wait_for(project.queued)
+    assert project.redis.zscore("forkfetch:limits", "rate/4s api") == now + 4
+
+
+def test_a_name_shares_a_limit_and_a_job_takes_all_its_limits_or_none(project):
+    jobs = project.define("""
+        @app.job(limits=[Concurrency(1, name="left")])
+        def left():
+            gated("left", "left")
+        @app.job(limits=[Concurrency(1, name="right")])
+        def right():
+            gated("right", "right")
+        @app.job(limits=[Concurrency(1, name="left"), Rate(1, per=600), Concurrency(1, name="right")])
+        def both():
+            quick("both")
+    """)
+    project.start(workers=3)
+    jobs.right.enqueue()
+    project.wait_for("start")
+    project.push("jobs.both")  # Workers compute the keys, so any producer is bound.
+    wait_for(lambda: waiting(project) == 1)
+    jobs.left.enqueue()
+    project.wait_for("start", 2)
+    project.open_gate("right")
+    wait_for(lambda: project.redis.exists("forkfetch:waiting:concurrency left"))
+    project.open_gate("left")
+    project.wait_for("done", 3)
+    assert project.values("done") == ["right", "left", "both"]
+
+
+@pytest.mark.parametrize("limit", ["Rate(50, per=3600)", "Rate(1, per=0.01)", "Rate(1, per=3600, key='value')", ""])
+def test_a_deploy_that_changes_or_removes_a_limit_strands_nothing(project, limit):
+    project.define(LIMITED.format("Rate(1, per=3600)")).limited.enqueue_many((n,) for n in range(10))
+    project.open_gate()
+    old = project.start(ttl=1)
+    wait_for(lambda: waiting(project) == 9)
+    old.stop()
+    project.define(LIMITED.format(limit))
+    project.start(ttl=1)
+    project.wait_for("done", 10)
+    assert sorted(project.values("done")) == list(range(10))
+
+
+def test_a_key_function_that_raises_is_an_ordinary_failure(project):
+    jobs = project.define(LIMITED.format("Concurrency(1, key=lambda value, key: 1 / value)"))
+    jobs.limited.enqueue(0)
+    jobs.quick.enqueue()
+    project.burst()
+    assert [job["error_class"] for job in project.stored("retry")] == ["ZeroDivisionError"]
+    assert len(project.events("done")) == 1
+
+
+def test_a_cancelled_waiter_is_gone_and_those_behind_it_run(project):
+    jobs = project.define(LIMITED.format("Concurrency(1)"))
+    project.start(workers=2)
+    jobs.limited.enqueue(0)
+    project.wait_for("start")
+    cancelled, _ = jobs.limited.enqueue(1), jobs.limited.enqueue(2)
+    wait_for(lambda: waiting(project) == 2)
+    assert cancelled.cancel()
+    project.open_gate()
+    project.wait_for("done", 2)
+    assert (project.values("done"), waiting(project)) == ([0, 2], 0)
+
+
+def test_a_limit_is_never_exceeded_by_three_masters_whose_workers_are_killed(project):
+    # The kernel frees a file lock when its holder dies, so a job that finds no free slot has broken the limit.
+    jobs = project.define("""
+        import fcntl
+
+        @app.job(limits=[Concurrency(2)])
+        def limited(n):
+            for slot in range(2):
+                with open(HERE / f"slot-{slot}", "w") as file:
+                    try:
+                        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    except BlockingIOError:
+                        continue
+                    note("start", slot)
+                    time.sleep(0.02)
+                    return note("done", n)
+            note("exceeded")
+    """)
+    masters = [project.start("--max-crashes", 1000, workers=2, ttl=None) for _ in range(3)]
+    for master in masters:
+        master.wait_until_idle(2)
+    jobs.limited.enqueue_many((n,) for n in range(200))
+    chance = random.Random(4)
+    for kill in range(1, 16):
+        running = project.wait_for("start", 10 * kill)[-1]["pid"]
+        workers = [worker for master in masters for worker in master.children("worker")]
+        victims = [worker for worker in workers if worker.pid == running] if kill % 2 else workers
+        for victim in chance.sample(victims, min(len(victims), 1)):
+            victim.kill()
+    wait_for(lambda: len(set(project.values("done"))) == 200, timeout=60)
+    assert project.events("exceeded") == []
+    assert set(project.values("start")) == {0, 1}
+    assert sum(master.log.count("will run again") for master in masters) > 0
+
+
+def test_unique_limited_cron_and_tracked_jobs_together_through_kill_9(project):
+    jobs = project.define("""
+        ALL = dict(unique=Unique(), limits=[Concurrency(2, name="db"), Rate(100, per=1)], result_ttl=60)
+
+        @app.job(**ALL)
+        def double(n: int) -> int:
+            gated(n)
+            return 2 * n
+
+        @app.cron("* * * * * *", **ALL)
+        def tick():
+            gated("tick")
+    """)
+    handles = [jobs.double.enqueue(n) for n in range(5)]
+    master = project.start(workers=3)
+    wait_for(lambda: waiting(project) == 4, "three jobs and a tick to wait")
+    assert sorted(handle.status() for handle in handles) == ["queued"] * 3 + ["running"] * 2
+    master.kill_tree()
+
+    master = project.start(workers=3)
+    project.wait_for("start", 4)
+    wait_for(lambda: waiting(project) == 4)
+    assert [jobs.double.enqueue(n).jid for n in range(5)] == [handle.jid for handle in handles]
+    assert len(locks(project)) == 6
+    project.open_gate()
+    assert [handle.result(30) for handle in handles] == [0, 2, 4, 6, 8]
+    wait_for(lambda: project.values("done").count("tick") >= 2)
+    assert sorted(value for value in project.values("done") if value != "tick") == list(range(5))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Concurrency(0),
+        lambda: Concurrency(1, name=""),
+        lambda: Rate(1.5, per=1),
+        lambda: Rate(1, per=0),
+        lambda: App().job(name="f", limits=Concurrency(1))(lambda: None),
+        lambda: App().job(name="f", limits=[Unique()])(lambda: None),
+        lambda: App().job(name="f", limits=[Concurrency(1, key=["id"])])(lambda id: None),
+        lambda: App().job(name="f", limits=[Rate(1, per=1, key="idd")])(lambda id: None),
+    ],
+)
+def test_mistakes_raise_at_decoration(make):
+    with pytest.raises((ValueError, TypeError), match=r"must be|is not a parameter"):
+        make()
