@@ -1,7 +1,7 @@
 """The App: where jobs and hooks are declared."""
 
 import dataclasses
-import importlib
+import functools
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -47,6 +47,8 @@ class JobDecorator(Protocol):
 
 
 def _default_name(function: Callable[..., Any]) -> str:
+    if not hasattr(function, "__qualname__"):
+        raise TypeError(f"{function!r} has no name of its own. Give it one with name=...")
     module = function.__module__
     if module == "__main__":  # A worker knows this module by the name that it imports.
         main = sys.modules[module]
@@ -56,6 +58,11 @@ def _default_name(function: Callable[..., Any]) -> str:
 
 def _elsewhere(*args: Any, **kwargs: Any) -> Any:
     raise NotImplementedError("This job's code is in another program.")
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _defined_elsewhere(name: str, retries: int | None, result_ttl: Duration | None) -> Definition:
+    return Definition(_elsewhere, name=name, retries=retries, result_ttl=result_ttl)
 
 
 def _synchronous(hook: object, kind: str) -> None:
@@ -77,7 +84,6 @@ class App:
     ) -> None:
         self._catalog = Catalog()
         self._client = Client(self._catalog)
-        self._include: tuple[str, ...] = ()
         self.configure(
             redis_url=redis_url,
             include=include,
@@ -102,7 +108,7 @@ class App:
         if redis_url is not None:
             self._client.url = redis_url
         if include is not None:
-            self._include = (include,) if isinstance(include, str) else tuple(include)
+            catalog.include = tuple(module.strip() for module in ([include] if isinstance(include, str) else include))
         if max_payload_bytes is not None:
             most = whole_number(max_payload_bytes, "max_payload_bytes", least=256)
             catalog.payload_limits = dataclasses.replace(catalog.payload_limits, max_bytes=most)
@@ -113,8 +119,7 @@ class App:
             catalog.max_dead = whole_number(max_dead, "max_dead", least=1)
 
     def _import_included(self) -> None:
-        for module in self._include:
-            importlib.import_module(module.strip())
+        self._catalog.import_included()
 
     def _define(self, function: Callable[P, R], options: JobOptions, crontab: Crontab | None = None) -> Job[P, R]:
         if not callable(function):
@@ -169,9 +174,9 @@ class App:
         """Enqueue by name. `retries` and `result_ttl` are for a job that this app does not define."""
         if not isinstance(args, tuple | list):
             raise TypeError(f"args must be a tuple or a list, not a {type(args).__name__}.")
-        definition = self._catalog.jobs.get(name)
+        definition = self._catalog.find(name)
         if definition is None:
-            definition = Definition(_elsewhere, name=name, retries=retries, result_ttl=result_ttl)
+            definition = _defined_elsewhere(name, retries, result_ttl)
         elif retries is not None or result_ttl is not None:
             raise TypeError(f"This app defines {name}, so set retries and result_ttl in its @app.job.")
         job: Job[..., Any] = Job(self._client, definition)

@@ -17,6 +17,8 @@ Call = tuple[tuple[Any, ...], dict[str, Any]]
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 
+_LONGEST_NUMBER = 4300  # In characters. The decoder refuses a longer one.
+
 _split_args = msgspec.json.Decoder(list[Raw]).decode
 _split_kwargs = msgspec.json.Decoder(dict[str, Raw] | None).decode
 
@@ -100,7 +102,9 @@ class Arguments:
                     break
             else:
                 try:
-                    return Raw(encode(args)), None
+                    text = encode(args)
+                    if len(text) <= _LONGEST_NUMBER or int not in map(type, args):
+                        return Raw(text), None
                 except ValueError:
                     pass  # A lone surrogate or an endless integer, which the long way names.
 
@@ -111,7 +115,7 @@ class Arguments:
         named = {name: part(*self._named(name), value) for name, value in kwargs.items()}
         return Raw(encode(positional)), Raw(encode(named)) if named else None
 
-    def decode(self, args: Raw, kwargs: Raw | None) -> Call:
+    def decode(self, args: Raw, kwargs: Raw | bytes | None) -> Call:
         def part(what: str, codec: Codec, text: Raw) -> Any:
             try:
                 return codec.decode(text)

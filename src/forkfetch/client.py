@@ -1,7 +1,7 @@
 """An app's producer side: turning calls into payloads, and handing them to Redis."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from forkfetch.context import JobContext
 from forkfetch.definition import Catalog, Definition
 from forkfetch.errors import DuplicateJob, EnqueueError
 from forkfetch.logs import log
-from forkfetch.payload import NewPayload, encode, new_jid
+from forkfetch.payload import NewPayload, encode, new_jid, without_markup
 from forkfetch.rules import lock_for
 from forkfetch.store import address
 from forkfetch.store.enqueue import Submission, Terms, enqueue
@@ -46,8 +46,6 @@ class Client:
         self.catalog = catalog
         self.url: str | None = None
         self.connections: Pool | None = None
-        # Stands in for Redis while a test captures jobs.
-        self.divert: Callable[[Sequence[Submission]], list[bytes]] | None = None
 
     @property
     def pool(self) -> Pool:
@@ -76,14 +74,19 @@ class Client:
                 lock = lock_for(job.unique, job.arguments, job.arguments.decode(args_text, kwargs_text))
                 payload.unique_lock, terms.lock = lock, None if lock.type == "while_executing" else lock
         text = encode(payload)
-        if breach := self.catalog.payload_limits.breach(text):
+        breach = self.catalog.payload_limits.breach(text)
+        if (payload.kwargs or payload.meta) and not breach and b"<" in text:
+            payload.kwargs, payload.meta = without_markup(payload.kwargs), without_markup(payload.meta)
+            text = encode(payload)
+            breach = self.catalog.payload_limits.breach(text)
+        if breach:
             raise EnqueueError(f"{job.name} was not enqueued: {breach}.")
         return Submission(text, queue, jid, terms)
 
     def submit(self, jobs: Sequence[Submission]) -> list[bytes]:
         """For each job, the jid that kept it out, or b"". An error's `enqueued` counts those that are in."""
         try:
-            holders = self.divert(jobs) if self.divert else self.pool.use(enqueue, jobs)
+            holders = self.pool.use(enqueue, jobs)
         except StoreError as error:
             raise _enqueue_error(error) from None
         if any(holders):

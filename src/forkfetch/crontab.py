@@ -3,23 +3,34 @@
 from collections.abc import Iterator
 from datetime import datetime, timezone, tzinfo
 from itertools import takewhile
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
 ON_TIME_SECONDS = 60
 
 
+def _zone(name: str) -> tzinfo:
+    if name.upper() == "UTC":
+        return timezone.utc
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        for known in available_timezones():
+            if known.lower() == name.lower():
+                return ZoneInfo(known)
+    raise ValueError(f"{name!r} is not a time zone here. Use an IANA name, such as 'Europe/Paris'.")
+
+
 class Crontab:
     """Ticks are whole epoch seconds."""
 
     def __init__(self, expression: str, tz: str) -> None:
+        if not isinstance(expression, str):
+            raise TypeError(f"@app.cron takes an expression, as in @app.cron('0 3 * * *'), not {expression!r}.")
         self.expression = " ".join(expression.split())
-        self.tz = tz.strip()
-        try:
-            self.zone: tzinfo = timezone.utc if self.tz.upper() == "UTC" else ZoneInfo(self.tz)
-        except (KeyError, ValueError, OSError):
-            raise ValueError(f"{tz!r} is not a time zone here. Use an IANA name, such as 'Europe/Paris'.") from None
+        self.zone = _zone(str(tz).strip())
+        self.tz = str(self.zone)
         try:
             next(CronSim(self.expression, datetime.now(self.zone)))
         except (CronSimError, StopIteration) as error:

@@ -1,6 +1,7 @@
 """What an app declares: its jobs, their options, and its hooks."""
 
 import enum
+import importlib
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -83,3 +84,15 @@ class Catalog:
     on_worker_stop: list[Hook] = field(default_factory=list)
     payload_limits: PayloadLimits = field(default_factory=PayloadLimits)
     max_dead: int = 10_000
+    extra_queues: set[str] = field(default_factory=set)  # Served by default, though no job names them.
+    include: tuple[str, ...] = ()
+
+    def import_included(self) -> None:
+        for module in self.include:
+            importlib.import_module(module)
+
+    def find(self, name: str) -> Definition | None:
+        """In a producer, where the modules of `include` may not have been imported yet."""
+        if name not in self.jobs:
+            self.import_included()
+        return self.jobs.get(name)

@@ -36,6 +36,8 @@ class UnknownJob(ForkfetchError):
 class Retry(BaseException):
     """Raise in a job to spend a retry, and run again after `delay` or the usual backoff."""
 
+    delay: float | None = None  # For a subclass with a constructor of its own.
+
     def __init__(self, delay: Duration | None = None) -> None:
         self.delay = None if delay is None else seconds(delay, "delay")
 
@@ -45,6 +47,8 @@ class Retry(BaseException):
 
 class Requeue(BaseException):
     """Raise in a job to put it back without spending a retry."""
+
+    delay: float = 0
 
     def __init__(self, delay: Duration = 0) -> None:
         self.delay = seconds(delay, "delay")

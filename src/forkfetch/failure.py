@@ -13,12 +13,25 @@ MAX_MESSAGE = 10_000
 MAX_FRAMES = 100
 MAX_TRACEBACK = 20_000
 
-# Sidekiq puts backtrace lines into its HTML unescaped, and a file or function can be named anything.
-_UNSAFE_IN_HTML = re.compile(r"[^A-Za-z0-9_ ./:+@-]")
+# Sidekiq puts backtrace lines and the error's class into its HTML unescaped, and code can be named anything.
+_UNSAFE_IN_HTML = re.compile(r"[^\w ./:+@-]")
 
 
 def _storable(text: str) -> str:
     return text.encode(errors="replace").decode()
+
+
+def _packed(text: bytes) -> str:
+    return base64.b64encode(zlib.compress(text)).decode()
+
+
+def stored_traceback(job: Payload) -> str | None:
+    """It is packed because it quotes the error's message, and Sidekiq shows unknown fields unescaped."""
+    try:
+        packed = base64.b64decode(job.get("error_traceback", str) or "")
+        return zlib.decompressobj().decompress(packed, 4 * MAX_TRACEBACK).decode(errors="replace") or None
+    except (ValueError, zlib.error):
+        return None
 
 
 @dataclass(frozen=True)
@@ -41,7 +54,7 @@ class Failure:
         except BaseException:
             parts = traceback.format_tb(error.__traceback__, limit=-MAX_FRAMES)
         return cls(
-            _storable(type(error).__name__),
+            _UNSAFE_IN_HTML.sub("_", type(error).__name__),
             _storable(message[:MAX_MESSAGE]),
             tuple(_UNSAFE_IN_HTML.sub("_", frame) for frame in frames),
             _storable("".join(part[:MAX_MESSAGE] for part in parts)[-MAX_TRACEBACK:]),
@@ -55,8 +68,8 @@ class Failure:
         return job.edited(
             error_class=self.kind,
             error_message=self.message,
-            error_backtrace=base64.b64encode(zlib.compress(encode(self.frames))).decode() if self.frames else None,
-            error_traceback=self.traceback,
+            error_backtrace=_packed(encode(self.frames)) if self.frames else None,
+            error_traceback=_packed(self.traceback.encode()) if self.traceback else None,
             retry_count=job.attempt - 1,
             failed_at=job.timestamp("failed_at") or now,
             retried_at=now if job.attempt > 1 else None,

@@ -9,7 +9,7 @@ from forkfetch.client import Client
 from forkfetch.codec import PLAIN
 from forkfetch.errors import ConfigError, JobFailed, ResultTimeout
 from forkfetch.store import moves, search, status
-from forkfetch.store.link import Link
+from forkfetch.store.link import Away, Link
 from forkfetch.store.status import Status
 from forkfetch.values import Duration, seconds
 
@@ -17,6 +17,7 @@ R_co = TypeVar("R_co", covariant=True)
 T = TypeVar("T")
 
 _LONGEST_BLOCK = 5.0  # So that a dead connection, or a record that was deleted, is noticed.
+_PAUSE_WHILE_AWAY = 0.25
 
 
 def _cancel(link: Link, jid: str) -> bool:
@@ -55,7 +56,8 @@ class Handle(Generic[R_co]):
     def result(self, timeout: Duration | None = None) -> Any:
         """Wait for the job to end. Raises JobFailed if it has no result, and ResultTimeout if time runs out."""
         deadline = time.monotonic() + (math.inf if timeout is None else seconds(timeout, "timeout"))
-        while (record := self._record()).status != "succeeded":
+        record = self._record()
+        while record.status != "succeeded":
             if record.status == "unknown":
                 raise JobFailed(f"Nothing is known of jid={self.jid}. Its job has no result_ttl, or that has passed.")
             if record.status in ("dead", "cancelled"):
@@ -63,8 +65,12 @@ class Handle(Generic[R_co]):
             left = deadline - time.monotonic()
             if left <= 0:
                 raise ResultTimeout(f"{record.name} jid={self.jid} is still {record.status}.")
-            self._client.pool.use(status.wait_for_end, self.jid, min(left, _LONGEST_BLOCK))
-        job = self._client.catalog.jobs.get(record.name)
+            try:
+                self._client.pool.use(status.wait_for_end, self.jid, min(left, _LONGEST_BLOCK))
+                record = self._record()
+            except Away:  # The job outlasts a restart or a failover, and so does the wait.
+                time.sleep(min(left, _PAUSE_WHILE_AWAY))
+        job = self._client.catalog.find(record.name)
         return (job.arguments.result if job else PLAIN).decode(record.value)
 
     def cancel(self) -> bool:

@@ -8,11 +8,12 @@ import functools
 import importlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Generic, ParamSpec, TypeVar
+from types import ModuleType
+from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from forkfetch.client import Client, Options
 from forkfetch.definition import Definition
-from forkfetch.errors import EnqueueError
+from forkfetch.errors import ConfigError, EnqueueError
 from forkfetch.handle import Handle
 from forkfetch.store.enqueue import MAX_CHUNK, Submission
 from forkfetch.values import Duration, queue_name, seconds
@@ -21,6 +22,15 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _CHUNK_BYTES = 1024 * 1024
+
+
+def _from_django(module: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise ConfigError(
+            "on_commit waits for a Django transaction, and Django is not installed. Enqueue after your own commit."
+        ) from None
 
 
 class Job(Generic[P, R]):
@@ -82,6 +92,9 @@ class Job(Generic[P, R]):
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
         """Like `enqueue`, but waits for Redis on a thread."""
         submission = self._client.prepare(self._definition, self._options, args, kwargs)
+        if self._options.on_commit:  # A Django transaction belongs to the thread that asgiref keeps for it.
+            send = _from_django("asgiref.sync").sync_to_async(self._send)
+            return cast(Handle[R], await send(submission))
         return await asyncio.to_thread(self._send, submission)
 
     def enqueue_many(self, calls: Iterable[Sequence[Any]], /) -> int:
@@ -135,5 +148,4 @@ class Job(Generic[P, R]):
 
     def _at_commit(self, push: Callable[[], object]) -> None:
         alias = self._options.on_commit
-        transaction = importlib.import_module("django.db.transaction")
-        transaction.on_commit(push, using=None if alias is True else alias)
+        _from_django("django.db.transaction").on_commit(push, using=None if alias is True else alias)

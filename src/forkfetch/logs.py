@@ -21,8 +21,17 @@ def printable(text: str) -> str:
 
 def log_job(level: int, job: Payload, message: str, *args: object, traceback: str | None = None) -> None:
     """The job is named in the message, for any handler, and in the record's `job` and `jid`."""
-    extra = {"job": job.name, "jid": job.jid, "traceback": traceback}
+    extra = {"job": job.name, "jid": job.jid, "job_traceback": traceback and traceback.rstrip()}
     log.log(level, "%s: " + message, job, *args, extra=extra)
+
+
+def _attach_traceback(record: logging.LogRecord) -> bool:
+    """Where any formatter looks for it. The exception itself is not passed, as its message may be of any size."""
+    record.exc_text = vars(record).pop("job_traceback", None)
+    return True
+
+
+log.addFilter(_attach_traceback)
 
 
 class _Formatter(logging.Formatter):
@@ -40,9 +49,7 @@ class _Formatter(logging.Formatter):
             fields.update(job=record.job, jid=record.jid)
         elif job := running_job():
             fields.update(job=job.name, jid=job.jid)
-        if record.exc_info:
-            fields["traceback"] = self.formatException(record.exc_info)
-        elif details := getattr(record, "traceback", None):
+        if details := self.formatException(record.exc_info) if record.exc_info else record.exc_text:
             fields["traceback"] = details
         return fields
 

@@ -71,6 +71,12 @@ class NewPayload(msgspec.Struct, omit_defaults=True, gc=False):
     unique_lock: Lock | None = None
 
 
+def without_markup(value: Raw | None) -> Raw | None:
+    """Sidekiq's pages show fields that they do not know unescaped, so an object with a "<" goes as its JSON text."""
+    text = bytes(value or b"")
+    return Raw(encode(text.replace(b"<", rb"\u003c").decode())) if b"<" in text else value
+
+
 class PlainEnvelope(msgspec.Struct, gc=False):
     """All that the compiled loop reads. A payload with any of the `None` fields fails, and goes to Python."""
 
@@ -124,6 +130,11 @@ class Payload:
         except ValueError:
             return None
 
+    def object_text(self, field: str) -> bytes:
+        """The JSON of `kwargs` or `meta`, in whichever form `without_markup` left it."""
+        wrapped = self.get(field, str)
+        return bytes(self.fields.get(field, b"null")) if wrapped is None else wrapped.encode()
+
     def timestamp(self, field: str) -> float | None:
         """In seconds. Sidekiq 8 writes integer milliseconds, and everyone else float seconds."""
         value = self.get(field, float)
@@ -133,6 +144,13 @@ class Payload:
     def queue(self) -> str:
         name = self.get("queue", str)
         return name if name and name.isprintable() else "default"
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        try:
+            return msgspec.json.decode(self.object_text("meta"), type=dict[str, Any] | None) or {}
+        except (ValueError, RecursionError):
+            return {}
 
     @property
     def lock(self) -> Lock | None:
@@ -153,11 +171,12 @@ class Payload:
         added = 0
         if len(self.text) > limits.max_bytes:
             added = sum(len(name) + len(self.fields[name]) + 4 for name in BOOKKEEPING if name in self.fields)
-        if breach := limits.breach(self.text, allowance=added):
+        named = self.object_text("kwargs")
+        if breach := limits.breach(self.text, allowance=added) or limits.breach(named):
             raise Unreadable(breach)
         try:
             args = msgspec.json.decode(self.fields.get("args", NO_ARGS), type=list[Any])
-            kwargs = msgspec.json.decode(self.fields.get("kwargs", b"null"), type=dict[str, Any] | None)
+            kwargs = msgspec.json.decode(named, type=dict[str, Any] | None)
         except ValueError as error:
             raise Unreadable(f"its arguments cannot be decoded ({error})") from None
         return args, kwargs or {}

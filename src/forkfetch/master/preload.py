@@ -22,7 +22,8 @@ class Manifest(msgspec.Struct):
 
 def _manifest(app: App) -> Manifest:
     jobs = app._catalog.jobs
-    return Manifest(sorted(jobs), sorted({job.queue for job in jobs.values()}) or ["default"], app._client.url)
+    queues = {job.queue for job in jobs.values()} | app._catalog.extra_queues
+    return Manifest(sorted(jobs), sorted(queues) or ["default"], app._client.url)
 
 
 def load(target: App | str, settings: Settings, nursery: Nursery) -> tuple[App | str, Manifest]:

@@ -27,6 +27,7 @@ from forkfetch.worker.runner import Runner
 T = TypeVar("T")
 
 RESCHEDULE_SECONDS = 5
+LEAST_HOOK_TIMEOUT = 5.0  # A job's short timeout must not cut off the report of that timeout.
 
 
 @dataclass
@@ -114,6 +115,10 @@ class Outcomes:
     def _as_user(self, run: Run, function: Callable[..., T], *args: Any) -> T:
         return self.seat.table.call(function, args, None, self.timeout_of(run.definition))
 
+    def _as_hook(self, run: Run, function: Callable[..., T], *args: Any) -> T:
+        timeout = self.timeout_of(run.definition)
+        return self.seat.table.call(function, args, None, timeout and max(timeout, LEAST_HOOK_TIMEOUT))
+
     def _turn_away(self, run: Run, admission: Admission, why: str | Limit) -> None:
         job = run.job
         if not isinstance(why, Limit):
@@ -152,23 +157,32 @@ class Outcomes:
         job, failure = run.job, Failure.of(error)
         asked = isinstance(error, Retry)
         self._count(run, Outcome.RETRIED if may_retry else Outcome.DEAD)
-        if not asked:
-            self._tell(self.catalog.on_error, run, error)
         text = failure.written_into(job, queue=job.get("retry_queue", str) or run.described.queue)
         details = None if asked else failure.traceback
         if may_retry:
-            delay = self._as_user(run, retries.retry_delay, job, run.definition, error)
+            delay = self._retry_delay(run, error)
             self._move(run, "retry", delay=delay, text=text)
             level = logging.INFO if asked else logging.WARNING
             log_job(
                 level, job, "attempt %d failed, retrying in %g s: %s", job.attempt, delay, failure, traceback=details
             )
-            return
-        buried = retries.wants_burial(job)
-        self._move(run, "dead" if buried else "nowhere", text=text, status="dead", value=str(failure))
-        fate = "moved to the dead set" if buried else "dropped, as its payload asks"
-        log_job(logging.ERROR, job, "attempt %d failed, %s: %s", job.attempt, fate, failure, traceback=details)
-        self._tell(self.catalog.on_dead, run, error)
+        else:
+            buried = retries.wants_burial(job)
+            self._move(run, "dead" if buried else "nowhere", text=text, status="dead", value=str(failure))
+            fate = "moved to the dead set" if buried else "dropped, as its payload asks"
+            log_job(logging.ERROR, job, "attempt %d failed, %s: %s", job.attempt, fate, failure, traceback=details)
+        # After the move: a hook that hangs or crashes would otherwise have the job fail again, for ever.
+        if not asked:
+            self._tell(self.catalog.on_error, run, error)
+        if not may_retry:
+            self._tell(self.catalog.on_dead, run, error)
+
+    def _retry_delay(self, run: Run, error: BaseException) -> float:
+        try:
+            return self._as_hook(run, retries.retry_delay, run.job, run.definition, error)
+        except BaseException as problem:
+            log_job(logging.ERROR, run.job, "its backoff failed, so the default applies: %s", Failure.of(problem))
+            return policy.retry_delay(run.job.attempt)
 
     def _tell(self, hooks: list[Hook], run: Run, error: BaseException) -> None:
         def call(hook: Hook) -> None:
@@ -177,7 +191,7 @@ class Outcomes:
 
         for hook in hooks:
             try:
-                self._as_user(run, call, hook)
+                self._as_hook(run, call, hook)
             except BaseException as problem:
                 failure = Failure.of(problem)
                 log_job(logging.ERROR, run.job, "a hook raised %s", failure, traceback=failure.traceback)

@@ -1,13 +1,10 @@
 """Whether and when a failed job runs again."""
 
-import logging
 import time
 
 from forkfetch import policy
 from forkfetch.definition import Definition
 from forkfetch.errors import Retry
-from forkfetch.failure import Failure
-from forkfetch.logs import log_job
 from forkfetch.payload import Payload
 from forkfetch.values import seconds
 
@@ -30,11 +27,9 @@ def wants_burial(job: Payload) -> bool:
 
 
 def retry_delay(job: Payload, definition: Definition | None, error: BaseException) -> float:
+    """Raises whatever the job's own backoff does."""
     if isinstance(error, Retry) and error.delay is not None:
         return error.delay
     if definition is not None and definition.backoff is not None:
-        try:
-            return seconds(definition.backoff(job.attempt, error), "What backoff returns")
-        except BaseException as problem:
-            log_job(logging.ERROR, job, "its backoff failed, so the default applies: %s", Failure.of(problem))
+        return seconds(definition.backoff(job.attempt, error), "What backoff returns")
     return policy.retry_delay(job.attempt)

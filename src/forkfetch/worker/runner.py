@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any
@@ -11,8 +12,19 @@ from typing import Any
 from forkfetch import context
 from forkfetch.context import Host, JobContext
 from forkfetch.definition import Catalog, Definition, Hook
-from forkfetch.errors import JobTimeout, UnknownJob
+from forkfetch.errors import Discard, JobTimeout, Requeue, Retry, UnknownJob
 from forkfetch.payload import NO_ARGS, Payload
+
+# asyncio's own clean-up, in task groups, locks and wait_for, runs only for a CancelledError.
+_CancellingTimeout = type("JobTimeout", (JobTimeout, asyncio.CancelledError), {"__module__": JobTimeout.__module__})
+
+
+def _ungrouped(error: BaseException) -> BaseException:
+    """A task group wraps whatever is raised in it, which would turn a Discard into a failure."""
+    inner = error
+    while sys.version_info >= (3, 11) and isinstance(inner, BaseExceptionGroup) and len(inner.exceptions) == 1:  # noqa: F821
+        inner = inner.exceptions[0]
+    return inner if isinstance(inner, Retry | Requeue | Discard | JobTimeout) else error
 
 
 class Runner:
@@ -21,15 +33,15 @@ class Runner:
         self.host = host
         self._loop: asyncio.AbstractEventLoop | None = None
         self._task: asyncio.Task[Any] | None = None
-        self._pending_timeout: JobTimeout | None = None
+        self._in_loop = False
+        self._pending_timeout: BaseException | None = None
 
     def describe(self, job: Payload, queue: str) -> JobContext:
         """The job with its arguments as plain JSON. Raises Unreadable if it can never run."""
         args, kwargs = job.arguments(self.catalog.payload_limits)
-        meta = job.get("meta", dict) or {}
         return JobContext(
             jid=job.jid, name=job.name, queue=queue, args=tuple(args), kwargs=kwargs,
-            attempt=job.attempt, meta=meta, _host=self.host,
+            attempt=job.attempt, meta=job.meta, _host=self.host,
         )  # fmt: skip
 
     def look_up(self, job: Payload, described: JobContext) -> Definition:
@@ -40,7 +52,7 @@ class Runner:
                 f"This worker has no job named {job.name[:200]!r}. "
                 "Import its module from the app's, or list it in App(include=[...])."
             )
-        texts = job.fields.get("args", NO_ARGS), job.fields.get("kwargs")
+        texts = job.fields.get("args", NO_ARGS), job.object_text("kwargs")
         described.args, described.kwargs = definition.arguments.decode(*texts)
         return definition
 
@@ -62,17 +74,23 @@ class Runner:
 
     def call(self, function: Hook, /, *args: Any, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)
-        return self._wait(result) if inspect.isawaitable(result) else result
+        return self.wait(result) if inspect.isawaitable(result) else result
 
     def interrupt(self, timeout: JobTimeout) -> None:
         """From a signal handler: raise in the job, and never in the event loop's own code."""
-        if self._loop is None or self._task is None or asyncio.current_task(self._loop) is self._task:
+        if self._loop is None or not self._in_loop:
             raise timeout
-        self._pending_timeout = timeout
-        self._loop.call_soon_threadsafe(self._task.cancel)
+        if self._task is not None and asyncio.current_task(self._loop) is self._task:
+            raise timeout
+        self._pending_timeout = _CancellingTimeout(*timeout.args)
+        self._loop.call_soon_threadsafe(self._cancel_for_timeout)
+
+    def _cancel_for_timeout(self) -> None:
+        if self._pending_timeout is not None and self._task is not None:  # Else that job has ended.
+            self._task.cancel()
 
     def close(self) -> None:
-        if self._loop is not None:
+        if self._loop is not None and not self._loop.is_closed():
             tasks = asyncio.all_tasks(self._loop)
             for task in tasks:
                 task.cancel()
@@ -81,11 +99,11 @@ class Runner:
             self._loop.run_until_complete(self._loop.shutdown_asyncgens())
             self._loop.close()
 
-    def _wait(self, awaitable: Awaitable[Any]) -> Any:
-        if self._loop is None:
+    def wait(self, awaitable: Awaitable[Any]) -> Any:
+        if self._loop is None or self._loop.is_closed():  # A plain job may close the loop that it finds.
             self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self._loop)  # A job that calls asyncio.run() unsets it.
-        self._pending_timeout = None
+        self._pending_timeout, self._in_loop = None, True
         self._task = task = self._loop.create_task(self._outcome(awaitable))
         try:
             result, error = self._loop.run_until_complete(task)
@@ -97,8 +115,9 @@ class Runner:
                 task.cancel()
                 with contextlib.suppress(BaseException):
                     self._loop.run_until_complete(task)
+            self._in_loop = False
         if error is not None:
-            raise error
+            raise _ungrouped(error)
         return result
 
     async def _outcome(self, awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:

@@ -1,12 +1,13 @@
 -- Drop some of the oldest dead jobs that are over the cap.
 -- ARGV     the cap
 -- Returns  the jobs dropped
+-- uses: oldest
 local MOST = 200
 
-local over = math.min(redis.call("ZCARD", $DEAD) - ARGV[1], MOST)
+local over = redis.call("ZCARD", $DEAD) - ARGV[1]
 if over <= 0 then
   return {}
 end
-local dropped = redis.call("ZRANGE", $DEAD, 0, over - 1)
-redis.call("ZREMRANGEBYRANK", $DEAD, 0, over - 1)
+local dropped = oldest($DEAD, "+inf", math.min(over, MOST))
+redis.call("ZREMRANGEBYRANK", $DEAD, 0, #dropped - 1)
 return dropped
