@@ -1,0 +1,48 @@
+"""The command line: `python -m chaos`, with `soak` and `failover` beside the chaos run itself."""
+
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import click
+
+from chaos import build, storm
+from harness.servers import server_binary
+
+POSITIVE = click.IntRange(min=1)
+
+
+def conduct(trial: Callable[[Path], bool]) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that the fleet is cleaned up.
+    version = subprocess.run([server_binary(), "--version"], capture_output=True, text=True, check=True).stdout
+    folder, began = Path(tempfile.mkdtemp(prefix="forkfetch-chaos-")), time.monotonic()
+    print(f"{version.partition(' sha=')[0]}, in {folder}", flush=True)
+    if not trial(folder):
+        sys.exit(f"\nFAILED. The logs are kept in {folder}.")
+    shutil.rmtree(folder)
+    print(f"\nPassed in {time.monotonic() - began:.0f} s.")
+
+
+@click.group(invoke_without_command=True, context_settings={"show_default": True})
+@click.option("--seed", type=int, help="Fixes the mix of jobs and the order of faults. Default: a new one.")
+@click.option("--jobs", type=POSITIVE, default=80_000, help="Go on until this many are confirmed.")
+@click.option("--faults", type=click.IntRange(min=0), default=80, help="Go on until this many are dealt.")
+@click.option("--seconds", type=POSITIVE, default=40, help="The time over which both are spread.")
+@click.option("--mutant", type=click.Choice(list(build.MUTANTS)), help="Patch in a bug. The run must then fail.")
+@click.pass_context
+def main(context: click.Context, seed: int | None, jobs: int, faults: int, seconds: int, mutant: str | None) -> None:
+    """Run a fleet under random faults, and check that it kept its promises."""
+    if context.invoked_subcommand is None:
+        seed = random.randrange(10**6) if seed is None else seed
+        print(f"Seed {seed}")
+        conduct(partial(storm.run, seed=seed, seconds=seconds, jobs=jobs, faults=faults, mutant=mutant))
+
+
+main()

@@ -1,0 +1,77 @@
+"""The causes for which a job may run twice. Each is judged from the faults dealt, never from the fleet's own word."""
+
+import math
+from bisect import bisect
+from collections.abc import Iterator
+from operator import attrgetter
+
+from chaos import terms
+from chaos.history import Job, MasterLife, Run
+from chaos.terms import Kind
+
+POISON = "it killed its own worker"
+WORKER_KILLED = "its worker was killed while running it"
+DEADLINE = "it was running at the shutdown deadline"
+MASTER_DIED = "its master died while it was running"
+UNACKNOWLEDGED = "its master died before acknowledging it"
+LAPSE = "its master lost Redis for longer than the TTL"
+ALL = (POISON, WORKER_KILLED, DEADLINE, MASTER_DIED, UNACKNOWLEDGED, LAPSE)
+
+UNACKNOWLEDGED_WORK = 0.1
+RECONNECTING = 1.1  # After an outage a master may still be waiting out one reply's deadline.
+
+_start = attrgetter("start")
+
+
+def _lapses(master: MasterLife) -> Iterator[tuple[float, float]]:
+    """When its heartbeat may have been gone. Outages that leave it no time to reconnect count as one."""
+    began = ended = -math.inf
+    for start, end in [*sorted(master.outages), (math.inf, math.inf)]:
+        if start > ended:
+            if (expiry := began + 0.9 * terms.HEARTBEAT_TTL) < ended:  # The last beat came up to a tenth earlier.
+                yield expiry, ended
+            began = start
+        ended = max(ended, end + RECONNECTING)
+
+
+def _maybe_held(run: Run, since: float, until: float) -> bool:
+    """Whether it ran between these moments, give or take 100 ms of its worker's work.
+
+    The job that was running at either moment may take any time, so it is no part of the 100 ms.
+    """
+    runs = run.worker.runs
+    last_before = bisect(runs, since, key=_start) - 1
+    if run.index < last_before and runs[last_before - 1].end - run.end > UNACKNOWLEDGED_WORK:
+        return False
+    first_after = bisect(runs, until, key=_start)
+    return run.index <= first_after or runs[run.index - 1].end - runs[first_after].start <= UNACKNOWLEDGED_WORK
+
+
+def in_lapse(run: Run) -> bool:
+    return any(_maybe_held(run, *lapse) for lapse in _lapses(run.worker.master))
+
+
+def _died_at(master: MasterLife) -> float:
+    """When it was killed or, if it was cut off from Redis while it stopped, when that began."""
+    stop, exited = master.told_to_stop_at, master.exited_at
+    cut_off = any(start < exited and stop < end + RECONNECTING for start, end in master.outages)
+    return min(master.killed_at, stop if cut_off else math.inf)
+
+
+def lost_with_master(run: Run, *, before: float) -> str | None:
+    """Why its master may not have recorded how the run ended."""
+    master, is_last = run.worker.master, run is run.worker.runs[-1]
+    if _died_at(master) < before and _maybe_held(run, math.inf, math.inf):
+        return UNACKNOWLEDGED if run.outcome else MASTER_DIED if is_last else None
+    if is_last and master.told_to_stop_at + terms.SHUTDOWN_TIMEOUT < min(master.exited_at, before):
+        return DEADLINE
+    return LAPSE if in_lapse(run) else None
+
+
+def cause(job: Job, run: Run, *, before: float) -> str | None:
+    """Why this run may not have counted, given that the job started again by `before`."""
+    if job.kind == Kind.POISON:
+        return POISON
+    if run is run.worker.runs[-1] and run.worker.pid in run.worker.master.killed_workers:
+        return WORKER_KILLED
+    return lost_with_master(run, before=before)

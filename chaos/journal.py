@@ -1,0 +1,36 @@
+"""The record, kept outside Redis, of what was enqueued and what ran. Each entry is one append, so a kill loses none."""
+
+import enum
+import os
+import struct
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+_ENTRY = struct.Struct("<BBHIIId")
+
+
+class Event(enum.IntEnum):
+    STARTED = 0
+    SUCCEEDED = 1
+    FAILED = 2
+    OFFERED = 3  # About to be enqueued. With no later entry, it may or may not be in.
+    CONFIRMED = 4
+    REFUSED = 5
+
+
+class Journal:
+    """`writer` is the number of a master or a producer."""
+
+    def __init__(self, path: str, writer: int) -> None:
+        self.descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        self.writer = writer
+
+    def add(self, event: Event, kind: int, job: int, count: int) -> None:
+        """`count` is a run's attempt or, from a producer, how many jobs from `job` on are meant."""
+        os.write(self.descriptor, _ENTRY.pack(event, kind, count, job, self.writer, os.getpid(), time.monotonic()))
+
+
+def read(path: Path) -> Iterator[tuple[int, int, int, int, int, int, float]]:
+    """Each entry's event, kind, count, job, writer, pid and time."""
+    return _ENTRY.iter_unpack(path.read_bytes())

@@ -1,0 +1,50 @@
+"""The chaos run: steady producers, random faults, a drain, and the checker's verdict."""
+
+import time
+from collections import Counter
+from pathlib import Path
+
+from chaos import checker, report
+from chaos.faults import Faults
+from chaos.history import History
+from chaos.journal import Event
+from chaos.stage import Stage
+from chaos.terms import Kind
+
+PROGRESS_EVERY = 30
+
+
+def run(folder: Path, *, seed: int, seconds: float, jobs: int, faults: int, mutant: str | None) -> bool:
+    with Stage(folder, "--max-jobs", "5000", mutant=mutant) as stage:
+        dealer = Faults(stage, seed)
+        stage.start_producers(seed, jobs, seconds)
+        began, next_progress = time.monotonic(), PROGRESS_EVERY
+        while dealer.heal_what_is_due() | stage.producing or dealer.dealt.total() < faults:
+            stage.replace_masters()
+            elapsed, dealt = time.monotonic() - began, dealer.dealt.total()
+            if dealt < min(faults * elapsed / seconds - 0.5, faults):
+                dealer.deal()
+            if elapsed > next_progress:
+                next_progress += PROGRESS_EVERY
+                print(f"{elapsed:4.0f} s: {dealt:,} faults, {stage.pending():,} jobs pending", flush=True)
+            time.sleep(0.02)
+        stage.drain()
+        history = stage.finish()
+    report.table("Faults", {**dict(sorted(dealer.dealt.items())), "in all": dealer.dealt.total()})
+    report_jobs(history)
+    report.table("Repeats, by cause", checker.repeats_by_cause(history))
+    return report.verdict(checker.check(history))
+
+
+def report_jobs(history: History) -> None:
+    answers = Counter(job.answer for job in history.jobs.values())
+    kinds = Counter(job.kind for job in history.jobs.values() if job.answer == Event.CONFIRMED)
+    rows = {
+        **{kind.name.lower(): kinds[kind] for kind in Kind},
+        "confirmed in all": answers[Event.CONFIRMED],
+        "refused (a duplicate, or Redis full or away)": answers[Event.REFUSED],
+        "left in doubt by an EnqueueError": answers[Event.OFFERED],
+    }
+    report.table("Jobs", rows)
+    buried = Counter(f"{entry['class'].rpartition('.')[2]}: {entry['error_class']}" for entry in history.dead)
+    report.table("In the dead set", dict(sorted(buried.items())))
