@@ -13,6 +13,15 @@ PLAIN_LOOP = Contender(
     fills_with="send_many",
 )
 
+FLOOR = Contender(
+    "floor",
+    "forkfetch's script and compiled loop, with no bookkeeping",
+    lambda count, url: [[sys.executable, "-m", "benchmarks.apps.floor_app"]] * count,
+    producer("floor_app"),
+    backlog=300_000,
+    fills_with="send_many",
+)
+
 BARE_PROCESSES = Contender(
     "bare processes",
     "the function in a loop, with no queue",

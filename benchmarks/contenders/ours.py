@@ -8,7 +8,7 @@ from benchmarks.contenders.contender import Command, Contender, producer
 PROGRAM = str(Path(sys.executable).with_name("forkfetch"))
 
 
-def forkfetch(variant: str = "", *flags: str, app: str = "forkfetch_app", backlog: int = 150_000) -> Contender:
+def forkfetch(variant: str = "", *flags: str, app: str = "forkfetch_app", backlog: int = 300_000) -> Contender:
     def workers(count: int, url: str) -> list[Command]:
         return [[PROGRAM, "--workers", str(count), "--redis-url", url, *flags, f"benchmarks.apps.{app}"]]
 

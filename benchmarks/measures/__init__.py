@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from benchmarks.measures import backlog, crash, drain, enqueue, idle, masters, memory, metrics, pickup
+from benchmarks.measures import backlog, crash, drain, enqueue, idle, masters, memory, metrics, pickup, reaper
 from benchmarks.rows import Row
 from benchmarks.trials import Mode
 
@@ -19,6 +19,7 @@ MEASURES: dict[str, Callable[[Mode], list[Row]]] = {
     "pickup": pickup.latency,
     "idle": idle.big_fleet,
     "limit": idle.waiting_on_a_limit,
+    "reaper": reaper.growth,
     "masters": masters.twenty,
     "memory": memory.eight_workers,
     "backlog": backlog.tenfold,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from benchmarks import processes
-from benchmarks.contenders.baselines import BARE_PROCESSES, PLAIN_LOOP
+from benchmarks.contenders.baselines import BARE_PROCESSES, FLOOR, PLAIN_LOOP
 from benchmarks.contenders.contender import Contender
 from benchmarks.contenders.ours import FORKFETCH, forkfetch
 from benchmarks.contenders.peers import PEERS, PYTHON_PEERS, RUBY_PEERS
@@ -57,6 +57,7 @@ def noop(mode: Mode) -> list[Row]:
     return [
         versus("no-op drain / fastest Python peer", FORKFETCH, PYTHON_PEERS, 25, mode),
         versus("no-op drain / Sidekiq", FORKFETCH, RUBY_PEERS, 6, mode),
+        versus("no-op drain / floor", FORKFETCH, [FLOOR], 0.65, mode),
         Reading("no-op drain, cost to Redis", "µs of Redis CPU/job", drain(FORKFETCH, mode)),
     ]
 

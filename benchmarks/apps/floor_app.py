@@ -1,0 +1,45 @@
+"""The floor: what LMOVE and LREM allow, with the same payloads, batch size and decoder as forkfetch."""
+
+import os
+
+import msgspec
+import pyximport
+
+from benchmarks.apps.forkfetch_app import noop, send_many
+from benchmarks.apps.work import REDIS_URL
+from benchmarks.contenders.contender import peer_folder
+from forkfetch.config import Settings
+from forkfetch.store import address
+from forkfetch.store.link import Link
+
+__all__ = ["send_many"]
+
+pyximport.install(build_dir=peer_folder("floor"))
+from benchmarks.apps.floor_loop import drain  # noqa: E402  The producer runs first, and compiles it.
+
+SCRIPT = """
+local call, list, jobs = redis.call, ARGV[1], {}
+for at = 3, #ARGV do
+  call("LREM", list, "-1", ARGV[at])
+end
+for count = 1, tonumber(ARGV[2]) do
+  local job = call("LMOVE", "queue:default", list, "RIGHT", "LEFT")
+  if not job then
+    break
+  end
+  jobs[count] = job
+end
+return jobs
+"""
+
+
+class Envelope(msgspec.Struct, gc=False):
+    name: str = msgspec.field(name="class")
+    args: msgspec.Raw
+
+
+if __name__ == "__main__":
+    link = Link(address.parse(REDIS_URL))
+    command = ("EVALSHA", link.call("SCRIPT", "LOAD", SCRIPT), 0, f"working:{os.getpid()}", Settings.prefetch)
+    routes = {noop.name: (noop.__wrapped__, msgspec.json.Decoder(tuple[int]).decode)}
+    drain(link.wire, command, msgspec.json.Decoder(Envelope).decode, routes)

@@ -1,0 +1,14 @@
+# cython: language_level=3
+"""forkfetch's loop with no bookkeeping: no fence, progress table, limits on payloads, context or meters."""
+
+
+def drain(wire, tuple command, decode, dict routes):
+    cdef list done = []
+    while True:
+        done = wire.request((*command, *done))
+        if not done:
+            return
+        for payload in done:
+            envelope = decode(payload)
+            function, decode_arguments = routes[envelope.name]
+            function(*decode_arguments(envelope.args))
