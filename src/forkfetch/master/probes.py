@@ -1,10 +1,8 @@
 """Keeps a child serving --http, so that no client can hold up the master's loop."""
 
-import socket
-
 from forkfetch import logs
 from forkfetch.crew import Crew
-from forkfetch.errors import ConfigError
+from forkfetch.listening import listen
 from forkfetch.master.children import Nursery
 from forkfetch.master.post import Post
 
@@ -12,13 +10,7 @@ from forkfetch.master.post import Post
 class Probes:
     def __init__(self, crew: Crew, nursery: Nursery) -> None:
         assert crew.settings.http is not None
-        host, port = crew.settings.http
-        try:
-            self.listener = socket.create_server(
-                (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-            )
-        except OSError as error:
-            raise ConfigError(f"--http cannot listen on {host}:{port}: {error.strerror}. Choose another.") from None
+        self.listener = listen("--http", *crew.settings.http)
         self.crew = crew
         self.post = Post("http", nursery)
         nursery.close_in_child.append(self._close_elsewhere)

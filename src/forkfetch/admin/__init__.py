@@ -1,0 +1,25 @@
+"""Watching and repairing a forkfetch system, given only its Redis URL. Only the names in `__all__` are public."""
+
+from forkfetch.admin.api import Admin
+from forkfetch.admin.changes import Changes
+from forkfetch.admin.doctor import Finding
+from forkfetch.admin.job_info import JobInfo, State
+from forkfetch.admin.listing import Page
+from forkfetch.admin.overview import CronInfo, MasterInfo, Overview, RunningJob
+from forkfetch.store.survey import LimitInfo, LockInfo, QueueInfo
+
+__all__ = [
+    "Admin",
+    "Changes",
+    "CronInfo",
+    "Finding",
+    "JobInfo",
+    "LimitInfo",
+    "LockInfo",
+    "MasterInfo",
+    "Overview",
+    "Page",
+    "QueueInfo",
+    "RunningJob",
+    "State",
+]

@@ -1,0 +1,143 @@
+"""Admin: everything that forkfetchctl and the dashboard can do."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count
+from typing import TypeVar
+
+from forkfetch.admin import changes, doctor, intake, listing, overview
+from forkfetch.admin.changes import Changes, Progress
+from forkfetch.admin.doctor import Finding
+from forkfetch.admin.job_info import JobInfo, State
+from forkfetch.admin.listing import Filter, Page
+from forkfetch.admin.overview import CronInfo, Overview
+from forkfetch.client import Client
+from forkfetch.definition import Catalog
+from forkfetch.errors import EnqueueError
+from forkfetch.store import repairs, survey
+from forkfetch.store.link import Link
+from forkfetch.store.survey import LimitInfo, LockInfo
+from forkfetch.values import queue_name, whole_number
+
+T = TypeVar("T")
+
+_STEP = 200
+
+
+class Admin:
+    """Without a URL it looks where an App does. It connects at first use, and threads may share it.
+
+    Trouble with Redis raises a ForkfetchError, and a bad argument a ValueError.
+    """
+
+    def __init__(self, redis_url: str | None = None) -> None:
+        self._client = Client(Catalog())
+        self._client.url = redis_url
+        self._pool = self._client.pool
+
+    def __enter__(self) -> "Admin":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def status(self) -> Overview:
+        return self._pool.use(overview.overview)
+
+    def jobs(
+        self,
+        state: State | None = None,
+        *,
+        queue: str | None = None,
+        name: str | None = None,
+        search: str | None = None,
+        jids: Iterable[str] | None = None,
+    ) -> list[JobInfo]:
+        """Every job that meets all the conditions, in no set order. `search` looks anywhere in a payload."""
+        if isinstance(jids, str):
+            raise TypeError(f"jids must be a list, such as [{jids!r}].")
+        wanted = Filter(queue, name, search, None if jids is None else frozenset(jids))
+        return self._pool.use(lambda link: list(listing.matches(link, state, wanted)))
+
+    def job(self, jid: str) -> JobInfo | None:
+        """This searches the backlog."""
+        wanted = Filter(jids=frozenset([jid]))
+        return self._pool.use(lambda link: next(listing.matches(link, None, wanted), None))
+
+    def page(
+        self,
+        state: State,
+        *,
+        queue: str | None = None,
+        name: str | None = None,
+        search: str | None = None,
+        offset: int = 0,
+        limit: int = 50,
+    ) -> Page:
+        """The next to run first, or the last to die. A search stops after half a second, so go on from `next`."""
+        window = whole_number(offset, "offset", least=0), whole_number(limit, "limit", least=1)
+        return self._pool.use(listing.page, state, Filter(queue, name, search), *window)
+
+    def retry(self, jobs: Iterable[JobInfo], *, progress: Progress | None = None) -> Changes:
+        """Queue dead, retrying or scheduled jobs now. `progress` is told how many more have been dealt with."""
+        chosen = list(jobs)
+        return self._pool.use(lambda link: changes.summed(changes.retry(link, chosen), progress))
+
+    def delete(self, jobs: Iterable[JobInfo], *, progress: Progress | None = None) -> Changes:
+        """Delete jobs that are not running, and free their locks."""
+        chosen = list(jobs)
+        return self._pool.use(lambda link: changes.summed(changes.delete(link, chosen), progress))
+
+    def enqueue_lines(self, lines: Iterable[bytes | str], *, queue: str = "default") -> list[str]:
+        """Enqueue JSON lines, if all are good, and return the jids. `queue` is for lines that name none."""
+        jobs = intake.read_lines(lines, queue)
+        for at in range(0, len(jobs), _STEP):
+            try:
+                self._client.submit(jobs[at : at + _STEP])
+            except EnqueueError as cause:
+                head = f"The first {at:,} of {len(jobs):,} jobs are in. As for the next ones: " if at else ""
+                error = EnqueueError(f"{head}{cause}")
+                error.enqueued = at
+                raise error from None
+        return [job.jid for job in jobs]
+
+    def pause(self, queue: str) -> bool:
+        """Have every master stop fetching from a queue. False if it was paused already."""
+        return self._pool.use(repairs.set_paused, queue_name(queue), True)
+
+    def resume(self, queue: str) -> bool:
+        """False if it was not paused."""
+        return self._pool.use(repairs.set_paused, queue_name(queue), False)
+
+    def locks(self, *, offset: int = 0) -> Iterator[LockInfo]:
+        """The unique locks, read as you go."""
+        return self._read_on(survey.locks, offset)
+
+    def release_locks(self, locks: Iterable[LockInfo]) -> int:
+        """Let duplicates of these locks' jobs in. Returns how many were still held by the same job."""
+        held = [(lock.digest, lock.jid) for lock in locks]
+        return sum(self._pool.use(repairs.break_locks, held[at : at + _STEP]) for at in range(0, len(held), _STEP))
+
+    def limits(self, *, offset: int = 0) -> Iterator[LimitInfo]:
+        """The limits that jobs are waiting on, read as you go."""
+        return self._read_on(survey.limits, offset)
+
+    def crons(self) -> list[CronInfo]:
+        """Soonest first. One that is more than a day overdue is taken to be gone from the code."""
+        return self._pool.use(overview.crons)
+
+    def doctor(self) -> list[Finding]:
+        return self._pool.use(doctor.examine)
+
+    def requeue_orphans(self) -> int:
+        """Empty the working lists that no master owns onto the front of their jobs' queues. Returns how many."""
+        return self._pool.use(changes.requeue_orphans)
+
+    def _read_on(self, read: Callable[[Link, int, int], list[T | None]], offset: int) -> Iterator[T]:
+        for first in count(whole_number(offset, "offset", least=0), _STEP):
+            found = self._pool.use(read, first, _STEP)
+            yield from (each for each in found if each is not None)
+            if len(found) < _STEP:
+                return

@@ -1,0 +1,117 @@
+"""Retrying and deleting jobs, in short atomic steps. A job that has moved since it was read is left alone."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import msgspec
+
+from forkfetch.admin.job_info import JobInfo
+from forkfetch.payload import Payload, readable
+from forkfetch.store import browse, moves, repairs
+from forkfetch.store.link import Link
+from forkfetch.store.moves import Move, Place
+
+Progress = Callable[[int], object]
+Step = tuple[str | None, int]  # Why some jobs were skipped, or None if they were not, and how many.
+
+_STEP = 200
+_MISSES_BEFORE_REREADING = 20
+_GONE = "no longer there"
+_REASONS = {repairs.MOVED: None, repairs.GONE: _GONE, repairs.LOCKED: "another job holds its unique lock"}
+
+
+class Changes(msgspec.Struct, frozen=True):
+    """`skipped` counts the jobs that were left as they are, by reason."""
+
+    done: int
+    skipped: dict[str, int]
+
+
+def _by_place(jobs: Iterable[JobInfo]) -> dict[Place, list[JobInfo]]:
+    grouped = defaultdict(list)
+    for job in jobs:
+        grouped[job._found.place].append(job)
+    return grouped
+
+
+def _in_steps(jobs: Sequence[JobInfo]) -> Iterator[Sequence[JobInfo]]:
+    return (jobs[at : at + _STEP] for at in range(0, len(jobs), _STEP))
+
+
+def _steps(verdicts: Iterable[int]) -> Iterable[Step]:
+    return Counter(_REASONS[verdict] for verdict in verdicts).items()
+
+
+def summed(steps: Iterable[Step], progress: Progress | None) -> Changes:
+    counts: Counter[str | None] = Counter()
+    for reason, count in steps:
+        counts[reason] += count
+        if progress is not None:
+            progress(count)
+    return Changes(counts[None], {reason: count for reason, count in counts.items() if reason and count})
+
+
+def _retrial(place: Place, job: Payload) -> Move:
+    afresh = ("crashes", "crashed_at", "killed_for_timeout") if place == moves.DEAD else ()
+    text = job.edited(enqueued_at=time.time(), queue=job.queue, **dict.fromkeys(afresh))
+    return moves.move(place, job, "back", text=text)
+
+
+def retry(link: Link, jobs: Iterable[JobInfo]) -> Iterator[Step]:
+    for place, group in _by_place(jobs).items():
+        if place.kind != "set":
+            yield f"already {group[0].state}", len(group)
+            continue
+        for some in _in_steps(sorted(group, key=lambda job: job.at or 0)):
+            retrials = [_retrial(place, payload) for job in some if (payload := job._payload)]
+            yield "not readable as a job", len(some) - len(retrials)
+            yield from _steps(repairs.revive(link, retrials) if place == moves.DEAD else moves.apply(link, retrials))
+
+
+def _deletion(job: JobInfo) -> Move:
+    place, payload = job._found.place, job._payload
+    if payload is None or place == moves.DEAD:  # A dead job has no lock, and its status says why it died.
+        return moves.untouched(place, job.raw, "nowhere")
+    return moves.move(place, payload, "nowhere", value="it was deleted")
+
+
+def _purge(link: Link, queue: Place, jobs: list[JobInfo]) -> Iterator[Step]:
+    jobs.sort(key=lambda job: -job._rank)  # From the back, as purge wants them, if they come from a page.
+    at, misses, step = 0, 0, _STEP
+    while at < len(jobs):
+        verdicts = repairs.purge(link, queue, [_deletion(job) for job in jobs[at : at + step]])
+        yield from _steps(verdicts)
+        at, step = at + len(verdicts), min(2 * len(verdicts), _STEP)
+        misses = misses + 1 if verdicts == [repairs.GONE] else 0
+        if misses == _MISSES_BEFORE_REREADING:  # Workers took the rest, and each miss costs a walk of the whole queue.
+            present = {found.text for found in browse.sift(link, queue, "")}
+            left = [job for job in jobs[at:] if job.raw in present]
+            yield _GONE, len(jobs) - at - len(left)
+            jobs, at, misses = left, 0, 0
+
+
+def delete(link: Link, jobs: Iterable[JobInfo]) -> Iterator[Step]:
+    for place, group in _by_place(jobs).items():
+        if place.kind == "working":
+            yield "already running", len(group)
+        elif place.kind == "queue":
+            yield from _purge(link, place, group)
+        else:
+            for some in _in_steps(group):
+                yield from _steps(moves.apply(link, [_deletion(job) for job in some]))
+
+
+def _homecoming(place: Place, text: bytes) -> Move:
+    job = readable(text)
+    if job is None:
+        return moves.untouched(place, text, "dead")
+    return moves.move(place, job, "front", text=job.edited(resumed=True) if job.lock else b"")
+
+
+def requeue_orphans(link: Link) -> int:
+    moved = 0
+    for place in repairs.unnamed_lists(link):
+        newest_first = [found.text for found in browse.sift(link, place, "")]
+        moved += sum(moves.apply(link, [_homecoming(place, text) for text in newest_first]))
+    return moved

@@ -1,0 +1,106 @@
+"""Checks of what could lose or strand jobs."""
+
+import statistics
+import time
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+
+from forkfetch.admin.overview import overview
+from forkfetch.admin.wording import counted
+from forkfetch.store import repairs, server, survey
+from forkfetch.store.link import Link, Misconfigured
+
+_PINGS = 21
+_SLOW_PING = 0.01
+_NEARLY_FULL = 0.9
+
+
+class Finding(msgspec.Struct, frozen=True):
+    """A problem is losing or stranding jobs, or soon will. A warning is a risk that one may choose to run."""
+
+    check: str
+    level: Literal["ok", "warning", "problem"]
+    message: str
+
+
+def _persistence(facts: dict[str, str]) -> Finding:
+    for field in ("aof_last_write_status", "rdb_last_bgsave_status"):
+        if facts.get(field, "ok") != "ok":
+            return Finding("persistence", "problem", f"Redis cannot write to its disk ({field}). See its log.")
+    if facts.get("aof_enabled") == "1":
+        return Finding("persistence", "ok", "The append-only file is on.")
+    risk = "so a crash of Redis loses every job since its last snapshot"
+    return Finding("persistence", "warning", f"The append-only file is off, {risk}. Set appendonly to yes.")
+
+
+def _memory(facts: dict[str, str]) -> Finding:
+    used, most = int(facts.get("used_memory", 0)), int(facts.get("maxmemory", 0))
+    usage = f"Redis uses {used / 2**20:,.0f} MB" + (f" of {most / 2**20:,.0f} MB." if most else ", with no maxmemory.")
+    if not most or used < _NEARLY_FULL * most:
+        return Finding("memory", "ok", usage)
+    advice = "A full Redis refuses new jobs. Drain or delete some, or raise maxmemory."
+    return Finding("memory", "problem" if used >= most else "warning", f"{usage} {advice}")
+
+
+def _of_server(facts: dict[str, str]) -> Iterator[Finding]:
+    if not facts:
+        unknown = "This server forbids INFO. Check with its provider that it never evicts keys, and that it persists."
+        yield Finding("version", "warning", unknown)
+        return
+    product = "Valkey" if "valkey_version" in facts else "Redis"
+    yield Finding("version", "ok", f"{product} {facts.get(f'{product.lower()}_version', 'of unknown version')}.")
+    if facts.get("role", "master") != "master":
+        yield Finding("role", "problem", "This is a replica, which takes no writes. Use the primary's URL.")
+    risk = server.eviction_risk(facts)
+    yield Finding("eviction", "problem" if risk else "ok", risk or "maxmemory-policy is noeviction.")
+    yield _persistence(facts)
+    yield _memory(facts)
+
+
+def _latency(link: Link) -> Finding:
+    trips = []
+    for _ in range(_PINGS):
+        started = time.perf_counter()
+        survey.ping(link)
+        trips.append(time.perf_counter() - started)
+    typical = statistics.median(trips)
+    message = f"A round trip from here takes {typical * 1000:.2f} ms."
+    if typical < _SLOW_PING:
+        return Finding("latency", "ok", message)
+    return Finding("latency", "warning", f"{message} Most jobs cost one, so run workers close to Redis.")
+
+
+def _of_fleet(link: Link) -> Iterator[Finding]:
+    state = overview(link)
+    if silent := [master.identity for master in state.masters if master.state == "silent"]:
+        fate = "Any running master recovers their jobs; start one if there is none."
+        yield Finding("masters", "warning", f"No heartbeat from {', '.join(silent)}. {fate}")
+    elif state.masters:
+        yield Finding("masters", "ok", f"{counted(len(state.masters), 'master')}, none silent.")
+    else:
+        yield Finding("masters", "warning", "No master is running.")
+    if state.unserved:
+        advice = "Start one that has them in --queues, or delete their jobs."
+        yield Finding("queues", "problem", f"No master serves the jobs in: {', '.join(state.unserved)}. {advice}")
+    else:
+        yield Finding("queues", "ok", "Every queue that has jobs is served.")
+    if paused := [queue.name for queue in state.queues if queue.paused]:
+        yield Finding("pauses", "warning", f"Paused: {', '.join(paused)}. `forkfetchctl resume QUEUE` ends a pause.")
+
+
+def _orphans(link: Link) -> Finding:
+    lists = repairs.unnamed_lists(link)
+    if not lists:
+        return Finding("orphans", "ok", "Every working list belongs to a master.")
+    found = f"{counted(sum(lists.values()), 'job')} on {counted(len(lists), 'working list')} that no master owns"
+    return Finding("orphans", "problem", f"{found}. Run `forkfetchctl doctor --requeue-orphans`.")
+
+
+def examine(link: Link) -> list[Finding]:
+    try:
+        facts = server.check(link) if server.info(link).get("role", "master") == "master" else server.info(link)
+    except Misconfigured as error:
+        return [Finding("version", "problem", str(error))]
+    return [*_of_server(facts), _latency(link), *_of_fleet(link), _orphans(link)]

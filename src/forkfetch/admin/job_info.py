@@ -1,0 +1,108 @@
+"""A stored job, as it was when it was read."""
+
+from functools import lru_cache
+from hashlib import sha1
+from typing import Any, Literal, TypeVar, get_args
+
+from forkfetch.payload import Payload, readable
+from forkfetch.store.browse import Found
+
+T = TypeVar("T")
+
+State = Literal["scheduled", "retrying", "waiting", "queued", "running", "dead"]
+STATES: tuple[State, ...] = get_args(State)  # In the direction that jobs flow, so that a search keeps up with one.
+
+NO_JID = "raw-"
+UNREADABLE = "(unreadable)"
+
+_LONGEST_JID = 200
+_SHOWN = (
+    "jid", "name", "state", "queue", "at", "args", "kwargs", "failures", "crashes", "error_class", "error_message",
+    "traceback",
+)  # fmt: skip
+
+# A million jobs fit in memory as text, and not decoded. They are read one after another.
+_read = lru_cache(maxsize=1)(readable)
+
+
+class JobInfo:
+    """An entry that is not a job has the name "(unreadable)".
+
+    One with no jid that a person could type gets one made from its bytes.
+    """
+
+    __slots__ = ("_found", "_rank", "state")
+
+    def __init__(self, state: State, found: Found, rank: int = 0) -> None:
+        self.state = state
+        self._found = found
+        self._rank = rank
+
+    def __repr__(self) -> str:
+        return f"<JobInfo {self.name!r} jid={self.jid!r} {self.state}>"
+
+    @property
+    def _payload(self) -> Payload | None:
+        return _read(self.raw)
+
+    def _get(self, field: str, kind: type[T]) -> T | None:
+        return None if (job := self._payload) is None else job.get(field, kind)
+
+    @property
+    def raw(self) -> bytes:
+        """The payload, byte for byte."""
+        return self._found.text
+
+    @property
+    def jid(self) -> str:
+        jid = self._get("jid", str) or ""
+        if jid.isprintable() and 0 < len(jid) <= _LONGEST_JID and jid == jid.strip():
+            return jid
+        return NO_JID + sha1(self.raw, usedforsecurity=False).hexdigest()[:20]
+
+    @property
+    def name(self) -> str:
+        return job.name if (job := self._payload) else UNREADABLE
+
+    @property
+    def queue(self) -> str:
+        return self._found.place.queue or (job.queue if (job := self._payload) else "")
+
+    @property
+    def at(self) -> float | None:
+        """In epoch seconds: when it is due, died, began to wait on a limit, or else was enqueued."""
+        if self._found.score is not None:
+            return self._found.score
+        return job.timestamp("enqueued_at") if (job := self._payload) else None
+
+    @property
+    def args(self) -> list[Any]:
+        return self._get("args", list) or []
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return self._get("kwargs", dict) or {}
+
+    @property
+    def failures(self) -> int:
+        return job.attempt - 1 if (job := self._payload) else 0
+
+    @property
+    def crashes(self) -> int:
+        return job.crashes if (job := self._payload) else 0
+
+    @property
+    def error_class(self) -> str | None:
+        return self._get("error_class", str)
+
+    @property
+    def error_message(self) -> str | None:
+        return self._get("error_message", str)
+
+    @property
+    def traceback(self) -> str | None:
+        return self._get("error_traceback", str)
+
+
+def as_json(job: JobInfo) -> dict[str, object]:
+    return {field: getattr(job, field) for field in _SHOWN} | {"raw": job.raw.decode(errors="backslashreplace")}

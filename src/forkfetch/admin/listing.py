@@ -1,0 +1,105 @@
+"""Finding jobs: all that match, or a page of them."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+
+from forkfetch.admin.job_info import NO_JID, STATES, UNREADABLE, JobInfo, State
+from forkfetch.store import browse, moves, search
+from forkfetch.store.link import Link
+from forkfetch.store.moves import Place
+
+_SETS = {"scheduled": moves.SCHEDULE, "retrying": moves.RETRY, "dead": moves.DEAD}
+_LONGEST_SEARCH = 0.5  # Seconds, for one page.
+
+
+class Page(msgspec.Struct, frozen=True):
+    """`next` is the offset at which to go on, if any. Offsets and `total` count jobs before they are filtered."""
+
+    jobs: list[JobInfo]
+    next: int | None
+    total: int
+
+
+def _readable_text(job: JobInfo) -> str:
+    """The payload, and what its strings say without JSON's escapes."""
+    text = job.raw.decode(errors="replace")
+    strings = [text]
+    for literal in re.findall(r'"[^"\\]*(?:\\.[^"\\]*)*"', text) if "\\" in text and job.name != UNREADABLE else ():
+        with suppress(ValueError):
+            strings.append(msgspec.json.decode(literal))
+    return "\n".join(strings)
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Letter case does not count, except in a queue's name."""
+
+    queue: str | None = None
+    name: str | None = None
+    search: str | None = None
+    jids: frozenset[str] | None = None
+
+    def __post_init__(self) -> None:
+        for field in ("queue", "name", "search"):
+            if (value := getattr(self, field)) is not None:
+                if not value.strip():  # As from a shell variable that is not set.
+                    raise ValueError(f"The {field} to look for is empty. Leave it out to match every job.")
+                object.__setattr__(self, field, value.strip() if field == "queue" else value.strip().lower())
+        if self.jids is not None:
+            object.__setattr__(self, "jids", frozenset(jid.strip().lower() for jid in self.jids))
+
+    @cached_property
+    def needle(self) -> str:
+        """Text that every match holds however its JSON is escaped, by which Redis leaves out most of the rest."""
+        jids = [jid for jid in self.jids or () if len(self.jids or ()) == 1 and not jid.startswith(NO_JID)]
+        phrases = [*jids, self.search or "", "" if self.name == UNREADABLE else self.name or ""]
+        return max(re.findall(r"[a-z0-9_.: -]+", "\n".join(phrases)), key=len, default="")
+
+    def admits(self, job: JobInfo) -> bool:
+        return (
+            (self.queue is None or job.queue == self.queue)
+            and (self.name is None or job.name.lower() == self.name)
+            and (self.jids is None or job.jid.lower() in self.jids)
+            and (self.search is None or self.search in _readable_text(job).lower())
+        )
+
+
+def _places(link: Link, state: State, queue: str | None) -> list[Place]:
+    if state not in STATES:
+        raise ValueError(f"state must be one of {', '.join(STATES)}, not {state!r}.")
+    if state == "queued":
+        return [moves.queue_place(name) for name in ([queue] if queue else search.queue_names(link))]
+    if state == "running":
+        return sorted(search.working_places(link), key=lambda place: place.key)
+    return browse.waiting_places(link) if state == "waiting" else [_SETS[state]]
+
+
+def matches(link: Link, state: State | None, wanted: Filter) -> Iterator[JobInfo]:
+    for each in STATES if state is None else [state]:
+        for place in _places(link, each, wanted.queue):
+            jobs = (JobInfo(each, found) for found in browse.sift(link, place, wanted.needle))
+            yield from filter(wanted.admits, jobs)
+
+
+def page(link: Link, state: State, wanted: Filter, offset: int, limit: int) -> Page:
+    places, deadline = _places(link, state, wanted.queue), time.monotonic() + _LONGEST_SEARCH
+    sizes = browse.sizes(link, places)
+    jobs: list[JobInfo] = []
+    total, start, step = sum(sizes), 0, min(limit, search.PAGE)
+    for place, size in zip(places, sizes, strict=True):
+        while offset < start + size and len(jobs) < limit:
+            found = browse.window(link, place, offset - start, step, wanted.needle)
+            jobs += filter(wanted.admits, (JobInfo(state, each, start + rank) for rank, each in found.items()))
+            offset, step = min(offset + step, start + size), search.PAGE if len(jobs) < limit else step
+            if len(jobs) >= limit:
+                offset = jobs[limit - 1]._rank + 1
+            if len(jobs) >= limit or time.monotonic() > deadline:
+                return Page(jobs[:limit], offset if offset < total else None, total)
+        start += size
+    return Page(jobs, None, total)

@@ -1,0 +1,108 @@
+"""The state of the queues, the masters and the crons."""
+
+from typing import Literal
+
+import msgspec
+
+from forkfetch.admin.job_info import JobInfo
+from forkfetch.crontab import Crontab
+from forkfetch.store import survey
+from forkfetch.store.browse import Found
+from forkfetch.store.link import Link
+from forkfetch.store.moves import Place
+from forkfetch.store.registry import Entry
+from forkfetch.store.survey import Process, QueueInfo
+
+_SILENT_AFTER_BEATS = 3
+_FORGOTTEN_AFTER = 86400  # Redis keeps the record of a cron that is no longer in the code.
+
+
+class MasterInfo(msgspec.Struct, frozen=True):
+    """A silent master has missed its heartbeats. Unless it returns, another will recover its jobs."""
+
+    identity: str
+    host: str
+    pid: int
+    name: str | None
+    state: Literal["running", "quiet", "silent"]
+    queues: tuple[str, ...]
+    workers: int
+    busy: int
+    started_at: float
+
+
+class RunningJob(msgspec.Struct, frozen=True):
+    """As of its master's last heartbeat. `progress` is what the job last reported: done, and total."""
+
+    job: JobInfo
+    master: str
+    worker: str
+    seconds: float
+    progress: tuple[float, float] | None
+
+
+class Overview(msgspec.Struct, frozen=True):
+    """`time` is Redis's. `unserved` names the queues with jobs that no running process fetches from."""
+
+    time: float
+    scheduled: int
+    retrying: int
+    dead: int
+    locks: int
+    processed: int
+    failed: int
+    queues: list[QueueInfo]
+    unserved: list[str]
+    masters: list[MasterInfo]
+    running: list[RunningJob]
+
+
+class CronInfo(msgspec.Struct, frozen=True):
+    """`last_at` is its last tick, or when a master first saw it."""
+
+    name: str
+    expression: str
+    tz: str
+    last_at: float
+    next_at: float
+
+
+def _master(process: Process, entry: Entry, now: float) -> MasterInfo:
+    silent = process.beat is None or now - process.beat > _SILENT_AFTER_BEATS * max(entry.beat, 1)
+    return MasterInfo(
+        process.identity, entry.host, entry.pid, entry.name,
+        "silent" if silent else "quiet" if process.quiet else "running",
+        process.advert.queues, process.advert.concurrency, len(process.work), entry.registered_at,
+    )  # fmt: skip
+
+
+def _running(master: str, worker: str, work: survey.Work, now: float) -> RunningJob:
+    job = JobInfo("running", Found(Place("working", "", work.queue), work.payload.encode(), None))
+    done, total = work.progress or (None, None)
+    progress = None if done is None or total is None else (done, total)
+    return RunningJob(job, master, worker, max(now - work.run_at, 0), progress)
+
+
+def overview(link: Link) -> Overview:
+    totals, processes = survey.totals(link), survey.processes(link)
+    now = totals.time
+    masters = [_master(process, process.entry, now) for process in processes if process.entry]
+    served = {name for master in masters if master.state == "running" for name in master.queues}
+    served.update(name for other in processes if not (other.entry or other.quiet) for name in other.advert.queues)
+    queues = survey.queues(link, now, served)
+    unserved = [queue.name for queue in queues if queue.depth + queue.waiting and queue.name not in served]
+    running = [_running(each.identity, *work, now) for each in processes if each.entry for work in each.work.items()]
+    return Overview(*totals, queues, unserved, masters, sorted(running, key=lambda each: -each.seconds))
+
+
+def crons(link: Link) -> list[CronInfo]:
+    now, found = survey.totals(link).time, []
+    for field, last in survey.cron_records(link).items():
+        try:
+            name, expression, tz = msgspec.json.decode(field, type=tuple[str, str, str])
+            tick = next(Crontab(expression, tz).after(last))
+        except (ValueError, StopIteration):  # It never fires again, or this host does not know its zone.
+            continue
+        if now - tick < _FORGOTTEN_AFTER:
+            found.append(CronInfo(name, expression, tz, last, tick))
+    return sorted(found, key=lambda cron: (cron.next_at, cron.name))

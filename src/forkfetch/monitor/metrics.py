@@ -1,0 +1,93 @@
+"""/metrics. Workers only count in shared memory; all the rest happens here, when someone asks."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from forkfetch.board import BUCKET_BOUNDS, Board, Outcome
+from forkfetch.crew import Crew
+from forkfetch.monitor import health
+from forkfetch.store import survey
+from forkfetch.store.link import StoreError
+from forkfetch.store.pool import Pool
+from forkfetch.worker.settlement import Snapshot
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_QUEUE_GAUGES = (
+    ("depth", "depth", "Jobs in the queue."),
+    ("latency", "latency_seconds", "How long the job at the front has been in the queue."),
+    ("waiting", "waiting", "Jobs of the queue that wait on a limit."),
+    ("paused", "paused", "1 if the queue is paused."),
+)
+
+
+def _meters(board: Board) -> dict[str, list[int]]:
+    """Each job's words, summed over the workers."""
+    rows: dict[str, list[list[int]]] = {}
+    for seat in board.seats:
+        for name, words in seat.tally.rows():
+            rows.setdefault(name, []).append(words)
+    return {name: [sum(column) for column in zip(*each, strict=True)] for name, each in sorted(rows.items())}
+
+
+class Exporter(Collector):
+    def __init__(self, crew: Crew) -> None:
+        self.crew = crew
+        self.pool = Pool(replace(crew.address, timeout=crew.settings.redis_patience))
+        self.registry = CollectorRegistry()  # Not the global one, which holds a stale copy of the app's metrics.
+        self.registry.register(self)
+
+    def render(self) -> bytes:
+        return generate_latest(self.registry)
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._of_master()
+        yield from self._of_jobs()
+        yield from self._of_redis()
+
+    def _of_master(self) -> Iterator[Metric]:
+        vitals, seats = self.crew.board.vitals, self.crew.board.seats
+        busy = sum(Snapshot.of(seat.table).running is not None for seat in seats)
+        yield GaugeMetricFamily("forkfetch_ready", "1 if /readyz passes.", not health.unreadiness(self.crew))
+        yield GaugeMetricFamily("forkfetch_workers", "Workers that this master keeps.", len(seats))
+        yield GaugeMetricFamily("forkfetch_workers_busy", "Workers that are running a job.", busy)
+        yield CounterMetricFamily("forkfetch_worker_crashes", "Workers that died unasked.", vitals.crashes)
+        yield CounterMetricFamily("forkfetch_recovered_jobs", "Jobs of dead masters requeued.", vitals.recovered_jobs)
+        yield CounterMetricFamily("forkfetch_reaped_locks", "Locks freed for having no job.", vitals.reaped_locks)
+
+    def _of_jobs(self) -> Iterator[Metric]:
+        # The label is not `job`, which Prometheus keeps for the scrape's own name.
+        runs = CounterMetricFamily("forkfetch_jobs", "Runs, by how they ended.", labels=("name", "outcome"))
+        durations = HistogramMetricFamily("forkfetch_job_duration_seconds", "How long runs took.", labels=("name",))
+        for name, words in _meters(self.crew.board).items():
+            for outcome in Outcome:
+                runs.add_metric((name, outcome.name.lower()), words[outcome])
+            nanoseconds, *counts = words[len(Outcome) :]
+            buckets = list(zip(map(str, BUCKET_BOUNDS), accumulate(counts), strict=True))
+            total = max(sum(words[: len(Outcome)]), sum(counts))  # A job may end between reading the two.
+            durations.add_metric((name,), [*buckets, ("+Inf", total)], nanoseconds / 1e9)
+        yield from (runs, durations)
+
+    def _of_redis(self) -> Iterator[Metric]:
+        try:
+            totals = self.pool.use(survey.totals)
+            queues = self.pool.use(survey.queues, totals.time, self.crew.queues.names)
+        except StoreError:
+            totals = None
+        yield GaugeMetricFamily("forkfetch_redis_up", "1 if Redis answered this scrape.", totals is not None)
+        if totals is None:
+            return
+        stored = GaugeMetricFamily("forkfetch_stored_jobs", "Jobs outside the queues.", labels=("state",))
+        for state in ("scheduled", "retrying", "dead"):
+            stored.add_metric((state,), getattr(totals, state))
+        yield stored
+        for field, suffix, description in _QUEUE_GAUGES:
+            gauge = GaugeMetricFamily(f"forkfetch_queue_{suffix}", description, labels=("queue",))
+            for queue in queues:
+                gauge.add_metric((queue.name,), getattr(queue, field))
+            yield gauge

@@ -1,0 +1,15 @@
+-- Some entries of a list or a sorted set, by rank.
+-- ARGV     key; "list" (from the right), "earliest" or "latest"; the first rank; how many; lower-case text to look for
+-- Returns  the rank, entry and score (nil in a list) of each that holds the text, in any letter case
+local key, order, first, needle = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[5]
+local last, is_list = first + ARGV[4] - 1, order == "list"
+local entries = is_list and redis.call("LRANGE", key, -1 - last, -1 - first)
+  or redis.call(order == "latest" and "ZREVRANGE" or "ZRANGE", key, first, last)
+local found = {}
+for step = 1, #entries do
+  local entry = entries[is_list and #entries + 1 - step or step]
+  if needle == "" or string.find(string.lower(entry), needle, 1, true) then
+    found[#found + 1] = { first + step - 1, entry, not is_list and redis.call("ZSCORE", key, entry) }
+  end
+end
+return found
