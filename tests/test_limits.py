@@ -179,6 +179,14 @@ def test_a_key_function_that_raises_is_an_ordinary_failure(project):
     assert len(project.events("done")) == 1
 
 
+def test_a_key_puts_no_markup_into_a_waiters_payload(project):
+    jobs = project.define(LIMITED.format("Concurrency(1, key='key')"))
+    jobs.limited.enqueue_many([(0, "<script>")] * 2)
+    project.start(workers=2)
+    wait_for(lambda: waiting(project) == 1)
+    assert b"<" not in project.redis.zrange("forkfetch:limits", 0, -1)[0]
+
+
 def test_a_cancelled_waiter_is_gone_and_those_behind_it_run(project):
     jobs = project.define(LIMITED.format("Concurrency(1)"))
     project.start(workers=2)

@@ -128,4 +128,6 @@ def limit_for(rule: Concurrency | Rate, position: int, arguments: Arguments, cal
     if rule.key is None:
         return Limit(f"{kind} {scope}", rule.limit, per)
     key = _key_text(rule.key, arguments, call)
-    return Limit(f"{kind} {scope} {digest(key) if len(key) > _LONGEST_READABLE_KEY else key.decode()}", rule.limit, per)
+    # A waiter's payload names its limit, and Sidekiq's pages show that field unescaped.
+    readable = len(key) <= _LONGEST_READABLE_KEY and b"<" not in key
+    return Limit(f"{kind} {scope} {key.decode() if readable else digest(key)}", rule.limit, per)
