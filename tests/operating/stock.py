@@ -4,6 +4,9 @@ import json
 import os
 import time
 
+from forkfetch.failure import Failure
+from forkfetch.payload import Payload
+
 HOSTILE = "<img src=x onerror=alert(1)>\"'></textarea><script>alert(2)</script>{{7*7}}&amp;"
 STEERING = "\x1b[2J\x9b\u202e\r\nforged"
 
@@ -18,6 +21,12 @@ def store(redis, key, name="jobs.quick", *args, at=None, **fields):
     text = payload(name, *args, **fields)
     redis.zadd(key, {text: at or time.time() + (0 if key == "dead" else 3600)})
     return json.loads(text)["jid"]
+
+
+def failed(text):
+    """The fields of a failure whose every part is `text`."""
+    fields = json.loads(Failure(text, text, traceback=text).written_into(Payload(b'{"class": "a"}')))
+    return {name: value for name, value in fields.items() if name.startswith("error_")}
 
 
 def fill_queue(redis, texts, queue="default"):

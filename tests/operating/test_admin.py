@@ -157,12 +157,15 @@ def test_retry_queues_the_earliest_first_and_forgives_a_dead_jobs_crashes(projec
 
 
 def test_filters_ignore_case_and_how_json_was_escaped(project, admin):
-    jid = store(project.redis, "dead", "Shop::Mail", "Zoë", error_message='said "no" at C:\\tmp', queue="mail")
+    failure = {"error_class": "OSError", "error_message": 'said "no" at C:\\tmp', "kwargs": {"to": 7}}
+    jid = store(project.redis, "dead", "Shop::Mail", "Zoë", queue="mail", **failure)
     store(project.redis, "dead", "Shop::Mailer", "Zoe")
     for filters in (
         {"name": " shop::MAIL "},
         {"queue": "mail"},
         {"search": "ZOË"},
+        {"search": "OSError: said"},
+        {"search": '"Zoë", to=7'},
         {"search": '"no" at c:\\tmp'},
         {"jids": [f" {jid.upper()} "]},
         {"jids": [jid, "another"]},
@@ -187,6 +190,12 @@ def test_pages_give_each_match_once_in_order_even_when_a_search_is_cut_short(pro
             assert page.total == 2600 and len(page.jobs) <= limit
             seen, offset = seen + [job.args[0] for job in page.jobs], page.next
         assert seen == list(expected)
+
+
+def test_keyword_arguments_with_markup_are_stored_without_it_and_read_back_with_it(admin):
+    admin.enqueue_lines(['{"name": "a", "kwargs": {"html": "<b>"}, "meta": {"by": "<i>"}}'])
+    (job,) = admin.jobs(search="<B>")
+    assert job.kwargs == {"html": "<b>"} and b"<" not in job.raw
 
 
 def test_a_pause_holds_for_every_master_and_only_that_queue(project, admin):

@@ -13,7 +13,7 @@ import pytest
 
 from harness.fleet import COMMAND
 from harness.waiting import wait_for
-from tests.operating.stock import STEERING, store
+from tests.operating.stock import STEERING, failed, store
 
 CTL = COMMAND.with_name("forkfetchctl")
 LINES = '{"name": "a", "args": [1, "é"]}\n{"name": "b", "kwargs": {"n": 1.50}, "queue": "mail", "retries": 2}\n'
@@ -201,8 +201,7 @@ def test_the_doctor_fails_only_on_a_problem(project, ctl):
 
 
 def test_stored_text_cannot_steer_the_terminal(project, ctl):
-    fields = dict.fromkeys(("error_class", "error_message", "error_traceback", "jid"), STEERING)
-    store(project.redis, "dead", STEERING, STEERING, kwargs={STEERING: 1}, **fields)
+    store(project.redis, "dead", STEERING, STEERING, kwargs={STEERING: 1}, jid=STEERING, **failed(STEERING))
     project.redis.zadd("retry", {STEERING.encode() + b"\xff": float("inf")})
     project.push(STEERING, queue=STEERING)
     listed = json.loads(ctl("jobs", "--json").stdout)

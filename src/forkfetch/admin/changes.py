@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import msgspec
 
-from forkfetch.admin.job_info import JobInfo
+from forkfetch.admin.job_info import JobInfo, State
 from forkfetch.payload import Payload, readable
 from forkfetch.store import browse, moves, repairs
 from forkfetch.store.link import Link
@@ -15,10 +15,13 @@ from forkfetch.store.moves import Move, Place
 Progress = Callable[[int], object]
 Step = tuple[str | None, int]  # Why some jobs were skipped, or None if they were not, and how many.
 
+RETRIABLE: tuple[State, ...] = ("dead", "retrying", "scheduled")
+DELETABLE: tuple[State, ...] = (*RETRIABLE, "waiting", "queued")
+GONE = "no longer there"
+
 _STEP = 200
 _MISSES_BEFORE_REREADING = 20
-_GONE = "no longer there"
-_REASONS = {repairs.MOVED: None, repairs.GONE: _GONE, repairs.LOCKED: "another job holds its unique lock"}
+_REASONS = {repairs.MOVED: None, repairs.GONE: GONE, repairs.LOCKED: "another job holds its unique lock"}
 
 
 class Changes(msgspec.Struct, frozen=True):
@@ -87,7 +90,7 @@ def _purge(link: Link, queue: Place, jobs: list[JobInfo]) -> Iterator[Step]:
         if misses == _MISSES_BEFORE_REREADING:  # Workers took the rest, and each miss costs a walk of the whole queue.
             present = {found.text for found in browse.sift(link, queue, "")}
             left = [job for job in jobs[at:] if job.raw in present]
-            yield _GONE, len(jobs) - at - len(left)
+            yield GONE, len(jobs) - at - len(left)
             jobs, at, misses = left, 0, 0
 
 

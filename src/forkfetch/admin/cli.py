@@ -12,7 +12,7 @@ import click
 import msgspec
 
 from forkfetch.admin import terminal, wording
-from forkfetch.admin.changes import Changes
+from forkfetch.admin.changes import DELETABLE, RETRIABLE, Changes
 from forkfetch.admin.command import (
     EXIT_BAD_INPUT,
     EXIT_NOT_DONE,
@@ -31,8 +31,6 @@ from forkfetch.values import queue_name
 
 _WATCH_SECONDS = 2
 _PREVIEW = 5
-_RETRIABLE: tuple[State, ...] = ("dead", "retrying", "scheduled")
-_DELETABLE: tuple[State, ...] = (*_RETRIABLE, "waiting", "queued")
 
 _yes = click.option("--yes", "-y", is_flag=True, help="Do not ask before changing more than one.")
 _limit = click.option(
@@ -108,7 +106,7 @@ def jobs(session: Session, jids: tuple[str, ...], state: State | None, limit: in
         session.report(found, lambda: "\n\n".join(terminal.job_details(job, time.time()) for job in found))
         sys.exit(EXIT_NOT_DONE if missing else 0)
     found, most = [], limit + 1 if limit else sys.maxsize
-    for each in [state] if state else ("running", *_DELETABLE):
+    for each in [state] if state else ("running", *DELETABLE):
         offset: int | None = 0
         while offset is not None and len(found) < most:
             page = session.admin.page(each, offset=offset, limit=most - len(found), **filters)
@@ -153,7 +151,7 @@ _all = click.option("--all", "everything", is_flag=True, help="Every job in that
 
 
 @main.command()
-@_with_filters(_RETRIABLE)
+@_with_filters(RETRIABLE)
 @_all
 @_yes
 @in_session
@@ -163,7 +161,7 @@ def retry(session: Session, **options: Any) -> None:
 
 
 @main.command()
-@_with_filters(_DELETABLE)
+@_with_filters(DELETABLE)
 @_all
 @_yes
 @in_session

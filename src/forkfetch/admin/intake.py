@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from forkfetch.payload import NO_ARGS, NewPayload, PayloadLimits, encode, new_jid
+from forkfetch.payload import NO_ARGS, NewPayload, PayloadLimits, encode, new_jid, without_markup
 from forkfetch.store.enqueue import Submission, Terms
 from forkfetch.values import MAX_SECONDS, queue_name, seconds
 
@@ -86,7 +86,7 @@ def _submission(text: bytes, default_queue: str) -> Submission:
         raise fields.wrong("retries")
     payload = NewPayload(name, fields.checked("args", list) or NO_ARGS, queue, jid, retries, now)
     payload.retry, payload.enqueued_at = True if retries is None else retries, None if delay or at else now
-    payload.kwargs, payload.meta = fields.checked("kwargs", dict), fields.checked("meta", dict)
+    payload.kwargs, payload.meta = (without_markup(fields.checked(field, dict)) for field in ("kwargs", "meta"))
     return Submission(encode(payload), queue, jid, Terms(queue, jid, name, delay, at))
 
 

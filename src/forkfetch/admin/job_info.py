@@ -4,6 +4,9 @@ from functools import lru_cache
 from hashlib import sha1
 from typing import Any, Literal, TypeVar, get_args
 
+import msgspec
+
+from forkfetch.failure import stored_traceback
 from forkfetch.payload import Payload, readable
 from forkfetch.store.browse import Found
 
@@ -48,6 +51,12 @@ class JobInfo:
     def _get(self, field: str, kind: type[T]) -> T | None:
         return None if (job := self._payload) is None else job.get(field, kind)
 
+    def _keywords(self, kind: type[dict[str, T]]) -> dict[str, T]:
+        try:
+            return msgspec.json.decode(job.object_text("kwargs"), type=kind) if (job := self._payload) else {}
+        except (ValueError, RecursionError):
+            return {}
+
     @property
     def raw(self) -> bytes:
         """The payload, byte for byte."""
@@ -81,7 +90,7 @@ class JobInfo:
 
     @property
     def kwargs(self) -> dict[str, Any]:
-        return self._get("kwargs", dict) or {}
+        return self._keywords(dict[str, Any])
 
     @property
     def failures(self) -> int:
@@ -101,7 +110,7 @@ class JobInfo:
 
     @property
     def traceback(self) -> str | None:
-        return self._get("error_traceback", str)
+        return stored_traceback(job) if (job := self._payload) else None
 
 
 def as_json(job: JobInfo) -> dict[str, object]:

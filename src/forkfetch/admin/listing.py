@@ -9,6 +9,7 @@ from functools import cached_property
 
 import msgspec
 
+from forkfetch.admin import wording
 from forkfetch.admin.job_info import NO_JID, STATES, UNREADABLE, JobInfo, State
 from forkfetch.store import browse, moves, search
 from forkfetch.store.link import Link
@@ -27,9 +28,9 @@ class Page(msgspec.Struct, frozen=True):
 
 
 def _readable_text(job: JobInfo) -> str:
-    """The payload, and what its strings say without JSON's escapes."""
-    text = job.raw.decode(errors="replace")
-    strings = [text]
+    """The payload, its arguments and error as a list shows them, and what its strings say without JSON's escapes."""
+    text = f"{job.raw.decode(errors='replace')}\n{wording.arguments(job)}"
+    strings = [text, wording.error(job)]
     for literal in re.findall(r'"[^"\\]*(?:\\.[^"\\]*)*"', text) if "\\" in text and job.name != UNREADABLE else ():
         with suppress(ValueError):
             strings.append(msgspec.json.decode(literal))
@@ -59,7 +60,7 @@ class Filter:
         """Text that every match holds however its JSON is escaped, by which Redis leaves out most of the rest."""
         jids = [jid for jid in self.jids or () if len(self.jids or ()) == 1 and not jid.startswith(NO_JID)]
         phrases = [*jids, self.search or "", "" if self.name == UNREADABLE else self.name or ""]
-        return max(re.findall(r"[a-z0-9_.: -]+", "\n".join(phrases)), key=len, default="")
+        return max(map(str.strip, re.findall(r"[a-z0-9_. -]+", "\n".join(phrases))), key=len, default="")
 
     def admits(self, job: JobInfo) -> bool:
         return (

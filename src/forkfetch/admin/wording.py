@@ -3,10 +3,12 @@
 from datetime import datetime, timezone
 from itertools import pairwise
 
+import msgspec
 from msgspec import Raw
 
 from forkfetch.admin.changes import Changes
 from forkfetch.admin.job_info import UNREADABLE, JobInfo
+from forkfetch.payload import encode
 
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 _LAST_DATE = 253402300799
@@ -47,12 +49,19 @@ def stored(text: bytes | Raw) -> str:
     return bytes(text).decode(errors="backslashreplace")
 
 
+def _argument(value: Raw) -> str:
+    """Without needless escapes or, if it cannot be decoded, as it is stored."""
+    try:
+        return encode(msgspec.json.decode(value)).decode()
+    except (ValueError, RecursionError):
+        return stored(value)
+
+
 def arguments(job: JobInfo) -> str:
-    """As they are stored, so that those which cannot be decoded show too."""
     if job.name == UNREADABLE:
         return stored(job.raw)
-    keywords = (f"{name}={stored(value)}" for name, value in (job._get("kwargs", dict[str, Raw]) or {}).items())
-    return ", ".join([*map(stored, job._get("args", list[Raw]) or ()), *keywords])
+    keywords = (f"{name}={_argument(value)}" for name, value in job._keywords(dict[str, Raw]).items())
+    return ", ".join([*map(_argument, job._get("args", list[Raw]) or ()), *keywords])
 
 
 def error(job: JobInfo) -> str:

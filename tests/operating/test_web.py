@@ -1,0 +1,176 @@
+"""The dashboard's guards and forms, called in this process. tests/with_browser has the rest."""
+
+import asyncio
+import html
+import re
+
+import httpx
+import pytest
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+from forkfetch import ConfigError
+from forkfetch.admin import listing
+from forkfetch.admin.web import dashboard
+from tests.operating.stock import fill_queue, payload, store
+
+PAGES = ["/", "/running", "/cron", "/locks", "/limits", "/doctor"]
+PAGES += [f"/jobs/{state}" for state in ("queued", "running", "waiting", "scheduled", "retrying", "dead")]
+ELSEWHERE = "203.0.113.9"  # Only ever a label on a request that is handed to the app.
+
+
+class Visitor:
+    """Keeps cookies and follows redirects. It opens no socket."""
+
+    def __init__(self, site, address="127.0.0.1"):
+        transport = httpx.ASGITransport(site, client=(address, 1234))
+        self.client = httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1:9395", follow_redirects=True)
+
+    def get(self, path="/", **options):
+        return asyncio.run(self.client.get(path, **options))
+
+    def post(self, path, *, headers=None, **fields):
+        token = self.client.cookies.get("forkfetch_csrf", "")
+        return asyncio.run(self.client.post(path, data={"token": token, **fields}, headers=headers))
+
+    def confirm(self, path, **fields):
+        return self.post(path, confirmed=values(self.post(path, **fields), "confirmed")[0])
+
+
+def values(response, name):
+    return [html.unescape(value) for value in re.findall(f'name="{name}" value="([^"]*)"', response.text)]
+
+
+@pytest.fixture
+def visitor(server):
+    made = Visitor(dashboard(server.url))
+    made.get()
+    return made
+
+
+def test_every_page_works_on_an_empty_redis_and_forbids_foreign_scripts_and_frames(visitor):
+    for path in PAGES:
+        response = visitor.get(path)
+        assert response.status_code == 200, path
+        assert re.search("script-src 'self';.*frame-ancestors 'none'", response.headers["content-security-policy"])
+        assert "//" not in response.text
+
+
+def test_a_host_name_must_be_one_that_it_was_given(server):
+    visitor = Visitor(dashboard(server.url, behind_login=True, allowed_hosts=[" https://Jobs.Example.com:8443/ "]))
+    for host in ("localhost:1", "[::1]:9395", "10.0.0.7", "jobs.example.com", "JOBS.example.com.:443"):
+        assert visitor.get(headers={"host": host}).status_code == 200, host
+    for host in ("example.com", "localhost.example.com", "127.0.0.1.example.com", "a@localhost", "localhost/x", ""):
+        for path in ("/", "/static/style.css"):
+            assert visitor.get(path, headers={"host": host}).status_code == 400, host
+
+
+def test_without_a_password_it_answers_only_this_machine(server, visitor):
+    assert Visitor(dashboard(server.url), ELSEWHERE).get().status_code == 403
+    assert visitor.get(headers={"x-forwarded-for": ELSEWHERE}).status_code == 403
+    assert Visitor(dashboard(server.url, behind_login=True), ELSEWHERE).get().status_code == 200
+    for options in ({"allowed_hosts": ["jobs.example.com"]}, {"password": ""}, {"password": "x", "allowed_hosts": "*"}):
+        with pytest.raises(ConfigError):
+            dashboard(server.url, **options)
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", ELSEWHERE])
+def test_a_password_guards_every_path(server, address):
+    visitor = Visitor(dashboard(server.url, password="sésame:1"), address)
+    for path in [*PAGES, "/static/style.css", "/nowhere"]:
+        assert visitor.get(path).status_code == 401
+    for wrong in ("", "sésame", "sésame:1 "):
+        assert visitor.get(auth=("sésame:1", wrong)).status_code == 401
+    assert visitor.get(headers={"authorization": b"Basic \xff="}).status_code == 401
+    assert visitor.get(auth=("anyone", "sésame:1")).status_code == 200
+    assert visitor.post("/queues/pause", queue="a").status_code == 401
+
+
+def test_the_command_needs_a_password_beyond_loopback(ctl, monkeypatch):
+    monkeypatch.setenv("FORKFETCH_WEB_PASSWORD", " ")
+    monkeypatch.setattr("forkfetch.admin.web.serving.listen", lambda *_: pytest.fail("it went on to listen"))
+    for flags in (["--host", "0.0.0.0"], ["--host", "::"], ["--host", ""], ["--allow-host", "jobs.example.com"]):
+        assert "FORKFETCH_WEB_PASSWORD" in ctl("web", *flags, status=2).stderr
+
+
+def test_a_change_needs_a_post_from_its_own_page_with_the_token(project, server, visitor):
+    store(project.redis, "dead")
+    for path in ("/queues/pause", "/queues/resume", "/jobs/dead/retry", "/jobs/dead/delete", "/locks/release"):
+        form = {"queue": "default", "confirmed": "all=1"}
+        assert visitor.get(path, params=form).status_code == 405
+        assert Visitor(dashboard(server.url)).post(path, **form).status_code == 403
+        for token in ("", "0" * 32, "é"):
+            assert visitor.post(path, token=token, **form).status_code == 403
+        for headers in ({"origin": "http://127.0.0.1:8000"}, {"origin": "null"}, {"sec-fetch-site": "same-site"}):
+            assert visitor.post(path, headers=headers, **form).status_code == 403
+    assert visitor.post("/queues/pause", queue="a" * 300_000).status_code == 413
+    assert project.redis.keys() == [b"dead"]
+    assert "Paused a." in visitor.post("/queues/pause", queue="a", headers={"origin": "http://127.0.0.1:9395"}).text
+    assert "Paused a." not in visitor.get().text
+
+
+def test_mounted_it_keeps_its_links_and_guards(project, server):
+    store(project.redis, "dead")
+    site = Starlette(routes=[Mount("/admin/jobs", dashboard(server.url))])
+    visitor = Visitor(site)
+    for path in PAGES:
+        for url in set(re.findall('(?:href|src|action|data-poll)="([^#"]*)"', visitor.get(f"/admin/jobs{path}").text)):
+            assert url.startswith("/admin/jobs/")
+    assert visitor.get("/admin/jobs/static/chart.js").status_code == 200
+    done = visitor.confirm("/admin/jobs/jobs/dead/retry", all=1)
+    assert done.url.path == "/admin/jobs/jobs/dead" and "Queued 1 job." in done.text
+    assert Visitor(site, ELSEWHERE).get("/admin/jobs/").status_code == 403
+
+
+def test_a_form_changes_the_jobs_that_were_shown_however_far_they_have_shifted(project, visitor):
+    fill_queue(project.redis, [payload("job", n) for n in range(2000)])
+    tickets = values(visitor.get("/jobs/queued?queue=default&offset=990"), "job")
+    project.redis.rpop("queue:default", 991)
+    done = visitor.confirm("/jobs/queued/delete", queue="default", job=[tickets[0], tickets[2], tickets[3]])
+    assert "Deleted 2 jobs. Skipped 1: no longer there." in done.text
+    assert [job["args"][0] for job in project.queued()] == [991, *range(994, 2000)]
+
+
+def test_a_job_that_has_not_shifted_far_is_found_without_a_search(project, visitor, monkeypatch):
+    fill_queue(project.redis, [payload("job", n) for n in range(2000)])
+    page = visitor.get("/jobs/queued?offset=1500")
+    project.redis.rpop("queue:default", 100)
+    monkeypatch.setattr(listing, "matches", lambda *_: pytest.fail("it searched"))
+    shown = visitor.get(html.unescape(re.search(r'href="(/job\?[^"]+)"', page.text)[1]))
+    assert "Deleted 1 job." in visitor.confirm("/jobs/queued/delete", job=values(shown, "job")).text
+    assert [job["args"][0] for job in project.queued()][1399:1401] == [1499, 1501]
+
+
+def test_all_means_all_that_match_and_is_asked_about_first(project, visitor):
+    for name in "aab":
+        store(project.redis, "dead", name)
+    assert "Delete every dead job with name “a”?" in visitor.post("/jobs/dead/delete", all=1, name="a").text
+    assert "No job was selected." in visitor.post("/jobs/dead/delete", confirmed="").text
+    assert project.redis.zcard("dead") == 3
+    assert "Deleted 2 jobs." in visitor.confirm("/jobs/dead/delete", all=1, name="a").text
+    assert [job["class"] for job in project.stored("dead")] == ["b"]
+
+
+def test_a_huge_job_makes_no_huge_page(project, visitor):
+    huge = "x" * 1_000_000
+    store(project.redis, "dead", huge, huge, **dict.fromkeys(("jid", "queue", "error_class", "error_message"), huge))
+    page = visitor.get("/jobs/dead")
+    assert len(page.text) < 20_000
+    assert len(visitor.get("/job", params={"jid": values(page, "job")[0][2:]}).text) in range(300_000, 320_000)
+
+
+def test_bad_addresses_and_a_lost_redis_get_a_page_that_says_so(server, visitor):
+    for path, status, text in (
+        ("/jobs/dead?offset=-1", 400, "not a position"),
+        ("/locks?offset=" + "9" * 30, 400, "not a position"),
+        ("/jobs/failed", 404, "state is one of"),
+        ("/job?jid=nobody", 404, "No job has the jid"),
+        ("/job", 404, "No job has the jid"),
+        ("/static/..%2fguards.py", 404, "Not Found"),
+    ):
+        response = visitor.get(path)
+        assert (response.status_code, text in response.text) == (status, True), path
+    server.kill()
+    assert [visitor.get(path).status_code for path in PAGES] == [503] * len(PAGES)
+    server.start()
+    assert visitor.get().status_code == 200
