@@ -66,9 +66,7 @@ class Definition:
 
     @property
     def needs_only_a_call(self) -> bool:
-        """An async function may hide behind a plain wrapper, so the whole chain is looked at."""
-        wrapped = inspect.unwrap(self.function, stop=inspect.iscoroutinefunction)
-        return not (inspect.iscoroutinefunction(wrapped) or self.result_ttl or self.unique or self.limits)
+        return not (inspect.iscoroutinefunction(self.function) or self.result_ttl or self.unique or self.limits)
 
 
 @dataclass

@@ -27,6 +27,7 @@ READY, IDLE, FOUND_WORK, LEAVING = b"r", b"i", b"w", b"l"
 TIMEOUT_SIGNAL = signal.SIGURG
 
 _MB = 1024 * 1024
+_WARM_UP = 2 * _MB  # What a new worker's first jobs add, even if they do nothing.
 
 
 class Worker:
@@ -36,6 +37,7 @@ class Worker:
         self.channel = channel
         self.catalog = crew.load_app()._catalog
         self.runner = Runner(self.catalog, self)
+        seat.table.finish = self.runner.wait  # For a plain function that turns out to return a coroutine.
         self.line = Line(crew, seat)
         self.outcomes = Outcomes(crew, seat, self.runner, self.line)
         limits = self.catalog.payload_limits
@@ -67,12 +69,12 @@ class Worker:
         signal.signal(TIMEOUT_SIGNAL, self._on_timeout)
         context.ask_worker = self._running_job
         self._set_memory_cap()
-        self.channel.sendall(READY)
+        self._tell(READY)
         self._work()
         show_state("stopping")
         with contextlib.suppress(StoreError):  # The master settles whatever is left.
             self.line.settle()
-        self.channel.sendall(LEAVING)
+        self._tell(LEAVING)
         for hook in self.catalog.on_worker_stop:
             try:
                 self.runner.call(hook)
@@ -87,27 +89,50 @@ class Worker:
             if count:
                 if resting:
                     resting = False
-                    self.channel.sendall(FOUND_WORK)
+                    self._tell(FOUND_WORK)
                     show_state("busy")
                 self.loop.run()
-                if self.memory_cap and (used := system.rss_bytes()) > self.memory_cap:
-                    log.info("Leaving at %d MB, which is over --max-memory.", used // _MB)
+                if self.memory_cap and self._over_memory_cap():
                     return
             elif count == 0:
                 resting = True
                 self.routed_run = None
-                self.channel.sendall(IDLE)
+                self._tell(IDLE)
                 show_state("idle")
-                if not self.channel.recv(64):
+                if not self._sleep():
                     return
                 self.line.check_after_sleep()
             else:
                 resting = True
                 show_state("waiting for Redis")
 
+    def _tell(self, word: bytes) -> None:
+        with contextlib.suppress(ConnectionError):  # The master has died, and our own kill is on its way.
+            self.channel.sendall(word)
+
+    def _sleep(self) -> bool:
+        """Until the master wakes this worker. False if it has died."""
+        try:
+            return bool(self.channel.recv(64))
+        except ConnectionError:
+            return False
+
+    def _over_memory_cap(self) -> bool:
+        used = system.rss_bytes()
+        if used <= self.memory_cap:
+            return False
+        if self.loop.jobs_run == 1:
+            log.warning(
+                "Leaving at %d MB, over --max-memory after one job. If every job needs that much, raise the cap.",
+                used // _MB,
+            )
+        else:
+            log.info("Leaving at %d MB, which is over --max-memory.", used // _MB)
+        return True
+
     def _set_memory_cap(self) -> None:
         self.memory_cap = (self.crew.settings.max_memory or 0) * _MB
-        if self.memory_cap and (baseline := system.rss_bytes()) >= self.memory_cap:
+        if self.memory_cap and (baseline := system.rss_bytes() + _WARM_UP) >= self.memory_cap:
             log.warning(
                 "--max-memory %d is below the %d MB that a worker starts with, so twice that applies.",
                 self.memory_cap // _MB, baseline // _MB,
