@@ -1,0 +1,151 @@
+"""Each tick is enqueued once, whatever the clocks and the masters do."""
+
+import random
+import time
+from datetime import datetime, timezone
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from forkfetch import App
+from forkfetch.crontab import Crontab
+from forkfetch.housekeeper.cron import Cron
+from forkfetch.store import address, keys
+from forkfetch.store.link import Link
+from harness.waiting import wait_for
+
+NEW_YORK, LORD_HOWE = "America/New_York", "Australia/Lord_Howe"
+
+
+def epoch(text):
+    return int(datetime.fromisoformat(text).replace(tzinfo=timezone.utc).timestamp())
+
+
+def local(moment, zone):
+    return datetime.fromtimestamp(moment, ZoneInfo(zone)).strftime("%H:%M%z")
+
+
+@pytest.mark.parametrize(
+    ("expression", "tz", "complaint"),
+    [
+        ("61 * * * *", "UTC", "Bad minute"),
+        ("every day", "UTC", "not a cron expression"),
+        ("0 0 30 2 *", "UTC", "not a cron expression"),
+        ("0 3 * * *", "Mars/Olympus", "not a time zone"),
+        ("0 3 * * *", "../etc", "not a time zone"),
+        ("0 3 * * *", "Europe", "not a time zone"),
+        (print, "UTC", "takes an expression"),
+    ],
+)
+def test_a_bad_expression_or_zone_raises_at_decoration(expression, tz, complaint):
+    with pytest.raises((TypeError, ValueError), match=complaint):
+        App().cron(expression, tz=tz)
+
+
+def test_a_cron_job_must_need_no_arguments():
+    with pytest.raises(TypeError, match="no arguments"):
+        App().cron("0 3 * * *")(lambda day: None)
+
+
+@pytest.mark.parametrize("tz", ["Europe/Paris", " europe/paris\n", ZoneInfo("Europe/Paris")])
+def test_spaces_and_letter_case_do_not_matter(tz):
+    crontab = Crontab(" 0  3 * *\tmon ", tz)
+    assert next(crontab.after(epoch("2026-07-01 00:00"))) == epoch("2026-07-06 01:00")
+
+
+def test_of_the_ticks_missed_while_everything_was_down_only_the_latest_fires():
+    last, now = epoch("2025-01-01 03:00"), epoch("2026-01-10 12:00")
+    assert Crontab("0 3 * * *", "UTC").due(last, now) == [epoch("2026-01-10 03:00")]
+    assert Crontab("0 3 1 1 *", "UTC").due(epoch("2026-01-01 03:00"), now) == []
+    assert Crontab("*/20 * * * * *", "UTC").due(last, now) == [now - 40, now - 20, now]
+
+
+# The moment of each change in UTC, and the ticks from three hours before it until two hours after.
+CHANGES = {
+    (NEW_YORK, "2026-03-08 07:00"): {
+        "30 2 * * *": "03:00-0400",
+        "30 1 * * *": "01:30-0500",
+        "0 * * * *": "00:00-0500 01:00-0500 03:00-0400 04:00-0400 05:00-0400",
+    },
+    (NEW_YORK, "2026-11-01 06:00"): {
+        "30 2 * * *": "02:30-0500",
+        "30 1 * * *": "01:30-0400",
+        "0 * * * *": "00:00-0400 01:00-0400 01:00-0500 02:00-0500 03:00-0500",
+    },
+    (LORD_HOWE, "2026-10-03 15:30"): {
+        "30 2 * * *": "02:30+1100",
+        "30 1 * * *": "01:30+1030",
+        "0 * * * *": "00:00+1030 01:00+1030 03:00+1100 04:00+1100",
+    },
+    (LORD_HOWE, "2026-04-04 15:00"): {
+        "30 2 * * *": "02:30+1030",
+        "30 1 * * *": "01:30+1100",
+        "0 * * * *": "00:00+1100 01:00+1100 02:00+1030 03:00+1030",
+    },
+}
+
+
+@pytest.mark.parametrize(("zone", "change"), CHANGES)
+def test_each_tick_fires_once_over_a_clock_change_while_five_housekeepers_come_and_go(project, zone, change):
+    """Redis's clock cannot be set, so the housekeepers' cron duty is told the time."""
+    chance, start = random.Random(change), epoch(change) - 3 * 3600
+    with Link(address.resolve(project.url)) as link:
+        for expression, expected in CHANGES[zone, change].items():
+            app = App()
+            job = app.cron(expression, tz=zone)(lambda: None)
+            parts = app._client, job._definition, app._catalog.crons[job.name]
+            crons, fired = [Cron(*parts) for _ in range(5)], []
+            project.redis.hset(keys.CRON, crons[0].field, start)
+            for minute in range(start, start + 5 * 3600 + 1, 300):
+                crons[chance.randrange(5)] = Cron(*parts)
+                for cron in chance.sample(crons, 5):
+                    if cron.due_at <= minute:
+                        cron.fire(link, minute + chance.random())
+                while project.redis.rpop("queue:default"):
+                    fired.append(local(minute, zone))
+            assert " ".join(fired) == expected, expression
+
+
+def test_each_tick_fires_once_while_five_masters_are_killed_at_random(project):
+    project.define("app.cron('* * * * * *', queue='ticks')(lambda: None)")
+
+    def ticks():
+        """The last one claimed, and how many were enqueued."""
+        claimed, enqueued = project.redis.pipeline().hvals(keys.CRON).llen("queue:ticks").execute()
+        return int(claimed[0]), enqueued
+
+    chance = random.Random(5)
+    masters = [project.start("--queues", "default") for _ in range(5)]
+    for master in masters:
+        master.wait_until_idle()
+    wait_for(lambda: project.redis.llen("queue:ticks"))
+    first, before = ticks()
+    for master in chance.sample(masters, 5):
+        time.sleep(1 - time.time() % 1 + chance.uniform(0, 0.003))  # Just as a tick is being claimed.
+        master.kill_tree()
+    down, _ = ticks()
+    project.start("--queues", "default")
+    wait_for(lambda: ticks()[0] > down + 2)
+    last, after = ticks()
+    assert after - before == last - first
+
+
+def test_a_new_cron_owes_nothing_and_a_missed_tick_runs_once_with_its_jobs_options(project):
+    project.define("""
+        app.on_enqueue(lambda job: job.meta.update(origin="hook"))
+
+        @app.cron("0 3 1 1 *", tz="Europe/Paris", queue="reports")
+        def yearly():
+            note("ran", [current_job().queue, current_job().meta])
+    """)
+    master = project.start()
+    [field] = wait_for(lambda: project.redis.hkeys(keys.CRON))
+    assert master.stop() == 0
+    assert project.events() == project.queued("reports") == []
+    project.redis.hset(keys.CRON, field, int(time.time()) - 3 * 366 * 86400)
+    master = project.start()
+    project.wait_for("ran")
+    assert master.stop() == 0
+    assert project.values("ran") == [["reports", {"origin": "hook"}]]
+    assert project.queued("reports") == []
+    assert "jobs.yearly missed a tick" in master.log

@@ -1,0 +1,87 @@
+"""Ruby enqueues and Python runs, and the other way round."""
+
+from decimal import Decimal
+
+from harness.waiting import wait_for
+
+VALUES = [2**63 - 1, 10**30, 0.1, 1.0, -0.0, [], {}, None, True, 'é 😀 "\\\n\0', {"a": [{"b": []}]}]
+
+INVOICE = """
+from decimal import Decimal
+
+@app.job(name="Billing::InvoiceJob", retries=1, backoff=lambda attempt, error: 0)
+def invoice(*args):
+    note("python ran", list(args))
+    if args[0] == "fail":
+        raise ValueError("from Python")
+"""
+
+
+def test_ruby_enqueues_and_python_runs(project, ruby):
+    project.define(INVOICE)
+    ruby(
+        """
+        Billing::InvoiceJob.perform_async(*values)
+        Sidekiq::Client.push_bulk("class" => "Billing::InvoiceJob", "args" => [[1], [2]])
+        Billing::InvoiceJob.perform_in(1, "later")
+        """,
+        *VALUES,
+    )
+    project.start()
+    project.wait_for("python ran", 4)
+    assert repr(project.values("python ran")) == repr([VALUES, [1], [2], ["later"]])
+
+
+def test_python_honours_the_retry_option_that_ruby_sent(project, ruby):
+    project.define(INVOICE)
+    ruby('[false, 0, 2, true].each { Billing::InvoiceJob.set(retry: _1).perform_async("fail", _1.to_s) }')
+    project.burst()
+    runs = [option for _, option in project.values("python ran")]
+    assert {option: runs.count(option) for option in runs} == {"false": 1, "0": 1, "2": 3, "true": 2}
+    assert ruby("Sidekiq::DeadSet.new.map { |job| job.args[1] }.sort") == ["0", "2", "true"]
+
+
+def test_python_enqueues_and_ruby_runs(project, ruby):
+    app = project.define().app
+    app.enqueue("Mail::WelcomeJob", args=VALUES, queue="ruby")
+    app.enqueue("Mail::WelcomeJob", args=["later"], queue="ruby", delay=1, meta={"trace": "<a>"})
+    broken = app.enqueue("Mail::BrokenJob", queue="ruby", retries=0)
+    ruby.serve()
+    project.wait_for("ruby ran", 2, timeout=60)
+    assert repr(project.values("ruby ran")) == repr([VALUES, ["later"]])
+    assert [(job["jid"], job["error_message"]) for job in project.wait_for_stored("dead")] == [
+        (broken.jid, "from Ruby")
+    ]
+
+
+def test_a_python_job_comes_through_rubys_scheduler_whole(project, ruby):
+    jobs = project.define("""
+        from decimal import Decimal
+
+        @app.job(result_ttl=60, unique=Unique(key="total"))
+        def rich(values, *, total: Decimal, html: str) -> Decimal:
+            note("python ran", [values, html, current_job().meta])
+            return total
+    """)
+    handle = jobs.rich.using(delay=0.1, meta={"a": 1}).enqueue(VALUES, total=Decimal("1.10"), html="<b>")
+    sidekiq = ruby.serve()
+    wait_for(project.queued, "Ruby to move the job", timeout=60)
+    sidekiq.kill_tree()
+    project.burst()
+    assert repr(project.values("python ran")) == repr([[VALUES, "<b>", {"a": 1}]])
+    assert handle.result() == Decimal("1.10")
+    assert project.redis.keys("forkfetch:lock:*") == []
+
+
+def test_a_ruby_job_comes_through_our_scheduler_and_runs_in_ruby(project, ruby):
+    project.define()
+    jid = ruby('Mail::WelcomeJob.set(tags: ["a"]).perform_in(1, *values)', *VALUES)
+    master = project.start()
+    [job] = wait_for(lambda: project.queued("ruby"))
+    assert (job["jid"], job["tags"], type(job["enqueued_at"])) == (jid, ["a"], float)
+    sidekiq = ruby.serve()
+    assert repr(project.wait_for("ruby ran", timeout=60)[0]["value"]) == repr(VALUES)
+    wait_for(lambda: project.redis.scard("processes") == 2)
+    assert sorted(ruby("Sidekiq::ProcessSet.new.map { |process| process['pid'] }")) == sorted([master.pid, sidekiq.pid])
+    assert master.stop() == 0
+    assert project.redis.scard("processes") == 1
