@@ -13,7 +13,7 @@ from pathlib import Path
 
 import click
 
-from chaos import build, storm
+from chaos import build, failover, soak, storm
 from harness.servers import server_binary
 
 POSITIVE = click.IntRange(min=1)
@@ -43,6 +43,20 @@ def main(context: click.Context, seed: int | None, jobs: int, faults: int, secon
         seed = random.randrange(10**6) if seed is None else seed
         print(f"Seed {seed}")
         conduct(partial(storm.run, seed=seed, seconds=seconds, jobs=jobs, faults=faults, mutant=mutant))
+
+
+@main.command("soak")
+@click.option("--seconds", type=click.IntRange(min=10), default=600)
+def run_soak(seconds: int) -> None:
+    """Check that memory and file descriptors stay flat while workers are recycled."""
+    conduct(partial(soak.run, seconds=seconds))
+
+
+@main.command("failover")
+@click.option("--rounds", type=POSITIVE, default=3)
+def run_failover(rounds: int) -> None:
+    """Measure what a Sentinel failover loses."""
+    conduct(partial(failover.run, rounds=rounds))
 
 
 main()

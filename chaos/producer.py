@@ -1,4 +1,4 @@
-"""A steady producer: `python -m chaos.producer SEED FIRST_NUMBER JOBS SECONDS`. It ends once JOBS are confirmed."""
+"""A steady producer: `python -m chaos.producer SEED FIRST_NUMBER JOBS SECONDS POISON`, until JOBS are confirmed."""
 
 import sys
 import time
@@ -40,9 +40,10 @@ def offer(kind: Kind, first: int) -> int:
     return confirmed
 
 
-def produce(random: Random, number: int, total: int, seconds: float) -> None:
+def produce(random: Random, number: int, total: int, seconds: float, poison: bool) -> None:
     began, confirmed = time.monotonic(), 0
-    kinds, weights = list(MIX), [weight for _, weight, _ in MIX.values()]
+    kinds = [kind for kind in MIX if poison or kind != Kind.POISON]
+    weights = [MIX[kind][1] for kind in kinds]
     while confirmed < total:
         [kind] = random.choices(kinds, weights)
         count = offer(kind, number)
@@ -51,4 +52,4 @@ def produce(random: Random, number: int, total: int, seconds: float) -> None:
 
 
 if __name__ == "__main__":
-    produce(Random(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), float(sys.argv[4]))
+    produce(Random(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), float(sys.argv[4]), sys.argv[5] == "1")

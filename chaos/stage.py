@@ -2,23 +2,25 @@
 
 import contextlib
 import json
-import os
 import signal
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
-from chaos import build, terms
+from chaos import terms
 from chaos.history import History, MasterLife
-from harness.fleet import COMMAND, MasterProcess, clean_environment, is_running
+from chaos.launcher import Launcher
+from harness.fleet import COMMAND, MasterProcess, is_running
 from harness.proxy import Proxy
 from harness.servers import RedisServer
 
 PRODUCERS = 2
-STALLED_AFTER = 20.0
+DRAIN_SECONDS = 25
+SLOWEST_DRAIN = 100  # Jobs a second.
 
 # Redis writes the file before it replies, and only Redis is killed, never the machine: so this is as safe as `always`.
 _PERSISTENCE = ("--appendonly", "yes", "--appendfsync", "no", "--auto-aof-rewrite-min-size", "8mb")
@@ -26,7 +28,8 @@ _LASTING_KEYS = ("stat:", "queues", "dead", "forkfetch:format", "forkfetch:ruleb
 # In one step, since jobs move. It goes by the keys that exist, so a job that no index names is still counted.
 _COUNT_PENDING = """
 local count = redis.call("ZCARD", "schedule") + redis.call("ZCARD", "retry")
-for pattern, size in pairs({ ["queue:*"] = "LLEN", ["forkfetch:working:*"] = "LLEN", ["forkfetch:waiting:*"] = "ZCARD" }) do
+local places = { ["queue:*"] = "LLEN", ["forkfetch:working:*"] = "LLEN", ["forkfetch:waiting:*"] = "ZCARD" }
+for pattern, size in pairs(places) do
   for _, key in ipairs(redis.call("KEYS", pattern)) do
     count = count + redis.call(size, key)
   end
@@ -40,16 +43,15 @@ class Host:
     """A place for one master. While it is `afflicted`, it gets no second fault that lasts."""
 
     proxy: Proxy
-    far: bool
     master: MasterProcess
     life: MasterLife
     afflicted: bool = False
 
 
 class Stage:
-    def __init__(self, folder: Path, *flags: str, mutant: str | None = None) -> None:
-        """`flags` are added to each master's."""
-        self.folder = folder
+    def __init__(self, folder: Path, *, flags: Sequence[Sequence[str]], mutant: str | None = None) -> None:
+        """`flags` has the extra flags of each host's master."""
+        self.launcher = Launcher(folder, mutant)
         self.flags = flags
         self.history = History()
         self.server = RedisServer(folder / "redis", *_PERSISTENCE)
@@ -58,16 +60,16 @@ class Stage:
         self.producers: list[MasterProcess] = []
         self._cleanup = contextlib.ExitStack()
         self._children: set[psutil.Process] = set()
-        build.make(folder / "build", mutant)
 
     def __enter__(self) -> "Stage":
         with self._cleanup:
             self._cleanup.enter_context(self.server)
             self._cleanup.callback(self.redis.close)
             self.producers_proxy = self._cleanup.enter_context(Proxy(self.server.port))
-            for position in range(terms.MASTERS):
-                proxy, far = self._cleanup.enter_context(Proxy(self.server.port)), position == 0
-                self.hosts.append(Host(proxy, far, *self._start_master(proxy, far)))
+            self._cleanup.enter_context(self.launcher)
+            for position in range(len(self.flags)):
+                proxy = self._cleanup.enter_context(Proxy(self.server.port))
+                self.hosts.append(Host(proxy, *self._start_master(proxy, position)))
             for host in self.hosts:
                 host.master.wait_until_idle(terms.WORKERS)
             self._cleanup = self._cleanup.pop_all()
@@ -76,33 +78,21 @@ class Stage:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def _spawn(self, name: str, writer: int, proxy: Proxy, *command: object, far: bool = False) -> MasterProcess:
-        environment = clean_environment(
-            PYTHONPATH=os.pathsep.join([str(self.folder / "build"), str(Path(__file__).parent.parent)]),
-            REDIS_URL=proxy.url,
-            CHAOS_JOURNAL=str(self.folder / "journal"),
-            CHAOS_WRITER=str(writer),
-            CHAOS_FAR="yes" if far else "",
-        )
-        log = self.folder / f"{name}-{writer}.log"
-        process = MasterProcess(list(map(str, command)), cwd=self.folder, log=log, env=environment)
-        self._cleanup.callback(process.kill_tree)
-        return process
-
-    def _start_master(self, proxy: Proxy, far: bool) -> tuple[MasterProcess, MasterLife]:
+    def _start_master(self, proxy: Proxy, position: int) -> tuple[MasterProcess, MasterLife]:
         life = MasterLife(len(self.history.masters))
         self.history.masters[life.number] = life
-        flags = (
-            "--workers", terms.WORKERS, "--heartbeat-ttl", terms.HEARTBEAT_TTL, "--max-crashes", terms.MAX_CRASHES,
-            "--shutdown-timeout", terms.SHUTDOWN_TIMEOUT, "--reaper-interval", 0.5, *self.flags,
+        command = (
+            COMMAND, "--workers", terms.WORKERS, "--heartbeat-ttl", terms.HEARTBEAT_TTL,
+            "--max-crashes", terms.MAX_CRASHES, "--shutdown-timeout", terms.SHUTDOWN_TIMEOUT,
+            "--reaper-interval", 0.5, *self.flags[position], "chaos.jobs",
         )  # fmt: skip
-        return self._spawn("master", life.number, proxy, COMMAND, *flags, "chaos.jobs", far=far), life
+        return self.launcher.start("master", life.number, proxy.url, *command, far=position == 0), life
 
-    def start_producers(self, seed: int, jobs: int, seconds: float) -> None:
+    def start_producers(self, seed: int, jobs: int, seconds: float, *, poison: bool = True) -> None:
         for number in range(PRODUCERS):
-            arguments = f"{seed}/{number}", number * 10**9, -(-jobs // PRODUCERS), seconds
+            arguments = f"{seed}/{number}", number * 10**9, -(-jobs // PRODUCERS), seconds, int(poison)
             command = sys.executable, "-m", "chaos.producer", *arguments
-            self.producers.append(self._spawn("producer", number, self.producers_proxy, *command))
+            self.producers.append(self.launcher.start("producer", number, self.producers_proxy.url, *command))
 
     @property
     def producing(self) -> bool:
@@ -121,11 +111,11 @@ class Stage:
         host.master.signal(signal.SIGTERM)
 
     def replace_masters(self) -> None:
-        for host in self.hosts:
+        for position, host in enumerate(self.hosts):
             if host.master.popen.poll() is not None:
                 self._note_exit(host)
                 outages = host.life.outages
-                host.master, host.life = self._start_master(host.proxy, host.far)
+                host.master, host.life = self._start_master(host.proxy, position)
                 host.life.outages += [outage for outage in outages if outage[1] > time.monotonic()]
 
     def _note_exit(self, host: Host) -> None:
@@ -138,16 +128,13 @@ class Stage:
             self.history.mishaps.append(f"a child of master {life.number} met an error; see {host.master.log_path}")
 
     def drain(self) -> None:
-        """Wait until no job is pending and every dead master is recovered, for as long as that gets nearer."""
-        fewest, since = sys.maxsize, time.monotonic()
-        while time.monotonic() - since < STALLED_AFTER:
+        """Wait until no job is pending and every dead master is recovered. What takes too long is left over."""
+        deadline = time.monotonic() + DRAIN_SECONDS + min(self.pending() / SLOWEST_DRAIN, DRAIN_SECONDS)
+        while time.monotonic() < deadline:
             self.replace_masters()
             registered = {int(identity.split(b":")[-2]) for identity in self.redis.hkeys("forkfetch:registry")}
-            left = self.pending() + len(registered ^ {host.master.pid for host in self.hosts})
-            if not left:
+            if not self.pending() and registered == {host.master.pid for host in self.hosts}:
                 return
-            if left < fewest:
-                fewest, since = left, time.monotonic()
             time.sleep(0.1)
 
     def finish(self) -> History:
@@ -163,5 +150,5 @@ class Stage:
         history.dead = [json.loads(text) for text in self.redis.zrange("dead", 0, -1)]
         history.leftovers += [key for key in map(bytes.decode, self.redis.keys()) if not key.startswith(_LASTING_KEYS)]
         history.leftovers += [f"process {child.pid}" for child in self._children if is_running(child)]
-        history.read_journal(self.folder / "journal")
+        history.read_journal(self.launcher.journal)
         return history

@@ -15,7 +15,7 @@ PROGRESS_EVERY = 30
 
 
 def run(folder: Path, *, seed: int, seconds: float, jobs: int, faults: int, mutant: str | None) -> bool:
-    with Stage(folder, "--max-jobs", "5000", mutant=mutant) as stage:
+    with Stage(folder, flags=[(), (), ("--max-jobs", "2000")], mutant=mutant) as stage:
         dealer = Faults(stage, seed)
         stage.start_producers(seed, jobs, seconds)
         began, next_progress = time.monotonic(), PROGRESS_EVERY

@@ -2,7 +2,6 @@
 
 import enum
 
-MASTERS = 3
 WORKERS = 2
 HEARTBEAT_TTL = 3.0
 SHUTDOWN_TIMEOUT = 0.5

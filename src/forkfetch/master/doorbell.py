@@ -31,10 +31,8 @@ class Doorbell:
             self.close()
         try:
             self.listening = self.bell.arm()
-        except Away:
-            raise
-        except StoreError:
-            self._wake_blindly()
+        except StoreError as error:
+            self._wake_blindly(error)
         else:
             self.selector.register(self.listening, selectors.EVENT_READ, self._hear)
             self.due_at = time.monotonic() + self.bell.longest_wait
@@ -55,8 +53,7 @@ class Doorbell:
         try:
             rang = self.bell.hear()
         except StoreError as error:
-            self.broke = isinstance(error, Away)
-            self._wake_blindly()
+            self._wake_blindly(error)
             return
         if rang and (worker := self.workers.first_idle()):
             worker.wake(self._answered)
@@ -68,8 +65,9 @@ class Doorbell:
         if self.listening is None:
             self.due_at = time.monotonic() + policy.doubling(self.losses, first=0.002, most=LONGEST_PAUSE)
 
-    def _wake_blindly(self) -> None:
+    def _wake_blindly(self, error: StoreError) -> None:
         """Where Redis refuses the doorbell, as when it is full, a worker looks once a second."""
+        self.broke = isinstance(error, Away)
         self.due_at = time.monotonic() + LONGEST_PAUSE
         if worker := self.workers.first_idle():
             worker.wake(lambda found_work: self._answered(True) if found_work else None)
@@ -81,7 +79,13 @@ class Doorbells:
         self.all = [Doorbell(crew, queue, workers, selector) for queue in crew.queues.names]
 
     def tend(self) -> float:
-        return min(doorbell.tend() for doorbell in self.all) if self.workers.first_idle() else math.inf
+        """Returns when to call again. If one breaks, the heartbeat comes next and tells whether Redis is away."""
+        due_at = math.inf
+        for doorbell in self.all if self.workers.first_idle() else ():
+            due_at = min(due_at, doorbell.tend())
+            if doorbell.broke:
+                return 0
+        return due_at
 
     def any_broke(self) -> bool:
         """Whether a connection was cut since the last call: the first sign that Redis is away."""

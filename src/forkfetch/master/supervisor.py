@@ -18,7 +18,7 @@ from forkfetch.master.resurrector import Resurrector
 from forkfetch.master.signals import Signals
 from forkfetch.master.workers import Workers
 from forkfetch.store import registry, schedule, server
-from forkfetch.store.link import Link, Misconfigured, StoreError
+from forkfetch.store.link import Demoted, Link, Misconfigured, StoreError
 
 BUSY_TICK = 0.02
 IDLE_TICK = 1.0
@@ -143,6 +143,8 @@ class Supervisor:
         self.failures += 1
         self.heartbeat.due_at = 0
         self.retry_at = 0
+        if isinstance(error, Demoted):
+            self.doorbells.close()
         if self.failures > 1:  # One failure may be no more than a connection that the server timed out.
             self.vitals.registered = False
             self.doorbells.close()

@@ -14,6 +14,7 @@ EMBEDDED_FOLDER = ".forkfetch"
 EMBEDDED_SOCKET = "redis.sock"
 
 _SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel")
+_LONGEST_TIMEOUT = 86400
 ENCODING_HINT = "percent-encode any of # / ? @ % [ ] in the password, as urllib.parse.quote(password, safe='') does"
 # These would change what replies look like, or resend a command whose reply was lost.
 _OVERRIDDEN = (
@@ -31,7 +32,7 @@ class Address:
     options: dict[str, Any] = field(repr=False)
     timeout: float = 5.0
     service: str = ""
-    sentinels: tuple["Address", ...] = ()
+    sentinels: list["Address"] = field(default_factory=list)  # The last that answered comes first.
     embedded: Path | None = None
 
     def __str__(self) -> str:
@@ -55,7 +56,7 @@ def _malformed(reason: str) -> ConfigError:
 
 def parse(url: str) -> Address:
     try:
-        parts = urlsplit(url.strip())
+        parts = urlsplit(url.removeprefix("\ufeff").strip())
     except ValueError:
         raise _malformed(f"check the host, and {ENCODING_HINT}") from None
     if parts.scheme not in _SCHEMES or "://" not in url:
@@ -85,6 +86,8 @@ def _options(parts: SplitResult) -> dict[str, Any]:
 def _address(label: str, options: dict[str, Any], **extra: Any) -> Address:
     connection_class = options.pop("connection_class", Connection)
     timeout = options.pop("socket_timeout", 0) or Address.timeout
+    if not 0 < timeout <= _LONGEST_TIMEOUT:
+        raise _malformed(f"its socket_timeout must be between 0 and {_LONGEST_TIMEOUT} seconds")
     try:
         connection_class(**options)  # Connects to nothing.
     except Exception:
@@ -114,4 +117,4 @@ def _under_sentinel(parts: SplitResult) -> Address:
         login = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
         sentinels.append(_address(host.strip(), {"port": 26379, **options, **login, "db": 0}))
     label = f"{parts.scheme}://{hosts}/{service}/{options.get('db', 0)}"
-    return _address(label, options, service=unquote(service), sentinels=tuple(sentinels))
+    return _address(label, options, service=unquote(service), sentinels=sentinels)

@@ -20,6 +20,7 @@ class Bell:
 
     def arm(self) -> int:
         """Returns the file descriptor to watch."""
+        self.link.heed_sentinel()
         if self.link.is_closed_by_peer():
             self.link.close()
         sock = self.link.connect().sock

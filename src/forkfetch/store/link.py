@@ -1,5 +1,6 @@
 """The one way to reach Redis: a connection that redis-py opens and that never resends in doubt."""
 
+import contextlib
 import os
 import re
 import select
@@ -21,7 +22,7 @@ WIRE_ERRORS = (OSError, hiredis.HiredisError)
 _LONGEST_SOCKET_PATH = 100
 _IDLE_BEFORE_PING = 1.0
 # Searched for anywhere, because Redis 6.2 wraps an error that a script met.
-_PASSING = re.compile(r"\b(LOADING|READONLY|BUSY|MISCONF|MASTERDOWN|NOREPLICAS|UNBLOCKED)\b")
+_PASSING = re.compile(r"\b(LOADING|BUSY|MISCONF|MASTERDOWN|NOREPLICAS|UNBLOCKED)\b")
 _BAD_LOGIN = re.compile(r"NOAUTH|WRONGPASS|without any password configured|no password is set")
 
 
@@ -41,6 +42,10 @@ class Declined(Away, Refused):
     """Redis answered that it cannot serve for now."""
 
 
+class Demoted(Declined):
+    """The server is no longer the primary. It wrote nothing, so it is safe to ask the new one."""
+
+
 class Misconfigured(StoreError):
     """The address is wrong for this server, which waiting will not change."""
 
@@ -52,26 +57,22 @@ def _with_deadline(address: Address, timeout: float, **overrides: Any) -> Any:
     return connection
 
 
-def _find_primary(address: Address, timeout: float) -> dict[str, Any]:
-    problems = []
-    for sentinel in address.sentinels:
-        with Link(sentinel, timeout=min(timeout, 1)) as link:
-            try:
-                found = link.call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", address.service)
-            except StoreError as error:
-                problems.append(error)
-                continue
-        if found:
-            return {"host": found[0].decode(), "port": int(found[1])}
-        problems.append(Misconfigured(f"The Sentinel at {sentinel} knows no service named {address.service!r}."))
-    if all(isinstance(problem, Misconfigured) for problem in problems):
-        raise problems[0]
-    raise Away(f"no Sentinel names a primary ({problems[0]})")
+def _ask_sentinel(sentinel: "Link", service: str) -> dict[str, Any]:
+    """Where the primary is. The connection is left listening for a change."""
+    try:
+        found = sentinel.call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", service)
+    except Refused as error:
+        if "unknown command" in str(error):
+            raise Misconfigured(f"{sentinel.address} is not a Sentinel. For a single Redis, use redis://.") from None
+        raise
+    if not found:
+        raise Misconfigured(f"The Sentinel at {sentinel.address} knows no service named {service!r}.")
+    with contextlib.suppress(StoreError):
+        sentinel.call("SUBSCRIBE", "+switch-master")
+    return {"host": found[0].decode(), "port": int(found[1])}
 
 
 def _open(address: Address, timeout: float) -> Any:
-    if address.sentinels:
-        return _with_deadline(address, timeout, **_find_primary(address, timeout))
     path = address.options.get("path", "")
     if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
         return _with_deadline(address, timeout)
@@ -89,6 +90,7 @@ class Link:
         self.wire: Wire | None = None
         self.last_used = 0.0
         self._connection: Any = None
+        self._sentinel: Link | None = None
 
     def __enter__(self) -> "Link":
         return self
@@ -99,20 +101,63 @@ class Link:
     def connect(self) -> Wire:
         if self.wire is None:
             try:
-                self._connection = _open(self.address, self.timeout)
+                if self.address.sentinels:
+                    self._connection = _with_deadline(self.address, self.timeout, **self._find_primary())
+                else:
+                    self._connection = _open(self.address, self.timeout)
             except (redis.RedisError, OSError, UnicodeError) as error:
+                self.close()
                 raise self._explain(error) from None
             self.wire = Wire(self._connection._sock)
         return self.wire
+
+    def _find_primary(self) -> dict[str, Any]:
+        sentinels, problems = list(self.address.sentinels), []
+        for position, address in enumerate(sentinels):
+            self._sentinel = Link(address, timeout=min(self.timeout, 1))
+            try:
+                primary = _ask_sentinel(self._sentinel, self.address.service)
+            except StoreError as error:
+                self.close()
+                problems.append(error)
+            else:
+                self.address.sentinels[:] = sentinels[position:] + sentinels[:position]
+                return primary
+        if all(isinstance(problem, Misconfigured) for problem in problems):
+            raise problems[0]
+        raise Away(f"no Sentinel names a primary ({problems[0]})")
+
+    def heed_sentinel(self) -> None:
+        """Raise Demoted if there has been a failover. It never waits.
+
+        A primary that is replaced while alive goes on confirming writes for about 10 s, and then discards them.
+        """
+        sentinel = self._sentinel
+        while sentinel is not None and sentinel.wire is not None and sentinel._has_input():
+            try:
+                news = sentinel.wire.sock.recv(65536)
+            except OSError:
+                news = b""
+            if not news:  # Losing a Sentinel is no reason to leave the primary.
+                sentinel.close()
+            elif f"\n{self.address.service} ".encode() in news:
+                self.close()
+                raise Demoted("Sentinel has named another primary")
 
     def close(self) -> None:
         """In a forked child this lets go of the socket and leaves the parent's connection alone."""
         connection, self._connection, self.wire = self._connection, None, None
         if connection is not None:
             connection.disconnect()
+        if self._sentinel is not None:
+            self._sentinel.close()
+            self._sentinel = None
 
     def is_closed_by_peer(self) -> bool:
         """With no request pending, anything to read is the end of the connection."""
+        return self._has_input()
+
+    def _has_input(self) -> bool:
         if self.wire is None:
             return False
         watch = select.poll()
@@ -130,6 +175,8 @@ class Link:
                 self.close()
 
     def call(self, *command: object, timeout: float | None = None) -> Any:
+        if self._sentinel is not None:
+            self.heed_sentinel()
         wire = self.wire or self.connect()
         try:
             if timeout is not None:
@@ -155,6 +202,7 @@ class Link:
 
     def pipeline(self, commands: Iterable[tuple[Any, ...]]) -> list[Any]:
         packed = [hiredis.pack_command(command) for command in commands]
+        self.heed_sentinel()
         wire = self.connect()
         try:
             wire.sock.sendall(b"".join(packed))
@@ -188,6 +236,8 @@ class Link:
             return Misconfigured(f"{self.address} has no such database ({text}). Use /0; Cluster is not supported.")
         if "unknown command" in text:  # Redis would go on to quote the arguments, which may be a password.
             return Refused(text.partition(", with args")[0])
+        if "READONLY" in text or isinstance(error, redis.ReadOnlyError):
+            return Demoted(text)
         if _PASSING.search(text):
             return Declined(text)
         if isinstance(error, hiredis.ReplyError) or "max number of clients" in text:

@@ -6,7 +6,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from forkfetch.store import server
 from forkfetch.store.address import Address
-from forkfetch.store.link import Away, Declined, Link
+from forkfetch.store.link import Away, Demoted, Link
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -28,10 +28,7 @@ class Pool:
         try:
             try:
                 return action(self._connected(link), *args, **kwargs)
-            except Declined as error:
-                if "READONLY" not in str(error):
-                    raise
-                # A demoted primary wrote nothing, so it is safe to ask the new one.
+            except Demoted:
                 return action(self._connected(link), *args, **kwargs)
         finally:
             self._idle.append((pid, link))

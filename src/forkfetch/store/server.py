@@ -6,6 +6,7 @@ from forkfetch.store.link import Away, Link, Misconfigured, Refused
 FORMAT_VERSION = 1
 
 _CLUSTER_ERRORS = ("CROSSSLOT", "MOVED", "CLUSTERDOWN")
+_SCRIPTING = (("SCRIPT", "LOAD", "return"), ("EVAL", "return", "0"), ("EVALSHA", "0" * 40, "0"))
 
 
 def _cluster_refusal(link: Link) -> Misconfigured:
@@ -42,26 +43,32 @@ def check_format(link: Link) -> None:
         )
 
 
+def _judge_refusal(link: Link, command: str, error: str, facts: dict[str, str]) -> None:
+    """Some refusals, such as a full Redis's, are no obstacle."""
+    if error.startswith(_CLUSTER_ERRORS):
+        raise _cluster_refusal(link) from None
+    if error.startswith("NOPERM"):
+        raise Misconfigured(f"The user of {link.address} needs more rights: {error}") from None
+    if "unknown command" in error:
+        raise Misconfigured(
+            f"Redis {facts.get('redis_version', 'of unknown version')} at {link.address} has no {command}. "
+            "Use Redis 6.2 or later, or Valkey, with that command enabled."
+        ) from None
+
+
 def check(link: Link) -> dict[str, str]:
     """Raise Misconfigured unless workers can run here. Returns INFO's fields."""
     facts = info(link)
     if "sentinel" in (facts.get("redis_mode"), facts.get("server_mode")):
         raise Misconfigured(f"{link.address} is a Sentinel. Write the URL as redis+sentinel://host:port/service.")
-    try:
-        # Asking works even where INFO is forbidden. The keys are in different slots, which Cluster refuses.
-        link.call("LMOVE", keys.NOTHING, keys.NOTHING + ":else", "LEFT", "LEFT")
-    except Away:
-        raise
-    except Refused as error:
-        if str(error).startswith(_CLUSTER_ERRORS):
-            raise _cluster_refusal(link) from None
-        if "unknown command" in str(error):
-            raise Misconfigured(
-                f"Redis {facts.get('redis_version', 'of unknown version')} at {link.address} has no LMOVE. "
-                "Use Redis 6.2 or later, or Valkey."
-            ) from None
-        if str(error).startswith("NOPERM"):
-            raise Misconfigured(f"The user of {link.address} needs more rights: {error}") from None
+    # Trying works even where INFO is forbidden. LMOVE's keys are in different slots, which Cluster refuses.
+    for command in (("LMOVE", keys.NOTHING, keys.NOTHING + ":else", "LEFT", "LEFT"), *_SCRIPTING):
+        try:
+            link.call(*command)
+        except Away:
+            raise
+        except Refused as error:
+            _judge_refusal(link, command[0], str(error), facts)
     check_format(link)
     return facts
 

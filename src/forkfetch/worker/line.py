@@ -32,6 +32,7 @@ class Line:
         self.crew = crew
         self.seat = seat
         self.link = Link(crew.address, timeout=max(crew.settings.redis_patience, 3))
+        self.under_sentinel = bool(crew.address.sentinels)
         self.session: Session | None = None
         self.trusted = False
         self.failures = 0
@@ -50,6 +51,8 @@ class Line:
         try:
             if not self.trusted:
                 self._open_session()
+            elif self.under_sentinel:
+                self.link.heed_sentinel()
             assert self.session is not None and self.link.wire is not None
             weights = self.crew.queues.weights
             order = policy.weighted_order(weights, self.random) if weights else self.strict_order

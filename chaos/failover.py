@@ -1,0 +1,120 @@
+"""What a Sentinel failover loses. Replication is asynchronous, so this measures and passes no verdict on losses."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from chaos import journal, report
+from chaos.journal import Event
+from chaos.launcher import Launcher
+from forkfetch import App, EnqueueError
+from harness.fleet import COMMAND
+from harness.sentinels import SentinelGroup
+from harness.waiting import wait_for
+
+JOBS_A_SECOND = 1000
+LAG = 1.0
+# Nobody serves the backlog, so it shows the worst case: every job that Redis forgot was still to run.
+SERVED, BACKLOG = "default", "backlog"
+
+
+class Producer(threading.Thread):
+    """Enqueues one job at a time, to each queue in turn."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(daemon=True)
+        self.app = App(redis_url=url)
+        self.confirmed: dict[str, set[int]] = {SERVED: set(), BACKLOG: set()}
+        self.longest_gap = 0.0
+        self.enough = threading.Event()
+
+    def run(self) -> None:
+        number, began = 0, time.monotonic()
+        last_confirmed = began
+        while not self.enough.wait(began + number / JOBS_A_SECOND - time.monotonic()):
+            queue = SERVED if number % 2 else BACKLOG
+            try:
+                self.app.enqueue("chaos.jobs.fast", args=(number,), queue=queue)
+            except EnqueueError:
+                time.sleep(0.02)
+                began = time.monotonic() - number / JOBS_A_SECOND
+            else:
+                self.confirmed[queue].add(number)
+                self.longest_gap = max(self.longest_gap, time.monotonic() - last_confirmed)
+                last_confirmed = time.monotonic()
+            number += 1
+
+
+def kill_primary(group: SentinelGroup) -> None:
+    group.primary.kill()
+
+
+def shut_down_primary(group: SentinelGroup) -> None:
+    assert group.primary.process is not None
+    group.primary.process.terminate()
+    group.primary.process.wait()
+
+
+def kill_primary_after_lag(group: SentinelGroup) -> None:
+    group.replication.silence()
+    time.sleep(LAG)
+    group.replication.cut()
+    group.primary.kill()
+    group.replication.restore()
+
+
+def switch_over(group: SentinelGroup) -> None:
+    group.ask_for_failover()
+    logs = [sentinel.folder / "server.log" for sentinel in group.sentinels]
+    wait_for(lambda: any("+convert-to-slave" in log.read_text() for log in logs), "the old primary's demotion")
+
+
+TRIALS: dict[str, tuple[Callable[[SentinelGroup], None], tuple[str, ...]]] = {
+    "The primary is stopped with TERM": (shut_down_primary, ()),
+    "The primary is killed": (kill_primary, ()),
+    f"Replication stalls for {LAG:g} s, then the primary is killed": (kill_primary_after_lag, ()),
+    "SENTINEL FAILOVER, with the primary alive": (switch_over, ()),
+    "The same, with min-replicas-to-write 1": (switch_over, ("--min-replicas-to-write", "1")),
+}
+
+
+def measure(folder: Path, fail: Callable[[SentinelGroup], None], options: tuple[str, ...]) -> dict[str, float]:
+    with SentinelGroup(folder, *options) as group, Launcher(folder) as launcher, group.replica.client() as new:
+        command = COMMAND, "--workers", 2, "--queues", SERVED, "chaos.jobs"
+        master = launcher.start("master", 0, group.url, *command).wait_until_idle(2)
+        producer = Producer(group.url)
+        producer.start()
+        time.sleep(1)
+        fail(group)
+        wait_for(group.has_failed_over, "the failover", timeout=90)
+        before = len(producer.confirmed[SERVED])
+        wait_for(lambda: len(producer.confirmed[SERVED]) > before + 500, "enqueues to succeed again")
+        producer.enough.set()
+        producer.join()
+        new.connection_pool.disconnect()  # Sentinel has closed every connection to it.
+        wait_for(lambda: not new.llen(f"queue:{SERVED}"), "the queue to drain")
+        master.stop()
+        kept = {msgspec.json.decode(text)["args"][0] for text in new.lrange(f"queue:{BACKLOG}", 0, -1)}
+        stranded = sum(new.llen(key) for key in new.keys("forkfetch:working:*"))
+    runs = Counter(number for event, _, _, number, *_ in journal.read(launcher.journal) if event == Event.SUCCEEDED)
+    return {
+        "lost from the backlog": len(producer.confirmed[BACKLOG] - kept),
+        "lost from the queue being served": len(producer.confirmed[SERVED] - runs.keys()),
+        "run twice": runs.total() - len(runs),
+        "stranded": stranded,
+        "longest wait for a confirmed enqueue, s": round(producer.longest_gap, 1),
+    }
+
+
+def run(folder: Path, *, rounds: int) -> bool:
+    print(f"{JOBS_A_SECOND // 2} jobs a second to each of two queues. Each figure is one round's.")
+    stranded = 0.0
+    for number, (title, trial) in enumerate(TRIALS.items()):
+        results = [measure(folder / f"{number}-{turn}", *trial) for turn in range(rounds)]
+        report.table(title, {name: ", ".join(f"{each[name]:g}" for each in results) for name in results[0]})
+        stranded += sum(each["stranded"] for each in results)
+    return not stranded

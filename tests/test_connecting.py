@@ -1,0 +1,265 @@
+"""URL forms, logins, TLS and hosted servers; and the servers that a master refuses at boot."""
+
+import contextlib
+import re
+import socket
+import subprocess
+import tempfile
+from urllib.parse import quote
+
+import pytest
+
+from forkfetch import App, ConfigError, EnqueueError
+from forkfetch.store import address
+from forkfetch.store import server as checks
+from forkfetch.store.link import Link, Misconfigured
+from harness.fleet import COMMAND
+from harness.sentinels import Sentinel
+from harness.servers import RedisServer, free_port
+from tests.project import Project
+
+PASSWORD = "s3#cr/e?t@p%w"
+ENCODED = quote(PASSWORD, safe="")
+ROUND_TRIP = """
+@app.job(result_ttl=60, unique=Unique(), limits=[Concurrency(1)], retries=1, backoff=lambda *_: 0)
+def double(n):
+    if current_job().attempt == 1:
+        raise Retry()
+    return 2 * n
+"""
+
+
+def works_through(project, url):
+    """A master, its doorbell and housekeeper, a producer and the tool all reach Redis by `url`."""
+    project.url = url
+    jobs = project.define(ROUND_TRIP)
+    master = project.start().wait_until_idle()
+    assert jobs.double.enqueue(21).result(timeout=30) == 42
+    status = project.run(COMMAND.with_name("forkfetchctl"), "status")
+    assert status.returncode == 0, status.stderr
+    assert master.stop() == 0
+    assert "WARNING" not in master.log
+    assert not shows_password(master.log + status.stdout)
+
+
+def shows_password(text):
+    return bool(re.search(r"s3(#|%23)|cr(/|%2F)e|t(@|%40)p", text))
+
+
+def refusal(project, url):
+    """The one line that a master prints, after its banner, as it refuses to start."""
+    project.define()
+    done = project.run(COMMAND, "--redis-url", url, "jobs")
+    [line] = [line for line in done.stderr.splitlines() if " INFO " not in line]
+    assert done.returncode == 2
+    assert not shows_password(done.stderr)
+    return line
+
+
+def check(url):
+    with Link(address.parse(url)) as link:
+        return checks.check(link)
+
+
+@pytest.mark.parametrize(
+    ("url", "label", "options"),
+    [
+        ("redis://example", "redis://example/0", {"host": "example"}),
+        (" REDIS://example:7000/3/\r\n", "redis://example:7000/3", {"port": 7000, "db": 3}),
+        ("\ufeffredis://[::1]:7000?db=2", "redis://[::1]:7000/2", {"host": "::1", "db": 2}),
+        (f"redis://me:{ENCODED}@example", "redis://example/0", {"username": "me", "password": PASSWORD}),
+        (f"redis://example?password={ENCODED}", "redis://example/0", {"password": PASSWORD}),
+        ("rediss://example", "rediss://example/0", {"ssl_cert_reqs": "required", "ssl_check_hostname": True}),
+        ("rediss://example?ssl_cert_reqs=CERT_NONE", "rediss://example/0", {"ssl_check_hostname": False}),
+        (f"unix://:{ENCODED}@/run/r.sock?db=4", "unix:///run/r.sock?db=4", {"password": PASSWORD, "db": 4}),
+        (f"redis+sentinel://:{ENCODED}@a,b:1/jobs/2", "redis+sentinel://a,b:1/jobs/2", {"password": PASSWORD}),
+    ],
+)
+def test_url_forms(url, label, options):
+    parsed = address.parse(url)
+    assert str(parsed) == label
+    assert options.items() <= parsed.options.items()
+    assert not shows_password(repr(parsed))
+
+
+def test_sentinels_have_their_own_port_and_login():
+    parsed = address.parse("rediss+sentinel://me:mine@a, b:1/jobs/2?sentinel_username=u&sentinel_password=theirs")
+    fields = ("host", "port", "username", "password", "db", "ssl_cert_reqs")
+    assert [tuple(each.options[name] for name in fields) for each in parsed.sentinels] == [
+        ("a", 26379, "u", "theirs", 0, "required"),
+        ("b", 1, "u", "theirs", 0, "required"),
+    ]
+    assert (parsed.service, parsed.options["password"], parsed.options["db"]) == ("jobs", "mine", 2)
+
+
+@pytest.mark.parametrize(
+    ("url", "hint"),
+    [
+        ("example:6379", "start it with"),
+        ("http://example", "start it with"),
+        ("redis://", "write it as"),
+        ("redis://example/jobs", "write it as"),
+        ("redis://example:port", "port"),
+        ("redis://example:99999", "port"),
+        ("redis://[::1", "check the host"),
+        ("redis://example?colour=red", "options is unknown"),
+        ("redis://example?ssl_cert_reqs=none", "need rediss://"),
+        ("redis://example?socket_timeout=-1", "socket_timeout"),
+        ("redis://example?socket_timeout=nan", "socket_timeout"),
+        ("rediss://example?ssl_cert_reqs=maybe", "not valid"),
+        ("rediss://example?ssl_ca_certs=/no/such.pem", "not a file"),
+        ("unix://relative.sock", "unix:///absolute/path"),
+        ("redis+sentinel://a:1", "/service"),
+        ("redis+sentinel://a:1,,b:1/jobs", "write it as"),
+        *((f"{scheme}://:{PASSWORD}@example/0", "percent-encode") for scheme in ("redis", "unix", "redis+sentinel")),
+        ("redis://me:12#cr/e@example", "percent-encode"),
+        ("redis://:[cr/e]@example", "percent-encode"),
+    ],
+)
+def test_a_malformed_url_gets_a_hint_that_shows_no_password(url, hint):
+    with pytest.raises(ConfigError, match=hint) as error:
+        address.parse(url)
+    assert not shows_password(str(error.value))
+
+
+def test_a_user_with_an_odd_password_and_no_dangerous_commands(project, server):
+    project.redis.execute_command("ACL", "SETUSER", "me", "on", f">{PASSWORD}", "~*", "+@all", "-@dangerous", "-@admin")
+    project.redis.config_set("requirepass", "another")
+    # The options would break the wire format or resend in doubt, if they were obeyed.
+    works_through(project, f"redis://me:{ENCODED}@127.0.0.1:{server.port}/3?protocol=3&decode_responses=true")
+    assert project.redis.keys() == []
+    assert "db3" in project.redis.info("keyspace")
+
+
+def test_a_hosted_server_with_diagnostic_commands_removed(tmp_path):
+    removed = ("INFO", "CONFIG", "CLIENT", "DEBUG", "KEYS", "ROLE", "HELLO", "COMMAND", "MEMORY", "SLOWLOG")
+    options = [word for command in removed for word in ("--rename-command", command, "")]
+    with RedisServer(tmp_path / "redis", *options) as server, Project(tmp_path, server) as project:
+        works_through(project, server.url)
+
+
+def test_a_unix_socket(tmp_path):
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as short,
+        RedisServer(tmp_path / "redis", "--unixsocket", f"{short}/r.sock") as server,
+        Project(tmp_path, server) as project,
+    ):
+        works_through(project, f"unix://{short}/r.sock?db=1")
+
+
+@pytest.fixture
+def tls(tmp_path):
+    """A project whose server also speaks TLS, with a self-signed certificate for 127.0.0.1."""
+    certificate, key, port = tmp_path / "certificate.pem", tmp_path / "key.pem", free_port()
+    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -days 2 -subj /CN=forkfetch"
+    naming = "-addext", "subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), *naming, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    options = f"--tls-port {port} --tls-auth-clients no".split()
+    options += "--tls-cert-file", str(certificate), "--tls-key-file", str(key), "--tls-ca-cert-file", str(certificate)
+    with RedisServer(tmp_path / "redis", *options) as server, Project(tmp_path, server) as project:
+        project.tls_url, project.certificate, project.key = f"rediss://127.0.0.1:{port}", certificate, key
+        yield project
+
+
+def test_tls_with_a_ca_file_a_client_certificate_and_large_jobs(tls):
+    tls.redis.config_set("tls-auth-clients", "yes")
+    url = f"{tls.tls_url}?ssl_ca_certs={tls.certificate}&ssl_certfile={tls.certificate}&ssl_keyfile={tls.key}"
+    works_through(tls, url)
+    master = tls.start().wait_until_idle()
+    sizes = [16_000, 16_384, 33_000, 2_000_000]  # Around a TLS record, and the read buffer.
+    for count, size in enumerate(sizes, 1):
+        tls.modules[0].quick.enqueue("x" * size)
+        tls.wait_for("done", count)
+    assert master.stop() == 0
+    assert list(map(len, tls.values("done"))) == sizes
+    assert "WARNING" not in master.log
+
+
+def test_tls_is_verified_unless_that_is_switched_off(tls):
+    assert "ssl_ca_certs=FILE" in refusal(tls, tls.tls_url)
+    with pytest.raises(Misconfigured, match="mismatch"):
+        check(f"{tls.tls_url.replace('127.0.0.1', 'localhost')}?ssl_ca_certs={tls.certificate}")
+    assert check(f"{tls.tls_url}?ssl_cert_reqs=none")["tcp_port"]
+
+
+def test_a_raw_password_is_refused_with_a_hint(project, server):
+    assert "percent-encode" in refusal(project, f"redis://:{PASSWORD}@127.0.0.1:{server.port}")
+
+
+def test_a_wrong_missing_or_needless_password_is_refused(project, server):
+    url = f"redis://:{ENCODED}@127.0.0.1:{server.port}"
+    with pytest.raises(Misconfigured, match="did not accept the user name and password"):
+        check(url)
+    project.redis.config_set("requirepass", "another")
+    assert "did not accept the user name and password" in refusal(project, url)
+    with pytest.raises(EnqueueError, match=r"Nothing was enqueued.*did not accept"):
+        App(redis_url=server.url).enqueue("any")
+    with pytest.raises(Misconfigured, match="did not accept"):
+        check(server.url)
+
+
+@pytest.mark.parametrize("rule", ["-lmove", "-eval", "-evalsha", "-script", "resetkeys"])
+def test_a_user_with_too_few_rights_is_refused(project, server, rule):
+    project.redis.execute_command("ACL", "SETUSER", "me", "on", ">pw", "~*", "+@all", rule)
+    with pytest.raises(Misconfigured, match="needs more rights"):
+        check(f"redis://me:pw@127.0.0.1:{server.port}")
+
+
+def test_a_server_without_lmove_is_refused_as_too_old(tmp_path):
+    with RedisServer(tmp_path / "redis", "--rename-command", "LMOVE", "") as old, Project(tmp_path, old) as project:
+        assert "Use Redis 6.2 or later" in refusal(project, old.url)
+
+
+def test_a_cluster_is_refused(tmp_path):
+    server = RedisServer(tmp_path / "redis", "--cluster-enabled", "yes")
+    while server.port > 55_535 or not is_free(server.port + 10_000):  # Its bus listens 10,000 higher.
+        server = RedisServer(server.folder, *server.options)
+    with server, Project(tmp_path, server) as project:
+        assert "is a Redis Cluster" in refusal(project, server.url)
+        with pytest.raises(EnqueueError, match="is a Redis Cluster"):
+            App(redis_url=server.url).enqueue("any")
+        with pytest.raises(Misconfigured, match="Cluster is not supported"):
+            check(server.url.removesuffix("0") + "1")
+
+
+def is_free(port):
+    with socket.socket() as probe, contextlib.suppress(OSError):
+        probe.bind(("127.0.0.1", port))
+        return True
+
+
+def test_data_of_a_newer_format_is_refused_and_left_alone(project, server):
+    project.redis.set("forkfetch:format", 2)
+    assert "Upgrade forkfetch" in refusal(project, server.url)
+    with pytest.raises(EnqueueError, match="Upgrade forkfetch"):
+        project.modules[0].noop.enqueue()
+    assert project.redis.keys() == [b"forkfetch:format"]
+
+
+def test_the_wrong_kind_of_server_service_or_database_is_refused(tmp_path, server):
+    with Sentinel(tmp_path / "sentinel") as sentinel:
+        for url, hint in {
+            sentinel.url: "is a Sentinel",
+            f"redis+sentinel://127.0.0.1:{sentinel.port}/typo": "knows no service named 'typo'",
+            f"redis+sentinel://127.0.0.1:{server.port}/jobs": "is not a Sentinel",
+            f"redis://127.0.0.1:{server.port}/99": "has no such database",
+        }.items():
+            with pytest.raises(Misconfigured, match=hint):
+                check(url)
+
+
+def test_a_sentinel_with_its_own_password_behind_one_that_is_down(tmp_path, project, server):
+    project.redis.config_set("requirepass", PASSWORD)
+    watch = f"sentinel monitor jobs 127.0.0.1 {server.port} 1", f'sentinel auth-pass jobs "{PASSWORD}"'
+    down = Sentinel(tmp_path / "down").start()
+    with Sentinel(tmp_path / "sentinel", "requirepass theirs", *watch) as sentinel:
+        down.kill()
+        hosts = f"127.0.0.1:{down.port},127.0.0.1:{sentinel.port}"
+        works_through(project, f"redis+sentinel://:{ENCODED}@{hosts}/jobs/2?sentinel_password=theirs")
+
+
+def test_an_eviction_policy_gets_a_warning_and_no_refusal(project):
+    project.redis.config_set("maxmemory-policy", "allkeys-lru")
+    project.define().quick.enqueue("a")
+    assert "may DELETE JOBS" in project.burst().log
+    assert project.values("done") == ["a"]
