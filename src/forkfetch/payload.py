@@ -56,6 +56,11 @@ class Lock(msgspec.Struct, frozen=True, omit_defaults=True):
     def ends_at_start(self) -> bool:
         return self.type in ("until_executing", "until_and_while_executing")
 
+    @property
+    def ends_with_job(self) -> bool:
+        """Whether a job that ends while it holds this lock frees it."""
+        return self.type not in ("until_expired", "while_executing")
+
 
 class NewPayload(msgspec.Struct, omit_defaults=True, gc=False):
     name: str = msgspec.field(name="class")

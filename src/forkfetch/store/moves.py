@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from forkfetch.payload import Lock, Payload, encode
+from forkfetch.payload import Lock, Payload, encode, readable
 from forkfetch.store import keys
 from forkfetch.store.limits import Limit
 from forkfetch.store.link import Link
@@ -72,8 +72,16 @@ Move = tuple[bytes, bytes, bytes, bytes]
 
 
 def untouched(source: Place, text: bytes, to: Destination) -> Move:
-    """Move bytes as they are: a job that never started, a plain success, or something unreadable."""
+    """Move bytes as they are: a job that never started, or something unreadable."""
     return encode(_Instructions(source, to, source.queue)), text, b"", b""
+
+
+def acknowledgement(source: Place, text: bytes) -> Move:
+    """What the next fetch would have done for a plain success. The list's permits are another job's."""
+    how = _Instructions(source, "nowhere")
+    if (job := readable(text)) and (lock := job.lock) and lock.ends_with_job:
+        how.unlock, how.jid = lock, job.jid
+    return encode(how), text, b"", b""
 
 
 def move(
@@ -95,7 +103,7 @@ def move(
     how = _Instructions(source, to, source.queue or job.queue, delay, job.jid, status=status or _STATUS_AT[to])
     how.frees_permits, how.limit, how.since = source.kind == "working", limit, since
     lock = job.lock
-    if lock is not None and lock.type not in ("until_expired", "while_executing"):
+    if lock is not None and lock.ends_with_job:
         if to in ("dead", "nowhere"):
             how.unlock = lock
         elif source == DEAD or (lock.ends_at_start and source.kind == "working"):

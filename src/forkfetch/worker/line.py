@@ -10,6 +10,7 @@ from forkfetch._fast import Loop
 from forkfetch.board import Seat
 from forkfetch.crew import Crew
 from forkfetch.logs import log
+from forkfetch.payload import Payload
 from forkfetch.store import moves
 from forkfetch.store.link import WIRE_ERRORS, Away, Link, StoreError
 from forkfetch.store.moves import Move, Place
@@ -37,6 +38,7 @@ class Line:
         self.trusted = False
         self.failures = 0
         self.last_complaint = ""
+        self.unlocks: list[bytes | str] = []
         self.random = Random()
         self.strict_order = tuple(range(len(crew.queues.names)))
 
@@ -56,8 +58,10 @@ class Line:
             assert self.session is not None and self.link.wire is not None
             weights = self.crew.queues.weights
             order = policy.weighted_order(weights, self.random) if weights else self.strict_order
+            command = (*self.session.fetch_command, *order, len(self.unlocks) // 3, *self.unlocks)
+            self.unlocks.clear()
             try:
-                count = self.loop.fetch(self.link.wire, (*self.session.fetch_command, *order), most)
+                count = self.loop.fetch(self.link.wire, command, most)
             except WIRE_ERRORS as error:
                 raise self.link.failed(error) from None
             if count is None:
@@ -81,6 +85,10 @@ class Line:
     def move(self, move: Move) -> None:
         self.insist(moves.apply, [move])
 
+    def unlock_with_acknowledgement(self, job: Payload) -> None:
+        if (lock := job.lock) and lock.ends_with_job:
+            self.unlocks += job.text, lock.digest, job.jid
+
     def check_after_sleep(self) -> None:
         if self.link.is_closed_by_peer():
             self.link.close()
@@ -92,6 +100,7 @@ class Line:
             self.session = None
             self.seat.table.forget_batch()
             self.loop.forget_done()
+            self.unlocks.clear()
 
     def _open_session(self) -> None:
         self.settle()

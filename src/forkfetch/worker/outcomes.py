@@ -99,8 +99,10 @@ class Outcomes:
         except Exception as error:
             self._fail(run, error, may_retry=False)  # A retry would repeat its work and end the same way.
             return False
-        plain = not (start.needs_redis or run.job.lock)
-        if not plain:
+        plain = not start.needs_redis
+        if plain:
+            self.line.unlock_with_acknowledgement(run.job)
+        else:
             self._move(run, "nowhere", status="succeeded", value=value)
         log_job(logging.DEBUG, run.job, "done in %.3f s", self._count(run, Outcome.SUCCEEDED))
         return plain

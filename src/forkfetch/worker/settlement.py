@@ -55,7 +55,7 @@ class Plan:
     steps: list[tuple[Move, bool, Callable[[], None] | None]] = field(default_factory=list)
 
     def acknowledge(self, text: bytes) -> None:
-        self.steps.append((moves.untouched(self.place, text, "nowhere"), False, None))
+        self.steps.append((moves.acknowledgement(self.place, text), False, None))
 
     def give_back(self, text: bytes) -> None:
         self.steps.append((moves.untouched(self.place, text, "front"), True, None))

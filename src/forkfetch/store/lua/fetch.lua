@@ -1,13 +1,15 @@
 -- Acknowledge a worker's last batch, give back what it left, and fetch its next one.
 -- ARGV[1..3]  the master's identity, the worker's session, the prefix of the session's working lists
 -- ARGV[4..]   how many queues there are; their names; their positions (from 0) in the order to try them
+-- then        how many of the jobs done hold a lock; for each of those its text, its lock's digest and its jid
 -- then        the last batch's queue position, this batch's number, the most jobs to fetch, the jobs done
 -- Returns     the jobs, oldest first, then their queue's position; or nil if the session is fenced off
--- uses: stamps
+-- uses: stamps locks
 local MOST_BYTES = 1048576
 
 local identity, session, prefix, queues = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
-local rest = 5 + 2 * queues
+local unlocks = 5 + 2 * queues
+local rest = unlocks + 1 + 3 * ARGV[unlocks]
 if redis.call("SISMEMBER", $FENCE .. identity, session) == 0 then
   return false
 end
@@ -17,6 +19,11 @@ local last_queue = ARGV[5 + ARGV[rest]]
 local last_list = prefix .. last_queue
 if #ARGV < rest + 3 then
   allow_writes_when_full() -- Otherwise the first LREM does that.
+end
+for at = unlocks + 1, rest - 1, 3 do
+  if call("LPOS", last_list, ARGV[at], "RANK", "-1") then
+    release_lock({ unique_digest = ARGV[at + 1] }, ARGV[at + 2])
+  end
 end
 for at = rest + 3, #ARGV do
   call("LREM", last_list, "-1", ARGV[at])
@@ -36,7 +43,7 @@ for _, queue in ipairs(call("SMEMBERS", $PAUSED)) do
   paused[queue] = true
 end
 local most = tonumber(ARGV[rest + 2])
-for turn = 5 + queues, rest - 1 do
+for turn = 5 + queues, unlocks - 1 do
   local position = tonumber(ARGV[turn])
   local queue = ARGV[5 + position]
   if not paused[queue] then

@@ -42,7 +42,7 @@ local function apply(move, old, new, value)
   if place and move.to ~= "dead" then
     stamp(place, new)
   end
-  if move.jid then
+  if move.status then
     set_status(move.jid, move.status, value)
   end
   if move.limit then
