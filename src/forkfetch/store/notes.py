@@ -1,0 +1,25 @@
+"""Notes kept with a job's status, in the order they were added."""
+
+from typing import Any
+
+from forkfetch.store import keys
+from forkfetch.store.link import Link
+from forkfetch.store.scripts import Script
+
+_NOTE = Script("note")
+
+_WAIT_FOR_JOB = 600  # A note may come just before its job, whose enqueue may then fail.
+
+
+def _in_order(reply: list[Any]) -> list[bytes]:
+    record = dict(zip(reply[::2], reply[1::2], strict=True))
+    return [record[b"note %d" % number] for number in range(1, int(record.get(b"notes", 0)) + 1)]
+
+
+def add(link: Link, jid: str, note: bytes) -> list[bytes]:
+    """Returns all the job's notes."""
+    return _in_order(link.run(_NOTE, jid, note, _WAIT_FOR_JOB))
+
+
+def read(link: Link, jid: str) -> list[bytes]:
+    return _in_order(link.call("HGETALL", keys.STATUS + jid))
