@@ -25,8 +25,11 @@ lint: dev
 	$(RUN) cython-lint src/forkfetch/_fast.pyx
 	$(RUN) mypy
 
-test-sidekiq test-browser test-django: test-%: dev
+test-sidekiq test-browser: test-%: dev
 	$(RUN) pytest -n 3 tests/with_$* $(ARGS)
+
+test-django: server
+	$(RUN) scripts/test-django $(ARGS)
 
 chaos: dev
 	$(RUN) python -m chaos $(ARGS)

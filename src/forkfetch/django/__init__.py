@@ -1,0 +1,19 @@
+"""Add "forkfetch.django" to INSTALLED_APPS, and declare jobs on this `app` in each application's jobs.py."""
+
+import importlib
+
+from forkfetch.app import App
+
+__all__ = ["app"]
+
+
+class _DjangoApp(App):
+    def _import_included(self) -> None:
+        """Whatever is about to run jobs calls this first, so it is where a process gets ready for them."""
+        startup = importlib.import_module("forkfetch.django.startup")  # It imports this module.
+        startup.set_up_django()
+        super()._import_included()
+        startup.prepare_to_run_jobs()
+
+
+app: App = _DjangoApp()

@@ -1,0 +1,63 @@
+"""Database and cache connections: none crosses a fork, and a job treats them as a request does."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from asgiref.sync import SyncToAsync
+from django import db
+from django.core.cache import caches
+from django.db.backends.signals import connection_created
+
+from forkfetch.context import JobContext
+
+
+def close_all() -> None:
+    for connection in db.connections.all(initialized_only=True):
+        connection.close()
+        if connection.settings_dict["OPTIONS"].get("pool"):
+            connection.close_pool()  # type: ignore[attr-defined]
+    caches.close_all()
+
+
+def _close_stale() -> None:
+    for connection in db.connections.all(initialized_only=True):
+        connection.queries_log.clear()
+        if connection.in_atomic_block:  # A timeout can cut atomic() short, and close() alone would leave it stuck.
+            connection.close()
+            del db.connections[connection.alias]
+        else:
+            connection.close_if_unusable_or_obsolete()
+
+
+class Upkeep:
+    """Idle outside a worker, since a test that drains its jobs keeps its own transaction open."""
+
+    def __init__(self) -> None:
+        self._in_worker = False
+        self._used_off_main_thread = False
+
+    def start(self) -> None:
+        self._in_worker = True
+        connection_created.connect(self._on_connect)
+        caches.all()  # They live in context variables. Made inside a job, they would be made anew for each.
+
+    def around_job(self, job: JobContext, call_next: Callable[[], Any]) -> Any:
+        if not self._in_worker:
+            return call_next()
+        self._on_each_thread(_close_stale)
+        try:
+            return call_next()
+        finally:
+            self._on_each_thread(_close_stale)
+
+    def stop(self) -> None:
+        self._on_each_thread(close_all)
+
+    def _on_connect(self, **_: object) -> None:
+        self._used_off_main_thread |= threading.current_thread() is not threading.main_thread()
+
+    def _on_each_thread(self, action: Callable[[], None]) -> None:
+        action()
+        if self._used_off_main_thread:  # An async job's queries run on asgiref's thread, with its own connections.
+            SyncToAsync.single_thread_executor.submit(action).result()

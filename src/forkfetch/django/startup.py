@@ -1,0 +1,52 @@
+"""What a Django process needs before it runs jobs, as opposed to only enqueueing them."""
+
+import functools
+import sys
+
+import django
+from django.apps import apps
+from django.utils.module_loading import autodiscover_modules
+
+from forkfetch.app import App
+from forkfetch.django import app, connections
+from forkfetch.errors import ConfigError
+
+_TASK_BACKENDS = "forkfetch.django.tasks"
+
+
+def set_up_django() -> None:
+    if not apps.ready:
+        django.setup()
+    if not apps.is_installed("forkfetch.django"):
+        raise ConfigError('Add "forkfetch.django" to INSTALLED_APPS.')
+
+
+def _refuse_other_apps() -> None:
+    for config in apps.get_app_configs():
+        module = sys.modules.get(f"{config.name}.jobs")
+        if module and any(issubclass(type(each), App) and each is not app for each in vars(module).values()):
+            raise ConfigError(
+                f"{module.__name__} has an App of its own, whose jobs would never run here. "
+                "Use `from forkfetch.django import app` instead."
+            )
+
+
+def _load_tasks() -> None:
+    from django.tasks import task_backends  # New in Django 6.
+
+    task_backends.all()
+    if _TASK_BACKENDS in sys.modules:
+        autodiscover_modules("tasks")  # Once in the master, rather than in each worker.
+
+
+@functools.cache
+def prepare_to_run_jobs() -> None:
+    """After the project's own hooks are registered, since any of them may open a connection."""
+    _refuse_other_apps()
+    if django.VERSION >= (6, 0):
+        _load_tasks()
+    upkeep = connections.Upkeep()
+    app._catalog.middleware.insert(0, upkeep.around_job)
+    app._catalog.on_worker_start.insert(0, upkeep.start)
+    app.on_worker_stop(upkeep.stop)
+    app.before_fork(connections.close_all)

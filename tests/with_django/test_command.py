@@ -1,0 +1,71 @@
+"""manage.py forkfetch, its settings, and the example project."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness.fleet import COMMAND
+from tests.with_django.conftest import SITE
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "django_project"
+
+
+def test_a_flag_beats_the_setting_which_beats_the_environment(site, shop):
+    shop.send.enqueue(1)
+    environment = {"FORKFETCH_WORKERS": "5", "FORKFETCH_BURST": "1", "FORKFETCH_REDIS_URL": "not a URL"}
+    settings = {" workers ": 2, "QUEUES": ["unserved"]}
+    master = site.manage("forkfetch", "--queues", "mail", env=environment, forkfetch=settings)
+    assert master.wait(60) == 0
+    assert "Workers: 2" in master.log
+    assert site.queued("mail") == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "settings", "message"),
+    [
+        ([], {"REDIS_ULR": "redis://:secret@host"}, "The FORKFETCH setting has no key REDIS_ULR. Use REDIS_URL."),
+        ([], {"MAX_DEAD": 0}, "In the FORKFETCH setting, max_dead must be 1 or more"),
+        ([], {"INCLUDE": ["shop.missing"]}, "There is no module 'shop.missing'"),
+        (["--workers", "0"], {}, "--workers must be a whole number"),
+        (["--no-preload"], {}, "forkfetch --no-preload forkfetch.django"),
+    ],
+)
+def test_bad_input_names_its_cause(site, flags, settings, message):
+    master = site.manage("forkfetch", *flags, forkfetch=settings)
+    assert master.wait(60) != 0
+    assert message in master.log
+    assert "secret" not in master.log
+
+
+def test_the_forkfetch_command_sets_django_up_by_itself(site, shop):
+    handle = shop.read_own_value.enqueue("alone:1", 1)
+    env = {"PYTHONPATH": os.pathsep.join([str(SITE), os.environ.get("PYTHONPATH", "")])}
+    master = site.spawn(COMMAND, "--burst", "--workers", 1, "--no-preload", "forkfetch.django", env=env)
+    assert master.wait(60) == 0
+    assert handle.result(0)["value"] == "alone:1"
+
+
+def test_the_example_sends_a_receipt_for_each_order_and_refuses_an_app_of_ones_own(project, monkeypatch):
+    monkeypatch.delenv("DJANGO_SETTINGS_MODULE", raising=False)
+    shutil.copytree(EXAMPLE, project.folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.sqlite3"))
+
+    def manage(*arguments, status=0):
+        done = project.run(sys.executable, "manage.py", *arguments)
+        assert done.returncode == status, done.stderr
+        return done.stdout + done.stderr
+
+    manage("migrate")
+    assert "Ran 2 tests" in manage("test")
+    assert project.redis.keys() == []
+    order = (
+        "from django.test import Client; Client(SERVER_NAME='localhost').post('/orders', {'email': 'a@example.com'})"
+    )
+    manage("shell", "-c", order)
+    assert "To: a@example.com" in manage("forkfetch", "--burst")
+
+    with (project.folder / "shop" / "jobs.py").open("a") as jobs:
+        jobs.write("import forkfetch\nmine = forkfetch.App()\n")
+    assert "shop.jobs has an App of its own" in manage("forkfetch", "--burst", status=2)
