@@ -21,7 +21,10 @@ def die_with(parent: int) -> None:
     if LINUX:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     elif not any(thread.name == "forkfetch-parent" for thread in threading.enumerate()):
+        # A new thread inherits this mask. A signal that went to it would not interrupt a job's sleep.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         threading.Thread(target=_watch, args=(parent,), name="forkfetch-parent", daemon=True).start()
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     if os.getppid() != parent:
         os._exit(1)
 
@@ -57,15 +60,16 @@ def cpu_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/pro
 
 
 def usable_cpus() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return math.ceil(min(allowed, cpu_quota()))
+    if LINUX:
+        return math.ceil(min(len(os.sched_getaffinity(0)), cpu_quota()))
+    return os.cpu_count() or 1
 
 
 def pid_space() -> str | None:
     """Names this boot and pid namespace, within which a pid means the same to everyone. None if unknown."""
     with contextlib.suppress(OSError):
         boot = _read("/proc/sys/kernel/random/boot_id")
-        if boot and os.readlink("/proc/self") == str(os.getpid()):
+        if LINUX and boot and os.readlink("/proc/self") == str(os.getpid()):
             return f"{boot} {os.readlink('/proc/self/ns/pid')}"
     return None
 
@@ -78,7 +82,7 @@ def start_time(pid: int) -> str | None:
         return ""
     except PermissionError:
         pass
-    fields = _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    fields = _read(f"/proc/{pid}/stat").rpartition(")")[2].split() if LINUX else []
     if not fields:
         return None
     return "" if fields[0] == "Z" else fields[19]
