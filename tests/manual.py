@@ -1,0 +1,17 @@
+"""The manual's pages, and the code in them."""
+
+import re
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+FENCED = re.compile(r"^ *```(\w*)[^\n]*\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
+
+
+def python_in(text):
+    return "\n".join(textwrap.dedent(code) for language, code in FENCED.findall(text) if language == "python")
+
+
+def section(page, heading):
+    return (ROOT / "docs" / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]

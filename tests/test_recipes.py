@@ -1,0 +1,125 @@
+"""The code of docs/recipes.md, under a real master and against the real libraries."""
+
+import textwrap
+
+import pytest
+
+from tests.manual import python_in, section
+
+OUTCOMES = """
+@app.job(retries=0, timeout=1)
+async def act(how):
+    leave_a_mark(how)
+    if how == "fail":
+        raise ValueError("no")
+    if how == "crash":
+        os._exit(1)
+    if how == "discard":
+        raise Discard()
+    if how == "hang":
+        await asyncio.sleep(60)
+"""
+
+
+@pytest.fixture
+def cook(project):
+    """The libraries keep global state, so only the master imports them."""
+
+    def run(heading, source):
+        project.define()
+        with (project.folder / "jobs.py").open("a") as jobs:
+            jobs.write(python_in(section("recipes.md", heading)) + textwrap.dedent(source))
+        project.burst("--max-crashes", 1, env={"DATABASE_URL": "sqlite:///shop.db"})
+
+    return run
+
+
+def test_with_sqlalchemy_a_worker_opens_its_own_connection(project, cook):
+    project.push("jobs.use")
+    cook(
+        "SQLAlchemy",
+        """
+        @app.job
+        def use():
+            with engine.connect() as connection:
+                connection.exec_driver_sql("CREATE TEMP TABLE IF NOT EXISTS users (pid)")
+                connection.exec_driver_sql("INSERT INTO users VALUES (?)", (os.getpid(),))
+                connection.commit()
+                note("users", connection.exec_driver_sql("SELECT pid FROM users").scalars().all())
+
+        use()
+        """,
+    )
+    master, worker = project.events("users")
+    assert (master["value"], worker["value"]) == ([master["pid"]], [worker["pid"]])
+
+
+def test_sentry_gets_each_failure_with_its_own_tags_and_breadcrumbs(project, cook):
+    jids = {how: project.push("jobs.act", how) for how in ("crash", "succeed", "discard", "fail", "hang")}
+    setup = """
+        class InMemory(sentry_sdk.Transport):
+            envelopes = []
+
+            def capture_envelope(self, envelope):
+                self.envelopes.append(envelope)
+
+            def flush(self, *_, **__):
+                while self.envelopes:
+                    if event := self.envelopes.pop(0).get_event():
+                        note("sent", json.loads(json.dumps(event, default=str)))
+
+        import logging
+        from sentry_sdk.integrations.logging import LoggingIntegration
+
+        options = {"integrations": [LoggingIntegration(event_level=logging.ERROR)], "auto_enabling_integrations": False}
+        sentry_sdk.init("http://key@127.0.0.1/1", transport=InMemory, **options)
+
+        def leave_a_mark(how):
+            sentry_sdk.add_breadcrumb(message=how, category="mark")
+    """
+    cook("Sentry", textwrap.dedent(setup) + OUTCOMES)
+    reports = [
+        (
+            event["exception"]["values"][-1]["type"],
+            event["tags"]["jid"],
+            [crumb["message"] for crumb in event["breadcrumbs"]["values"]],
+        )
+        for event in project.values("sent")
+        if "exception" in event
+    ]
+    assert reports == [("ValueError", jids["fail"], ["fail"]), ("JobTimeout", jids["hang"], ["hang"])]
+    assert any(jids["crash"] in str(event.get("logentry")) for event in project.values("sent"))
+
+
+def test_opentelemetry_spans_follow_a_job_from_its_producer(project, cook):
+    project.push("jobs.produce")
+    setup = """
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+        from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+        exporter = InMemorySpanExporter()
+
+        @app.on_worker_start
+        def set_up_tracing():
+            provider = TracerProvider()
+            provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=600_000))
+            trace.set_tracer_provider(provider)
+
+        @app.on_worker_stop
+        def report():
+            for span in exporter.get_finished_spans():
+                note("span", json.loads(span.to_json()))
+
+        @app.job
+        def produce():
+            act.enqueue_many([("succeed",), ("discard",), ("fail",), ("hang",)])
+
+        def leave_a_mark(how):
+            trace.get_current_span().set_attribute("how", how)
+    """
+    cook("OpenTelemetry", textwrap.dedent(setup) + OUTCOMES)
+    producer, *spans = project.values("span")
+    assert {(span["name"], span["parent_id"]) for span in spans} == {("jobs.act", producer["context"]["span_id"])}
+    statuses = {span["attributes"]["how"]: span["status"]["status_code"] for span in spans}
+    assert statuses == {"succeed": "UNSET", "discard": "UNSET", "fail": "ERROR", "hang": "ERROR"}
