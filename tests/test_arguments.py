@@ -166,7 +166,7 @@ def test_the_stated_conversions(annotation, value, arrives):
         (float, 2**53 + 1),
         (UUID, str(UUID(int=7))),
         (date, datetime(2026, 1, 1)),
-        (Path, Path("a")),
+        (set, {Size.LARGE}),
         (Line, GiftLine(Decimal(1), note="lost")),
         (Options, {"since": date(2026, 1, 1), "extra": "lost"}),
         (Annotated[int, msgspec.Meta(gt=0)], 0),
@@ -181,6 +181,11 @@ def test_what_would_arrive_changed_is_refused_by_name(annotation, value):
     for call in (((value,), {}), ((), {"value": value})):
         with pytest.raises(TypeError, match="Argument 'value' of job"):
             arguments.encode(*call)
+
+
+def test_a_type_that_no_annotation_can_restore_gets_other_advice():
+    with pytest.raises(TypeError, match=r"Argument 'value'.*Pass its id"):
+        sent(taking(Path), Path("a"))
 
 
 def test_a_list_that_contains_itself_is_refused():

@@ -4,11 +4,12 @@ import json
 import re
 
 NOISY = r"""
-import logging
+import logging, warnings
 
 @app.job(retries=0)
 def noisy(text):
-    logging.getLogger("shop").warning("about %s", text + "\udcff")
+    logging.getLogger("shop").warning("about %s", text + "\udcff", extra={"order": 7, "level": HERE, "path": HERE})
+    warnings.warn("old")
     raise ValueError(text)
 """
 FORGERY = "é\n2026-01-01T00:00:00.000Z ERROR forged \x1b[2J\u2028"
@@ -20,9 +21,11 @@ def test_json_logs_are_one_object_a_line_and_name_the_job(project):
     log = project.burst("--log-format", "json", "--log-level", "debug").log
     records = [json.loads(line) for line in log.splitlines()]
     assert all(record.keys() >= {"time", "level", "logger", "pid", "role", "message"} for record in records)
-    started, own, failure = (record for record in records if record.get("jid") == failed.jid)
+    started, own, warning, failure = (record for record in records if record.get("jid") == failed.jid)
     assert (started["level"], started["role"], started["job"]) == ("DEBUG", "worker 0", "jobs.noisy")
     assert (own["logger"], own["message"]) == ("shop", f"about {FORGERY}?")
+    assert (own["order"], own["level"], own["path"]) == (7, "WARNING", str(project.folder))
+    assert "UserWarning: old" in warning["message"]
     assert failure["level"] == "ERROR" and "raise ValueError(text)" in failure["traceback"]
     assert [record["message"].split(": ")[1][:7] for record in records if record.get("jid") == fine.jid] == [
         "started", "done in"

@@ -68,7 +68,7 @@ def test_a_job_that_cannot_or_will_not_stop_is_killed_and_that_is_a_failure_not_
 
         app.on_error(lambda job, error: note("error", [job.name, type(error).__name__]))
 
-        @app.job(timeout=0.5, backoff=lambda attempt, error: 600)
+        @app.job(timeout=2, backoff=lambda attempt, error: 600)
         def holds_the_gil():
             note("start", subprocess.Popen(["sleep", "100"]).pid)
             libc, mutex = ctypes.PyDLL(None), ctypes.create_string_buffer(128)

@@ -16,10 +16,14 @@ import msgspec
 _SCALARS = frozenset({str, int, bool, type(None)})
 
 
+class _NotData(TypeError):
+    """A type that no annotation could restore."""
+
+
 def _plain_string(value: object) -> str:
     if isinstance(value, str):
         return str.encode(value).decode()
-    raise TypeError(f"{type(value).__name__} is not JSON")
+    raise _NotData(f"{type(value).__name__} is not JSON")
 
 
 encode = msgspec.json.Encoder(enc_hook=_plain_string).encode
@@ -42,11 +46,11 @@ def same(given: Any, arrived: Any) -> bool:
         if arrived_kind is str and isinstance(given, str) and not isinstance(given, enum.Enum):
             return str.__eq__(given, arrived)
         return (kind, arrived_kind) == (int, float) and bool(given == arrived)
-    if kind is dict:
-        if len(given) != len(arrived):
-            return False
+    if kind in (dict, set, frozenset):
         keys = {key: key for key in arrived}
-        return all(key in keys and same(key, keys[key]) and same(given[key], arrived[key]) for key in given)
+        if len(given) != len(keys) or not all(key in keys and same(key, keys[key]) for key in given):
+            return False
+        return kind is not dict or all(same(value, arrived[key]) for key, value in given.items())
     if isinstance(given, datetime.datetime):  # A zone arrives as its offset; == is false across zones in a fold.
         return (given.replace(tzinfo=None), given.utcoffset()) == (arrived.replace(tzinfo=None), arrived.utcoffset())
     if (names := _field_names(given)) is not None:
@@ -81,6 +85,7 @@ class Codec:
 
     def encode(self, value: object, what: str) -> bytes:
         """Raises TypeError, naming `what`, unless the value would arrive as it is."""
+        fix = "Use JSON values, or annotate its type" if self.type is Any else "Make it match its annotation"
         try:
             text = encode(value)
             arrived = self.decode(text)
@@ -89,9 +94,10 @@ class Codec:
             problem = f"it would arrive as {reprlib.repr(arrived)}"
         except RecursionError:
             problem = "it nests too deeply, or contains itself"
+        except _NotData as error:
+            problem, fix = str(error), "Pass its id, a string or a dataclass instead"
         except (TypeError, ValueError, OverflowError, msgspec.EncodeError) as error:
             problem = str(error)
-        fix = "Use JSON values, or annotate its type" if self.type is Any else "Make it match its annotation"
         raise TypeError(f"{what} ({type(value).__name__}) cannot be sent: {problem}. {fix}.")
 
 

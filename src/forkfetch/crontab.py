@@ -32,16 +32,20 @@ class Crontab:
         self.zone = _zone(str(tz).strip())
         self.tz = str(self.zone)
         try:
-            next(CronSim(self.expression, datetime.now(self.zone)))
+            parsed = CronSim(self.expression, datetime.now(self.zone))
+            next(parsed)
         except (CronSimError, StopIteration) as error:
             raise ValueError(
                 f"{expression!r} is not a cron expression ({str(error) or 'it never fires'}). "
                 "Write 'minute hour day month weekday', such as '0 3 * * *'."
             ) from None
+        # cronsim minds clock changes only for five fields, so the seconds are added here.
+        self._minutes = " ".join(self.expression.split()[-5:])
+        self._seconds = sorted(parsed.seconds)
 
     def after(self, moment: float) -> Iterator[int]:
-        ticks = (int(tick.timestamp()) for tick in CronSim(self.expression, datetime.fromtimestamp(moment, self.zone)))
-        # Within an hour that the clocks repeat, a fixed time's one tick may already lie behind.
+        minutes = CronSim(self._minutes, datetime.fromtimestamp(moment - 60, self.zone))
+        ticks = (int(minute.timestamp()) + second for minute in minutes for second in self._seconds)
         return (tick for tick in ticks if tick > moment)
 
     def due(self, last: int, now: float) -> list[int]:

@@ -12,6 +12,8 @@ log = logging.getLogger("forkfetch")
 role = "master"  # Each child sets its own.
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+_JSON_SCALARS = (bool, int, float, type(None))
 
 
 def printable(text: str) -> str:
@@ -69,9 +71,11 @@ class TextFormatter(_Formatter):
 
 class JsonFormatter(_Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        fields = self.fields(record).items()
+        extra = {name: value for name, value in vars(record).items() if name not in _STANDARD_ATTRIBUTES}
+        own = self.fields(record)
         storable = {
-            name: value if name == "pid" else str(value).encode(errors="replace").decode() for name, value in fields
+            name: value if type(value) in _JSON_SCALARS else str(value).encode(errors="replace").decode()
+            for name, value in (own | extra | own).items()  # Ours come first, and win.
         }
         return printable_json(encode(storable).decode())
 
@@ -88,3 +92,5 @@ def configure(level: str, log_format: str) -> None:
     handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
     if log_format == "json" or not log.hasHandlers():
         logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
+    if log_format == "json":
+        logging.captureWarnings(True)
