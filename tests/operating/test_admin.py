@@ -108,6 +108,26 @@ def test_deleting_some_of_a_queue_keeps_the_rest_in_order(project, admin, share)
     assert project.queued() == [job for job in map(json.loads, texts[1000:]) if job["class"] == "kept"]
 
 
+def test_clearing_a_queue_under_a_working_master_runs_or_deletes_each_job_but_never_both(project, admin):
+    jobs = project.define("""
+        @app.job(unique=Unique(), result_ttl=600)
+        def brief(n):
+            note("done", current_job().jid)
+            time.sleep(0.005)
+    """)
+    jobs.brief.enqueue_many((n,) for n in range(2000))
+    listed = admin.jobs("queued")
+    master = project.start(workers=2)
+    project.wait_for("done", 30)
+    changes = admin.delete(listed)
+    project.wait_for("done", 2000 - changes.done)
+    assert master.stop() == 0
+    cancelled = [job.jid for job in listed if jobs.app.handle(job.jid).status() == "cancelled"]
+    assert sorted(cancelled + project.values("done")) == sorted(job.jid for job in listed)
+    assert changes == Changes(len(cancelled), {"no longer there": 2000 - len(cancelled)}) and cancelled
+    assert project.leftovers() == []
+
+
 def test_replay_from_the_dead_set_keeps_arguments_byte_for_byte(project, admin):
     project.define("""
         @app.job(retries=0)

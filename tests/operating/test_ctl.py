@@ -200,6 +200,11 @@ def test_the_doctor_fails_only_on_a_problem(project, ctl):
     assert ctl("doctor", "--requeue-orphans").stderr == "Re-queued 1 orphaned job.\n"
 
 
+def test_text_that_the_locale_cannot_spell_is_escaped(project):
+    store(project.redis, "dead", "😀")
+    assert "\\U0001f600" in project.run(CTL, "jobs", env={"PYTHONIOENCODING": "latin-1"}).stdout
+
+
 def test_stored_text_cannot_steer_the_terminal(project, ctl):
     store(project.redis, "dead", STEERING, STEERING, kwargs={STEERING: 1}, jid=STEERING, **failed(STEERING))
     project.redis.zadd("retry", {STEERING.encode() + b"\xff": float("inf")})

@@ -1,8 +1,10 @@
 """/livez, /readyz and /metrics."""
 
+import re
 import signal
 import socket
 from http.client import HTTPConnection
+from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -165,11 +167,12 @@ def test_metrics_count_every_outcome_across_replaced_workers(project, probe):
         ("queue_depth", "idle"): 1,
         ("queue_depth", "default"): 0,
     }
-    wait_for(lambda: probe.metrics().get(("workers_busy",)) == 1)
+    wait_for(lambda: expected.items() <= probe.metrics().items(), "the counts to be as expected")
     found = probe.metrics()
-    assert {key: found.get(key) for key in expected} == expected
     assert found["job_duration_seconds_sum", "jobs.slow"] >= 0.02
     assert found["queue_latency_seconds", "idle"] > 20 * 365 * 86400
+    documented = re.findall(r"`(forkfetch_\w+)`", (Path(__file__).parents[2] / "docs/operating.md").read_text())
+    assert set(re.findall(r"# TYPE (\w+)", probe.get("/metrics")[1])) == set(documented)
 
 
 def test_metrics_count_recovered_jobs_and_reaped_locks(project, probe):

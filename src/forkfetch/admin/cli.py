@@ -1,6 +1,7 @@
 """The forkfetchctl command."""
 
 import difflib
+import io
 import os
 import sys
 import time
@@ -25,6 +26,7 @@ from forkfetch.admin.command import (
     with_common_flags,
 )
 from forkfetch.admin.job_info import STATES, JobInfo, State
+from forkfetch.admin.overview import Overview
 from forkfetch.payload import encode
 from forkfetch.store.link import Away
 from forkfetch.values import queue_name
@@ -61,6 +63,8 @@ def main(**_: object) -> None:
 
     Exit status: 0 done; 1 not found, not all done, or a problem found; 2 bad input; 3 trouble with Redis.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @main.command()
@@ -68,7 +72,7 @@ def main(**_: object) -> None:
 @in_session
 def status(session: Session, watch: bool) -> None:
     """Show the queues, the masters and the running jobs."""
-    show = terminal.json if session.as_json else terminal.status
+    show: Callable[[Overview], str | bytes] = terminal.json if session.as_json else terminal.status
     if not watch:
         return click.echo(show(session.admin.status()))
     try:
@@ -188,7 +192,7 @@ def _line(name: str, given: dict[str, str | None]) -> bytes:
 @click.option("--queue", default="default", metavar="QUEUE", help="Also for lines that name none. Default: default.")
 @click.option("--delay", metavar="S", help="Run it this many seconds from now.")
 @click.option("--at", metavar="TIME", help="Run it at a time like 2030-01-31T09:00:00Z.")
-@click.option("--retries", metavar="N", help="Default: what the job's definition says.")
+@click.option("--retries", metavar="N", help="How often to retry it. Default: as the job's definition says.")
 @click.option("--file", type=click.File("rb"), metavar="PATH", help="Read JSON lines from here; - is stdin.")
 @in_session
 def enqueue(session: Session, name: str | None, queue: str, file: BinaryIO | None, **fields: str | None) -> None:
@@ -294,7 +298,9 @@ def doctor(session: Session, requeue_orphans: bool) -> None:
 
 @main.command()
 @click.option("--host", default="127.0.0.1", metavar="HOST", help="The address to listen on. Default: 127.0.0.1.")
-@click.option("--port", type=click.IntRange(0, 65535), default=9395, metavar="PORT", help="Default: 9395.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=9395, metavar="PORT", help="0 takes any free port. Default: 9395."
+)
 @click.option("--allow-host", multiple=True, metavar="NAME", help="A host name that it is reached by. Repeatable.")
 @in_session
 def web(session: Session, host: str, port: int, allow_host: tuple[str, ...]) -> None:

@@ -19,8 +19,9 @@ _TOTALS = ("scheduled", "retrying", "dead", "processed", "failed")
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
 
-def json(value: object) -> str:
-    return printable_json(msgspec.json.encode(value, enc_hook=as_json).decode())
+def json(value: object) -> bytes:
+    """In UTF-8, whatever the locale."""
+    return printable_json(msgspec.json.encode(value, enc_hook=as_json).decode()).encode()
 
 
 def _cell(value: object) -> str:

@@ -6,7 +6,7 @@ const MARGIN = { left: 58, right: 24, top: 12, bottom: 32 };
 const SERIES = ["processed", "failed"];
 const STORED_AS = `forkfetch ${import.meta.url}`;
 
-const amount = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
+const amount = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 let samples = JSON.parse(sessionStorage.getItem(STORED_AS) ?? "[]");
@@ -39,11 +39,17 @@ function shape(name, attributes, text = "") {
   return element;
 }
 
-// Level at every point, so that it never swings past a measured value.
+// Each point's slope is the gentler of those beside it, so that the curve never swings past a measured value.
 function curve(points) {
+  const secants = points.slice(1).map(([x, y], at) => (y - points[at][1]) / (x - points[at][0]));
+  const slope = (at) => {
+    const [before, after] = [secants[at - 1] ?? 0, secants[at] ?? 0];
+    return before * after <= 0 ? 0 : Math.abs(before) < Math.abs(after) ? before : after;
+  };
   const step = ([x, y], at) => {
-    const middle = (points[at][0] + x) / 2;
-    return `C${middle},${points[at][1]} ${middle},${y} ${x},${y}`;
+    const [fromX, fromY] = points[at];
+    const third = (x - fromX) / 3;
+    return `C${fromX + third},${fromY + third * slope(at)} ${x - third},${y - third * slope(at + 1)} ${x},${y}`;
   };
   return `M${points[0]}${points.slice(1).map(step).join("")}`;
 }
