@@ -100,6 +100,9 @@ class Supervisor:
             return self.retry_at
         if self.failures > 1:
             log.warning("Redis at %s is back.", self.crew.address)
+        if self.failures:  # Redis may be back with older data, and so with jobs on a sleeping worker's lists.
+            for worker in self.workers.all:
+                worker.wake()
         self.failures = 0
         return wake_at
 

@@ -12,7 +12,7 @@ from forkfetch.crew import Crew
 from forkfetch.logs import log
 from forkfetch.payload import Payload
 from forkfetch.store import moves
-from forkfetch.store.link import WIRE_ERRORS, Away, Link, StoreError
+from forkfetch.store.link import WIRE_ERRORS, Away, Link, Refused, StoreError
 from forkfetch.store.moves import Move, Place
 from forkfetch.store.sessions import Session
 from forkfetch.worker.settlement import Settlement, Snapshot
@@ -83,7 +83,18 @@ class Line:
                 self._back_off(error)
 
     def move(self, move: Move) -> None:
-        self.insist(moves.apply, [move])
+        self.insist(self._move_unless_in_doubt, move)
+
+    def _move_unless_in_doubt(self, link: Link, move: Move) -> None:
+        """Repeating a move would take a second job with the very same bytes. Settling counts them instead."""
+        try:
+            moves.apply(link, [move])
+        except StoreError as error:
+            digests = [digest for digest, _ in self.seat.table.entries()]
+            if isinstance(error, Refused) or digests.count(hash(move[1])) < 2:
+                raise
+            self.loop.abandoned = True
+            self._back_off(error)
 
     def unlock_with_acknowledgement(self, job: Payload) -> None:
         if (lock := job.lock) and lock.ends_with_job:

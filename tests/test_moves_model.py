@@ -1,0 +1,362 @@
+"""The Lua moves against a model, with calls that are repeated or late: each job is always in exactly one place."""
+
+from dataclasses import dataclass, field
+
+import hypothesis
+import pytest
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+
+from forkfetch.payload import Lock, Payload, encode
+from forkfetch.store import address, limits, moves, registry
+from forkfetch.store.enqueue import Submission, Terms, enqueue
+from forkfetch.store.limits import Limit, Start
+from forkfetch.store.link import Link
+from forkfetch.store.moves import Guard
+from forkfetch.store.registry import Counts, Entry, Sighting
+from forkfetch.store.sessions import FETCH, Session
+
+QUEUES = ("a", "a:b")
+MASTERS = ("host:1:x", "host:1:y")
+SETS = ("schedule", "retry", "dead")
+LIMIT = Limit("one at a time", 1)
+ENTRY = Entry(ttl=3600)
+
+picks = st.integers(0, 1000)
+
+
+def pick(number, choices):
+    return choices[number % len(choices)]
+
+
+@dataclass(eq=False)
+class Worker:
+    session: Session
+    fenced_in: bool = True
+    batch: int | None = 0  # As Redis has it.
+    next_batch: int = 1
+    position: int = 0
+
+    @property
+    def place(self):
+        return self.session.places[self.position]
+
+
+@dataclass
+class Model:
+    """Lists are oldest first, so a queue's front is at 0."""
+
+    queues: dict = field(default_factory=lambda: {queue: [] for queue in QUEUES})
+    lists: dict = field(default_factory=dict)
+    sets: dict = field(default_factory=lambda: {name: [] for name in SETS})
+    waiting: list = field(default_factory=list)
+    ended: list = field(default_factory=list)
+    locks: dict = field(default_factory=dict)
+    permit: str | None = None
+    beating: set = field(default_factory=set)
+
+    def container(self, place):
+        if place.kind == "set":
+            return self.sets[place.key]
+        return self.queues[place.queue] if place.kind == "queue" else self.lists.setdefault(place.key, [])
+
+    def wake(self):
+        if self.permit is None and self.waiting:
+            _, queue, text = self.waiting.pop(0)
+            self.queues[queue].insert(0, text)
+
+    def release(self, key):
+        if self.permit == key:
+            self.permit = None
+            self.wake()
+
+    def unlock(self, job):
+        if job.lock and self.locks.get(job.lock.digest) == job.jid:
+            del self.locks[job.lock.digest]
+
+    def move(self, source, text, to, new, since=None):
+        if text not in self.container(source):
+            return False
+        job = Payload(text)
+        queue = source.queue or job.queue
+        self.release(source.key)
+        self.container(source).remove(text)
+        if to == "waiting":
+            self.waiting = sorted([*self.waiting, (since, queue, new)])
+            self.wake()
+        elif to in ("front", "back"):
+            self.queues[queue].insert(0 if to == "front" else len(self.queues[queue]), new)
+        else:
+            self.sets.get(to, self.ended).append(new)
+        if to in ("dead", "nowhere"):
+            self.unlock(job)
+        elif job.lock and source == moves.DEAD:
+            self.locks.setdefault(job.lock.digest, job.jid)
+        return True
+
+
+class Moves(RuleBasedStateMachine):
+    """A call is a function that acts on both Redis and the model, so it can be kept and made again at any time."""
+
+    def __init__(self, link):
+        super().__init__()
+        self.link, self.model = link, Model()
+        self.workers, self.calls, self.jids, self.counter = [], [], [], 0
+        link.call("FLUSHALL")
+        link.call("CONFIG", "SET", "maxmemory", 0)
+        self.is_full = False
+        for master in MASTERS:
+            self.beat(master)
+            self.open_session(master)
+        self.calls.clear()
+
+    def fresh(self):
+        self.counter += 1
+        return self.counter
+
+    def send(self, call, late=False):
+        self.calls.append(call)
+        if not late:
+            call()
+
+    @precondition(lambda self: self.calls)
+    @rule(which=picks)
+    def deliver_a_recent_call_late_or_again(self, which):
+        pick(which, self.calls[-6:])()
+
+    @precondition(lambda self: self.calls)
+    @rule(which=picks)
+    def deliver_any_call_late_or_again(self, which):
+        pick(which, self.calls)()
+
+    @rule(full=st.booleans())
+    def fill_memory_and_flush_scripts(self, full):
+        self.is_full = full
+        self.link.call("CONFIG", "SET", "maxmemory", int(full))
+        self.link.call("SCRIPT", "FLUSH")
+
+    @precondition(lambda self: not self.is_full)
+    @rule(queue=st.sampled_from(QUEUES), keys=st.lists(st.sampled_from(["", "0", "1"]), min_size=3, max_size=6))
+    def enqueue(self, queue, keys):
+        for key in keys:
+            jid, lock = f"jid{self.fresh()}", Lock(key * 32, "until_executed", "log") if key else None
+            text = encode({"class": "job", "args": [2**63, [], {}], "queue": queue, "jid": jid, "unique_lock": lock})
+            [holder] = enqueue(self.link, [Submission(text, queue, jid, lock and Terms(queue, jid, "job", lock=lock))])
+            assert holder.decode() == (self.model.locks.get(lock.digest, "") if lock else "")
+            if not holder:
+                self.jids.append(jid)
+                self.model.queues[queue].append(text)
+                if lock:
+                    self.model.locks[lock.digest] = jid
+
+    @rule(master=st.sampled_from(MASTERS))
+    def beat(self, master):
+        def call():
+            registry.beat(self.link, master, ENTRY, Counts(), Counts(), {"busy": 0})
+            self.model.beating.add(master)
+
+        self.send(call)
+
+    @rule(master=st.sampled_from(MASTERS))
+    def open_session(self, master):
+        worker = Worker(Session(master, str(self.fresh()), QUEUES))
+        assert worker.session.open(self.link, 0) == (master in self.model.beating)
+        if master in self.model.beating:
+            self.workers.append(worker)
+
+    def recent_worker(self, which):
+        return pick(which, self.workers[-3:])
+
+    @rule(which=picks, most=st.integers(1, 4), order=st.permutations(range(2)), done=st.integers(0, 2))
+    def fetch(self, which, most, order, done):
+        """A worker never sends a fetch again, or a second before the first is answered, unless it has sealed."""
+        worker, model = self.recent_worker(which), self.model
+        held = model.container(worker.place)
+        finished = [] if model.permit == worker.place.key else held[:done]
+        locked = [job for job in map(Payload, finished) if job.lock]
+        unlocks = len(locked), *(part for job in locked for part in (job.text, job.lock.digest, job.jid))
+        worker.next_batch += 1
+        arguments = *worker.session.fetch_command[3:], *order, *unlocks
+        arguments += worker.position, worker.next_batch, most, *finished
+
+        def call():
+            reply = self.link.run(FETCH, *arguments)
+            if not worker.fenced_in:
+                assert reply is None
+                return
+            model.ended += finished
+            for job in locked:
+                model.unlock(job)
+            model.queues[worker.place.queue][:0] = [text for text in held if text not in finished]
+            held.clear()
+            worker.batch = worker.next_batch
+            worker.position = next((position for position in order if model.queues[QUEUES[position]]), 0)
+            queue = model.queues[worker.place.queue]
+            model.lists[worker.place.key], queue[:most] = queue[:most], []
+            assert reply == [*model.lists[worker.place.key], worker.position]
+
+        call()
+        self.calls.append(lambda: worker.fenced_in or call())
+
+    def holders(self):
+        return [worker for worker in self.workers if self.model.container(worker.place)]
+
+    @precondition(holders)
+    @rule(which=picks, late=st.booleans())
+    def take_the_permit(self, which, late):
+        place, model = pick(which, self.holders()).place, self.model
+        text = model.container(place)[0]
+        start = Start([LIMIT], place.key, Payload(text).jid, "job", str(self.fresh()))
+
+        def call():
+            expected = "gone" if text not in model.container(place) else "go"
+            if expected == "go":
+                model.permit = model.permit or place.key
+            assert limits.begin(self.link, start, text) == (
+                LIMIT if expected == "go" and model.permit != place.key else expected
+            )
+
+        self.send(call, late)
+
+    def send_move(self, source, text, to, late):
+        job, since = Payload(text), self.fresh()
+        new = job.edited(edit=since)
+        waiting = {"limit": LIMIT, "since": since} if to == "waiting" else {}
+        move = moves.move(source, job, to, text=new, **waiting)
+
+        def call():
+            assert moves.apply(self.link, [move]) == [self.model.move(source, text, to, new, since)]
+
+        self.send(call, late)
+
+    @precondition(holders)
+    @rule(which=picks, to=st.sampled_from(["front", "waiting", "waiting", "nowhere", *SETS]), late=st.booleans())
+    def end_a_run(self, which, to, late):
+        place = pick(which, self.holders()).place
+        self.send_move(place, self.model.container(place)[0], to, late)
+
+    def stored(self):
+        return [(moves.Place("set", name), text) for name in SETS for text in self.model.sets[name]]
+
+    @precondition(stored)
+    @rule(which=picks, to=st.sampled_from(["back", "nowhere"]), late=st.booleans())
+    def promote_revive_or_delete(self, which, to, late):
+        self.send_move(*pick(which, self.stored()), to, late)
+
+    def give_back(self, held, texts, guard, allowed):
+        """A call that returns `texts`, which are newest first, to the front if `allowed()`."""
+
+        def call():
+            moved = moves.apply(self.link, [moves.untouched(held.place, text, "front") for text in texts], guard)
+            jobs = self.model.container(held.place)
+            expected = [text in jobs for text in texts] if allowed() else [False] * len(texts)
+            assert moved == expected
+            for text, was_there in zip(texts, expected, strict=True):
+                if was_there:
+                    jobs.remove(text)
+                    self.model.queues[held.place.queue].insert(0, text)
+
+        return call
+
+    @precondition(holders)
+    @rule(which=picks, late=st.booleans())
+    def relieve(self, which, late):
+        worker = pick(which, self.holders())
+        held, batch = worker.session.read(self.link, worker.position), worker.batch
+
+        def unchanged():
+            return worker.batch == batch and len(self.model.container(held.place)) == len(held.jobs)
+
+        self.send(self.give_back(held, held.jobs[:-1], worker.session.unchanged(held, batch), unchanged), late)
+
+    def holds_nothing(self, workers):
+        return not any(self.model.container(place) for worker in workers for place in worker.session.places)
+
+    def forget(self, workers):
+        for worker in workers:
+            worker.fenced_in, worker.batch = False, None
+            for place in worker.session.places:
+                self.model.release(place.key)
+
+    @rule(which=picks, late=st.booleans())
+    def settle(self, which, late):
+        worker = self.recent_worker(which)
+        batch, lists = worker.session.seal(self.link)
+        worker.fenced_in = False
+        assert batch == worker.batch
+        for held in lists:
+            self.send(self.give_back(held, held.jobs, None, lambda: True), late)
+
+        def close():
+            assert worker.session.close(self.link) == self.holds_nothing([worker])
+            if self.holds_nothing([worker]):
+                self.forget([worker])
+
+        self.send(close)
+        self.open_session(worker.session.identity)
+
+    @rule(master=st.sampled_from(MASTERS), lapsed=st.booleans(), late=st.booleans())
+    def recover(self, master, lapsed, late):
+        model = self.model
+        if lapsed:
+            self.link.call("DEL", master)
+            model.beating.discard(master)
+
+        def its_workers():
+            return [worker for worker in self.workers if worker.session.identity == master]
+
+        lists = registry.condemn(self.link, Sighting(master, Entry(), None, 0), known_gone=True)
+        assert (lists is None) == (master in model.beating)
+        if lists is not None:
+            for worker in its_workers():
+                worker.fenced_in = False
+            for held in lists:
+                guard = Guard(silent=master)
+                self.send(self.give_back(held, held.jobs, guard, lambda: master not in model.beating), late)
+
+        def unregister():
+            expected = master not in model.beating and self.holds_nothing(its_workers())
+            assert registry.unregister(self.link, master, only_if_silent=True) == expected
+            if expected:
+                self.forget(its_workers())
+
+        self.send(unregister)
+
+    def read(self, commands):
+        return dict(zip(commands, self.link.pipeline(commands.values()), strict=True))
+
+    @invariant()
+    def redis_agrees_with_the_model(self):
+        model, call = self.model, self.link.call
+        working = {key.decode(): ("LRANGE", key, 0, -1) for key in call("KEYS", "forkfetch:working:*")}
+        lists = self.read(working)
+        queues = self.read({queue: ("LRANGE", f"queue:{queue}", 0, -1) for queue in QUEUES})
+        sets = self.read({name: ("ZRANGE", name, 0, -1) for name in SETS})
+        waiting = [entry.split(b"\n", 1)[1] for entry in call("ZRANGE", f"forkfetch:waiting:{LIMIT.id}", 0, -1)]
+
+        everywhere = [*lists.values(), *queues.values(), *sets.values(), waiting, model.ended]
+        assert sorted(Payload(text).jid for texts in everywhere for text in texts) == sorted(self.jids)
+
+        assert {key: texts[::-1] for key, texts in lists.items()} == {k: v for k, v in model.lists.items() if v}
+        assert {queue: texts[::-1] for queue, texts in queues.items()} == model.queues
+        assert all(sorted(sets[name]) == sorted(model.sets[name]) for name in SETS)
+        assert waiting == [text for _, _, text in model.waiting]
+        assert sum(map(int, call("HVALS", "forkfetch:waiting-counts"))) == len(waiting)
+        permits = call("ZRANGE", f"forkfetch:permits:{LIMIT.id}", 0, -1)
+        assert permits == ([model.permit.encode()] if model.permit else [])
+        digests = [digest.decode() for digest in call("ZRANGE", "forkfetch:locks", 0, -1)]
+        assert {each: call("HGET", f"forkfetch:lock:{each}", "jid").decode() for each in digests} == model.locks
+
+        registered = [master.decode() for master in call("HKEYS", "forkfetch:registry")]
+        findable = {key.decode() for master in registered for key in call("HKEYS", f"forkfetch:lists:{master}")}
+        assert lists.keys() <= findable
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_each_job_is_in_exactly_the_place_that_the_model_says(server, seed):
+    settings = hypothesis.settings(
+        max_examples=40, stateful_step_count=60, deadline=None, database=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )  # fmt: skip
+    with Link(address.parse(server.url), timeout=30) as link:
+        run_state_machine_as_test(hypothesis.seed(seed)(lambda: Moves(link)), settings=settings)
