@@ -55,7 +55,9 @@ def public_names():
     for path in sorted(PACKAGE.rglob("*.py")):
         if found := re.search(r"^__all__ = (\[.*?\])", path.read_text(), re.MULTILINE | re.DOTALL):
             parts = path.relative_to(PACKAGE.parent).with_suffix("").parts
-            yield ".".join(parts).removesuffix(".__init__"), ast.literal_eval(found[1])
+            module, names = ".".join(parts).removesuffix(".__init__"), ast.literal_eval(found[1])
+            if module == "forkfetch" or not set(names) <= set(forkfetch.__all__):  # Else it only feeds that one.
+                yield module, names
 
 
 def keywords(function):

@@ -28,8 +28,8 @@ def test_reliable_fetch_is_name_a_successor_does_not_wait_for_the_heartbeat_to_l
     project.wait_for("start")
     first.kill_tree()
     (identity,) = project.redis.hkeys("forkfetch:registry")
-    project.start("--name", "worker-0", ttl=20, env={"ANOTHER_HOST": "1"})
     lapses_at = project.redis.time()[0] + project.redis.ttl(identity)
+    project.start("--name", "worker-0", ttl=20, env={"ANOTHER_HOST": "1"})
     assert project.wait_for("start", 2)[1]["time"] < lapses_at
 
 

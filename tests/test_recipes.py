@@ -8,7 +8,12 @@ from tests.manual import python_in, section
 
 OUTCOMES = """
 @app.job(retries=0, timeout=1)
-async def act(how):
+async def hang():
+    leave_a_mark("hang")
+    await asyncio.sleep(60)
+
+@app.job(retries=0)
+def act(how):
     leave_a_mark(how)
     if how == "fail":
         raise ValueError("no")
@@ -16,8 +21,6 @@ async def act(how):
         os._exit(1)
     if how == "discard":
         raise Discard()
-    if how == "hang":
-        await asyncio.sleep(60)
 """
 
 
@@ -55,7 +58,8 @@ def test_with_sqlalchemy_a_worker_opens_its_own_connection(project, cook):
 
 
 def test_sentry_gets_each_failure_with_its_own_tags_and_breadcrumbs(project, cook):
-    jids = {how: project.push("jobs.act", how) for how in ("crash", "succeed", "discard", "fail", "hang")}
+    jids = {how: project.push("jobs.act", how) for how in ("crash", "succeed", "discard", "fail")}
+    jids["hang"] = project.push("jobs.hang")
     setup = """
         class InMemory(sentry_sdk.Transport):
             envelopes = []
@@ -113,13 +117,15 @@ def test_opentelemetry_spans_follow_a_job_from_its_producer(project, cook):
 
         @app.job
         def produce():
-            act.enqueue_many([("succeed",), ("discard",), ("fail",), ("hang",)])
+            act.enqueue_many([("succeed",), ("discard",), ("fail",)])
+            hang.enqueue()
 
         def leave_a_mark(how):
             trace.get_current_span().set_attribute("how", how)
     """
     cook("OpenTelemetry", textwrap.dedent(setup) + OUTCOMES)
     producer, *spans = project.values("span")
-    assert {(span["name"], span["parent_id"]) for span in spans} == {("jobs.act", producer["context"]["span_id"])}
+    assert producer["name"] == "jobs.produce"
+    assert {span["parent_id"] for span in spans} == {producer["context"]["span_id"]}
     statuses = {span["attributes"]["how"]: span["status"]["status_code"] for span in spans}
     assert statuses == {"succeed": "UNSET", "discard": "UNSET", "fail": "ERROR", "hang": "ERROR"}

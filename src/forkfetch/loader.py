@@ -21,6 +21,8 @@ def _import_failure(error: BaseException, target: str) -> ConfigError:
         )
     summary = "".join(traceback.format_exception_only(error)).strip().splitlines()[-1]
     details = "".join(traceback.format_exception(error)).rstrip()
+    if type(error).__module__ == "django.core.exceptions":
+        details += "\nIn a Django project, run `python manage.py forkfetch`."
     return ConfigError(f"Importing {target} raised {summary}\n{details}")
 
 
@@ -57,6 +59,8 @@ def load(target: App | str) -> App:
         target = _app_in(module, attribute.strip())
     try:
         target._import_included()
+    except ConfigError:
+        raise
     except (Exception, SystemExit) as error:
         raise _import_failure(error, "the app's include modules") from None
     return target

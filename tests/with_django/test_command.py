@@ -48,7 +48,7 @@ def test_the_forkfetch_command_sets_django_up_by_itself(site, shop):
     assert handle.result(0)["value"] == "alone:1"
 
 
-def test_the_example_sends_a_receipt_for_each_order_and_refuses_an_app_of_ones_own(project, monkeypatch):
+def test_the_example_sends_a_receipt_for_each_order_and_mistakes_in_it_are_explained(project, monkeypatch):
     monkeypatch.delenv("DJANGO_SETTINGS_MODULE", raising=False)
     shutil.copytree(EXAMPLE, project.folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.sqlite3"))
 
@@ -66,6 +66,8 @@ def test_the_example_sends_a_receipt_for_each_order_and_refuses_an_app_of_ones_o
     manage("shell", "-c", order)
     assert "To: a@example.com" in manage("forkfetch", "--burst")
 
+    for module in ("shop.jobs", "forkfetch.django"):
+        assert "python manage.py forkfetch" in project.run(COMMAND, module).stderr.splitlines()[-1]
     with (project.folder / "shop" / "jobs.py").open("a") as jobs:
         jobs.write("import forkfetch\nmine = forkfetch.App()\n")
     assert "shop.jobs has an App of its own" in manage("forkfetch", "--burst", status=2)

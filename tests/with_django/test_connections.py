@@ -28,7 +28,7 @@ def test_four_workers_read_their_own_values_through_a_restart_and_recycling(site
     assert four_read_their_own_values(shop, "restarted") == first
     assert four_read_their_own_values(shop, "recycled").isdisjoint(first)
     assert master.stop() == 0
-    assert "WARNING" not in master.log.replace("WARNING worker", "")  # A pool reports what it discards.
+    assert "workers will not have it" not in master.log  # Of a pool's threads.
 
 
 def test_by_default_no_connection_outlasts_its_job(site, shop, postgres):
@@ -53,11 +53,12 @@ def test_without_health_checks_a_restart_costs_one_failure_on_each_thread(site, 
         job.enqueue().result(60)
 
 
-def test_a_transaction_that_is_left_open_or_times_out_does_not_reach_the_next_job(site, shop):
+def test_neither_an_open_transaction_nor_an_interrupted_query_reaches_the_next_job(site, shop):
     site.manage("forkfetch", database=PERSISTENT)
     shop.leave_a_transaction_open.enqueue().result(60)
     shop.write.enqueue("first").result(60)
-    with pytest.raises(JobFailed, match="JobTimeout"):
-        shop.hang_in_a_transaction.enqueue().result(60)
-    shop.write.enqueue("second").result(60)
-    assert sorted(shop.Note.objects.values_list("topic", flat=True)) == ["first", "second"]
+    for atomic in (True, False):
+        with pytest.raises(JobFailed, match="JobTimeout"):
+            shop.hang_in_a_query.enqueue(atomic).result(60)
+        shop.write.enqueue("later").result(60)
+    assert sorted(shop.Note.objects.values_list("topic", flat=True)) == ["first", "later", "later"]

@@ -50,12 +50,13 @@ def test_results_and_signals_match_those_of_the_immediate_backend(site, tasks):
     ]
     results = [task.enqueue(*args, **kwargs) for task, args, kwargs in calls]
     assert {(result.status, result.attempts, result.started_at) for result in results} == {("READY", 0, None)}
+    assert site.redis.ttl(f"forkfetch:status:{results[0].id}") == -1
     assert site.manage("forkfetch", "--burst").wait(60) == 0
     for result, (task, args, kwargs) in zip(results, calls, strict=True):
         reference = task.using(backend="immediate", queue_name="default").enqueue(*args, **kwargs)
         assert summary(tasks, task.get_result(result.id)) == summary(tasks, reference)
     assert len(site.stored("dead")) == 3
-    assert all(0 < site.redis.ttl(key) <= 86400 for key in site.redis.keys("forkfetch:status:*"))
+    assert all(86000 < site.redis.ttl(key) <= 86400 for key in site.redis.keys("forkfetch:status:*"))
 
 
 def test_a_result_follows_its_task_and_is_found_only_by_its_own_id(site, tasks):

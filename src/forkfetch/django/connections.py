@@ -10,6 +10,7 @@ from django.core.cache import caches
 from django.db.backends.signals import connection_created
 
 from forkfetch.context import JobContext
+from forkfetch.errors import JobTimeout
 
 
 def close_all() -> None:
@@ -23,7 +24,7 @@ def close_all() -> None:
 def _close_stale() -> None:
     for connection in db.connections.all(initialized_only=True):
         connection.queries_log.clear()
-        if connection.in_atomic_block:  # A timeout can cut atomic() short, and close() alone would leave it stuck.
+        if connection.in_atomic_block:  # Left open by the job. After close() alone it would refuse to reconnect.
             connection.close()
             del db.connections[connection.alias]
         else:
@@ -48,6 +49,9 @@ class Upkeep:
         self._on_each_thread(_close_stale)
         try:
             return call_next()
+        except JobTimeout:
+            self._on_each_thread(db.connections.close_all)  # One may be in mid-query, which Django cannot tell.
+            raise
         finally:
             self._on_each_thread(_close_stale)
 

@@ -1,10 +1,12 @@
 """What a Django process needs before it runs jobs, as opposed to only enqueueing them."""
 
 import functools
+import os
 import sys
 
 import django
 from django.apps import apps
+from django.conf import settings
 from django.utils.module_loading import autodiscover_modules
 
 from forkfetch.app import App
@@ -15,6 +17,8 @@ _TASK_BACKENDS = "forkfetch.django.tasks"
 
 
 def set_up_django() -> None:
+    if not (settings.configured or os.environ.get("DJANGO_SETTINGS_MODULE")):
+        raise ConfigError("Django has no settings. Run `python manage.py forkfetch`, or set DJANGO_SETTINGS_MODULE.")
     if not apps.ready:
         django.setup()
     if not apps.is_installed("forkfetch.django"):

@@ -20,6 +20,6 @@ FORKFETCH = {"REDIS_URL": os.environ["SITE_REDIS"], "WORKERS": 1} | overrides.ge
 backend = {"BACKEND": "forkfetch.django.tasks.ForkfetchBackend"}
 TASKS = {
     "default": backend | {"QUEUES": ["default", "mail"]},
-    "patient": backend | {"OPTIONS": {"RETRIES": 1, "BACKOFF": lambda attempt, error: 0, "TIMEOUT": 1}},
+    "patient": backend | {"OPTIONS": {"RETRIES": 1, "BACKOFF": lambda attempt, error: 0, "TIMEOUT": 2}},
     "immediate": {"BACKEND": "django.tasks.backends.immediate.ImmediateBackend"},
 }

@@ -1,4 +1,6 @@
+import contextlib
 import os
+import sys
 import time
 
 from django.core.cache import caches
@@ -7,18 +9,19 @@ from django.db import connection, transaction
 from forkfetch.django import app
 from shop.models import Note
 
-inherited = []
-
-
-@app.before_fork
-def use_the_database_in_the_master():
-    inherited.append(select("pg_backend_pid()"))
-
 
 def select(expression, *values):
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT {expression}", values)
         return cursor.fetchone()[0]
+
+
+inherited = [select("pg_backend_pid()")] if "forkfetch" in sys.argv else []
+
+
+@app.before_fork
+def use_the_database_in_the_master():
+    inherited.append(select("pg_backend_pid()"))
 
 
 @app.job(result_ttl=60, retries=0)
@@ -59,10 +62,9 @@ def leave_a_transaction_open():
 
 
 @app.job(result_ttl=60, retries=0, timeout=0.5)
-def hang_in_a_transaction():
-    with transaction.atomic():
-        Note.objects.create(topic="uncommitted")
-        select("pg_sleep(60)")
+def hang_in_a_query(atomic: bool):
+    with transaction.atomic() if atomic else contextlib.nullcontext():
+        select("pg_sleep(5)")
 
 
 @app.job(queue="mail")
