@@ -1,8 +1,10 @@
 """A TCP proxy in front of a local server, which cuts, silences, drops and delays on request."""
 
 import contextlib
+import math
 import socket
 import threading
+import time
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -41,6 +43,8 @@ class _Connection:
                     self.trap = trap
                     if trap.mishap == "late request":
                         trap.released.wait()
+                if self.proxy.bytes_a_second < math.inf:
+                    time.sleep(len(data) / self.proxy.bytes_a_second)
                 self.server.sendall(data)
         if self.trap is not None:  # A server may drop the request of a client that has hung up.
             self.trap.answered.wait(1)
@@ -73,6 +77,7 @@ class _Connection:
 class Proxy:
     def __init__(self, server_port: int) -> None:
         self.server_port = server_port
+        self.bytes_a_second = math.inf  # Of requests.
         self.flowing = threading.Event()
         self.flowing.set()
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -119,6 +124,7 @@ class Proxy:
 
     def trap_for(self, request: bytes) -> Trap | None:
         with self._lock:
+            self._traps = [trap for trap in self._traps if not trap.released.is_set()]
             for trap in self._traps:
                 if not trap.sprung.is_set() and all(marker in request for marker in trap.markers):
                     trap.sprung.set()

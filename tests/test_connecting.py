@@ -198,11 +198,11 @@ def test_a_wrong_missing_or_needless_password_is_refused(project, server):
         check(server.url)
 
 
-@pytest.mark.parametrize("rule", ["-lmove", "-eval", "-evalsha", "-script", "resetkeys"])
+@pytest.mark.parametrize("rule", ["-lmove", "-eval", "-evalsha", "-script", "-select", "resetkeys"])
 def test_a_user_with_too_few_rights_is_refused(project, server, rule):
     project.redis.execute_command("ACL", "SETUSER", "me", "on", ">pw", "~*", "+@all", rule)
     with pytest.raises(Misconfigured, match="needs more rights"):
-        check(f"redis://me:pw@127.0.0.1:{server.port}")
+        check(f"redis://me:pw@127.0.0.1:{server.port}/1")
 
 
 def test_a_server_without_lmove_is_refused_as_too_old(tmp_path):

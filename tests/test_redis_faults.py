@@ -213,6 +213,15 @@ def test_an_enqueue_whose_reply_is_lost_raises_and_is_not_sent_again(project, pr
     assert [job["args"] for job in project.queued()] == [[1], [2], [3]]
 
 
+def test_a_large_job_gets_longer_than_the_timeout_on_a_slow_network(project, proxy):
+    project.url += "?socket_timeout=1"
+    proxy.bytes_a_second = 4_000_000
+    jobs = project.define()
+    jobs.noop.enqueue()
+    jobs.noop.enqueue("x" * 8_000_000)
+    assert project.redis.llen("queue:default") == 2
+
+
 def test_silence_is_noticed_within_seconds(project, proxy):
     project.url += "?socket_timeout=0.5"
     jobs = project.define()

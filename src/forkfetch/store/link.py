@@ -21,6 +21,7 @@ WIRE_ERRORS = (OSError, hiredis.HiredisError)
 
 _LONGEST_SOCKET_PATH = 100
 _IDLE_BEFORE_PING = 1.0
+_SLOWEST_BYTES_A_SECOND = 1_000_000
 # Searched for anywhere, because Redis 6.2 wraps an error that a script met.
 _PASSING = re.compile(r"\b(LOADING|BUSY|MISCONF|MASTERDOWN|NOREPLICAS|UNBLOCKED)\b")
 _BAD_LOGIN = re.compile(r"NOAUTH|WRONGPASS|without any password configured|no password is set")
@@ -193,6 +194,12 @@ class Link:
                 wire.sock.settimeout(self.timeout)
 
     def run(self, script: Script, *args: object, timeout: float | None = None) -> Any:
+        size = 0
+        for arg in args:
+            if type(arg) is bytes:
+                size += len(arg)
+        if size > _SLOWEST_BYTES_A_SECOND:  # Or over a slow network a large job could never be moved.
+            timeout = (timeout or self.timeout) + size / _SLOWEST_BYTES_A_SECOND
         try:
             return self.call(b"EVALSHA", script.sha, b"0", *args, timeout=timeout)
         except Refused as error:
@@ -227,6 +234,8 @@ class Link:
                 f"Redis at {self.address} did not accept the user name and password, or the lack of them. "
                 f"Check them in the URL, and {ENCODING_HINT}."
             )
+        if isinstance(error, redis.exceptions.NoPermissionError):  # While connecting.
+            return Misconfigured(f"The user of {self.address} needs more rights: {text}")
         if "CERTIFICATE_VERIFY_FAILED" in text:
             return Misconfigured(
                 f"The certificate of {self.address} could not be verified ({text}). "
