@@ -16,6 +16,13 @@ cdef extern from "Python.h":
 cdef extern from "<pthread.h>":
     int pthread_atfork(void (*prepare)() noexcept, void (*parent)() noexcept, void (*child)() noexcept)
 
+cdef extern from "<poll.h>" nogil:
+    enum: POLLIN
+    struct pollfd:
+        int fd
+        short events
+    int poll(pollfd *watched, unsigned long count, int milliseconds)
+
 cdef extern from *:
     """
     #define ff_load(p) __atomic_load_n(p, __ATOMIC_ACQUIRE)
@@ -39,6 +46,8 @@ cdef enum:
     MARK_BITS = 3
     CONDEMNED = -1
     BATCH_TARGET_NS = 5_000_000
+    SPIN_NS = 50_000
+    MOST_SKIPPED_SPINS = 127
     BUCKETS = 10
     OUTCOMES = 5
 
@@ -56,7 +65,7 @@ cdef void count_fork() noexcept:
 pthread_atfork(NULL, NULL, count_fork)
 
 
-cdef inline int64_t clock_ns() noexcept:
+cdef inline int64_t clock_ns() noexcept nogil:
     cdef timespec now
     clock_gettime(CLOCK_MONOTONIC, &now)
     return now.tv_sec * <int64_t>1_000_000_000 + now.tv_nsec
@@ -97,15 +106,34 @@ cdef class Wire:
 
     cdef readonly object sock, reader
     cdef bytearray buffer
+    cdef bint spins
+    cdef int skipping, to_skip
 
-    def __init__(self, sock):
-        self.sock = sock
+    def __init__(self, sock, spins):
+        self.sock, self.spins = sock, spins
         self.reader = Reader(notEnoughData=NotImplemented)
         self.buffer = bytearray(32768)
 
     cpdef request(self, tuple command):
         self.sock.sendall(pack_command(command))
+        if self.to_skip:
+            self.to_skip -= 1
+        elif self.spins and self.spin():
+            self.skipping = max(self.skipping - 1, 0)
+        else:
+            self.to_skip = self.skipping = min(2 * self.skipping + 1, <int>MOST_SKIPPED_SPINS)
         return self.reply()
+
+    cdef bint spin(self) except -1:
+        """Whether the reply came at once. Sleeping and being woken takes longer than a nearby Redis does."""
+        cdef pollfd watched
+        cdef int64_t until = clock_ns() + SPIN_NS
+        watched.fd, watched.events = self.sock.fileno(), POLLIN
+        with nogil:
+            while not poll(&watched, 1, 0):
+                if clock_ns() > until:
+                    return False
+        return clock_ns() < until
 
     cpdef reply(self):
         while (value := self.reader.gets()) is NotImplemented:

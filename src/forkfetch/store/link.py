@@ -83,11 +83,15 @@ def _open(address: Address, timeout: float) -> Any:
 
 
 class Link:
-    """Connects on first use, and again after any failure. For one thread of one process."""
+    """Connects on first use, and again after any failure. For one thread of one process.
 
-    def __init__(self, address: Address, *, timeout: float | None = None) -> None:
+    One that `spins` waits for a reply awake for up to 50 µs, as long as that keeps paying off.
+    """
+
+    def __init__(self, address: Address, *, timeout: float | None = None, spins: bool = False) -> None:
         self.address = address
         self.timeout = timeout or address.timeout
+        self.spins = spins
         self.wire: Wire | None = None
         self.last_used = 0.0
         self._connection: Any = None
@@ -109,7 +113,7 @@ class Link:
             except (redis.RedisError, OSError, UnicodeError) as error:
                 self.close()
                 raise self._explain(error) from None
-            self.wire = Wire(self._connection._sock)
+            self.wire = Wire(self._connection._sock, self.spins)
         return self.wire
 
     def _find_primary(self) -> dict[str, Any]:

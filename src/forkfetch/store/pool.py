@@ -43,7 +43,7 @@ class Pool:
             try:
                 owner, link = self._idle.pop()
             except IndexError:
-                return Link(self.address)
+                return Link(self.address, spins=True)
             if owner == pid:
                 link.drop_if_stale()
                 return link
