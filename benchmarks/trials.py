@@ -20,7 +20,7 @@ class Mode:
         return round(jobs * self.scale)
 
 
-FULL = Mode("full", rounds=3, scale=1, big_backlog=5_000_000)
+FULL = Mode("full", rounds=5, scale=1, big_backlog=5_000_000)
 QUICK = Mode("quick", rounds=1, scale=0.5, big_backlog=300_000)
 
 

@@ -33,3 +33,7 @@ def send(job: str, numbers: Iterable[int]) -> None:
 
 def send_many(job: str, numbers: Iterable[int]) -> None:
     JOBS[job].enqueue_many((n,) for n in numbers)
+
+
+def send_many_later(job: str, numbers: Iterable[int]) -> None:
+    JOBS[job].using(delay=0.001).enqueue_many((n,) for n in numbers)

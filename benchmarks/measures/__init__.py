@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from benchmarks.measures import backlog, crash, drain, enqueue, idle, masters, memory, metrics, pickup, reaper
+from benchmarks.measures import backlog, crash, drain, enqueue, idle, masters, memory, metrics, pickup, reaper, schedule
 from benchmarks.rows import Row
 from benchmarks.trials import Mode
 
@@ -20,6 +20,7 @@ MEASURES: dict[str, Callable[[Mode], list[Row]]] = {
     "idle": idle.big_fleet,
     "limit": idle.waiting_on_a_limit,
     "reaper": reaper.growth,
+    "schedule": schedule.due_jobs,
     "masters": masters.twenty,
     "memory": memory.eight_workers,
     "backlog": backlog.tenfold,
@@ -27,4 +28,4 @@ MEASURES: dict[str, Callable[[Mode], list[Row]]] = {
 }
 
 # Quick mode leaves these out, unless `--only` names them.
-SLOW = {"crash"}
+SLOW = {"crash", "schedule"}

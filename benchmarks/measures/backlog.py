@@ -10,7 +10,7 @@ SAME_MEMORY = at_most(1.1)  # Room for the allocator's noise.
 
 def tenfold(mode: Mode) -> list[Row]:
     big, small = (
-        Trial(f"backlog of {jobs:,}", FORKFETCH, jobs, fill_and_drain, once=True)
+        Trial(f"backlog of {jobs:,}", FORKFETCH, jobs, fill_and_drain)
         for jobs in (mode.big_backlog, mode.big_backlog // 10)
     )
     sizes = f"{big.jobs:,} / {small.jobs:,}"

@@ -1,13 +1,15 @@
-"""What serving metrics takes from the drain rate."""
+"""What counting jobs, and serving the counts, take from the drain rate."""
 
+import time
 from functools import partial
 from http.client import HTTPConnection
 
 from benchmarks.contenders.ours import FORKFETCH
 from benchmarks.measures.drain import steady_rate
 from benchmarks.rig import Rig
-from benchmarks.rows import Ratio, Row, at_least
+from benchmarks.rows import Ratio, Row, at_least, below
 from benchmarks.trials import Mode, Readings, Trial
+from forkfetch.board import Tally
 from harness.servers import free_port
 
 
@@ -39,7 +41,18 @@ def drain_once_started(rig: Rig, http: bool) -> Readings:
     if http:
         scrape(port)
     rig.wait_until_ran(jobs)
-    return {"jobs/s": steady_rate(rig.ran.times())}
+    rate = steady_rate(rig.ran.times())
+    return {"jobs/s": rate, "ns/job": 2e9 / rate}  # Of one of the two workers.
+
+
+def count_only(rig: Rig) -> Readings:
+    """Counting cannot be switched off, so it is timed alone. From Python it costs more than in the compiled loop."""
+    record, clock = Tally().meter("noop").record, time.monotonic_ns
+    started = clock()
+    for _ in range(rig.ran.count):
+        clock()
+        record(0, 1000)
+    return {"ns/job": (clock() - started) / rig.ran.count}
 
 
 def cost(mode: Mode) -> list[Row]:
@@ -47,4 +60,9 @@ def cost(mode: Mode) -> list[Row]:
         Trial(title, FORKFETCH, mode.scaled(FORKFETCH.backlog), partial(drain_once_started, http=http))
         for title, http in [("metrics on", True), ("metrics off", False)]
     )
-    return [Ratio("drain with --http, scraped once / without", "jobs/s", on, [off], at_least(0.95))]
+    return [
+        Ratio("drain with --http, scraped once / without", "jobs/s", on, [off], at_least(0.95)),
+        Ratio(
+            "counting / a no-op job", "ns/job", Trial("counting", FORKFETCH, off.jobs, count_only), [off], below(0.05)
+        ),
+    ]

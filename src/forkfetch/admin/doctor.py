@@ -9,7 +9,7 @@ import msgspec
 
 from forkfetch.admin.overview import overview
 from forkfetch.admin.wording import counted
-from forkfetch.store import repairs, server, survey
+from forkfetch.store import repairs, server
 from forkfetch.store.link import Link, Misconfigured
 
 _PINGS = 21
@@ -63,7 +63,7 @@ def _latency(link: Link) -> Finding:
     trips = []
     for _ in range(_PINGS):
         started = time.perf_counter()
-        survey.ping(link)
+        server.ping(link)
         trips.append(time.perf_counter() - started)
     typical = statistics.median(trips)
     message = f"A round trip from here takes {typical * 1000:.2f} ms."

@@ -12,6 +12,7 @@ from pathlib import Path
 from forkfetch.crew import show_state
 from forkfetch.errors import ConfigError
 from forkfetch.master.children import Nursery
+from forkfetch.store import server
 from forkfetch.store.address import EMBEDDED_SOCKET, Address
 from forkfetch.store.link import Link, StoreError
 
@@ -110,7 +111,7 @@ class EmbeddedServer:
         while time.monotonic() < deadline:
             self.ensure_running()
             with Link(self.address) as link, contextlib.suppress(StoreError):
-                link.call("PING")
+                server.ping(link)
                 return
             if self.process is not None and self.process.poll():
                 raise ConfigError(f"The embedded {self.binary} would not start. See {self.folder / 'redis.log'}.")
@@ -124,7 +125,7 @@ class EmbeddedServer:
         with contextlib.suppress(FileNotFoundError), self._server_lock() as lock:
             while not _lock_if_free(lock) and time.monotonic() < deadline:
                 with Link(self.address, timeout=1) as link, contextlib.suppress(StoreError):
-                    link.call("SHUTDOWN")
+                    server.shut_down(link)
                 time.sleep(0.01)
         if self.process is not None:
             self.process.terminate()  # For when its folder was deleted under it.

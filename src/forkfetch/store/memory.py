@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from forkfetch.payload import Payload
+from forkfetch.policy import RESCHEDULE_SECONDS
 from forkfetch.store.enqueue import REJECTED, Submission, Terms
 from forkfetch.store.status import Record, Status
-
-_RESCHEDULE_SECONDS = 5
 
 
 @dataclass(order=True)
@@ -52,7 +51,7 @@ class Memory:
             if lapses <= self._now or (replaces and self.cancel(holder, f"it was replaced by {job.jid}")):
                 self._locks[lock.digest] = job.jid, self._now + (lock.ttl or math.inf)
             elif lock.on_conflict == "reschedule":
-                delay = max(delay or 0, _RESCHEDULE_SECONDS)
+                delay = max(delay or 0, RESCHEDULE_SECONDS)
             else:
                 if lock.on_conflict == "reject":
                     self.dead.append(Entry(self._now, 0, Payload(REJECTED.written_into(job)), terms.queue))

@@ -1,4 +1,4 @@
-"""Whether a server is one that forkfetch can work with."""
+"""The server itself: whether it is there, and whether forkfetch can work with it."""
 
 from forkfetch.store import keys
 from forkfetch.store.link import Away, Link, Misconfigured, Refused
@@ -14,6 +14,14 @@ def _cluster_refusal(link: Link) -> Misconfigured:
         f"{link.address} is a Redis Cluster, where jobs cannot move atomically between keys. "
         "Use a single Redis, alone or under Sentinel."
     )
+
+
+def ping(link: Link) -> None:
+    link.call("PING")
+
+
+def shut_down(link: Link) -> None:
+    link.call("SHUTDOWN")
 
 
 def info(link: Link) -> dict[str, str]:

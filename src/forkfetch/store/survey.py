@@ -171,7 +171,3 @@ def limits(link: Link, offset: int, count: int) -> list[LimitInfo | None]:
 def cron_records(link: Link) -> dict[bytes, int]:
     """Each cron's field, and its last tick or when it was first seen."""
     return {field: int(tick) for field, tick in _pairs(link.call("HGETALL", keys.CRON)).items()}
-
-
-def ping(link: Link) -> None:
-    link.call("PING")

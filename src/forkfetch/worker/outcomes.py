@@ -26,7 +26,6 @@ from forkfetch.worker.runner import Runner
 
 T = TypeVar("T")
 
-RESCHEDULE_SECONDS = 5
 LEAST_HOOK_TIMEOUT = 5.0  # A job's short timeout must not cut off the report of that timeout.
 
 
@@ -125,7 +124,7 @@ class Outcomes:
         job = run.job
         if not isinstance(why, Limit):
             if why == "locked":
-                self._move(run, "schedule", delay=RESCHEDULE_SECONDS, text=self._edited(run))
+                self._move(run, "schedule", delay=policy.RESCHEDULE_SECONDS, text=self._edited(run))
         elif why is admission.suspect:
             self._move(run, "schedule", delay=policy.crash_pause(), text=self._edited(run))
         elif why is not admission.exclusion or admission.on_conflict in (None, "replace", "reschedule"):
