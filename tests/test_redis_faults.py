@@ -116,7 +116,9 @@ def test_a_job_that_an_older_snapshot_puts_back_on_an_idle_workers_list_is_not_s
 def test_a_master_waits_for_a_redis_that_is_down_and_then_loading(project, server):
     jobs = project.define()
     jobs.quick.enqueue("kept")
-    project.redis.mset({f"stat:ballast:{n}": n.to_bytes(4, "big") * 5 for n in range(50_000)})
+    project.redis.config_set("rdbcompression", "no")
+    for n in range(50):  # A loading server answers its clients after every 2 MB that it reads.
+        project.redis.setrange(f"stat:ballast:{n}", 2**21, "x")
     project.redis.save()
     server.kill()
     with pytest.raises(EnqueueError, match=r"Nothing was enqueued.*cannot be reached"):
@@ -125,7 +127,7 @@ def test_a_master_waits_for_a_redis_that_is_down_and_then_loading(project, serve
     master.wait_for_log("Cannot reach Redis")
     wait_for(lambda: "waiting for Redis" in title(master.process), "the title")
 
-    server.options = "--key-load-delay", "1000", "--loading-process-events-interval-bytes", "1024"
+    server.options = "--key-load-delay", "250000"
     loading = threading.Thread(target=server.start)
     loading.start()
 
@@ -321,8 +323,23 @@ def short_of_replicas(project):
     project.redis.config_set("min-replicas-to-write", 0)
 
 
-@pytest.mark.parametrize("condition", [read_only, busy, unable_to_save, short_of_replicas])
+@pytest.mark.parametrize("condition", [read_only, busy, unable_to_save])
 def test_a_refusing_redis_is_waited_out_with_outcomes_held_and_term_still_works(project, condition):
+    waits_out(project, condition)
+
+
+def test_too_few_replicas_are_waited_out_unless_the_server_lets_scripts_write(project):
+    if not project.redis.info()["redis_version"].startswith("6."):
+        return waits_out(project, short_of_replicas)
+    jobs = project.define()
+    master = project.start().wait_until_idle()
+    with short_of_replicas(project):  # Redis 6 refuses only the doorbell.
+        jobs.quick.enqueue()
+        project.wait_for("done")
+        return stops_clean(project, master)
+
+
+def waits_out(project, condition):
     jobs = project.define(FAILING)
     master = project.start(workers=2, ttl=10).wait_until_idle(2)
     jobs.gated.enqueue("succeeds")

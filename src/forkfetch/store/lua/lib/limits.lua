@@ -12,7 +12,7 @@ local function room(limit)
     redis.call("ZREMRANGEBYSCORE", permits, "-inf", now() - limit.per)
   end
   local free = limit.size - redis.call("ZCARD", permits)
-  local excess = math.max(-free, 0)
+  local excess = free < 0 and -free or 0 -- Never -0, which Redis 6.2 refuses as an index.
   local next_to_lapse = limit.per and redis.call("ZRANGE", permits, excess, excess, "WITHSCORES")[2]
   return math.max(free, 0), next_to_lapse and math.max(next_to_lapse + limit.per, now() + SHORTEST_PAUSE)
 end
