@@ -170,6 +170,24 @@ def test_a_deploy_that_changes_or_removes_a_limit_strands_nothing(project, limit
     assert sorted(project.values("done")) == list(range(10))
 
 
+SLOW_HOUSEKEEPER = """
+    from setproctitle import getproctitle
+    if getproctitle().startswith("forkfetch: housekeeper"):
+        wait_for_gate("never")
+"""
+
+
+def test_a_deploy_strands_nothing_even_if_the_old_housekeeper_never_ran(project):
+    project.define(LIMITED.format("Rate(1, per=3600)") + SLOW_HOUSEKEEPER).limited.enqueue_many((n,) for n in range(3))
+    project.open_gate()
+    old = project.start("--no-preload", ttl=1)
+    wait_for(lambda: waiting(project) == 2)
+    old.stop()
+    project.define(LIMITED.format(""))
+    project.start(ttl=1)
+    project.wait_for("done", 3)
+
+
 def test_a_key_function_that_raises_is_an_ordinary_failure(project):
     jobs = project.define(LIMITED.format("Concurrency(1, key=lambda value, key: 1 / value)"))
     jobs.limited.enqueue(0)

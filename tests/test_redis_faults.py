@@ -117,9 +117,10 @@ def test_a_master_waits_for_a_redis_that_is_down_and_then_loading(project, serve
     jobs = project.define()
     jobs.quick.enqueue("kept")
     project.redis.config_set("rdbcompression", "no")
-    for n in range(50):  # A loading server answers its clients after every 2 MB that it reads.
+    for n in range(24):  # A loading server answers its clients after every 2 MB that it reads.
         project.redis.setrange(f"stat:ballast:{n}", 2**21, "x")
-    project.redis.save()
+    with server.client(socket_timeout=60) as patient:
+        patient.save()
     server.kill()
     with pytest.raises(EnqueueError, match=r"Nothing was enqueued.*cannot be reached"):
         jobs.quick.enqueue("refused")
@@ -127,7 +128,7 @@ def test_a_master_waits_for_a_redis_that_is_down_and_then_loading(project, serve
     master.wait_for_log("Cannot reach Redis")
     wait_for(lambda: "waiting for Redis" in title(master.process), "the title")
 
-    server.options = "--key-load-delay", "250000"
+    server.options = "--key-load-delay", "400000"
     loading = threading.Thread(target=server.start)
     loading.start()
 
@@ -138,7 +139,6 @@ def test_a_master_waits_for_a_redis_that_is_down_and_then_loading(project, serve
     wait_for(masters_have_been_told)
     impatient.wait_for_log("Cannot reach Redis")
     assert impatient.stop() == 0
-    project.redis.config_set("key-load-delay", 0)
     loading.join()
     project.wait_for("done")
     stops_clean(project, master)
@@ -236,6 +236,7 @@ def test_silence_is_noticed_within_seconds(project, proxy):
     proxy.restore()
     jobs.quick.enqueue()
     project.wait_for("done")
+    master.wait_for_log("is back")
     stops_clean(project, master)
     assert news(master) == ["Lost", "is back"]
 
@@ -419,7 +420,7 @@ def crash():
 
 def test_at_maxclients_workers_back_off_and_are_not_replaced(project):
     jobs = project.define()
-    jobs.quick.enqueue("a")
+    jobs.gated.enqueue_many([("a",), ("b",)])
     ours = project.redis.info("clients")["connected_clients"]
 
     def wait_for_rejections(count):
@@ -436,10 +437,12 @@ def test_at_maxclients_workers_back_off_and_are_not_replaced(project):
     wait_for_rejections(10)
     assert time.monotonic() - began > 0.5
     project.redis.config_set("maxclients", ours + 4)  # And for all but the doorbell.
-    project.wait_for("done")
+    project.wait_for("start", 2)
+    wait_for(lambda: project.redis.info("clients")["connected_clients"] == ours + 4, "the housekeeper")
+    project.open_gate()
     master.wait_until_idle(2)
-    jobs.quick.enqueue("b")
-    project.wait_for("done", 2)
+    jobs.quick.enqueue("c")
+    project.wait_for("done", 3)
     assert master.stop() == 0
     assert "Starting another" not in master.log
     assert news(master) == ["Cannot reach", "is back"]

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from forkfetch.arguments import Arguments
 from forkfetch.crontab import Crontab
 from forkfetch.payload import PayloadLimits
-from forkfetch.rules import Concurrency, Rate, Unique, check_key
+from forkfetch.rules import Concurrency, Rate, Unique, check_key, digest
 from forkfetch.values import Duration, queue_name, seconds, whole_number
 
 Backoff = Callable[[int, BaseException], Duration]
@@ -84,6 +84,15 @@ class Catalog:
     max_dead: int = 10_000
     extra_queues: set[str] = field(default_factory=set)  # Served by default, though no job names them.
     include: tuple[str, ...] = ()
+
+    def rulebook(self) -> str:
+        """A digest of the limits that the jobs declare."""
+        declared = [
+            (name, rule.limit, getattr(rule, "per", None), rule.name, callable(rule.key) or rule.key)
+            for name, job in sorted(self.jobs.items())
+            for rule in job.limits
+        ]
+        return digest(repr(declared).encode())
 
     def import_included(self) -> None:
         for module in self.include:

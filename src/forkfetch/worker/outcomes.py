@@ -46,6 +46,7 @@ class Outcomes:
         self.catalog = runner.catalog
         self.meters = {name: seat.tally.meter(name) for name in (OTHER_JOBS, *self.catalog.jobs)}
         self.current: Run | None = None
+        self.announce_at = 0.0
 
     def timeout_of(self, definition: Definition | None) -> float:
         own = None if definition is None else definition.timeout
@@ -128,6 +129,7 @@ class Outcomes:
         elif why is admission.suspect:
             self._move(run, "schedule", delay=policy.crash_pause(), text=self._edited(run))
         elif why is not admission.exclusion or admission.on_conflict in (None, "replace", "reschedule"):
+            self._announce_rulebook()
             since = job.timestamp("waiting_since") or time.time()
             text = self._edited(run, waiting_on=why.id, waiting_since=since)
             self._move(run, "waiting", limit=why, since=since, text=text)
@@ -139,6 +141,12 @@ class Outcomes:
                 self._move(run, "dead", text=REJECTED.written_into(job, queue=run.described.queue), value=str(REJECTED))
             else:
                 self._move(run, "nowhere", value=REJECTED.message)
+
+    def _announce_rulebook(self) -> None:
+        """The housekeeper may never get to, and a deploy would then not notice that these limits are gone."""
+        if (now := time.monotonic()) >= self.announce_at:
+            self.line.insist(limits.renew_rulebook, self.catalog.rulebook(), self.crew.settings.heartbeat_ttl)
+            self.announce_at = now + self.crew.settings.beat
 
     def raised(self, run: Run, error: BaseException) -> None:
         if isinstance(error, Requeue):
