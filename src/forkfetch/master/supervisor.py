@@ -82,6 +82,8 @@ class Supervisor:
         self.wait(wake_at)
 
     def wait(self, wake_at: float) -> None:
+        if self.vitals.stopping and not self.workers.working():
+            return
         now = time.monotonic()
         posts = [self.resurrector.post, *(worker.post for worker in self.workers.all)]
         refills = (post.refill_at for post in posts if post.child is None and post.refill_at > now)
