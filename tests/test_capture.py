@@ -169,14 +169,14 @@ def test_async_jobs_share_a_loop_and_run_from_an_async_test(app, jobs):
 
 def test_capture_covers_threads_nests_and_ends(app):
     job = app.job(name="job")(lambda: None)
-    threads = threading.active_count()
+    threads = set(threading.enumerate())
     with capture(app) as outer:
         with capture(app) as inner:
             thread = threading.Thread(target=job.enqueue)
             thread.start()
             thread.join()
         assert (len(inner.enqueued), len(outer.enqueued)) == (1, 0)
-    assert threading.active_count() == threads
+    assert set(threading.enumerate()) <= threads
     with pytest.raises(EnqueueError, match="No Redis URL"):
         job.enqueue()
 
