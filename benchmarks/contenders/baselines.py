@@ -9,7 +9,7 @@ PLAIN_LOOP = Contender(
     "LMOVE, then LREM, through redis-py",
     lambda count, url: [[sys.executable, "-m", "benchmarks.apps.plain_loop_app"]] * count,
     producer("plain_loop_app"),
-    backlog=5000,
+    backlog=10_000,
     fills_with="send_many",
 )
 

@@ -59,7 +59,7 @@ CELERY = Contender(
     "solo workers (prefork for memory), prefetch 100, no gossip, mingle or heartbeat",
     celery,
     producer("celery_app", peer_program("celery", "python")),
-    backlog=1000,
+    backlog=2000,
     requirements=("celery", "kombu[redis]", "hiredis"),
 )
 # The default pool meets a crash differently: it acknowledges a job as it starts.
@@ -71,7 +71,7 @@ PYTHON_PEERS = [
         "RedisStreamBroker, async jobs, uvloop",
         taskiq,
         producer("taskiq_app", peer_program("taskiq", "python")),
-        backlog=4000,
+        backlog=8000,
         requirements=("taskiq", "taskiq-redis", "uvloop", "hiredis"),
     ),
     Contender(
@@ -79,7 +79,7 @@ PYTHON_PEERS = [
         "1 thread a process, prefetch 1000",
         dramatiq,
         producer("dramatiq_app", peer_program("dramatiq", "python")),
-        backlog=4000,
+        backlog=8000,
         env={"dramatiq_queue_prefetch": "1000"},
         requirements=("dramatiq", "redis", "hiredis"),
     ),
@@ -88,7 +88,7 @@ PYTHON_PEERS = [
         "process workers",
         huey,
         producer("huey_app", peer_program("huey", "python")),
-        backlog=3000,
+        backlog=6000,
         requirements=("huey", "redis", "hiredis"),
     ),
     CELERY,
@@ -107,7 +107,7 @@ SIDEKIQ = Contender(
     "5 threads a process, YJIT where Ruby has it",
     sidekiq,
     ["ruby", SIDEKIQ_APP],
-    backlog=8000,
+    backlog=16_000,
     # Uncapped, Ruby 3.1's YJIT fills 256 MiB in every process.
     env={"RUBYOPT": "--yjit --yjit-exec-mem-size=8"} if ruby_has_yjit() else {},
 )

@@ -67,18 +67,18 @@ def plain_loop(mode: Mode) -> list[Row]:
 
 
 def unbatched(mode: Mode) -> list[Row]:
-    ours = forkfetch("prefetch 1", "--prefetch", "1", backlog=15_000)
+    ours = forkfetch("prefetch 1", "--prefetch", "1", backlog=25_000)
     return [versus("--prefetch 1 / fastest Python peer", ours, PYTHON_PEERS, 2.5, mode)]
 
 
 def rich(mode: Mode) -> list[Row]:
     flags = ("--queues", "a=5,b=4,c=3,d=2,e=1")
-    ours = forkfetch("annotated 1 KB jobs", *flags, app="forkfetch_rich_app", backlog=50_000)
+    ours = forkfetch("annotated 1 KB jobs", *flags, app="forkfetch_rich_app", backlog=120_000)
     return [versus("annotated, 1 KB, 5 queues / fastest Python peer", ours, PYTHON_PEERS, 12, mode)]
 
 
 def unique(mode: Mode) -> list[Row]:
-    ours = forkfetch("unique jobs", app="forkfetch_locks_app", backlog=10_000)
+    ours = forkfetch("unique jobs", app="forkfetch_locks_app", backlog=25_000)
     return [versus("unique jobs / fastest peer's plain ones", ours, PEERS, 1, mode)]
 
 

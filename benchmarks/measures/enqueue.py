@@ -17,7 +17,7 @@ def one_at_a_time(rig: Rig) -> Readings:
 
 
 def single(mode: Mode) -> list[Row]:
-    ours = Trial("single enqueues", FORKFETCH, mode.scaled(10_000), one_at_a_time)
+    ours = Trial("single enqueues", FORKFETCH, mode.scaled(20_000), one_at_a_time)
     return [Ratio("enqueue / fastest peer", "enqueues/s", ours, drains(PEERS, mode), at_least(2))]
 
 

@@ -46,7 +46,7 @@ cdef enum:
     MARK_BITS = 3
     CONDEMNED = -1
     BATCH_TARGET_NS = 5_000_000
-    SPIN_NS = 50_000
+    SPIN_NS = 100_000
     MOST_SKIPPED_SPINS = 127
     BUCKETS = 10
     OUTCOMES = 5

@@ -135,16 +135,15 @@ class Job(Generic[P, R]):
     def _send(self, submission: Submission) -> Handle[R]:
         untracked = None if self._definition.result_ttl else self._definition.name
         handle: Handle[R] = Handle(self._client, submission.jid, untracked)
-
-        def push() -> None:
-            if holder := self._client.submit((submission,))[0]:
-                handle.jid, handle.duplicate = holder.decode(), True
-
         if self._options.on_commit:
-            self._at_commit(push)
+            self._at_commit(functools.partial(self._push, submission, handle))
         else:
-            push()
+            self._push(submission, handle)
         return handle
+
+    def _push(self, submission: Submission, handle: Handle[R]) -> None:
+        if holder := self._client.submit((submission,))[0]:
+            handle.jid, handle.duplicate = holder.decode(), True
 
     def _at_commit(self, push: Callable[[], object]) -> None:
         alias = self._options.on_commit

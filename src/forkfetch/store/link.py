@@ -85,7 +85,7 @@ def _open(address: Address, timeout: float) -> Any:
 class Link:
     """Connects on first use, and again after any failure. For one thread of one process.
 
-    One that `spins` waits for a reply awake for up to 50 µs, as long as that keeps paying off.
+    One that `spins` waits for a reply awake for up to 100 µs, as long as that keeps paying off.
     """
 
     def __init__(self, address: Address, *, timeout: float | None = None, spins: bool = False) -> None:

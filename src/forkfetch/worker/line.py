@@ -40,7 +40,7 @@ class Line:
         self.last_complaint = ""
         self.unlocks: list[bytes | str] = []
         self.random = Random()
-        self.strict_order = tuple(range(len(crew.queues.names)))
+        self.strict_order = tuple(b"%d" % position for position in range(len(crew.queues.names)))
 
     @property
     def place(self) -> Place:
@@ -58,7 +58,7 @@ class Line:
             assert self.session is not None and self.link.wire is not None
             weights = self.crew.queues.weights
             order = policy.weighted_order(weights, self.random) if weights else self.strict_order
-            command = (*self.session.fetch_command, *order, len(self.unlocks) // 3, *self.unlocks)
+            command = (*self.session.fetch_command, *order, len(self.unlocks) // 3 or b"0", *self.unlocks)
             self.unlocks.clear()
             try:
                 count = self.loop.fetch(self.link.wire, command, most)

@@ -4,8 +4,13 @@
 -- then        how many of the jobs done hold a lock; for each of those its text, its lock's digest and its jid
 -- then        the last batch's queue position, this batch's number, the most jobs to fetch, the jobs done
 -- Returns     the jobs, oldest first, then their queue's position; or nil if the session is fenced off
--- uses: stamps locks
 local MOST_BYTES = 1048576
+
+-- Defining these takes a good part of a short fetch, and most fetches need neither.
+local function lock_functions()
+-- uses: stamps locks
+  return release_lock, stamp
+end
 
 local identity, session, prefix, queues = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
 local unlocks = 5 + 2 * queues
@@ -18,29 +23,32 @@ local call = redis.call
 local last_queue = ARGV[5 + ARGV[rest]]
 local last_list = prefix .. last_queue
 if #ARGV < rest + 3 then
-  allow_writes_when_full() -- Otherwise the first LREM does that.
+  call("DEL", $NOTHING) -- A full Redis lets a script write once it has removed something, or nothing.
 end
-for at = unlocks + 1, rest - 1, 3 do
-  if call("LPOS", last_list, ARGV[at], "RANK", "-1") then
-    release_lock({ unique_digest = ARGV[at + 1] }, ARGV[at + 2])
+if rest > unlocks + 1 then
+  local release_lock = lock_functions()
+  for at = unlocks + 1, rest - 1, 3 do
+    if call("LPOS", last_list, ARGV[at], "RANK", "-1") then
+      release_lock({ unique_digest = ARGV[at + 1] }, ARGV[at + 2])
+    end
   end
 end
 for at = rest + 3, #ARGV do
   call("LREM", last_list, "-1", ARGV[at])
 end
-while true do
-  local left = call("LMOVE", last_list, $QUEUE .. last_queue, "LEFT", "RIGHT")
-  if not left then
-    break
-  end
+if call("EXISTS", last_list) == 1 then
+  local _, stamp = lock_functions()
+  local home = { kind = "queue", key = $QUEUE .. last_queue }
   call("SADD", $QUEUES, last_queue)
-  stamp({ kind = "queue", key = $QUEUE .. last_queue }, left)
+  for _ = 1, call("LLEN", last_list) do
+    stamp(home, call("LMOVE", last_list, home.key, "LEFT", "RIGHT"))
+  end
 end
 call("HSET", $BATCHES .. identity, session, ARGV[rest + 1])
 
-local paused = {}
-for _, queue in ipairs(call("SMEMBERS", $PAUSED)) do
-  paused[queue] = true
+local paused = call("SMEMBERS", $PAUSED)
+for at = 1, #paused do
+  paused[paused[at]] = true
 end
 local most = tonumber(ARGV[rest + 2])
 for turn = 5 + queues, unlocks - 1 do
