@@ -65,7 +65,7 @@ class RedisServer:
         self.start()
 
     def client(self, **options: Any) -> redis.Redis:
-        return redis.Redis.from_url(self.url, protocol=2, **options)
+        return redis.Redis.from_url(self.url, protocol=2, **{"socket_timeout": 60, **options})
 
     def __enter__(self) -> "RedisServer":
         return self.start()

@@ -119,8 +119,7 @@ def test_a_master_waits_for_a_redis_that_is_down_and_then_loading(project, serve
     project.redis.config_set("rdbcompression", "no")
     for n in range(24):  # A loading server answers its clients after every 2 MB that it reads.
         project.redis.setrange(f"stat:ballast:{n}", 2**21, "x")
-    with server.client(socket_timeout=60) as patient:
-        patient.save()
+    project.redis.save()
     server.kill()
     with pytest.raises(EnqueueError, match=r"Nothing was enqueued.*cannot be reached"):
         jobs.quick.enqueue("refused")
