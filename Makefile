@@ -11,7 +11,7 @@ RUN := PATH="$(CURDIR)/$(VENV)/bin:$(CURDIR)/.tools/$(SERVER)/bin:$$PATH"
 # The tests mostly wait on processes, so they run well with more runners than cores.
 PYTEST := $(RUN) pytest -n 6 --dist worksteal
 
-.PHONY: demo test lint test-sidekiq test-browser test-django chaos bench setup dev server
+.PHONY: demo test lint test-sidekiq test-browser test-django chaos bench check-install setup dev server
 
 demo: setup
 	@$(RUN) python examples/demo/run.py
@@ -36,6 +36,9 @@ chaos: dev
 
 bench: dev
 	$(RUN) python -m benchmarks $(ARGS)
+
+check-install: dev
+	$(RUN) scripts/check-install
 
 setup: $(VENV)/built server
 dev: setup $(VENV)/dev
