@@ -8,16 +8,19 @@ SPEC_redis-6.2 := redis-server=6.2
 SPEC_redis-latest := redis-server
 SPEC_valkey := valkey-server
 RUN := PATH="$(CURDIR)/$(VENV)/bin:$(CURDIR)/.tools/$(SERVER)/bin:$$PATH"
-# The tests mostly wait on processes, so they run well with more runners than cores.
-PYTEST := $(RUN) pytest -n 6 --dist worksteal
+# ARGS may select nothing from one of the two passes, which pytest reports as status 5.
+OR_NONE_SELECTED := $(if $(ARGS),|| [ $$? = 5 ])
 
 .PHONY: demo test lint test-sidekiq test-browser test-django chaos bench check-install setup dev server
 
 demo: setup
 	@$(RUN) python examples/demo/run.py
 
+# Most tests wait on processes, so they run well with more runners than cores. Bytecode spares each process a compilation.
 test: dev
-	$(PYTEST) $(ARGS)
+	$(RUN) python -m compileall -q src
+	$(RUN) pytest -m "not alone" -n 6 --dist worksteal $(ARGS) $(OR_NONE_SELECTED)
+	$(RUN) pytest -m alone $(ARGS) $(OR_NONE_SELECTED)
 
 lint: dev
 	$(RUN) ruff check .

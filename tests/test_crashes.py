@@ -50,6 +50,7 @@ def test_another_master_reruns_a_killed_trees_job_within_30_s_by_default(project
     assert project.leftovers() == []
 
 
+@pytest.mark.alone
 def test_a_restart_on_the_same_host_reruns_the_job_within_5_s_by_default(project):
     jobs = project.define()
     first = project.start(ttl=None)
@@ -117,6 +118,7 @@ def test_same_host_and_pid_and_colons_in_names(project):
     assert len(project.working()) == 1
 
 
+@pytest.mark.alone
 def test_a_successor_with_the_same_name_takes_over_but_never_from_a_live_namesake(project):
     jobs = project.define()
     (project.folder / "far.py").write_text(

@@ -2,9 +2,12 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
+
 DEMO = Path(__file__).parents[1] / "examples" / "demo" / "run.py"
 
 
+@pytest.mark.alone
 def test_the_demo_finishes_every_job_and_leaves_the_users_redis_alone(project):
     done = project.run(sys.executable, DEMO)
     assert done.returncode == 0, done.stderr

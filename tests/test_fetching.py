@@ -3,6 +3,8 @@
 import json
 import time
 
+import pytest
+
 from harness.fleet import title
 from harness.waiting import wait_for
 
@@ -25,6 +27,7 @@ def test_jobs_are_stored_in_sidekiqs_format(project):
     assert project.redis.smembers("queues") == {b"mail"}
 
 
+@pytest.mark.alone
 def test_short_jobs_do_not_wait_behind_a_slow_one(project):
     jobs = project.define("""
         @app.job

@@ -54,6 +54,7 @@ def test_term_during_a_slow_import_ends_it(project):
     assert master.stop() == 0
 
 
+@pytest.mark.alone
 def test_twenty_masters_started_and_stopped_under_load_run_every_job_once(project):
     jobs = project.define("""
         @app.job
