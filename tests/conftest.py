@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from harness.servers import RedisServer
@@ -20,3 +22,8 @@ def server(tmp_path):
 def project(tmp_path, server):
     with Project(tmp_path, server) as made:
         yield made
+
+
+def pytest_configure():
+    # A shell starts background commands with SIGINT ignored, and the processes under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
