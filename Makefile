@@ -11,7 +11,7 @@ RUN := PATH="$(CURDIR)/$(VENV)/bin:$(CURDIR)/.tools/$(SERVER)/bin:$$PATH"
 # ARGS may select nothing from one of the two passes, which pytest reports as status 5.
 OR_NONE_SELECTED := $(if $(ARGS),|| [ $$? = 5 ])
 
-.PHONY: demo test lint test-sidekiq test-browser test-django chaos bench check-install setup dev server
+.PHONY: demo test lint test-sidekiq test-browser test-django test-upgrade chaos bench check-install setup dev server
 
 demo: setup
 	@$(RUN) python examples/demo/run.py
@@ -33,6 +33,10 @@ test-sidekiq test-browser: test-%: dev
 
 test-django: server
 	$(RUN) scripts/test-django $(ARGS)
+
+test-upgrade: dev
+	$(RUN) python -m harness.release
+	$(RUN) pytest -n 4 --dist worksteal tests/upgrading $(ARGS)
 
 chaos: dev
 	$(RUN) python -m chaos $(ARGS)

@@ -19,10 +19,12 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-      - run: make test
+      - run: make test test-upgrade
 
   lint-and-django:
     runs-on: ubuntu-24.04

@@ -1,0 +1,51 @@
+"""The last release and the working tree, on one project and one Redis."""
+
+import json
+import sys
+
+import pytest
+
+from harness import release
+
+
+class Release:
+    """Runs the project's processes on one release or the other."""
+
+    def __init__(self, project, path):
+        self.project = project
+        self.env = {"PYTHONPATH": str(path)} if path else {}
+
+    def start(self, *flags, **options):
+        return self.project.start(*flags, env=self.env, **options)
+
+    def burst(self, *flags, **options):
+        return self.project.burst(*flags, env=self.env, **options)
+
+    def python(self, *arguments):
+        done = self.project.run(sys.executable, *arguments, env=self.env)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def evaluate(self, expression):
+        """Its JSON value, in a producer that has the names of jobs.py."""
+        return json.loads(self.python("-c", f"from jobs import *\nprint(json.dumps({expression}))"))
+
+    def ctl(self, *words):
+        command = sys.executable, "-c", "from forkfetch.admin.cli import main; main()", "--json", *words
+        return json.loads(self.project.run(*command, env=self.env).stdout)
+
+
+@pytest.fixture
+def old(project):
+    assert (release.FOLDER / "installed").exists(), "Run this through `make test-upgrade`."
+    return Release(project, release.FOLDER)
+
+
+@pytest.fixture
+def new(project):
+    return Release(project, None)
+
+
+@pytest.fixture(params=["old then new", "new then old"])
+def both(request, old, new):
+    return (old, new) if request.param == "old then new" else (new, old)
