@@ -7,7 +7,8 @@ import time
 from chaos import terms
 from chaos.journal import Event, Journal
 from chaos.terms import Kind
-from forkfetch import App, Concurrency, Rate, Unique, current_job, system
+from forkfetch import App, Concurrency, Rate, Unique, current_job
+from forkfetch.runtime import system
 
 app = App(max_dead=10**9)
 journal = Journal(os.environ["CHAOS_JOURNAL"], int(os.environ["CHAOS_WRITER"]))

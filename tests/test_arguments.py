@@ -18,7 +18,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from msgspec import Raw
 
-from forkfetch.arguments import Arguments
+from forkfetch.encoding.arguments import Arguments
 
 
 class Colour(enum.Enum):

@@ -13,8 +13,8 @@ from typing import get_args
 import pytest
 
 from forkfetch import App, Discard, DuplicateJob, EnqueueError, JobFailed, Requeue, Retry, Unique, current_job
+from forkfetch.encoding.payloads import OnConflict
 from forkfetch.errors import UnknownJob
-from forkfetch.payload import OnConflict
 from forkfetch.testing import capture
 from tests.project import Project
 
@@ -117,7 +117,7 @@ def test_retry_requeue_and_discard_steer_without_raising(app, jobs):
 
 
 def test_a_job_that_never_ends_is_named(app, jobs, monkeypatch):
-    monkeypatch.setattr("forkfetch.testing._MOST_EXTRA_RUNS", 20)
+    monkeypatch.setattr("forkfetch.testing.capturing._MOST_EXTRA_RUNS", 20)
 
     @app.job(name="poll")
     def poll():

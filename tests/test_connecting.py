@@ -10,9 +10,9 @@ from urllib.parse import quote
 import pytest
 
 from forkfetch import App, ConfigError, EnqueueError
-from forkfetch.store import address
 from forkfetch.store import server as checks
-from forkfetch.store.link import Link, Misconfigured
+from forkfetch.store.connection import address
+from forkfetch.store.connection.connection import Link, Misconfigured
 from harness.fleet import COMMAND
 from harness.sentinels import Sentinel
 from harness.servers import RedisServer, free_port

@@ -8,10 +8,11 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from forkfetch import App
-from forkfetch.crontab import Crontab
+from forkfetch.api.schedules import Crontab
 from forkfetch.housekeeper.cron import Cron
-from forkfetch.store import address, keys
-from forkfetch.store.link import Link
+from forkfetch.store import keys
+from forkfetch.store.connection import address
+from forkfetch.store.connection.connection import Link
 from harness.waiting import wait_for
 
 NEW_YORK, LORD_HOWE = "America/New_York", "Australia/Lord_Howe"

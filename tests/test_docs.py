@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import forkfetch
-from forkfetch.app import JobOptions
+from forkfetch.api.app import JobOptions
 from tests.manual import FENCED, ROOT, python_in, section
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")]

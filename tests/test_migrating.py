@@ -2,7 +2,7 @@
 
 # Without this a master on the same host would see that the other's process is gone, and need no heartbeat or name.
 ON_ANOTHER_HOST = """
-from forkfetch import system
+from forkfetch.runtime import system
 if os.environ.get("ANOTHER_HOST"):
     system.pid_space = lambda: None
 """

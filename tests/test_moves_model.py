@@ -7,11 +7,12 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
-from forkfetch.payload import Lock, Payload, encode
-from forkfetch.store import address, limits, moves, registry
+from forkfetch.encoding.payloads import Lock, Payload, encode
+from forkfetch.store import limits, moves, registry
+from forkfetch.store.connection import address
+from forkfetch.store.connection.connection import Link
 from forkfetch.store.enqueue import Submission, Terms, enqueue
 from forkfetch.store.limits import Limit, Start
-from forkfetch.store.link import Link
 from forkfetch.store.moves import Guard
 from forkfetch.store.registry import Counts, Entry, Sighting
 from forkfetch.store.sessions import FETCH, Session

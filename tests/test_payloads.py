@@ -5,7 +5,7 @@ import json
 import pytest
 
 from forkfetch import EnqueueError
-from forkfetch.payload import Payload
+from forkfetch.encoding.payloads import Payload
 
 
 def nested(depth):

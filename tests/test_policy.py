@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from forkfetch import policy
 from forkfetch._fast import nested_past, next_batch_size
+from forkfetch.runtime import policy
 
 MS = 1_000_000
 

@@ -8,9 +8,9 @@ import zlib
 
 import pytest
 
-from forkfetch import policy
-from forkfetch.failure import MAX_MESSAGE, stored_traceback
-from forkfetch.payload import Payload
+from forkfetch.encoding.failures import MAX_MESSAGE, stored_traceback
+from forkfetch.encoding.payloads import Payload
+from forkfetch.runtime import policy
 from forkfetch.worker.retries import has_retries_left
 from harness.waiting import wait_for
 

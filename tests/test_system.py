@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import forkfetch
-from forkfetch import system
+from forkfetch.runtime import system
 from harness.fleet import is_running
 from harness.waiting import wait_for
 
@@ -52,7 +52,7 @@ def test_the_cpu_quota_is_the_tightest_of_the_cgroups(tmp_path, files, cores):
 
 def test_without_linuxs_calls_jobs_time_out_workers_die_with_their_master_and_jobs_come_back(project):
     jobs = project.define("""
-        from forkfetch import system
+        from forkfetch.runtime import system
 
         @app.job(timeout=0.1, retries=0)
         def nap():

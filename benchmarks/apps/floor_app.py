@@ -8,9 +8,9 @@ import pyximport
 from benchmarks.apps.forkfetch_app import noop, send_many
 from benchmarks.apps.work import REDIS_URL
 from benchmarks.contenders.contender import peer_folder
-from forkfetch.config import Settings
-from forkfetch.store import address
-from forkfetch.store.link import Link
+from forkfetch.runtime.settings import Settings
+from forkfetch.store.connection import address
+from forkfetch.store.connection.connection import Link
 
 __all__ = ["send_many"]
 

@@ -8,10 +8,10 @@ from benchmarks.contenders.ours import forkfetch
 from benchmarks.rig import Rig, TrialFailed
 from benchmarks.rows import Ratio, Reading, Row, at_most
 from benchmarks.trials import Mode, Readings, Trial
-from forkfetch.config import Settings
 from forkfetch.housekeeper.reaper import sweep
-from forkfetch.store import address
-from forkfetch.store.link import Link
+from forkfetch.runtime.settings import Settings
+from forkfetch.store.connection import address
+from forkfetch.store.connection.connection import Link
 
 LINEAR = at_most(1.5)  # Of the time per job, where a quadratic pass would show 10.
 

@@ -1,7 +1,10 @@
 """A fast, crash-safe Redis job worker. Only the names in `__all__` are public."""
 
-from forkfetch.app import App
-from forkfetch.context import JobContext, current_job
+from forkfetch.api.app import App
+from forkfetch.api.context import JobContext, current_job
+from forkfetch.api.handle import Handle
+from forkfetch.api.job import Job
+from forkfetch.api.rules import Concurrency, Rate, Unique
 from forkfetch.errors import (
     ConfigError,
     Discard,
@@ -14,10 +17,7 @@ from forkfetch.errors import (
     ResultTimeout,
     Retry,
 )
-from forkfetch.handle import Handle
-from forkfetch.job import Job
 from forkfetch.master import Master
-from forkfetch.rules import Concurrency, Rate, Unique
 
 __all__ = [
     "App",

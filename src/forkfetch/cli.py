@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 import click
 
-from forkfetch.config import Settings, flag
 from forkfetch.errors import ConfigError
 from forkfetch.master import Master
 from forkfetch.master.signals import STOP_SIGNALS
+from forkfetch.runtime.settings import Settings, flag
 
 F = TypeVar("F", bound=Callable[..., Any])
 

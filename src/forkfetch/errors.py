@@ -1,6 +1,6 @@
 """What forkfetch raises, and what a job raises to steer it."""
 
-from forkfetch.values import Duration, seconds
+from forkfetch.api.values import Duration, seconds
 
 
 class ForkfetchError(Exception):

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import pytest
 
-from forkfetch import loader
-from forkfetch.app import App
+from forkfetch.api.app import App
+from forkfetch.runtime import loader
 from forkfetch.testing import Capture, capture
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from forkfetch.config import Settings
 from forkfetch.master.supervisor import LAST_TRY_SECONDS
+from forkfetch.runtime.settings import Settings
 from harness.fleet import COMMAND, is_running, title
 from harness.waiting import wait_for
 

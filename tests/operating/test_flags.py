@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from forkfetch import cli
-from forkfetch.admin import cli as admin_cli
+from forkfetch.admin.cli import commands as admin_cli
 
 PAGE = Path(__file__).parents[2] / "docs/flags.md"
 MARK = "<!-- The rest is written by `python -m tests.operating.test_flags`. -->\n"

@@ -6,7 +6,7 @@ from forkfetch.admin.doctor import Finding
 from forkfetch.admin.job_info import JobInfo, State
 from forkfetch.admin.listing import Page
 from forkfetch.admin.overview import CronInfo, MasterInfo, Overview, RunningJob
-from forkfetch.store.survey import LimitInfo, LockInfo, QueueInfo
+from forkfetch.store.stats import LimitInfo, LockInfo, QueueInfo
 
 __all__ = [
     "Admin",

@@ -4,19 +4,19 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from typing import TypeVar
 
-from forkfetch.admin import changes, doctor, intake, listing, overview
+from forkfetch.admin import changes, doctor, jsonl, listing, overview
 from forkfetch.admin.changes import Changes, Progress
 from forkfetch.admin.doctor import Finding
 from forkfetch.admin.job_info import JobInfo, State
 from forkfetch.admin.listing import Filter, Page
 from forkfetch.admin.overview import CronInfo, Overview
-from forkfetch.client import Client
-from forkfetch.definition import Catalog
+from forkfetch.api.client import Client
+from forkfetch.api.definition import Catalog
+from forkfetch.api.values import queue_name, whole_number
 from forkfetch.errors import EnqueueError
-from forkfetch.store import repairs, survey
-from forkfetch.store.link import Link
-from forkfetch.store.survey import LimitInfo, LockInfo
-from forkfetch.values import queue_name, whole_number
+from forkfetch.store import repairs, stats
+from forkfetch.store.connection.connection import Link
+from forkfetch.store.stats import LimitInfo, LockInfo
 
 T = TypeVar("T")
 
@@ -92,7 +92,7 @@ class Admin:
 
     def enqueue_lines(self, lines: Iterable[bytes | str], *, queue: str = "default") -> list[str]:
         """Enqueue JSON lines, if all are good, and return the jids. `queue` is for lines that name none."""
-        jobs = intake.read_lines(lines, queue)
+        jobs = jsonl.read_lines(lines, queue)
         for at in range(0, len(jobs), _STEP):
             try:
                 self._client.submit(jobs[at : at + _STEP])
@@ -113,7 +113,7 @@ class Admin:
 
     def locks(self, *, offset: int = 0) -> Iterator[LockInfo]:
         """The unique locks, read as you go."""
-        return self._read_on(survey.locks, offset)
+        return self._read_on(stats.locks, offset)
 
     def release_locks(self, locks: Iterable[LockInfo]) -> int:
         """Let duplicates of these locks' jobs in. Returns how many were still held by the same job."""
@@ -122,7 +122,7 @@ class Admin:
 
     def limits(self, *, offset: int = 0) -> Iterator[LimitInfo]:
         """The limits that jobs are waiting on, read as you go."""
-        return self._read_on(survey.limits, offset)
+        return self._read_on(stats.limits, offset)
 
     def crons(self) -> list[CronInfo]:
         """Soonest first. One that is more than a day overdue is taken to be gone from the code."""

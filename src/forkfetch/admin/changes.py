@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import msgspec
 
 from forkfetch.admin.job_info import JobInfo, State
-from forkfetch.payload import Payload, readable
+from forkfetch.encoding.payloads import Payload, readable
 from forkfetch.store import browse, moves, repairs
-from forkfetch.store.link import Link
+from forkfetch.store.connection.connection import Link
 from forkfetch.store.moves import Move, Place
 
 Progress = Callable[[int], object]

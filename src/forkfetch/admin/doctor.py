@@ -7,10 +7,10 @@ from typing import Literal
 
 import msgspec
 
+from forkfetch.admin.formatting import counted
 from forkfetch.admin.overview import overview
-from forkfetch.admin.wording import counted
 from forkfetch.store import repairs, server
-from forkfetch.store.link import Link, Misconfigured
+from forkfetch.store.connection.connection import Link, Misconfigured
 
 _PINGS = 21
 _SLOW_PING = 0.01

@@ -6,8 +6,8 @@ from typing import Any, Literal, TypeVar, get_args
 
 import msgspec
 
-from forkfetch.failure import stored_traceback
-from forkfetch.payload import Payload, readable
+from forkfetch.encoding.failures import stored_traceback
+from forkfetch.encoding.payloads import Payload, readable
 from forkfetch.store.browse import Found
 
 T = TypeVar("T")

@@ -9,10 +9,10 @@ from functools import cached_property
 
 import msgspec
 
-from forkfetch.admin import wording
+from forkfetch.admin import formatting
 from forkfetch.admin.job_info import NO_JID, STATES, UNREADABLE, JobInfo, State
 from forkfetch.store import browse, moves, search
-from forkfetch.store.link import Link
+from forkfetch.store.connection.connection import Link
 from forkfetch.store.moves import Place
 
 _SETS = {"scheduled": moves.SCHEDULE, "retrying": moves.RETRY, "dead": moves.DEAD}
@@ -29,8 +29,8 @@ class Page(msgspec.Struct, frozen=True):
 
 def _readable_text(job: JobInfo) -> str:
     """The payload, its arguments and error as a list shows them, and what its strings say without JSON's escapes."""
-    text = f"{job.raw.decode(errors='replace')}\n{wording.arguments(job)}"
-    strings = [text, wording.error(job)]
+    text = f"{job.raw.decode(errors='replace')}\n{formatting.arguments(job)}"
+    strings = [text, formatting.error(job)]
     for literal in re.findall(r'"[^"\\]*(?:\\.[^"\\]*)*"', text) if "\\" in text and job.name != UNREADABLE else ():
         with suppress(ValueError):
             strings.append(msgspec.json.decode(literal))

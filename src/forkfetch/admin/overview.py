@@ -5,13 +5,13 @@ from typing import Literal
 import msgspec
 
 from forkfetch.admin.job_info import JobInfo
-from forkfetch.crontab import Crontab
-from forkfetch.store import survey
+from forkfetch.api.schedules import Crontab
+from forkfetch.store import stats
 from forkfetch.store.browse import Found
-from forkfetch.store.link import Link
+from forkfetch.store.connection.connection import Link
 from forkfetch.store.moves import Place
 from forkfetch.store.registry import Entry
-from forkfetch.store.survey import Process, QueueInfo
+from forkfetch.store.stats import Process, QueueInfo
 
 _SILENT_AFTER_BEATS = 3
 _FORGOTTEN_AFTER = 86400  # Redis keeps the record of a cron that is no longer in the code.
@@ -76,7 +76,7 @@ def _master(process: Process, entry: Entry, now: float) -> MasterInfo:
     )  # fmt: skip
 
 
-def _running(master: str, worker: str, work: survey.Work, now: float) -> RunningJob:
+def _running(master: str, worker: str, work: stats.Work, now: float) -> RunningJob:
     job = JobInfo("running", Found(Place("working", "", work.queue), work.payload.encode(), None))
     done, total = work.progress or (None, None)
     progress = None if done is None or total is None else (done, total)
@@ -84,20 +84,20 @@ def _running(master: str, worker: str, work: survey.Work, now: float) -> Running
 
 
 def overview(link: Link) -> Overview:
-    totals, processes = survey.totals(link), survey.processes(link)
+    totals, processes = stats.totals(link), stats.processes(link)
     now = totals.time
     masters = [_master(process, process.entry, now) for process in processes if process.entry]
     served = {name for master in masters if master.state == "running" for name in master.queues}
     served.update(name for other in processes if not (other.entry or other.quiet) for name in other.advert.queues)
-    queues = survey.queues(link, now, served)
+    queues = stats.queues(link, now, served)
     unserved = [queue.name for queue in queues if queue.depth + queue.waiting and queue.name not in served]
     running = [_running(each.identity, *work, now) for each in processes if each.entry for work in each.work.items()]
     return Overview(*totals, queues, unserved, masters, sorted(running, key=lambda each: -each.seconds))
 
 
 def crons(link: Link) -> list[CronInfo]:
-    now, found = survey.totals(link).time, []
-    for field, last in survey.cron_records(link).items():
+    now, found = stats.totals(link).time, []
+    for field, last in stats.cron_records(link).items():
         try:
             name, expression, tz = msgspec.json.decode(field, type=tuple[str, str, str])
             tick = next(Crontab(expression, tz).after(last))

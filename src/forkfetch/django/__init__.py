@@ -2,7 +2,7 @@
 
 import importlib
 
-from forkfetch.app import App
+from forkfetch.api.app import App
 
 __all__ = ["app"]
 

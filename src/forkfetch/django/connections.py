@@ -9,7 +9,7 @@ from django import db
 from django.core.cache import caches
 from django.db.backends.signals import connection_created
 
-from forkfetch.context import JobContext
+from forkfetch.api.context import JobContext
 from forkfetch.errors import JobTimeout
 
 

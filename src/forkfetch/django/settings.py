@@ -8,7 +8,7 @@ from typing import Any
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
-from forkfetch.app import App
+from forkfetch.api.app import App
 from forkfetch.master import Master
 
 

@@ -9,7 +9,7 @@ from django.apps import apps
 from django.conf import settings
 from django.utils.module_loading import autodiscover_modules
 
-from forkfetch.app import App
+from forkfetch.api.app import App
 from forkfetch.django import app, connections
 from forkfetch.errors import ConfigError
 

@@ -17,19 +17,19 @@ from django.tasks.exceptions import TaskResultDoesNotExist
 from django.utils import timezone
 from django.utils.json import normalize_json
 
-from forkfetch.client import Options
-from forkfetch.context import JobContext, current_job
-from forkfetch.definition import Definition
+from forkfetch.api.client import Options
+from forkfetch.api.context import JobContext, current_job
+from forkfetch.api.definition import Definition
+from forkfetch.api.values import queue_name
 from forkfetch.django import app
 from forkfetch.django.history import Call, Event, Raised, Returned, Started, decode_event, task_result
 from forkfetch.django.settings import as_keywords
+from forkfetch.encoding.failures import Failure
+from forkfetch.encoding.payloads import encode
 from forkfetch.errors import Discard, EnqueueError, Requeue
-from forkfetch.failure import Failure
-from forkfetch.logs import log
-from forkfetch.payload import encode
+from forkfetch.runtime.logs import log
 from forkfetch.store import notes, status
-from forkfetch.store.link import StoreError
-from forkfetch.values import queue_name
+from forkfetch.store.connection.connection import StoreError
 
 __all__ = ["ForkfetchBackend"]
 

@@ -2,14 +2,14 @@
 
 import math
 
-from forkfetch.client import Client, Options
-from forkfetch.crontab import ON_TIME_SECONDS, Crontab
-from forkfetch.definition import Definition
-from forkfetch.logs import log
-from forkfetch.payload import encode
+from forkfetch.api.client import Client, Options
+from forkfetch.api.definition import Definition
+from forkfetch.api.schedules import ON_TIME_SECONDS, Crontab
+from forkfetch.encoding.payloads import encode
+from forkfetch.runtime.logs import log
 from forkfetch.store import schedule
+from forkfetch.store.connection.connection import Link
 from forkfetch.store.enqueue import Terms, enqueue
-from forkfetch.store.link import Link
 
 
 class Cron:

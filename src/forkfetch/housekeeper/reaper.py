@@ -5,11 +5,11 @@ import time
 from collections.abc import Iterator
 from itertools import chain
 
-from forkfetch.board import Vitals
-from forkfetch.config import Settings
-from forkfetch.logs import log
+from forkfetch.runtime.logs import log
+from forkfetch.runtime.settings import Settings
+from forkfetch.runtime.shared_state import Vitals
 from forkfetch.store import keys, locks, search
-from forkfetch.store.link import Link
+from forkfetch.store.connection.connection import Link
 
 LONGEST_BLOCK = 1.0  # The lua reaper stops short of making masters think that Redis is away.
 

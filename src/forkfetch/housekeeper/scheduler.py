@@ -2,10 +2,10 @@
 
 import time
 
-from forkfetch.logs import log
-from forkfetch.payload import readable
+from forkfetch.encoding.payloads import readable
+from forkfetch.runtime.logs import log
 from forkfetch.store import moves, schedule
-from forkfetch.store.link import Link
+from forkfetch.store.connection.connection import Link
 from forkfetch.store.moves import Move, Place
 
 _BATCH = 200

@@ -6,11 +6,11 @@ import signal
 from collections.abc import Callable
 from typing import NoReturn
 
-from forkfetch import logs, system
-from forkfetch.crew import flush_output, show_state
 from forkfetch.errors import ConfigError
-from forkfetch.logs import log
 from forkfetch.master.signals import HANDLED, Signals
+from forkfetch.runtime import logs, system
+from forkfetch.runtime.logs import log
+from forkfetch.runtime.process_context import flush_output, show_state
 
 
 def describe_exit(status: int) -> str:

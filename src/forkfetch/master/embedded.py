@@ -9,12 +9,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from forkfetch.crew import show_state
 from forkfetch.errors import ConfigError
 from forkfetch.master.children import Nursery
+from forkfetch.runtime.process_context import show_state
 from forkfetch.store import server
-from forkfetch.store.address import EMBEDDED_SOCKET, Address
-from forkfetch.store.link import Link, StoreError
+from forkfetch.store.connection.address import EMBEDDED_SOCKET, Address
+from forkfetch.store.connection.connection import Link, StoreError
 
 _START_SECONDS = 3.0
 _STOP_SECONDS = 10.0

@@ -10,21 +10,21 @@ from collections.abc import Mapping, Sequence
 
 from setproctitle import getproctitle, setproctitle
 
-from forkfetch import logs
-from forkfetch.app import App
-from forkfetch.board import Board
-from forkfetch.config import Queues, Settings
-from forkfetch.crew import Crew, show_state
+from forkfetch.api.app import App
+from forkfetch.api.values import Duration
 from forkfetch.errors import ConfigError
-from forkfetch.logs import log
 from forkfetch.master import preload
 from forkfetch.master.children import Nursery
 from forkfetch.master.embedded import EmbeddedServer
 from forkfetch.master.probes import Probes
 from forkfetch.master.signals import Signals, StoppedWhileBooting
 from forkfetch.master.supervisor import Supervisor
-from forkfetch.store import address
-from forkfetch.values import Duration
+from forkfetch.runtime import logs
+from forkfetch.runtime.logs import log
+from forkfetch.runtime.process_context import Crew, show_state
+from forkfetch.runtime.settings import Queues, Settings
+from forkfetch.runtime.shared_state import Board
+from forkfetch.store.connection import address
 
 _JOBS_IN_BANNER = 20
 

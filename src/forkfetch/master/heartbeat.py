@@ -5,15 +5,15 @@ import signal
 import socket
 import time
 
-from forkfetch import system
-from forkfetch.board import Outcome, Seat
-from forkfetch.crew import Crew
+from forkfetch.encoding.payloads import encode, readable
 from forkfetch.master.signals import Signals
-from forkfetch.payload import encode, readable
+from forkfetch.runtime import system
+from forkfetch.runtime.process_context import Crew
+from forkfetch.runtime.session_cleanup import Snapshot
+from forkfetch.runtime.shared_state import Outcome, Seat
 from forkfetch.store import registry
-from forkfetch.store.link import Link
+from forkfetch.store.connection.connection import Link
 from forkfetch.store.registry import Counts, Entry
-from forkfetch.worker.settlement import Snapshot
 
 _REMOTE_SIGNALS = {b"TSTP": signal.SIGTSTP, b"TERM": signal.SIGTERM}
 _LONGEST_SHOWN_PAYLOAD = 8192

@@ -6,12 +6,12 @@ import threading
 
 import msgspec
 
-from forkfetch import loader
-from forkfetch.app import App
-from forkfetch.config import Settings
+from forkfetch.api.app import App
 from forkfetch.errors import ConfigError
-from forkfetch.logs import log
 from forkfetch.master.children import Nursery
+from forkfetch.runtime import loader
+from forkfetch.runtime.logs import log
+from forkfetch.runtime.settings import Settings
 
 
 class Manifest(msgspec.Struct):

@@ -1,10 +1,10 @@
 """Keeps a child serving --http, so that no client can hold up the master's loop."""
 
-from forkfetch import logs
-from forkfetch.crew import Crew
-from forkfetch.listening import listen
 from forkfetch.master.children import Nursery
-from forkfetch.master.post import Post
+from forkfetch.master.supervised_child import Post
+from forkfetch.runtime import logs
+from forkfetch.runtime.listening import listen
+from forkfetch.runtime.process_context import Crew
 
 
 class Probes:

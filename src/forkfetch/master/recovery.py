@@ -2,15 +2,15 @@
 
 import time
 
-from forkfetch import system
-from forkfetch.crew import Crew
-from forkfetch.logs import log
-from forkfetch.payload import readable
+from forkfetch.encoding.payloads import readable
+from forkfetch.runtime import system
+from forkfetch.runtime.logs import log
+from forkfetch.runtime.process_context import Crew
+from forkfetch.runtime.session_cleanup import Plan, newest_first
 from forkfetch.store import registry
-from forkfetch.store.link import Link
+from forkfetch.store.connection.connection import Link
 from forkfetch.store.moves import Guard
 from forkfetch.store.registry import Sighting
-from forkfetch.worker.settlement import Plan, newest_first
 
 _LONGEST_PAUSE = 2.0
 _CAUSE = "its master and workers all died"

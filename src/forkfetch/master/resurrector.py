@@ -2,11 +2,11 @@
 
 import time
 
-from forkfetch.crew import Crew
-from forkfetch.housekeeper.life import Housekeeper
-from forkfetch.logs import log
+from forkfetch.housekeeper.process import Housekeeper
 from forkfetch.master.children import Nursery
-from forkfetch.master.post import Post
+from forkfetch.master.supervised_child import Post
+from forkfetch.runtime.logs import log
+from forkfetch.runtime.process_context import Crew
 
 _IMPORT_ALLOWANCE = 120  # Under --no-preload it imports the app before its first pulse.
 

@@ -5,20 +5,20 @@ import math
 import selectors
 import time
 
-from forkfetch.crew import Crew, show_state
 from forkfetch.errors import ConfigError
-from forkfetch.logs import log
 from forkfetch.master.children import Nursery
-from forkfetch.master.doorbell import Doorbells
 from forkfetch.master.embedded import EmbeddedServer
 from forkfetch.master.heartbeat import Heartbeat
 from forkfetch.master.probes import Probes
+from forkfetch.master.queue_watchers import Doorbells
 from forkfetch.master.recovery import Recovery
 from forkfetch.master.resurrector import Resurrector
 from forkfetch.master.signals import Signals
 from forkfetch.master.workers import Workers
+from forkfetch.runtime.logs import log
+from forkfetch.runtime.process_context import Crew, show_state
 from forkfetch.store import registry, schedule, server
-from forkfetch.store.link import Demoted, Link, Misconfigured, StoreError
+from forkfetch.store.connection.connection import Demoted, Link, Misconfigured, StoreError
 
 BUSY_TICK = 0.02
 IDLE_TICK = 1.0

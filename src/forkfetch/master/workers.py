@@ -6,14 +6,14 @@ import socket
 from collections.abc import Callable
 
 from forkfetch._fast import Mark
-from forkfetch.board import Seat
-from forkfetch.crew import Crew
-from forkfetch.logs import log
 from forkfetch.master.children import Nursery
-from forkfetch.master.post import Post
-from forkfetch.store.link import Link
-from forkfetch.worker.life import FOUND_WORK, IDLE, LEAVING, READY, TIMEOUT_SIGNAL, Worker
-from forkfetch.worker.settlement import Plan, Settlement, Snapshot
+from forkfetch.master.supervised_child import Post
+from forkfetch.runtime.logs import log
+from forkfetch.runtime.process_context import Crew
+from forkfetch.runtime.session_cleanup import Plan, Settlement, Snapshot
+from forkfetch.runtime.shared_state import Seat
+from forkfetch.store.connection.connection import Link
+from forkfetch.worker.process import FOUND_WORK, IDLE, LEAVING, READY, TIMEOUT_SIGNAL, Worker
 
 SLOW_BATCH = 0.05
 KILL_GRACE = 5.0

@@ -2,7 +2,7 @@
 
 import time
 
-from forkfetch.crew import Crew
+from forkfetch.runtime.process_context import Crew
 
 
 def stall(crew: Crew) -> str | None:

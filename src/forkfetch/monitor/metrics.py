@@ -8,13 +8,13 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from forkfetch.board import BUCKET_BOUNDS, Board, Outcome
-from forkfetch.crew import Crew
 from forkfetch.monitor import health
-from forkfetch.store import survey
-from forkfetch.store.link import StoreError
-from forkfetch.store.pool import Pool
-from forkfetch.worker.settlement import Snapshot
+from forkfetch.runtime.process_context import Crew
+from forkfetch.runtime.session_cleanup import Snapshot
+from forkfetch.runtime.shared_state import BUCKET_BOUNDS, Board, Outcome
+from forkfetch.store import stats
+from forkfetch.store.connection.connection import StoreError
+from forkfetch.store.connection.pool import Pool
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -75,8 +75,8 @@ class Exporter(Collector):
 
     def _of_redis(self) -> Iterator[Metric]:
         try:
-            totals = self.pool.use(survey.totals)
-            queues = self.pool.use(survey.queues, totals.time, self.crew.queues.names)
+            totals = self.pool.use(stats.totals)
+            queues = self.pool.use(stats.queues, totals.time, self.crew.queues.names)
         except StoreError:
             totals = None
         yield GaugeMetricFamily("forkfetch_redis_up", "1 if Redis answered this scrape.", totals is not None)

@@ -8,9 +8,9 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
 
-from forkfetch.crew import Crew, show_state
-from forkfetch.logs import log
 from forkfetch.monitor import health
+from forkfetch.runtime.logs import log
+from forkfetch.runtime.process_context import Crew, show_state
 
 
 class Reply(NamedTuple):

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from forkfetch.store import keys, moves, search
-from forkfetch.store.link import Link
+from forkfetch.store.connection.connection import Link
 from forkfetch.store.moves import Place
 from forkfetch.store.scripts import Script
 
-_BROWSE = Script("browse")
-_SIFT = Script("sift")
+_BROWSE = Script("search/browse")
+_SIFT = Script("search/scan_matching")
 
 
 class Found(NamedTuple):

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import msgspec
 
-from forkfetch.failure import Failure
-from forkfetch.payload import Lock, Payload, encode
-from forkfetch.store.link import Link
+from forkfetch.encoding.failures import Failure
+from forkfetch.encoding.payloads import Lock, Payload, encode
+from forkfetch.store.connection.connection import Link
 from forkfetch.store.scripts import Script
 
-_PUSH = Script("push")
-_ENQUEUE = Script("enqueue")
+_PUSH = Script("jobs/push")
+_ENQUEUE = Script("jobs/enqueue")
 
 MAX_CHUNK = 1000
 REJECTED = Failure("DuplicateJob", "another job holds its unique lock")

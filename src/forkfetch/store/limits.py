@@ -4,15 +4,15 @@ from typing import Literal
 
 import msgspec
 
-from forkfetch.payload import Lock, encode
+from forkfetch.encoding.payloads import Lock, encode
 from forkfetch.store import keys
-from forkfetch.store.link import Link
+from forkfetch.store.connection.connection import Link
 from forkfetch.store.scripts import Script
 
-_BEGIN = Script("begin")
-_WAKE = Script("wake_limits")
-_RECHECK = Script("recheck_limits")
-_RENEW_RULEBOOK = Script("renew_rulebook")
+_BEGIN = Script("workers/admit")
+_WAKE = Script("limits/wake_limits")
+_RECHECK = Script("limits/recheck_limits")
+_RENEW_RULEBOOK = Script("limits/renew_version")
 
 
 class Limit(msgspec.Struct, frozen=True, omit_defaults=True):

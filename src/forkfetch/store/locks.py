@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from forkfetch.store import keys
-from forkfetch.store.link import Link
+from forkfetch.store.connection.connection import Link
 from forkfetch.store.moves import Place
 from forkfetch.store.scripts import Script
 
-_LEASE = Script("reaper_lease")
-_LIVE_DIGESTS = Script("live_digests")
-_REAP = Script("reap_locks")
-_REAP_AT_ONCE = Script("reap_at_once")
+_LEASE = Script("locks/reaper_lease")
+_LIVE_DIGESTS = Script("locks/live_digests")
+_REAP = Script("locks/reap_locks")
+_REAP_AT_ONCE = Script("locks/reap_at_once")
 
 Freed = list[tuple[str, str]]  # The jid and job name of each lock.
 

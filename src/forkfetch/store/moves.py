@@ -5,14 +5,14 @@ from typing import Literal
 
 import msgspec
 
-from forkfetch.payload import Lock, Payload, encode, readable
+from forkfetch.encoding.payloads import Lock, Payload, encode, readable
 from forkfetch.store import keys
+from forkfetch.store.connection.connection import Link
 from forkfetch.store.limits import Limit
-from forkfetch.store.link import Link
 from forkfetch.store.scripts import Script
 from forkfetch.store.status import Status
 
-_MOVE = Script("move")
+_MOVE = Script("jobs/move")
 
 Destination = Literal["front", "back", "schedule", "retry", "dead", "waiting", "nowhere"]
 

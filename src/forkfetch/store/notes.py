@@ -3,10 +3,10 @@
 from typing import Any
 
 from forkfetch.store import keys
-from forkfetch.store.link import Link
+from forkfetch.store.connection.connection import Link
 from forkfetch.store.scripts import Script
 
-_NOTE = Script("note")
+_NOTE = Script("jobs/note")
 
 _WAIT_FOR_JOB = 600  # A note may come just before its job, whose enqueue may then fail.
 

@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 import msgspec
 
-from forkfetch.payload import encode
-from forkfetch.store.link import Link
+from forkfetch.encoding.payloads import encode
+from forkfetch.store.connection.connection import Link
 from forkfetch.store.moves import Place
 from forkfetch.store.scripts import Script
 from forkfetch.store.server import FORMAT_VERSION
 from forkfetch.store.sessions import Held
 
-_HEARTBEAT = Script("heartbeat")
-_REPORT_WORK = Script("report_work")
-_SWEEP = Script("sweep")
-_CONDEMN = Script("condemn")
-_UNREGISTER = Script("unregister")
+_HEARTBEAT = Script("masters/heartbeat")
+_REPORT_WORK = Script("masters/report_work")
+_SWEEP = Script("masters/check_peers")
+_CONDEMN = Script("masters/fence_dead_master")
+_UNREGISTER = Script("masters/unregister")
 
 BEATS_PER_TTL = 10
 

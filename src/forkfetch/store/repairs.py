@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from itertools import chain
 
 from forkfetch.store import keys
-from forkfetch.store.link import Link
+from forkfetch.store.connection.connection import Link
 from forkfetch.store.moves import Move, Place
 from forkfetch.store.scripts import Script
 
-_SET_PAUSED = Script("set_paused")
-_REVIVE = Script("revive")
-_PURGE = Script("purge")
-_BREAK_LOCKS = Script("break_locks")
-_UNNAMED_LISTS = Script("unnamed_lists")
+_SET_PAUSED = Script("jobs/set_paused")
+_REVIVE = Script("jobs/revive")
+_PURGE = Script("jobs/purge")
+_BREAK_LOCKS = Script("locks/break_locks")
+_UNNAMED_LISTS = Script("masters/unnamed_lists")
 
 GONE, MOVED, LOCKED = 0, 1, 2
 

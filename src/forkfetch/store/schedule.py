@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from forkfetch.store.link import Link
+from forkfetch.store.connection.connection import Link
 from forkfetch.store.moves import Place
 from forkfetch.store.scripts import Script
 
-_AGENDA = Script("agenda")
-_DUE = Script("due")
-_TRIM_DEAD = Script("trim_dead")
-_START_CRON = Script("start_cron")
-_BACKLOG = Script("backlog")
+_AGENDA = Script("schedule/next_due")
+_DUE = Script("schedule/due_jobs")
+_TRIM_DEAD = Script("schedule/trim_dead")
+_START_CRON = Script("schedule/start_cron")
+_BACKLOG = Script("schedule/backlog")
 
 
 class Agenda(NamedTuple):

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from forkfetch.payload import Payload, readable
+from forkfetch.encoding.payloads import Payload, readable
 from forkfetch.store import keys, moves
-from forkfetch.store.link import Link
+from forkfetch.store.connection.connection import Link
 from forkfetch.store.moves import Place
 from forkfetch.store.scripts import Script
 
-_SEARCH = Script("search")
+_SEARCH = Script("search/search")
 
 PAGE = 1000
 

@@ -1,7 +1,7 @@
 """The server itself: whether it is there, and whether forkfetch can work with it."""
 
 from forkfetch.store import keys
-from forkfetch.store.link import Away, Link, Misconfigured, Refused
+from forkfetch.store.connection.connection import Away, Link, Misconfigured, Refused
 
 FORMAT_VERSION = 1
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from forkfetch.store import keys
-from forkfetch.store.link import Link
+from forkfetch.store.connection.connection import Link
 from forkfetch.store.moves import Guard, Place
 from forkfetch.store.scripts import Script
 
-FETCH = Script("fetch")
-_OPEN = Script("open_session")
-_SEAL = Script("seal_session")
-_CLOSE = Script("close_session")
+FETCH = Script("workers/fetch")
+_OPEN = Script("workers/open_session")
+_SEAL = Script("workers/seal_session")
+_CLOSE = Script("workers/close_session")
 
 
 class Held(NamedTuple):

@@ -4,7 +4,7 @@ import time
 from typing import Literal, NamedTuple
 
 from forkfetch.store import keys
-from forkfetch.store.link import Away, Link, Refused
+from forkfetch.store.connection.connection import Away, Link, Refused
 
 Status = Literal["scheduled", "queued", "running", "retrying", "succeeded", "dead", "cancelled", "unknown"]
 

@@ -1,10 +1,10 @@
 """What a fetched job needs before it may start: its lock, its permits, and its turn as the suspect."""
 
-from forkfetch import policy
-from forkfetch.context import JobContext
-from forkfetch.definition import Definition
-from forkfetch.payload import Payload, new_jid
-from forkfetch.rules import limit_for, lock_for
+from forkfetch.api.context import JobContext
+from forkfetch.api.definition import Definition
+from forkfetch.api.rules import limit_for, lock_for
+from forkfetch.encoding.payloads import Payload, new_jid
+from forkfetch.runtime import policy
 from forkfetch.store.limits import Limit, Start, suspect_limit
 from forkfetch.store.moves import Place
 

@@ -6,22 +6,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from forkfetch import context, policy
-from forkfetch.board import OTHER_JOBS, Outcome, Seat
-from forkfetch.context import JobContext
-from forkfetch.crew import Crew
-from forkfetch.definition import Definition, Hook
+from forkfetch.api import context
+from forkfetch.api.context import JobContext
+from forkfetch.api.definition import Definition, Hook
+from forkfetch.encoding.failures import Failure
+from forkfetch.encoding.payloads import Payload, Unreadable
 from forkfetch.errors import Discard, DuplicateJob, JobTimeout, Requeue, Retry
-from forkfetch.failure import Failure
-from forkfetch.logs import log, log_job
-from forkfetch.payload import Payload, Unreadable
+from forkfetch.runtime import policy
+from forkfetch.runtime.logs import log, log_job
+from forkfetch.runtime.process_context import Crew
+from forkfetch.runtime.shared_state import OTHER_JOBS, Outcome, Seat
 from forkfetch.store import limits, moves
 from forkfetch.store.enqueue import REJECTED
 from forkfetch.store.limits import Limit
 from forkfetch.store.moves import Destination
 from forkfetch.worker import retries
 from forkfetch.worker.admission import Admission
-from forkfetch.worker.line import Line
+from forkfetch.worker.fetcher import Line
 from forkfetch.worker.runner import Runner
 
 T = TypeVar("T")

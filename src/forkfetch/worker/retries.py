@@ -2,11 +2,11 @@
 
 import time
 
-from forkfetch import policy
-from forkfetch.definition import Definition
+from forkfetch.api.definition import Definition
+from forkfetch.api.values import seconds
+from forkfetch.encoding.payloads import Payload
 from forkfetch.errors import Retry
-from forkfetch.payload import Payload
-from forkfetch.values import seconds
+from forkfetch.runtime import policy
 
 
 def has_retries_left(job: Payload, definition: Definition | None) -> bool:

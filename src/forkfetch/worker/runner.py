@@ -9,11 +9,11 @@ import types
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any
 
-from forkfetch import context
-from forkfetch.context import Host, JobContext
-from forkfetch.definition import Catalog, Definition, Hook
+from forkfetch.api import context
+from forkfetch.api.context import Host, JobContext
+from forkfetch.api.definition import Catalog, Definition, Hook
+from forkfetch.encoding.payloads import NO_ARGS, Payload
 from forkfetch.errors import Discard, JobTimeout, Requeue, Retry, UnknownJob
-from forkfetch.payload import NO_ARGS, Payload
 
 # asyncio's own clean-up, in task groups, locks and wait_for, runs only for a CancelledError.
 _CancellingTimeout = type("JobTimeout", (JobTimeout, asyncio.CancelledError), {"__module__": JobTimeout.__module__})

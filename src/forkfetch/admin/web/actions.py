@@ -5,11 +5,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from forkfetch.admin import wording
+from forkfetch.admin import formatting
 from forkfetch.admin.changes import GONE, Changes
 from forkfetch.admin.web.rendering import admin_of, link, redirect, render
 from forkfetch.admin.web.selection import View
-from forkfetch.store.survey import LockInfo
+from forkfetch.store.stats import LockInfo
 
 _PAST = {"retry": "Queued", "delete": "Deleted"}
 
@@ -31,7 +31,7 @@ def _form(request: Request) -> tuple[QueryParams, bool]:
 
 def _describe(view: View, tickets: list[str]) -> str:
     if tickets:
-        return wording.counted(len(tickets), f"{view.state} job")
+        return formatting.counted(len(tickets), f"{view.state} job")
     conditions = " and ".join(f"{name} “{value}”" for name, value in view.filters.items())
     return f"every {view.state} job" + (f" with {conditions}" if conditions else "")
 
@@ -52,7 +52,7 @@ def change_jobs(request: Request) -> Response:
     changes = admin.delete(chosen) if verb == "delete" else admin.retry(chosen)
     if (gone := len(tickets) - len(chosen)) > 0:
         changes = Changes(changes.done, changes.skipped | {GONE: changes.skipped.get(GONE, 0) + gone})
-    return redirect(back, wording.changed(_PAST[verb], changes))
+    return redirect(back, formatting.changed(_PAST[verb], changes))
 
 
 def pause(request: Request) -> Response:

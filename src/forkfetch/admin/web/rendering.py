@@ -11,11 +11,11 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from forkfetch.admin import wording
+from forkfetch.admin import formatting
 from forkfetch.admin.api import Admin
 from forkfetch.admin.changes import DELETABLE, RETRIABLE
 from forkfetch.admin.web.selection import ticket
-from forkfetch.logs import printable
+from forkfetch.runtime.logs import printable
 
 _NOTICE_COOKIE = "forkfetch_notice"
 _LONGEST_NOTICE = 300
@@ -36,15 +36,15 @@ _templates = jinja2.Environment(
 _templates.globals.update(deletable=DELETABLE, retriable=RETRIABLE, ticket=ticket)
 _templates.tests["holding"] = operator.contains
 _templates.filters.update(
-    arguments=wording.arguments,
-    clipped=wording.clipped,
-    counted=wording.counted,
-    date=wording.date,
-    error=wording.error,
+    arguments=formatting.arguments,
+    clipped=formatting.clipped,
+    counted=formatting.counted,
+    date=formatting.date,
+    error=formatting.error,
     number="{:,.15g}".format,
-    relative=wording.relative,
-    span=wording.span,
-    stored=wording.stored,
+    relative=formatting.relative,
+    span=formatting.span,
+    stored=formatting.stored,
 )
 
 
@@ -75,6 +75,6 @@ def render(request: Request, template: str, *, status: int = 200, **values: Any)
 def redirect(url: str, notice: str) -> Response:
     """The next page shows `notice`, once."""
     response = RedirectResponse(url, 303)
-    text = quote(wording.clipped(notice, _LONGEST_NOTICE), safe="")
+    text = quote(formatting.clipped(notice, _LONGEST_NOTICE), safe="")
     response.set_cookie(_NOTICE_COOKIE, text, max_age=60, httponly=True, samesite="strict")
     return response

@@ -8,7 +8,7 @@ import uvicorn
 from forkfetch.admin.web.guards import PASSWORD_ADVICE, is_loopback
 from forkfetch.admin.web.site import dashboard
 from forkfetch.errors import ConfigError
-from forkfetch.listening import listen
+from forkfetch.runtime.listening import listen
 
 
 def serve(

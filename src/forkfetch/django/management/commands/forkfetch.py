@@ -6,10 +6,10 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from forkfetch.cli import EXIT_BAD_INPUT
-from forkfetch.config import Settings, flag
 from forkfetch.django import app, connections, settings
 from forkfetch.errors import ConfigError
 from forkfetch.master import Master
+from forkfetch.runtime.settings import Settings, flag
 
 
 class Command(BaseCommand):

@@ -1,0 +1,78 @@
+"""What forkfetchctl's commands share: common flags, output, confirmations and exit statuses."""
+
+import functools
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeVar
+
+import click
+
+from forkfetch.admin.api import Admin
+from forkfetch.admin.cli import terminal
+from forkfetch.errors import ForkfetchError
+from forkfetch.runtime.logs import printable
+from forkfetch.store.connection.connection import Away, Refused
+from forkfetch.store.connection.pool import Unreachable
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+EXIT_NOT_DONE = 1
+EXIT_BAD_INPUT = 2
+EXIT_REDIS = 3
+
+
+@dataclass(frozen=True)
+class Session:
+    admin: Admin
+    redis_url: str | None
+    as_json: bool
+
+    def report(self, value: object, text: Callable[[], str]) -> None:
+        click.echo(terminal.json(value) if self.as_json else text())
+
+
+def remark(message: str) -> None:
+    """Beside the output, which may be JSON."""
+    click.echo("\n".join(map(printable, message.split("\n"))), err=True)
+
+
+def fail(message: str, status: int) -> NoReturn:
+    remark(f"forkfetchctl: {message}")
+    sys.exit(status)
+
+
+def confirm(question: str) -> None:
+    try:
+        agreed = click.confirm(question, err=True)
+    except click.Abort:
+        agreed = False
+        remark("")
+    if not agreed:
+        fail("Nothing was changed. --yes skips the question.", EXIT_NOT_DONE)
+
+
+def with_common_flags(command: F) -> F:
+    url = click.option("--redis-url", metavar="URL", help="Default: FORKFETCH_REDIS_URL, REDIS_URL, then embedded.")
+    return url(click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command))
+
+
+def in_session(command: Callable[..., None]) -> Callable[..., None]:
+    """Calls `command(session, ...)`. The common flags may stand before its name or after."""
+
+    @functools.wraps(command)
+    def run(redis_url: str | None, as_json: bool, **options: Any) -> None:
+        before = click.get_current_context().find_root().params
+        url = before["redis_url"] if redis_url is None else redis_url
+        if url is not None and not url.strip():  # Falling back on another Redis could delete the wrong jobs.
+            fail("--redis-url is empty. Give a URL, or leave the flag out.", EXIT_BAD_INPUT)
+        try:
+            with Admin(url) as admin:
+                command(Session(admin, url, as_json or before["as_json"]), **options)
+        except ValueError as error:
+            fail(str(error), EXIT_BAD_INPUT)
+        except ForkfetchError as error:
+            bare = isinstance(error, Away | Refused) and not isinstance(error, Unreachable)
+            fail(f"A call to Redis failed: {error}" if bare else str(error), EXIT_REDIS)
+
+    return with_common_flags(run)

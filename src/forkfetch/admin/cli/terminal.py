@@ -1,0 +1,123 @@
+"""What forkfetchctl prints for people. Every stored text goes through `printable`."""
+
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+
+import click
+import msgspec
+
+from forkfetch.admin import formatting
+from forkfetch.admin.doctor import Finding
+from forkfetch.admin.job_info import JobInfo, as_json
+from forkfetch.admin.overview import Overview, RunningJob
+from forkfetch.runtime.logs import printable, printable_json
+from forkfetch.store.stats import LockInfo, QueueInfo
+
+_WIDEST_CELL = 60
+_TOTALS = ("scheduled", "retrying", "dead", "processed", "failed")
+_COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
+
+
+def json(value: object) -> bytes:
+    """In UTF-8, whatever the locale."""
+    return printable_json(msgspec.json.encode(value, enc_hook=as_json).decode()).encode()
+
+
+def _cell(value: object) -> str:
+    text = f"{value:,}" if isinstance(value, int) else str(value)
+    return printable(formatting.clipped(text, 2 * _WIDEST_CELL))
+
+
+def table(head: Sequence[str], rows: Sequence[Sequence[object]], empty: str) -> str:
+    """Numbers go to the right. On a terminal, lines are cut at its edge."""
+    if not rows:
+        return empty
+    cells = [list(head), *([_cell(value) for value in row] for row in rows)]
+    widths = [min(max(map(len, column)), _WIDEST_CELL) for column in zip(*cells, strict=True)]
+    aligners = [str.rjust if isinstance(value, int) else str.ljust for value in rows[0]]
+    edge = max(shutil.get_terminal_size().columns, 80) if sys.stdout.isatty() else sys.maxsize
+    lines = []
+    for row in cells:
+        aligned = (align(text, width) for align, text, width in zip(aligners, row, widths, strict=True))
+        lines.append(formatting.clipped("  ".join(aligned).rstrip(), edge))
+    return "\n".join([click.style(lines[0], bold=True), *lines[1:]])
+
+
+def _queue_row(queue: QueueInfo, unserved: list[str]) -> Sequence[object]:
+    notes = ["paused"] * queue.paused + ["no master serves it"] * (queue.name in unserved)
+    return (
+        queue.name,
+        queue.depth,
+        formatting.span(queue.latency) if queue.depth else "-",
+        queue.waiting,
+        ", ".join(notes),
+    )
+
+
+def _running_row(run: RunningJob) -> Sequence[object]:
+    progress = "{:,.10g}/{:,.10g}".format(*run.progress) if run.progress else "-"
+    return run.job.jid, run.job.name, run.job.queue, formatting.span(run.seconds), progress, run.master
+
+
+def status(state: Overview) -> str:
+    masters = [
+        (
+            each.identity, each.name or "-", each.state, f"{each.busy}/{each.workers}",
+            formatting.span(max(state.time - each.started_at, 0)), ",".join(each.queues),
+        )
+        for each in state.masters
+    ]  # fmt: skip
+    queues = [_queue_row(queue, state.unserved) for queue in state.queues]
+    running = [_running_row(run) for run in state.running]
+    parts = (
+        table(("QUEUE", "DEPTH", "OLDEST", "ON LIMITS", ""), queues, "No queues."),
+        table(("MASTER", "NAME", "STATE", "BUSY", "UP", "QUEUES"), masters, "No master is running."),
+        table(("RUNNING", "JOB", "QUEUE", "FOR", "PROGRESS", "MASTER"), running, "No job is running."),
+        ", ".join(f"{getattr(state, total):,} {total}" for total in _TOTALS),
+    )
+    return "\n\n".join(parts)
+
+
+def job_table(jobs: Iterable[JobInfo], now: float) -> str:
+    rows = [
+        (
+            job.jid, job.state, job.queue, job.name, formatting.relative(job.at, now),
+            formatting.clipped(formatting.arguments(job), 30), formatting.error(job),
+        )
+        for job in jobs
+    ]  # fmt: skip
+    return table(("JID", "STATE", "QUEUE", "JOB", "WHEN", "ARGUMENTS", "ERROR"), rows, "No job matches.")
+
+
+def job_details(job: JobInfo, now: float) -> str:
+    fields = {
+        "Job": job.name,
+        "Jid": job.jid,
+        "State": job.state,
+        "Queue": job.queue,
+        "When": job.at and f"{formatting.date(job.at)} ({formatting.relative(job.at, now)})",
+        "Arguments": formatting.arguments(job),
+        "Failures": job.failures,
+        "Crashes": job.crashes,
+        "Error": formatting.error(job),
+    }
+    lines = [f"{label:<10} {value}" for label, value in fields.items() if value]
+    if job.traceback:
+        lines += ["", *(f"    {line}" for line in job.traceback.rstrip().split("\n"))]
+    return "\n".join(map(printable, lines))
+
+
+def lock_table(locks: Iterable[LockInfo]) -> str:
+    rows = [
+        (lock.digest, lock.jid, lock.name, lock.type, formatting.relative(lock.expires_in, 0) or "with its job")
+        for lock in locks
+    ]
+    return table(("DIGEST", "JID", "JOB", "TYPE", "ENDS"), rows, "No lock matches.")
+
+
+def findings(found: Iterable[Finding]) -> str:
+    return "\n".join(
+        f"{click.style(each.level.ljust(8), fg=_COLOURS[each.level])} {each.check:<12} {printable(each.message)}"
+        for each in found
+    )

@@ -1,0 +1,110 @@
+"""Jobs written by hand or by a script, as JSON lines."""
+
+import time
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from forkfetch.api.values import MAX_SECONDS, queue_name, seconds
+from forkfetch.encoding.payloads import NO_ARGS, NewPayload, PayloadLimits, encode, new_jid, without_markup
+from forkfetch.store.enqueue import Submission, Terms
+
+_EXPECTED = {
+    "name": "the job's name, as a string",
+    "args": 'a list, like [7, "x"]',
+    "kwargs": 'an object, like {"order_id": 7}',
+    "queue": "a queue's name, as a string",
+    "delay": "a number of seconds",
+    "at": 'a time with its zone, like "2030-01-31T09:00:00Z", or epoch seconds',
+    "retries": "a whole number, 0 or more",
+    "meta": "an object",
+}
+_EXAMPLE = '{"name": "app.ping", "args": [7]}'
+_SIDEKIQ_NAMES = {"class": "name", "retry": "retries"}
+_MOST_REPORTED = 10
+_LIMITS = PayloadLimits()
+
+
+class _Fields:
+    """One line's fields. One that is null counts as absent."""
+
+    def __init__(self, text: bytes) -> None:
+        if breach := _LIMITS.breach(text):
+            raise ValueError(breach.partition(". ")[0])
+        try:
+            given = msgspec.json.decode(text, type=dict[str, Raw])
+        except ValueError as error:
+            raise ValueError(f"write one JSON object a line, like {_EXAMPLE} ({error})") from None
+        self.raw: dict[str, Raw] = {}
+        for spelled, value in given.items():
+            field = _SIDEKIQ_NAMES.get(spelled.strip().lower(), spelled.strip().lower())
+            if field not in _EXPECTED:
+                raise ValueError(f"{spelled[:40]!r} is not a field. Use {', '.join(_EXPECTED)}")
+            if field in self.raw:
+                raise ValueError(f"{field} is given twice")
+            if bytes(value) != b"null":
+                self.raw[field] = value
+
+    def wrong(self, field: str) -> ValueError:
+        given = f"not {bytes(self.raw[field])[:60].decode(errors='replace')}" if field in self.raw else "and is missing"
+        return ValueError(f"{field} must be {_EXPECTED[field]}, {given}")
+
+    def get(self, field: str, kind: Any) -> Any:
+        """Numbers may come in quotes."""
+        try:
+            return msgspec.json.decode(self.raw[field], type=kind, strict=False) if field in self.raw else None
+        except ValueError:
+            raise self.wrong(field) from None
+
+    def checked(self, field: str, kind: type) -> Raw | None:
+        """As it was written, so that no number is rounded."""
+        return None if self.get(field, kind) is None else self.raw[field]
+
+
+def _moment(fields: _Fields) -> float | None:
+    at = fields.get("at", datetime)
+    if at is not None and (at.tzinfo is None or not 1e9 < at.timestamp() < time.time() + MAX_SECONDS):
+        raise fields.wrong("at")
+    return None if at is None else float(at.timestamp())
+
+
+def _submission(text: bytes, default_queue: str) -> Submission:
+    fields, jid, now = _Fields(text), new_jid(), time.time()
+    name = (fields.get("name", str) or "").strip()
+    if not name:
+        raise fields.wrong("name")
+    queue = queue_name(fields.get("queue", str)) if "queue" in fields.raw else default_queue
+    delay, at = fields.get("delay", float), _moment(fields)
+    if delay is not None and at is not None:
+        raise ValueError("give delay or at, not both")
+    delay = None if delay is None else seconds(delay, "delay")
+    retries = fields.get("retries", bool | int)
+    if retries is not None and not 0 <= retries < 2**31:
+        raise fields.wrong("retries")
+    payload = NewPayload(name, fields.checked("args", list) or NO_ARGS, queue, jid, retries, now)
+    payload.retry, payload.enqueued_at = True if retries is None else retries, None if delay or at else now
+    payload.kwargs, payload.meta = (without_markup(fields.checked(field, dict)) for field in ("kwargs", "meta"))
+    return Submission(encode(payload), queue, jid, Terms(queue, jid, name, delay, at))
+
+
+def read_lines(lines: Iterable[bytes | str], queue: str) -> list[Submission]:
+    """Raises ValueError, naming the bad lines, unless all are good."""
+    default_queue, jobs, problems = queue_name(queue), [], []
+    for number, line in enumerate(lines, 1):
+        try:
+            text = (line.encode() if isinstance(line, str) else line).decode("utf-8-sig").strip()
+            if text:
+                jobs.append(_submission(text.encode(), default_queue))
+        except UnicodeError:
+            problems.append(f"line {number}: it is not UTF-8. Save the file in that encoding.")
+        except ValueError as error:
+            problems.append(f"line {number}: {str(error).removesuffix('.')}.")
+        if len(problems) == _MOST_REPORTED:
+            problems.append("Later lines were not checked.")
+            break
+    if problems:
+        raise ValueError("\n".join(["Nothing was enqueued.", *problems]))
+    return jobs

@@ -1,0 +1,1 @@
+"""What users touch. Import it from `forkfetch`: these paths are private."""

@@ -1,0 +1,225 @@
+"""The App: where jobs and hooks are declared."""
+
+import dataclasses
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypedDict, TypeVar, overload
+
+from forkfetch.api.client import Client
+from forkfetch.api.context import JobContext
+from forkfetch.api.definition import Backoff, Catalog, Definition
+from forkfetch.api.handle import Handle
+from forkfetch.api.job import Job
+from forkfetch.api.rules import Concurrency, Rate, Unique
+from forkfetch.api.schedules import Crontab
+from forkfetch.api.values import Duration, whole_number
+from forkfetch.encoding.payloads import NESTING_CEILING
+from forkfetch.errors import ConfigError
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Middleware = TypeVar("Middleware", bound=Callable[[JobContext, Callable[[], Any]], object])
+EnqueueHook = TypeVar("EnqueueHook", bound=Callable[[JobContext], object])
+ErrorHook = TypeVar("ErrorHook", bound=Callable[[JobContext, BaseException], object])
+ProcessHook = TypeVar("ProcessHook", bound=Callable[[], object])
+
+
+class JobOptions(TypedDict, total=False):
+    name: str
+    queue: str
+    retries: int | None
+    backoff: Backoff | None
+    timeout: Duration | None
+    result_ttl: Duration | None
+    unique: Unique | None
+    limits: Sequence[Concurrency | Rate]
+
+
+class JobDecorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> Job[P, R]: ...
+
+
+def _default_name(function: Callable[..., Any]) -> str:
+    if not hasattr(function, "__qualname__"):
+        raise TypeError(f"{function!r} has no name of its own. Give it one with name=...")
+    module = function.__module__
+    if module == "__main__":  # A worker knows this module by the name that it imports.
+        main = sys.modules[module]
+        module = main.__spec__.name if main.__spec__ else Path(getattr(main, "__file__", module)).stem
+    return f"{module}.{function.__qualname__}"
+
+
+def _elsewhere(*args: Any, **kwargs: Any) -> Any:
+    raise NotImplementedError("This job's code is in another program.")
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _defined_elsewhere(name: str, retries: int | None, result_ttl: Duration | None) -> Definition:
+    return Definition(_elsewhere, name=name, retries=retries, result_ttl=result_ttl)
+
+
+def _synchronous(hook: object, kind: str) -> None:
+    if inspect.iscoroutinefunction(hook):
+        raise TypeError(f"@app.{kind} takes a plain function, not an async one. It works for async jobs too.")
+
+
+class App:
+    """Jobs, hooks and settings. Nothing connects until a job is enqueued or a master starts."""
+
+    def __init__(
+        self,
+        *,
+        redis_url: str | None = None,
+        include: Sequence[str] | None = None,
+        max_payload_bytes: int | None = None,
+        max_nesting: int | None = None,
+        max_dead: int | None = None,
+    ) -> None:
+        self._catalog = Catalog()
+        self._client = Client(self._catalog)
+        self.configure(
+            redis_url=redis_url,
+            include=include,
+            max_payload_bytes=max_payload_bytes,
+            max_nesting=max_nesting,
+            max_dead=max_dead,
+        )
+
+    def configure(
+        self,
+        *,
+        redis_url: str | None = None,
+        include: Sequence[str] | None = None,
+        max_payload_bytes: int | None = None,
+        max_nesting: int | None = None,
+        max_dead: int | None = None,
+    ) -> None:
+        """Change the settings that are given. Allowed until the app first uses Redis."""
+        if self._client.connections is not None:
+            raise ConfigError("This app has already used Redis. Call app.configure(...) before the first enqueue.")
+        catalog = self._catalog
+        if redis_url is not None:
+            self._client.url = redis_url
+        if include is not None:
+            catalog.include = tuple(module.strip() for module in ([include] if isinstance(include, str) else include))
+        if max_payload_bytes is not None:
+            most = whole_number(max_payload_bytes, "max_payload_bytes", least=256)
+            catalog.payload_limits = dataclasses.replace(catalog.payload_limits, max_bytes=most)
+        if max_nesting is not None:
+            deepest = whole_number(max_nesting, "max_nesting", least=2, most=NESTING_CEILING)
+            catalog.payload_limits = dataclasses.replace(catalog.payload_limits, max_nesting=deepest)
+        if max_dead is not None:
+            catalog.max_dead = whole_number(max_dead, "max_dead", least=1)
+
+    def _import_included(self) -> None:
+        self._catalog.import_included()
+
+    def _define(self, function: Callable[P, R], options: JobOptions, crontab: Crontab | None = None) -> Job[P, R]:
+        if not callable(function):
+            raise TypeError(f"@app.job takes its options by keyword, as in @app.job(name={function!r}).")
+        if unknown := sorted(options.keys() - JobOptions.__annotations__.keys()):
+            raise TypeError(f"A job has no option {unknown[0]!r}. It has {', '.join(JobOptions.__annotations__)}.")
+        named: Any = options if "name" in options else {"name": _default_name(function), **options}
+        definition = Definition(function, **named)
+        if definition.name in self._catalog.jobs:
+            raise ConfigError(f"Two jobs are named {definition.name!r}. Give one another with @app.job(name=...).")
+        if crontab is not None:
+            if 0 not in definition.arguments.counts_that_fit:
+                raise TypeError(f"Cron calls {definition.name} with no arguments. Give its parameters defaults.")
+            self._catalog.crons[definition.name] = crontab
+        self._catalog.jobs[definition.name] = definition
+        return Job(self._client, definition)
+
+    @overload
+    def job(self, function: Callable[P, R], /, **options: "Unpack[JobOptions]") -> Job[P, R]: ...
+    @overload
+    def job(self, /, **options: "Unpack[JobOptions]") -> JobDecorator: ...
+    def job(self, function: Callable[..., Any] | None = None, /, **options: "Unpack[JobOptions]") -> Any:
+        """Declare a job, as `@app.job` or `@app.job(queue="mail", ...)`."""
+        if function is None:
+            return lambda function: self._define(function, options)
+        return self._define(function, options)
+
+    def cron(self, expression: str, /, *, tz: str = "UTC", **options: "Unpack[JobOptions]") -> JobDecorator:
+        """Declare a job that is enqueued once at each tick, however many masters run."""
+        crontab = Crontab(expression, tz)
+
+        def declare(function: Callable[P, R], /) -> Job[P, R]:
+            return self._define(function, options, crontab)
+
+        return declare
+
+    def enqueue(
+        self,
+        name: str,
+        /,
+        *,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        queue: str | None = None,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        meta: Mapping[str, Any] | None = None,
+        on_commit: bool | str | None = None,
+        retries: int | None = None,
+        result_ttl: Duration | None = None,
+    ) -> Handle[Any]:
+        """Enqueue by name. `retries` and `result_ttl` are for a job that this app does not define."""
+        if not isinstance(args, tuple | list):
+            raise TypeError(f"args must be a tuple or a list, not a {type(args).__name__}.")
+        definition = self._catalog.find(name)
+        if definition is None:
+            definition = _defined_elsewhere(name, retries, result_ttl)
+        elif retries is not None or result_ttl is not None:
+            raise TypeError(f"This app defines {name}, so set retries and result_ttl in its @app.job.")
+        job: Job[..., Any] = Job(self._client, definition)
+        job = job.using(queue=queue, delay=delay, at=at, meta=meta, on_commit=on_commit)
+        return job.enqueue(*args, **(kwargs or {}))
+
+    def handle(self, jid: str, /) -> Handle[Any]:
+        return Handle(self._client, jid.strip())
+
+    def middleware(self, hook: Middleware, /) -> Middleware:
+        """`hook(job, call_next)` runs around each job in the worker. The first registered is outermost."""
+        _synchronous(hook, "middleware")
+        self._catalog.middleware.append(hook)
+        return hook
+
+    def on_enqueue(self, hook: EnqueueHook, /) -> EnqueueHook:
+        """`hook(job)` runs in the producer before each push, and may write `job.meta`."""
+        _synchronous(hook, "on_enqueue")
+        self._catalog.on_enqueue.append(hook)
+        return hook
+
+    def on_error(self, hook: ErrorHook, /) -> ErrorHook:
+        """`hook(job, error)` runs in the worker after each failure."""
+        self._catalog.on_error.append(hook)
+        return hook
+
+    def on_dead(self, hook: ErrorHook, /) -> ErrorHook:
+        """`hook(job, error)` runs in the worker after a job's last failure."""
+        self._catalog.on_dead.append(hook)
+        return hook
+
+    def before_fork(self, hook: ProcessHook, /) -> ProcessHook:
+        """`hook()` runs in the master before each fork."""
+        _synchronous(hook, "before_fork")
+        self._catalog.before_fork.append(hook)
+        return hook
+
+    def on_worker_start(self, hook: ProcessHook, /) -> ProcessHook:
+        """`hook()` runs in each new worker before its first job."""
+        self._catalog.on_worker_start.append(hook)
+        return hook
+
+    def on_worker_stop(self, hook: ProcessHook, /) -> ProcessHook:
+        """`hook()` runs in a worker that is leaving, unless it is killed."""
+        self._catalog.on_worker_stop.append(hook)
+        return hook

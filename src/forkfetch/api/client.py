@@ -1,0 +1,104 @@
+"""An app's producer side: turning calls into payloads, and handing them to Redis."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import Raw
+
+from forkfetch.api.context import JobContext
+from forkfetch.api.definition import Catalog, Definition
+from forkfetch.api.rules import lock_for
+from forkfetch.encoding.codecs import PLAIN
+from forkfetch.encoding.payloads import NewPayload, encode, new_jid, without_markup
+from forkfetch.errors import DuplicateJob, EnqueueError
+from forkfetch.runtime.logs import log
+from forkfetch.store.connection import address
+from forkfetch.store.connection.connection import Misconfigured, Refused, StoreError
+from forkfetch.store.connection.pool import Pool, Unreachable
+from forkfetch.store.enqueue import Submission, Terms, enqueue
+
+
+@dataclass(frozen=True)
+class Options:
+    """What `using` sets. `at` is in epoch seconds."""
+
+    queue: str
+    delay: float | None = None
+    at: float | None = None
+    meta: dict[str, Any] | None = None
+    on_commit: bool | str = False
+
+
+def _enqueue_error(error: StoreError) -> EnqueueError:
+    if isinstance(error, Unreachable | Misconfigured):
+        return EnqueueError(f"Nothing was enqueued. {error}")
+    if not isinstance(error, Refused):
+        return EnqueueError(f"Redis did not confirm the enqueue ({error}). It may or may not have happened.")
+    if "OOM" in str(error):
+        return EnqueueError("Nothing was enqueued: Redis is full. Let workers drain it, or raise its maxmemory.")
+    return EnqueueError(f"Redis refused the enqueue: {error}")
+
+
+class Client:
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.url: str | None = None
+        self.connections: Pool | None = None
+
+    @property
+    def pool(self) -> Pool:
+        if self.connections is None:
+            self.connections = Pool(address.resolve(self.url))
+        return self.connections
+
+    def prepare(self, job: Definition, options: Options, args: Sequence[Any], kwargs: dict[str, Any]) -> Submission:
+        jid, now, queue = new_jid(), time.time(), options.queue
+        args_text, kwargs_text = job.arguments.encode(args, kwargs)
+        later = options.delay or options.at is not None
+        retry = True if job.retries is None else job.retries
+        payload = NewPayload(job.name, args_text, queue, jid, retry, now, None if later else now, kwargs_text)
+        if options.meta or self.catalog.on_enqueue:
+            meta = dict(options.meta or {})
+            context = JobContext(jid=jid, name=job.name, queue=queue, args=tuple(args), kwargs=kwargs, meta=meta)
+            for hook in self.catalog.on_enqueue:
+                hook(context)
+            payload.meta = Raw(PLAIN.encode(context.meta, f"The meta of {job.name}")) if context.meta else None
+        terms = None
+        if later or job.unique or job.result_ttl:
+            payload.result_ttl = job.result_ttl
+            terms = Terms(queue, jid, job.name, options.delay, options.at, None, job.result_ttl)
+            if job.unique:
+                # From what the job will receive, so that 1 and 1.0 for a float are one key.
+                lock = lock_for(job.unique, job.arguments, job.arguments.decode(args_text, kwargs_text))
+                payload.unique_lock, terms.lock = lock, None if lock.type == "while_executing" else lock
+        text = encode(payload)
+        breach = self.catalog.payload_limits.breach(text)
+        if (payload.kwargs or payload.meta) and not breach and b"<" in text:
+            payload.kwargs, payload.meta = without_markup(payload.kwargs), without_markup(payload.meta)
+            text = encode(payload)
+            breach = self.catalog.payload_limits.breach(text)
+        if breach:
+            raise EnqueueError(f"{job.name} was not enqueued: {breach}.")
+        return Submission(text, queue, jid, terms)
+
+    def submit(self, jobs: Sequence[Submission]) -> list[bytes]:
+        """For each job, the jid that kept it out, or b"". An error's `enqueued` counts those that are in."""
+        try:
+            holders = self.pool.use(enqueue, jobs)
+        except StoreError as error:
+            raise _enqueue_error(error) from None
+        if any(holders):
+            self._report_duplicates(jobs, holders)
+        return holders
+
+    def _report_duplicates(self, jobs: Sequence[Submission], holders: list[bytes]) -> None:
+        for job, holder in zip(jobs, holders, strict=False):
+            if holder and job.terms and job.terms.lock:
+                message = f"{job.terms.name} was not enqueued: jid={holder.decode()} holds its unique lock"
+                if job.terms.lock.on_conflict == "raise":
+                    error = DuplicateJob(f"{message}.")
+                    error.enqueued = holders.count(b"")
+                    raise error
+                log.info("%s", message)

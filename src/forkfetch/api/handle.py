@@ -1,0 +1,78 @@
+"""A reference to one enqueued job."""
+
+import math
+import time
+from collections.abc import Coroutine
+from typing import Any, Generic, TypeVar, overload
+
+from forkfetch.api.client import Client
+from forkfetch.api.values import Duration, seconds
+from forkfetch.encoding.codecs import PLAIN
+from forkfetch.errors import ConfigError, JobFailed, ResultTimeout
+from forkfetch.store import moves, search, status
+from forkfetch.store.connection.connection import Away, Link
+from forkfetch.store.status import Status
+
+R_co = TypeVar("R_co", covariant=True)
+T = TypeVar("T")
+
+_LONGEST_BLOCK = 5.0  # So that a dead connection, or a record that was deleted, is noticed.
+_PAUSE_WHILE_AWAY = 0.25
+
+
+def _cancel(link: Link, jid: str) -> bool:
+    return any(
+        moves.apply(link, [moves.move(place, job, "nowhere", value="it was cancelled")])[0]
+        for place, job in search.find_pending(link, jid)
+    )
+
+
+class Handle(Generic[R_co]):
+    """Comes from `enqueue` or `app.handle(jid)`. If `duplicate`, this is the job that kept yours out."""
+
+    __slots__ = ("_client", "_untracked", "duplicate", "jid")
+
+    def __init__(self, client: Client, jid: str, untracked: str | None = None) -> None:
+        self._client = client
+        self._untracked = untracked
+        self.jid = jid
+        self.duplicate = False
+
+    def __repr__(self) -> str:
+        return f"Handle(jid={self.jid!r}, duplicate={self.duplicate})"
+
+    def _record(self) -> status.Record:
+        if self._untracked:
+            raise ConfigError(f"{self._untracked} keeps no status or result. Add result_ttl=SECONDS to its @app.job.")
+        return self._client.pool.use(status.read, self.jid)
+
+    def status(self) -> Status:
+        return self._record().status
+
+    @overload
+    def result(self: "Handle[Coroutine[Any, Any, T]]", timeout: Duration | None = None) -> T: ...
+    @overload
+    def result(self, timeout: Duration | None = None) -> R_co: ...
+    def result(self, timeout: Duration | None = None) -> Any:
+        """Wait for the job to end. Raises JobFailed if it has no result, and ResultTimeout if time runs out."""
+        deadline = time.monotonic() + (math.inf if timeout is None else seconds(timeout, "timeout"))
+        record = self._record()
+        while record.status != "succeeded":
+            if record.status == "unknown":
+                raise JobFailed(f"Nothing is known of jid={self.jid}. Its job has no result_ttl, or that has passed.")
+            if record.status in ("dead", "cancelled"):
+                raise JobFailed(f"{record.name} jid={self.jid} is {record.status}: {record.value.decode()}")
+            left = deadline - time.monotonic()
+            if left <= 0:
+                raise ResultTimeout(f"{record.name} jid={self.jid} is still {record.status}.")
+            try:
+                self._client.pool.use(status.wait_for_end, self.jid, min(left, _LONGEST_BLOCK))
+                record = self._record()
+            except Away:  # The job outlasts a restart or a failover, and so does the wait.
+                time.sleep(min(left, _PAUSE_WHILE_AWAY))
+        job = self._client.catalog.find(record.name)
+        return (job.arguments.result if job else PLAIN).decode(record.value)
+
+    def cancel(self) -> bool:
+        """True if the job was waiting to run and now never will. This searches the backlog."""
+        return self._client.pool.use(_cancel, self.jid)

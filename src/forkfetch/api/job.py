@@ -1,0 +1,150 @@
+"""A function that can be enqueued."""
+
+import asyncio
+import contextlib
+import copy
+import dataclasses
+import functools
+import importlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from types import ModuleType
+from typing import Any, Generic, ParamSpec, TypeVar, cast
+
+from forkfetch.api.client import Client, Options
+from forkfetch.api.definition import Definition
+from forkfetch.api.handle import Handle
+from forkfetch.api.values import Duration, queue_name, seconds
+from forkfetch.errors import ConfigError, EnqueueError
+from forkfetch.store.enqueue import MAX_CHUNK, Submission
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_CHUNK_BYTES = 1024 * 1024
+
+
+def _from_django(module: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise ConfigError(
+            "on_commit waits for a Django transaction, and Django is not installed. Enqueue after your own commit."
+        ) from None
+
+
+class Job(Generic[P, R]):
+    """Made by `@app.job`. Calling it just calls the function."""
+
+    def __init__(self, client: Client, definition: Definition) -> None:
+        functools.update_wrapper(self, definition.function, updated=())
+        self._client = client
+        self._definition = definition
+        self._options = Options(definition.queue)
+
+    def __repr__(self) -> str:
+        return f"<Job {self.name} on queue {self.queue}>"
+
+    @property
+    def name(self) -> str:
+        return self._definition.name
+
+    @property
+    def queue(self) -> str:
+        return self._options.queue
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        function: Callable[P, R] = self._definition.function
+        return function(*args, **kwargs)
+
+    def using(
+        self,
+        *,
+        queue: str | None = None,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        meta: Mapping[str, Any] | None = None,
+        on_commit: bool | str | None = None,
+    ) -> "Job[P, R]":
+        """This job with other options for enqueueing. `on_commit` is True or a Django database's alias."""
+        changes: dict[str, Any] = {}
+        if delay is not None and at is not None:
+            raise ValueError("Give delay or at, not both.")
+        if delay is not None:
+            changes.update(delay=seconds(delay, "delay"), at=None)
+        if at is not None:
+            if not isinstance(at, datetime) or at.utcoffset() is None:
+                raise ValueError(f"at must be a datetime with a time zone, as hosts' zones differ, not {at!r}.")
+            changes.update(delay=None, at=at.timestamp())
+        if queue is not None:
+            changes["queue"] = queue_name(queue)
+        if meta is not None:
+            changes["meta"] = {**(self._options.meta or {}), **meta}
+        if on_commit is not None:
+            changes["on_commit"] = on_commit
+        other = copy.copy(self)
+        other._options = dataclasses.replace(self._options, **changes)
+        return other
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
+        return self._send(self._client.prepare(self._definition, self._options, args, kwargs))
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
+        """Like `enqueue`, but waits for Redis on a thread."""
+        submission = self._client.prepare(self._definition, self._options, args, kwargs)
+        if self._options.on_commit:  # A Django transaction belongs to the thread that asgiref keeps for it.
+            send = _from_django("asgiref.sync").sync_to_async(self._send)
+            return cast(Handle[R], await send(submission))
+        return await asyncio.to_thread(self._send, submission)
+
+    def enqueue_many(self, calls: Iterable[Sequence[Any]], /) -> int:
+        """Enqueue one job for each tuple of arguments, in chunks, and count those that got in.
+
+        It is not atomic: whatever it raises has the count so far as `.enqueued`.
+        """
+        count = 0
+        try:
+            for chunk in self._chunks(calls):
+                if self._options.on_commit:
+                    self._at_commit(functools.partial(self._client.submit, chunk))
+                    count += len(chunk)
+                else:
+                    count += self._client.submit(chunk).count(b"")
+        except Exception as error:
+            with contextlib.suppress(AttributeError):
+                error.enqueued = count + (error.enqueued if isinstance(error, EnqueueError) else 0)  # type: ignore[attr-defined]
+            raise
+        return count
+
+    def _chunks(self, calls: Iterable[Sequence[Any]]) -> Iterator[list[Submission]]:
+        prepare, definition, options = self._client.prepare, self._definition, self._options
+        chunk: list[Submission] = []
+        size = 0
+        for args in calls:
+            if not isinstance(args, (tuple, list)):
+                raise TypeError(f"enqueue_many takes a tuple of arguments for each job, not a {type(args).__name__}.")
+            submission = prepare(definition, options, args, {})
+            chunk.append(submission)
+            size += len(submission.text)
+            if len(chunk) == MAX_CHUNK or size > _CHUNK_BYTES:
+                yield chunk
+                chunk, size = [], 0
+        if chunk:
+            yield chunk
+
+    def _send(self, submission: Submission) -> Handle[R]:
+        untracked = None if self._definition.result_ttl else self._definition.name
+        handle: Handle[R] = Handle(self._client, submission.jid, untracked)
+        if self._options.on_commit:
+            self._at_commit(functools.partial(self._push, submission, handle))
+        else:
+            self._push(submission, handle)
+        return handle
+
+    def _push(self, submission: Submission, handle: Handle[R]) -> None:
+        if holder := self._client.submit((submission,))[0]:
+            handle.jid, handle.duplicate = holder.decode(), True
+
+    def _at_commit(self, push: Callable[[], object]) -> None:
+        alias = self._options.on_commit
+        _from_django("django.db.transaction").on_commit(push, using=None if alias is True else alias)

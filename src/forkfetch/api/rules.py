@@ -1,0 +1,133 @@
+"""Unique, Concurrency and Rate: what may run together, and the keys by which jobs count as alike."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from hashlib import blake2b
+from typing import Any, get_args
+
+from forkfetch.api.values import Duration, seconds, whole_number
+from forkfetch.encoding.arguments import Arguments, Call
+from forkfetch.encoding.codecs import encode_canonically, same
+from forkfetch.encoding.payloads import Lock, LockType, OnConflict
+from forkfetch.store.limits import Limit
+
+Key = str | tuple[str, ...] | Callable[..., object] | None
+
+_LONGEST_READABLE_KEY = 64
+
+
+def _choose(rule: object, field: str, choices: Any) -> None:
+    given = getattr(rule, field)
+    chosen = str(given).strip().lower()
+    if chosen not in get_args(choices):
+        raise ValueError(f"Unique's {field} must be one of {', '.join(get_args(choices))}, not {given!r}.")
+    object.__setattr__(rule, field, chosen)
+
+
+def _check_name(name: object) -> None:
+    if name is not None and not (isinstance(name, str) and name.strip() and name.isprintable()):
+        raise ValueError(f"The name that jobs share must be printable text that is not empty, not {name!r}.")
+
+
+@dataclass(frozen=True)
+class Unique:
+    """Keep out a job while another with the same key (by default, all its arguments) holds the lock."""
+
+    type: LockType = "until_executed"
+    _: KW_ONLY
+    key: Key = None
+    on_conflict: OnConflict = "log"
+    ttl: Duration | None = None
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        _check_name(self.name)
+        _choose(self, "type", LockType)
+        _choose(self, "on_conflict", OnConflict)
+        if self.ttl is not None:
+            seconds(self.ttl, "Unique's ttl", positive=True)
+        elif self.type == "until_expired":
+            raise ValueError('Unique("until_expired") would never end. Give it a ttl.')
+
+
+@dataclass(frozen=True)
+class Concurrency:
+    """At most `limit` jobs with the same key run at once, across all hosts."""
+
+    limit: int
+    _: KW_ONLY
+    key: Key = None
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        _check_name(self.name)
+        whole_number(self.limit, "Concurrency's limit", least=1)
+
+
+@dataclass(frozen=True)
+class Rate:
+    """At most `limit` jobs with the same key start in any `per` seconds, across all hosts."""
+
+    limit: int
+    _: KW_ONLY
+    per: Duration
+    key: Key = None
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        _check_name(self.name)
+        whole_number(self.limit, "Rate's limit", least=1)
+        seconds(self.per, "Rate's per", positive=True)
+
+
+def check_key(key: Key, arguments: Arguments) -> None:
+    if key is None or callable(key):
+        return
+    if not isinstance(key, str | tuple):
+        raise TypeError(f"key must be a parameter's name, a tuple of names or a function, not {key!r}.")
+    for name in (key,) if isinstance(key, str) else key:
+        if name not in arguments.signature.parameters:
+            raise ValueError(f"key {name!r} is not a parameter of {arguments.job_name}{arguments.signature}.")
+
+
+def _key_text(key: Key, arguments: Arguments, call: Call) -> bytes:
+    """The same text however the call was spelled. No key means all the arguments."""
+    bound = arguments.bind(*call)
+    if key is None:
+        defaults = arguments.signature.parameters
+        value: object = {
+            name: given for name, given in bound.arguments.items() if not same(defaults[name].default, given)
+        }
+    else:
+        bound.apply_defaults()
+        if callable(key):
+            value = key(*bound.args, **bound.kwargs)
+        else:
+            value = bound.arguments[key] if isinstance(key, str) else [bound.arguments[name] for name in key]
+    try:
+        return encode_canonically(value)
+    except TypeError as error:
+        raise TypeError(f"The key of {arguments.job_name} must be made of JSON values: {error}.") from None
+
+
+def digest(text: bytes) -> str:
+    return blake2b(text, digest_size=16).hexdigest()
+
+
+def lock_for(unique: Unique, arguments: Arguments, call: Call) -> Lock:
+    scope = encode_canonically(unique.name or arguments.job_name)
+    ttl = None if unique.ttl is None else seconds(unique.ttl, "ttl")
+    return Lock(digest(scope + _key_text(unique.key, arguments, call)), unique.type, unique.on_conflict, ttl)
+
+
+def limit_for(rule: Concurrency | Rate, position: int, arguments: Arguments, call: Call) -> Limit:
+    """The size is no part of the id, so that old and new code share permits during a deploy."""
+    per = seconds(rule.per, "per") if isinstance(rule, Rate) else None
+    kind = "concurrency" if per is None else f"rate/{per:g}s"
+    scope = rule.name or f"{arguments.job_name}#{position}"
+    if rule.key is None:
+        return Limit(f"{kind} {scope}", rule.limit, per)
+    key = _key_text(rule.key, arguments, call)
+    # A waiter's payload names its limit, and Sidekiq's pages show that field unescaped.
+    readable = len(key) <= _LONGEST_READABLE_KEY and b"<" not in key
+    return Limit(f"{kind} {scope} {key.decode() if readable else digest(key)}", rule.limit, per)

@@ -1,0 +1,1 @@
+"""Jobs, arguments and failures as JSON. Private."""

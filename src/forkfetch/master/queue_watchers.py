@@ -1,0 +1,100 @@
+"""Waking idle workers. A BLMOVE of a queue onto itself changes nothing, and returns as soon as it has a job."""
+
+import math
+import selectors
+import time
+
+from forkfetch.master.workers import Workers
+from forkfetch.runtime import policy
+from forkfetch.runtime.process_context import Crew
+from forkfetch.store.connection.connection import Away, Link, StoreError
+from forkfetch.store.queue_watch import Bell
+
+LONGEST_PAUSE = 1.0
+
+
+class Doorbell:
+    def __init__(self, crew: Crew, queue: str, workers: Workers, selector: selectors.BaseSelector) -> None:
+        self.bell = Bell(Link(crew.address, timeout=crew.settings.redis_patience), queue)
+        self.workers = workers
+        self.selector = selector
+        self.listening: int | None = None
+        self.due_at = 0.0  # When to arm it or, once armed, to give up on its reply.
+        self.losses = 0
+        self.broke = False
+
+    def tend(self) -> float:
+        """Arm it if it is time. Returns when to call again."""
+        if time.monotonic() < self.due_at:
+            return self.due_at
+        if self.listening is not None:
+            self.close()
+        try:
+            self.listening = self.bell.arm()
+        except StoreError as error:
+            self._wake_blindly(error)
+        else:
+            self.selector.register(self.listening, selectors.EVENT_READ, self._hear)
+            self.due_at = time.monotonic() + self.bell.longest_wait
+        return self.due_at
+
+    def close(self) -> None:
+        self._stop_listening()
+        self.bell.link.close()
+
+    def _stop_listening(self) -> None:
+        if self.listening is not None:
+            self.selector.unregister(self.listening)
+            self.listening = None
+
+    def _hear(self) -> None:
+        self._stop_listening()
+        self.due_at = 0
+        try:
+            rang = self.bell.hear()
+        except StoreError as error:
+            self._wake_blindly(error)
+            return
+        if rang and (worker := self.workers.first_idle()):
+            worker.wake(self._answered)
+            self.due_at = time.monotonic() + LONGEST_PAUSE  # Until it answers, the same job would ring again.
+
+    def _answered(self, found_work: bool) -> None:
+        """If it found work, arming at once wakes the next worker for whatever is left."""
+        self.losses = 0 if found_work else self.losses + 1
+        if self.listening is None:
+            self.due_at = time.monotonic() + policy.doubling(self.losses, first=0.002, most=LONGEST_PAUSE)
+
+    def _wake_blindly(self, error: StoreError) -> None:
+        """Where Redis refuses the doorbell, as when it is full, a worker looks once a second."""
+        self.broke = isinstance(error, Away)
+        self.due_at = time.monotonic() + LONGEST_PAUSE
+        if worker := self.workers.first_idle():
+            worker.wake(lambda found_work: self._answered(True) if found_work else None)
+
+
+class Doorbells:
+    def __init__(self, crew: Crew, workers: Workers, selector: selectors.BaseSelector) -> None:
+        self.workers = workers
+        self.all = [Doorbell(crew, queue, workers, selector) for queue in crew.queues.names]
+
+    def tend(self) -> float:
+        """Returns when to call again. If one breaks, the heartbeat comes next and tells whether Redis is away."""
+        due_at = math.inf
+        for doorbell in self.all if self.workers.first_idle() else ():
+            due_at = min(due_at, doorbell.tend())
+            if doorbell.broke:
+                return 0
+        return due_at
+
+    def any_broke(self) -> bool:
+        """Whether a connection was cut since the last call: the first sign that Redis is away."""
+        broken = [doorbell for doorbell in self.all if doorbell.broke]
+        for doorbell in broken:
+            doorbell.broke = False
+        return bool(broken)
+
+    def close(self) -> None:
+        for doorbell in self.all:
+            doorbell.close()
+            doorbell.due_at = 0

@@ -1,0 +1,1 @@
+"""What a master and its children share. Private."""

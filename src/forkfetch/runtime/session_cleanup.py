@@ -1,0 +1,141 @@
+"""Emptying the working lists of a session that is over: its connection, worker or master is gone."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from forkfetch._fast import Mark, Table
+from forkfetch.encoding.failures import Failure
+from forkfetch.encoding.payloads import readable
+from forkfetch.runtime import policy
+from forkfetch.runtime.logs import log_job
+from forkfetch.store import moves
+from forkfetch.store.connection.connection import Link
+from forkfetch.store.moves import Guard, Move, Place
+from forkfetch.store.sessions import Held, Session
+
+# Of several jobs with the very same bytes, those still on the list are taken to be the least finished.
+_LEAST_FINISHED_FIRST = {Mark.RUNNING: 0, Mark.WAITING: 1, Mark.RECLAIMED: 1, Mark.MOVED: 2, Mark.DONE: 3}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A copy of a progress table."""
+
+    batch: int = -1
+    entries: Sequence[tuple[int, int]] = ()
+
+    @classmethod
+    def of(cls, table: Table) -> "Snapshot":
+        return cls(table.batch, table.entries())
+
+    @property
+    def running(self) -> int | None:
+        """The hash of the running job's text."""
+        return next((digest for digest, mark in self.entries if mark == Mark.RUNNING), None)
+
+    def marks(self, jobs: Sequence[bytes]) -> list[Mark | None]:
+        """The mark of each job of a list that is newest first, or None for one that the table never saw."""
+        by_digest: defaultdict[int, list[Mark]] = defaultdict(list)
+        for digest, mark in self.entries:
+            by_digest[digest].append(Mark(mark))
+        for marks in by_digest.values():
+            marks.sort(key=_LEAST_FINISHED_FIRST.__getitem__, reverse=True)
+        return [marks.pop() if (marks := by_digest[hash(job)]) else None for job in reversed(jobs)][::-1]
+
+
+@dataclass
+class Plan:
+    """The moves that empty one working list. Add its jobs newest first, so that the oldest ends up in front."""
+
+    place: Place
+    steps: list[tuple[Move, bool, Callable[[], None] | None]] = field(default_factory=list)
+
+    def acknowledge(self, text: bytes) -> None:
+        self.steps.append((moves.acknowledgement(self.place, text), False, None))
+
+    def give_back(self, text: bytes) -> None:
+        self.steps.append((moves.untouched(self.place, text, "front"), True, None))
+
+    def interrupt(self, text: bytes, **changes: object) -> None:
+        """Give back a job that had started."""
+        job = readable(text)
+        if job is None:
+            return self.give_back(text)
+        if job.lock is not None:
+            changes["resumed"] = True
+        edited = job.edited(**changes) if changes else b""
+        return self.steps.append((moves.move(self.place, job, "front", text=edited), True, None))
+
+    def blame(self, text: bytes, cause: str, max_crashes: int, *, seen: bool) -> None:
+        """Count a crash against a job. Only one that was `seen` at the scene can be buried."""
+        job = readable(text)
+        if job is None:
+            return self.steps.append((moves.untouched(self.place, text, "dead"), False, None))
+        count, to = policy.crash_verdict(job.crashes, max_crashes, seen=seen)
+        changes = {"crashes": count, "crashed_at": time.time(), "queue": self.place.queue}
+        if to == "dead":
+            failure = Failure("WorkerCrashed", f"{cause} (crash {count} of {max_crashes})")
+            move = moves.move(self.place, job, to, text=failure.written_into(job, **changes), value=str(failure))
+            report = partial(log_job, logging.ERROR, job, "moved to the dead set: %s", failure)
+        else:
+            delay = policy.crash_pause() if to == "schedule" else 0
+            move = moves.move(self.place, job, to, text=job.edited(**changes), delay=delay)
+            level = logging.WARNING if seen else logging.DEBUG
+            report = partial(log_job, level, job, "will run again: %s (crash %d of %d)", cause, count, max_crashes)
+        return self.steps.append((move, to != "dead", report))
+
+    def carry_out(self, link: Link, guard: Guard | None = None) -> int:
+        """Returns how many jobs it put back to run again."""
+        moved = moves.apply(link, [move for move, _, _ in self.steps], guard)
+        done = [step for step, was_there in zip(self.steps, moved, strict=True) if was_there]
+        for _, _, report in done:
+            if report is not None:
+                report()
+        return sum(requeued for _, requeued, _ in done)
+
+
+def newest_first(held: Held) -> float:
+    """A sort key for lists, by which their jobs return to the front in the order that they were fetched."""
+    oldest = readable(held.jobs[-1])
+    return -((oldest.timestamp("enqueued_at") if oldest else None) or 0)
+
+
+@dataclass(frozen=True)
+class Settlement:
+    """A session that is over. `crash` says how its worker died, if that is held against its job."""
+
+    session: Session
+    snapshot: Snapshot = field(default_factory=Snapshot)
+    crash: str | None = None
+    max_crashes: int = 1
+    timed_out: bool = False
+
+    def carry_out(self, link: Link) -> int:
+        """Safe to repeat after any error. Returns how many jobs it put back."""
+        batch, lists = self.session.seal(link)
+        # If Redis is at another batch, the reply never reached the table, whose jobs were all dealt with.
+        snapshot = self.snapshot if batch == self.snapshot.batch else Snapshot()
+        requeued = sum(self._plan(held, snapshot).carry_out(link) for held in lists)
+        self.session.close(link)
+        return requeued
+
+    def _plan(self, held: Held, snapshot: Snapshot) -> Plan:
+        plan = Plan(held.place)
+        for text, mark in zip(held.jobs, snapshot.marks(held.jobs), strict=True):
+            if mark == Mark.DONE:
+                plan.acknowledge(text)
+            elif self.crash and mark in (Mark.RUNNING, None):
+                seen = mark is not None or len(held.jobs) == 1
+                plan.blame(text, self.crash, self.max_crashes, seen=seen)
+            elif mark == Mark.RUNNING and self.timed_out:
+                # The next worker records the failure, since that takes the app's backoff and hooks.
+                plan.interrupt(text, killed_for_timeout=True)
+            elif mark in (Mark.WAITING, Mark.RECLAIMED):
+                plan.give_back(text)
+            else:
+                plan.interrupt(text)
+        return plan

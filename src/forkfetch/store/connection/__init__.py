@@ -1,0 +1,1 @@
+"""Reaching Redis. Private."""

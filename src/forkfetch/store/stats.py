@@ -1,0 +1,173 @@
+"""Reading the state of the whole system, at a cost that does not grow with the number of jobs."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from forkfetch.encoding.payloads import readable
+from forkfetch.store import keys
+from forkfetch.store.connection.connection import Link
+from forkfetch.store.registry import Entry, read_entry
+
+T = TypeVar("T")
+
+
+class Totals(NamedTuple):
+    time: float
+    scheduled: int
+    retrying: int
+    dead: int
+    locks: int
+    processed: int
+    failed: int
+
+
+class QueueInfo(msgspec.Struct, frozen=True):
+    """`latency` is the age in seconds of the job at the front. `waiting` counts jobs held back by limits."""
+
+    name: str
+    depth: int
+    latency: float
+    waiting: int
+    paused: bool
+
+
+class LockInfo(msgspec.Struct, frozen=True):
+    """A unique lock, and the job that holds it. `expires_in` is in seconds."""
+
+    digest: str
+    jid: str
+    name: str
+    type: str
+    expires_in: float | None
+
+
+class LimitInfo(msgspec.Struct, frozen=True):
+    """At most `size` jobs at once or, with `per`, starting in any `per` seconds."""
+
+    name: str
+    size: int
+    per: float | None
+    used: int
+    waiting: int
+
+
+class Advert(msgspec.Struct):
+    """What a process says of itself in its heartbeat."""
+
+    queues: tuple[str, ...] = ()
+    concurrency: int = 0
+
+
+class Work(msgspec.Struct):
+    queue: str = ""
+    payload: str = ""
+    run_at: float = 0
+    progress: tuple[float | None, float | None] | None = None
+
+
+class Process(NamedTuple):
+    """`entry` is None for a Sidekiq process, and `beat` for one whose heartbeat has lapsed."""
+
+    identity: str
+    entry: Entry | None
+    advert: Advert
+    beat: float | None
+    quiet: bool
+    work: dict[str, Work]
+
+
+def _text(value: bytes | None) -> str:
+    return (value or b"").decode(errors="replace")
+
+
+def _pairs(reply: list[Any]) -> dict[bytes, Any]:
+    return dict(zip(reply[::2], reply[1::2], strict=True))
+
+
+def _decoded(text: bytes | None, kind: type[T]) -> T:
+    """What another program wrote must not hide the rest."""
+    try:
+        return msgspec.json.decode(text or b"{}", type=kind)
+    except ValueError:
+        return kind()
+
+
+def totals(link: Link) -> Totals:
+    sizes = [("ZCARD", key) for key in (keys.SCHEDULE, keys.RETRY, keys.DEAD, keys.LOCKS)]
+    time, *counts = link.pipeline([("TIME",), *sizes, ("GET", keys.PROCESSED), ("GET", keys.FAILED)])
+    return Totals(int(time[0]) + int(time[1]) / 1e6, *(int(count or 0) for count in counts))
+
+
+def _age(text: bytes | None, now: float) -> float:
+    job = readable(text) if text else None
+    since = (job.timestamp("enqueued_at") or job.timestamp("created_at")) if job else None
+    return max(now - since, 0) if since else 0
+
+
+def queues(link: Link, now: float, served: Iterable[str]) -> list[QueueInfo]:
+    """Every queue that was ever pushed to, is paused, or is among `served`."""
+    pushed, paused, counts = link.pipeline(
+        [("SMEMBERS", keys.QUEUES), ("SMEMBERS", keys.PAUSED), ("HGETALL", keys.WAITING_COUNTS)]
+    )
+    waiting, prefix = _pairs(counts), keys.QUEUE.encode()
+    names = sorted({*pushed, *paused, *waiting, *(name.encode() for name in served)})
+    depths = link.pipeline(("LLEN", prefix + name) for name in names)
+    fronts = link.pipeline(("LINDEX", prefix + name, -1) for name in names)
+    return [
+        QueueInfo(_text(name), depth, _age(front, now), int(waiting.get(name, 0)), name in paused)
+        for name, depth, front in zip(names, depths, fronts, strict=True)
+    ]
+
+
+def processes(link: Link) -> list[Process]:
+    registered, listed = link.pipeline([("HGETALL", keys.REGISTRY), ("SMEMBERS", keys.PROCESSES)])
+    entries = {identity: read_entry(text) for identity, text in _pairs(registered).items()}
+    identities = sorted({*entries, *listed})
+    beats = link.pipeline(("HMGET", identity, "info", "beat", "quiet") for identity in identities)
+    works = link.pipeline(("HGETALL", identity + keys.WORK_SUFFIX.encode()) for identity in identities)
+    return [
+        Process(
+            _text(identity),
+            entries.get(identity),
+            _decoded(info, Advert),
+            float(beat) if beat else None,
+            quiet == b"true",
+            {_text(worker): _decoded(text, Work) for worker, text in _pairs(work).items()},
+        )
+        for identity, (info, beat, quiet), work in zip(identities, beats, works, strict=True)
+    ]
+
+
+def locks(link: Link, offset: int, count: int) -> list[LockInfo | None]:
+    """Those whose jobs moved longest ago come first. None stands for one that has expired."""
+    digests = link.call("ZRANGE", keys.LOCKS, offset, offset + count - 1)
+    fields = link.pipeline(("HMGET", keys.LOCK.encode() + digest, "jid", "name", "type") for digest in digests)
+    lives = link.pipeline(("PTTL", keys.LOCK.encode() + digest) for digest in digests)
+    return [
+        LockInfo(_text(digest), _text(jid), _text(name), _text(kind), life / 1000 if life >= 0 else None)
+        if jid
+        else None
+        for digest, (jid, name, kind), life in zip(digests, fields, lives, strict=True)
+    ]
+
+
+def limits(link: Link, offset: int, count: int) -> list[LimitInfo | None]:
+    """Only a limit with waiters is on record. None stands for one that has just lost its last."""
+    now, ids = totals(link).time, link.call("ZRANGE", keys.LIMITS, offset, offset + count - 1)
+    rules = link.pipeline(("HMGET", keys.LIMIT.encode() + id, "size", "per") for id in ids)
+    waiters = link.pipeline(("ZCARD", keys.WAITING.encode() + id) for id in ids)
+    permits = link.pipeline(
+        ("ZCOUNT", keys.PERMITS.encode() + id, now - float(per) if per else "-inf", "+inf")
+        for id, (_, per) in zip(ids, rules, strict=True)
+    )
+    return [
+        LimitInfo(_text(id), int(size), float(per) if per else None, used, waiting) if size and waiting else None
+        for id, (size, per), used, waiting in zip(ids, rules, permits, waiters, strict=True)
+    ]
+
+
+def cron_records(link: Link) -> dict[bytes, int]:
+    """Each cron's field, and its last tick or when it was first seen."""
+    return {field: int(tick) for field, tick in _pairs(link.call("HGETALL", keys.CRON)).items()}

@@ -1,0 +1,5 @@
+"""Testing code that enqueues, with no Redis. Only the names in `__all__` are public."""
+
+from forkfetch.testing.capturing import Capture, CapturedJob, capture
+
+__all__ = ["Capture", "CapturedJob", "capture"]
