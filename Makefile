@@ -28,8 +28,11 @@ lint: dev
 	$(RUN) cython-lint src/forkfetch/_fast.pyx
 	$(RUN) mypy
 
-test-sidekiq test-browser: test-%: dev
-	$(RUN) pytest -n 3 tests/with_$* $(ARGS)
+test-sidekiq: dev
+	$(RUN) pytest -n 3 tests/sidekiq $(ARGS)
+
+test-browser: dev
+	$(RUN) pytest -n 3 tests/dashboard $(ARGS)
 
 test-django: server
 	$(RUN) scripts/test-django $(ARGS)

@@ -3,7 +3,7 @@ import signal
 import pytest
 
 from harness.servers import RedisServer
-from tests.project import Project
+from tests.support.project import Project
 
 
 @pytest.fixture(autouse=True)

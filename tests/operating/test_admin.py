@@ -10,7 +10,7 @@ import pytest
 from forkfetch import EnqueueError, ForkfetchError, JobFailed
 from forkfetch.admin import Admin, Changes, listing
 from harness.waiting import wait_for
-from tests.operating.stock import fill_queue, payload, store
+from tests.support.stock import fill_queue, payload, store
 
 RULES = """
 @app.job(unique=Unique(), retries=0, result_ttl=60)

@@ -13,7 +13,7 @@ import pytest
 
 from harness.fleet import COMMAND
 from harness.waiting import wait_for
-from tests.operating.stock import STEERING, failed, store
+from tests.support.stock import STEERING, failed, store
 
 CTL = COMMAND.with_name("forkfetchctl")
 LINES = '{"name": "a", "args": [1, "é"]}\n{"name": "b", "kwargs": {"n": 1.50}, "queue": "mail", "retries": 2}\n'

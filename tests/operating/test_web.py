@@ -1,4 +1,4 @@
-"""The dashboard's guards and forms, called in this process. tests/with_browser has the rest."""
+"""The dashboard's guards and forms, called in this process. tests/dashboard has the rest."""
 
 import asyncio
 import html
@@ -12,7 +12,7 @@ from starlette.routing import Mount
 from forkfetch import ConfigError
 from forkfetch.admin import listing
 from forkfetch.admin.web import dashboard
-from tests.operating.stock import fill_queue, payload, store
+from tests.support.stock import fill_queue, payload, store
 
 PAGES = ["/", "/running", "/cron", "/locks", "/limits", "/doctor"]
 PAGES += [f"/jobs/{state}" for state in ("queued", "running", "waiting", "scheduled", "retrying", "dead")]

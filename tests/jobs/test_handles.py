@@ -9,7 +9,7 @@ import pytest
 from forkfetch import ConfigError, JobFailed, ResultTimeout
 from harness.servers import RedisServer
 from harness.waiting import wait_for
-from tests.project import Project
+from tests.support.project import Project
 
 TRACKED = """
 from decimal import Decimal

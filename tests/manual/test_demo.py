@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-DEMO = Path(__file__).parents[1] / "examples" / "demo" / "run.py"
+DEMO = Path(__file__).parents[2] / "examples" / "demo" / "run.py"
 
 
 @pytest.mark.alone

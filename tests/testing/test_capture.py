@@ -16,7 +16,7 @@ from forkfetch import App, Discard, DuplicateJob, EnqueueError, JobFailed, Reque
 from forkfetch.encoding.payloads import OnConflict
 from forkfetch.errors import UnknownJob
 from forkfetch.testing import capture
-from tests.project import Project
+from tests.support.project import Project
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 
 from harness.fleet import COMMAND, is_running, title
 from harness.waiting import wait_for
-from tests.project import Project
+from tests.support.project import Project
 
 
 @pytest.fixture

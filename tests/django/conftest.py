@@ -10,8 +10,8 @@ from django.core.management import call_command
 from django.db import connections
 
 from harness.servers import RedisServer
-from tests.project import Project
-from tests.with_django.postgres import PostgresServer
+from tests.django.postgres import PostgresServer
+from tests.support.project import Project
 
 SITE = Path(__file__).with_name("site")
 

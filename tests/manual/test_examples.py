@@ -1,4 +1,4 @@
-"""The examples, run as their READMEs say. The Django one is in with_django/."""
+"""The examples, run as their READMEs say. The Django one is in django/."""
 
 import hashlib
 import shutil
@@ -8,7 +8,7 @@ import httpx
 
 from harness.servers import free_port
 from harness.waiting import wait_for
-from tests.manual import ROOT
+from tests.support.manual import ROOT
 
 
 def test_the_fastapi_service_reports_status_progress_and_result(project):

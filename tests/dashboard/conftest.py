@@ -1,6 +1,6 @@
 import pytest
 
-from tests.with_browser.launching import chromium, serve_dashboard
+from tests.dashboard.launching import chromium, serve_dashboard
 
 
 @pytest.fixture(scope="session")

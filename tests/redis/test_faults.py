@@ -16,7 +16,7 @@ from harness.proxy import Proxy
 from harness.sentinels import SentinelGroup
 from harness.servers import RedisServer
 from harness.waiting import wait_for
-from tests.project import Project
+from tests.support.project import Project
 
 FAILING = """
 @app.job(backoff=lambda *_: 3600)

@@ -1,4 +1,4 @@
-"""Takes docs/dashboard.png of a small shop at work: `python -m tests.with_browser.portrait [FOLDER]`.
+"""Takes docs/dashboard.png of a small shop at work: `python -m tests.dashboard.portrait [FOLDER]`.
 
 Given a folder, it also saves every other page there.
 """
@@ -11,8 +11,8 @@ from pathlib import Path
 
 from forkfetch.admin import Admin
 from harness.servers import RedisServer
-from tests.project import Project
-from tests.with_browser.launching import chromium, serve_dashboard
+from tests.dashboard.launching import chromium, serve_dashboard
+from tests.support.project import Project
 
 SECONDS = 100
 SHOP = """

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from tests.manual import python_in, section
+from tests.support.manual import python_in, section
 
 OUTCOMES = """
 @app.job(retries=0, timeout=1)

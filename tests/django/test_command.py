@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness.fleet import COMMAND
-from tests.with_django.conftest import SITE
+from tests.django.conftest import SITE
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "django_project"
 

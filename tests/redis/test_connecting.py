@@ -16,7 +16,7 @@ from forkfetch.store.connection.connection import Link, Misconfigured
 from harness.fleet import COMMAND
 from harness.sentinels import Sentinel
 from harness.servers import RedisServer, free_port
-from tests.project import Project
+from tests.support.project import Project
 
 PASSWORD = "s3#cr/e?t@p%w"
 ENCODED = quote(PASSWORD, safe="")

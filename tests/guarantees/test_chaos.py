@@ -20,7 +20,7 @@ from harness.fleet import clean_environment
 def test_the_checker_catches_a_mutant(tmp_path, mutant, breach):
     command = sys.executable, "-m", "chaos", *f"--mutant {mutant} --seed 1 --seconds 1 --jobs 12000 --faults 3".split()
     environment = clean_environment(TMPDIR=str(tmp_path))
-    done = subprocess.run(command, cwd=Path(__file__).parent.parent, env=environment, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], env=environment, capture_output=True, text=True)
     assert done.returncode == 1
     assert re.search(rf"^  {breach} +[1-9]", done.stdout, re.MULTILINE), done.stdout + done.stderr
 

@@ -11,7 +11,7 @@ import pytest
 
 import forkfetch
 from forkfetch.api.app import JobOptions
-from tests.manual import FENCED, ROOT, python_in, section
+from tests.support.manual import FENCED, ROOT, python_in, section
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")]
 PACKAGE = Path(forkfetch.__file__).parent

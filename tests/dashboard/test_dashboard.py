@@ -9,8 +9,8 @@ from playwright.sync_api import expect
 
 from forkfetch.admin import Admin
 from harness.waiting import wait_for
-from tests.operating.stock import HOSTILE, STEERING, failed, fill_queue, payload, store
-from tests.with_browser.launching import serve_dashboard
+from tests.dashboard.launching import serve_dashboard
+from tests.support.stock import HOSTILE, STEERING, failed, fill_queue, payload, store
 
 expect.set_options(timeout=30_000)
 
