@@ -10,7 +10,7 @@ from benchmarks.apps.work import REDIS_URL
 from benchmarks.contenders.contender import peer_folder
 from forkfetch.runtime.settings import Settings
 from forkfetch.store.connection import address
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 
 __all__ = ["send_many"]
 
@@ -39,7 +39,7 @@ class Envelope(msgspec.Struct, gc=False):
 
 
 if __name__ == "__main__":
-    link = Link(address.parse(REDIS_URL))
-    command = ("EVALSHA", link.call("SCRIPT", "LOAD", SCRIPT), 0, f"working:{os.getpid()}", Settings.prefetch)
+    connection = Connection(address.parse(REDIS_URL))
+    command = ("EVALSHA", connection.call("SCRIPT", "LOAD", SCRIPT), 0, f"working:{os.getpid()}", Settings.prefetch)
     routes = {noop.name: (noop.__wrapped__, msgspec.json.Decoder(tuple[int]).decode)}
-    drain(link.wire, command, msgspec.json.Decoder(Envelope).decode, routes)
+    drain(connection.resp, command, msgspec.json.Decoder(Envelope).decode, routes)

@@ -9,7 +9,7 @@ from benchmarks.measures.drain import steady_rate
 from benchmarks.rig import Rig
 from benchmarks.rows import Ratio, Row, at_least, below
 from benchmarks.trials import Mode, Readings, Trial
-from forkfetch.runtime.shared_state import Tally
+from forkfetch.runtime.shared_state import MetricsByName
 from harness.servers import free_port
 
 
@@ -47,7 +47,7 @@ def drain_once_started(rig: Rig, http: bool) -> Readings:
 
 def count_only(rig: Rig) -> Readings:
     """Counting cannot be switched off, so it is timed alone. From Python it costs more than in the compiled loop."""
-    record, clock = Tally().meter("noop").record, time.monotonic_ns
+    record, clock = MetricsByName().of_job("noop").record, time.monotonic_ns
     started = clock()
     for _ in range(rig.ran.count):
         clock()

@@ -8,19 +8,19 @@ from benchmarks.contenders.ours import forkfetch
 from benchmarks.rig import Rig, TrialFailed
 from benchmarks.rows import Ratio, Reading, Row, at_most
 from benchmarks.trials import Mode, Readings, Trial
-from forkfetch.housekeeper.reaper import sweep
+from forkfetch.housekeeper.reaper import reap_pass
 from forkfetch.runtime.settings import Settings
 from forkfetch.store.connection import address
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 
 LINEAR = at_most(1.5)  # Of the time per job, where a quadratic pass would show 10.
 
 
 def one_pass(rig: Rig) -> float:
     rig.redis.rpop("queue:default")  # One lock among them has no job.
-    with Link(address.parse(rig.url)) as link:
+    with Connection(address.parse(rig.url)) as connection:
         started = time.monotonic()
-        freed = sum(map(len, sweep(link, time.time(), Settings.reaper_count)))
+        freed = sum(map(len, reap_pass(connection, time.time(), Settings.reaper_count)))
         seconds = time.monotonic() - started
     if freed != 1:
         raise TrialFailed(f"the pass freed {freed} locks, not 1")

@@ -7,49 +7,49 @@ from hiredis import Reader
 
 _T = TypeVar("_T")
 
-MAX_BATCH: int
-METER_WORDS: int
+MAX_FETCH: int
+METRIC_WORDS: int
 TABLE_BYTES: int
 
 class Mark(IntEnum):
-    WAITING = 0
+    UNSTARTED = 0
     RUNNING = 1
     DONE = 2
     MOVED = 3
     RECLAIMED = 4
 
 def nested_past(text: bytes, limit: int) -> bool: ...
-def next_batch_size(size: int, ran: int, elapsed_ns: int, most: int) -> int: ...
+def next_fetch_size(size: int, ran: int, elapsed_ns: int, most: int) -> int: ...
 
-class Wire:
+class RespSocket:
     sock: socket
     reader: Reader
     def __init__(self, sock: socket, spins: bool) -> None: ...
     def request(self, command: tuple[object, ...]) -> Any: ...
     def reply(self) -> Any: ...
 
-class Table:
+class ProgressTable:
     finish: Callable[[Any], Any]
     halted: bool
-    batch: int
+    fetch_number: int
     count: int
     queue: int
-    batch_age: float
+    fetch_age: float
     job_age: float
     interrupted: bool
     def __init__(self, memory: memoryview) -> None: ...
     def reset(self) -> None: ...
     def halt(self) -> None: ...
-    def forget_batch(self) -> None: ...
+    def forget_fetch(self) -> None: ...
     def entries(self) -> list[tuple[int, int]]: ...
-    def reclaim_waiting(self, batch: int) -> None: ...
+    def reclaim_unstarted(self, fetch_number: int) -> None: ...
     def claim_interrupt(self) -> bool: ...
     def claim_kill(self, grace: float) -> bool: ...
     def call(
         self, function: Callable[..., _T], args: tuple[Any, ...], kwargs: dict[str, Any] | None, timeout: float
     ) -> _T: ...
 
-class Meter:
+class JobMetrics:
     def __init__(self, words: memoryview) -> None: ...
     def record(self, outcome: int, elapsed_ns: int) -> None: ...
 
@@ -60,7 +60,7 @@ class Route:
         decode_positional: Callable[[Any], tuple[Any, ...]],
         decode_any: Callable[[Any, Any], tuple[tuple[Any, ...], dict[str, Any]]],
         timeout: float,
-        meter: Meter,
+        of_job: JobMetrics,
     ) -> None: ...
 
 class Loop:
@@ -69,7 +69,7 @@ class Loop:
     abandoned: bool
     def __init__(
         self,
-        table: Table,
+        table: ProgressTable,
         routes: dict[str, Route],
         decode: Callable[[bytes], object],
         run_other: Callable[[bytes], bool],
@@ -78,6 +78,6 @@ class Loop:
         max_nesting: int,
         prefetch: int,
     ) -> None: ...
-    def fetch(self, wire: Wire, command: tuple[object, ...], most: int) -> int | None: ...
+    def fetch(self, resp: RespSocket, command: tuple[object, ...], most: int) -> int | None: ...
     def run(self) -> None: ...
     def forget_done(self) -> None: ...

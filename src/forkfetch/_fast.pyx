@@ -35,7 +35,7 @@ cdef extern from *:
     bint compare_and_swap "__sync_bool_compare_and_swap"(int64_t *word, int64_t old, int64_t new)
 
 cpdef enum Mark:
-    WAITING = 0
+    UNSTARTED = 0
     RUNNING = 1  # From before its decode until Redis has any outcome other than plain success.
     DONE = 2  # Plain success, to be acknowledged with the next fetch.
     MOVED = 3  # Another outcome, confirmed by Redis.
@@ -44,15 +44,15 @@ cpdef enum Mark:
 cdef enum:
     CAPACITY = 1000
     MARK_BITS = 3
-    CONDEMNED = -1
-    BATCH_TARGET_NS = 5_000_000
+    BEING_KILLED = -1
+    FETCH_TARGET_NS = 5_000_000
     SPIN_NS = 100_000
     MOST_SKIPPED_SPINS = 127
     BUCKETS = 10
     OUTCOMES = 5
 
-MAX_BATCH = CAPACITY
-METER_WORDS = OUTCOMES + 1 + BUCKETS
+MAX_FETCH = CAPACITY
+METRIC_WORDS = OUTCOMES + 1 + BUCKETS
 
 cdef int64_t forks = 0
 
@@ -95,13 +95,13 @@ cpdef bint nested_past(bytes text, Py_ssize_t limit) noexcept:
     return depth > limit
 
 
-cpdef int64_t next_batch_size(int64_t size, int64_t ran, int64_t elapsed_ns, int64_t most) noexcept:
-    """As many jobs as fit in about 5 ms, at most doubling, and growing only after a full batch."""
-    cdef int64_t fitting = BATCH_TARGET_NS * ran // max(elapsed_ns, 1)
+cpdef int64_t next_fetch_size(int64_t size, int64_t ran, int64_t elapsed_ns, int64_t most) noexcept:
+    """As many jobs as fit in about 5 ms, at most doubling, and growing only after a full fetch."""
+    cdef int64_t fitting = FETCH_TARGET_NS * ran // max(elapsed_ns, 1)
     return max(1, min(fitting, 2 * size if ran == size else size, most))
 
 
-cdef class Wire:
+cdef class RespSocket:
     """Commands and replies on a connected socket, whose timeout is each read's deadline."""
 
     cdef readonly object sock, reader
@@ -147,24 +147,24 @@ cdef class Wire:
 
 
 cdef struct Entry:
-    int64_t state  # The batch number, then the mark, so that a claim cannot land in a later batch.
-    int64_t digest
+    int64_t state  # The fetch number, then the mark, so that a claim cannot land in a later fetch.
+    int64_t text_hash
 
 cdef struct Progress:
     int64_t halted
-    int64_t batch
+    int64_t fetch_number
     int64_t count
     int64_t queue
-    int64_t batch_started
+    int64_t fetched_at
     int64_t job_started
-    int64_t deadline  # Positive: when to interrupt. Negative: when it was interrupted, or CONDEMNED.
+    int64_t deadline  # Positive: when to interrupt. Negative: when it was interrupted, or BEING_KILLED.
     Entry entries[CAPACITY]
 
 TABLE_BYTES = sizeof(Progress)
 
 
-cdef class Table:
-    """One worker's progress through its batch, in memory that it shares with the master."""
+cdef class ProgressTable:
+    """One worker's progress through the jobs that it fetched, in memory that it shares with the master."""
 
     cdef unsigned char[::1] memory
     cdef Progress *shared
@@ -175,12 +175,12 @@ cdef class Table:
         self.shared = <Progress *>&memory[0]
 
     def reset(self):
-        self.shared.halted = self.shared.batch = self.shared.count = self.shared.deadline = 0
+        self.shared.halted = self.shared.fetch_number = self.shared.count = self.shared.deadline = 0
 
     def halt(self):
         store(&self.shared.halted, 1)
 
-    def forget_batch(self):
+    def forget_fetch(self):
         store(&self.shared.count, 0)
 
     @property
@@ -188,8 +188,8 @@ cdef class Table:
         return load(&self.shared.halted) != 0
 
     @property
-    def batch(self):
-        return load(&self.shared.batch)
+    def fetch_number(self):
+        return load(&self.shared.fetch_number)
 
     @property
     def count(self):
@@ -200,8 +200,8 @@ cdef class Table:
         return load(&self.shared.queue)
 
     @property
-    def batch_age(self):
-        return (clock_ns() - load(&self.shared.batch_started)) / 1e9
+    def fetch_age(self):
+        return (clock_ns() - load(&self.shared.fetched_at)) / 1e9
 
     @property
     def job_age(self):
@@ -213,14 +213,14 @@ cdef class Table:
 
     def entries(self):
         return [
-            (self.shared.entries[at].digest, load(&self.shared.entries[at].state) % (1 << MARK_BITS))
+            (self.shared.entries[at].text_hash, load(&self.shared.entries[at].state) % (1 << MARK_BITS))
             for at in range(<int64_t>self.count)
         ]
 
-    def reclaim_waiting(self, int64_t batch):
-        cdef int64_t at, base = batch << MARK_BITS
+    def reclaim_unstarted(self, int64_t fetch_number):
+        cdef int64_t at, base = fetch_number << MARK_BITS
         for at in reversed(range(<int64_t>self.count)):
-            compare_and_swap(&self.shared.entries[at].state, base + <int>WAITING, base + <int>RECLAIMED)
+            compare_and_swap(&self.shared.entries[at].state, base + <int>UNSTARTED, base + <int>RECLAIMED)
 
     def claim_interrupt(self):
         """True, once, when the running job is past its timeout."""
@@ -230,9 +230,9 @@ cdef class Table:
     def claim_kill(self, double grace):
         """True, once, when an interrupted job has run on for `grace`. The worker then starts no other."""
         cdef int64_t deadline = load(&self.shared.deadline)
-        if deadline >= CONDEMNED or clock_ns() + deadline < grace * 1e9:
+        if deadline >= BEING_KILLED or clock_ns() + deadline < grace * 1e9:
             return False
-        return compare_and_swap(&self.shared.deadline, deadline, CONDEMNED)
+        return compare_and_swap(&self.shared.deadline, deadline, BEING_KILLED)
 
     cpdef call(self, function, tuple args, dict kwargs, double timeout):
         """Call users' code in a context of its own, under the master's watch if `timeout` is not 0."""
@@ -252,13 +252,13 @@ cdef class Table:
         finally:
             if forks != forks_before:  # A process that the job forked must not become a second worker.
                 _exit(0)
-            if timeout and swap(&self.shared.deadline, 0) == CONDEMNED:
+            if timeout and swap(&self.shared.deadline, 0) == BEING_KILLED:
                 while True:
                     pause()
             PyContext_Exit(context)
 
 
-cdef class Meter:
+cdef class JobMetrics:
     """One job's shared counters: each outcome, total nanoseconds, then buckets from 1 ms up by fours."""
 
     cdef int64_t[::1] words
@@ -282,14 +282,14 @@ cdef class Route:
 
     cdef object function, decode_positional, decode_any
     cdef double timeout
-    cdef Meter meter
+    cdef JobMetrics of_job
 
-    def __init__(self, function, decode_positional, decode_any, double timeout, Meter meter):
+    def __init__(self, function, decode_positional, decode_any, double timeout, JobMetrics of_job):
         self.function = function
         self.decode_positional = decode_positional
         self.decode_any = decode_any
         self.timeout = timeout
-        self.meter = meter
+        self.of_job = of_job
 
 
 cdef class Loop:
@@ -298,7 +298,7 @@ cdef class Loop:
     `on_raise(payload, error, elapsed_ns)` takes a routed job's exception.
     """
 
-    cdef Table table
+    cdef ProgressTable table
     cdef dict routes
     cdef object decode, run_other, on_raise
     cdef Py_ssize_t max_bytes, max_nesting
@@ -318,27 +318,27 @@ cdef class Loop:
     cpdef forget_done(self):
         self.done.clear()
 
-    def fetch(self, Wire wire, tuple command, int64_t most):
+    def fetch(self, RespSocket resp, tuple command, int64_t most):
         """Acknowledge the last batch and fetch the next. Returns its size, or None if the fence is shut.
 
-        `command` is fetch.lua's call up to the batch number.
+        `command` is fetch.lua's call up to the fetch number.
         """
         cdef Progress *shared = self.table.shared
-        cdef int64_t at, batch = shared.batch + 1
-        command += (shared.queue, batch, min(self.size, most), *self.done)
+        cdef int64_t at, fetch_number = shared.fetch_number + 1
+        command += (shared.queue, fetch_number, min(self.size, most), *self.done)
         self.forget_done()  # If the reply is lost, the table still knows.
         self.abandoned = False
-        reply = wire.request(command)
+        reply = resp.request(command)
         if reply is None:
             return None
         self.held = reply
         store(&shared.count, 0)
         shared.queue = self.held.pop()
         for at in range(len(self.held)):
-            shared.entries[at].digest = hash(self.held[at])
-            store(&shared.entries[at].state, batch << MARK_BITS)
-        shared.batch_started = shared.job_started = clock_ns()
-        store(&shared.batch, batch)
+            shared.entries[at].text_hash = hash(self.held[at])
+            store(&shared.entries[at].state, fetch_number << MARK_BITS)
+        shared.fetched_at = shared.job_started = clock_ns()
+        store(&shared.fetch_number, fetch_number)
         store(&shared.count, len(self.held))
         if not self.held:
             self.size = 1
@@ -347,11 +347,11 @@ cdef class Loop:
     def run(self):
         """Run the batch. Whatever this leaves unstarted, the next fetch gives back."""
         cdef Progress *shared = self.table.shared
-        cdef int64_t ran = 0, base = shared.batch << MARK_BITS
+        cdef int64_t ran = 0, base = shared.fetch_number << MARK_BITS
         cdef int64_t *state
         for payload in self.held:
             state = &shared.entries[ran].state
-            if load(&shared.halted) or not compare_and_swap(state, base + <int>WAITING, base + <int>RUNNING):
+            if load(&shared.halted) or not compare_and_swap(state, base + <int>UNSTARTED, base + <int>RUNNING):
                 break
             if self.run_one(payload):
                 store(state, base + <int>DONE)
@@ -359,11 +359,11 @@ cdef class Loop:
             else:
                 store(state, base + <int>MOVED)
             ran += 1
-            if self.abandoned or shared.job_started - shared.batch_started > 2 * BATCH_TARGET_NS:
+            if self.abandoned or shared.job_started - shared.fetched_at > 2 * FETCH_TARGET_NS:
                 break
         self.held.clear()
         self.jobs_run += ran
-        self.size = next_batch_size(self.size, ran, shared.job_started - shared.batch_started, self.prefetch)
+        self.size = next_fetch_size(self.size, ran, shared.job_started - shared.fetched_at, self.prefetch)
 
     cdef bint run_one(self, bytes payload) except -1:
         cdef Route route = None
@@ -396,7 +396,7 @@ cdef class Loop:
             return False
         finally:
             self.running = None
-        route.meter.record(0, self.lap())
+        route.of_job.record(0, self.lap())
         return True
 
     cdef inline int64_t lap(self) noexcept:

@@ -10,11 +10,11 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from forkfetch.encoding.payloads import Lock, Payload, encode
 from forkfetch.store import limits, moves, registry
 from forkfetch.store.connection import address
-from forkfetch.store.connection.connection import Link
-from forkfetch.store.enqueue import Submission, Terms, enqueue
+from forkfetch.store.connection.connection import Connection
+from forkfetch.store.enqueue import EnqueueOptions, PreparedJob, enqueue
 from forkfetch.store.limits import Limit, Start
 from forkfetch.store.moves import Guard
-from forkfetch.store.registry import Counts, Entry, Sighting
+from forkfetch.store.registry import Counts, Entry, PeerStatus
 from forkfetch.store.sessions import FETCH, Session
 
 QUEUES = ("a", "a:b")
@@ -34,8 +34,8 @@ def pick(number, choices):
 class Worker:
     session: Session
     fenced_in: bool = True
-    batch: int | None = 0  # As Redis has it.
-    next_batch: int = 1
+    fetch_number: int | None = 0  # As Redis has it.
+    next_fetch: int = 1
     position: int = 0
 
     @property
@@ -99,12 +99,12 @@ class Model:
 class Moves(RuleBasedStateMachine):
     """A call is a function that acts on both Redis and the model, so it can be kept and made again at any time."""
 
-    def __init__(self, link):
+    def __init__(self, connection):
         super().__init__()
-        self.link, self.model = link, Model()
+        self.connection, self.model = connection, Model()
         self.workers, self.calls, self.jids, self.counter = [], [], [], 0
-        link.call("FLUSHALL")
-        link.call("CONFIG", "SET", "maxmemory", 0)
+        connection.call("FLUSHALL")
+        connection.call("CONFIG", "SET", "maxmemory", 0)
         self.is_full = False
         for master in MASTERS:
             self.beat(master)
@@ -133,8 +133,8 @@ class Moves(RuleBasedStateMachine):
     @rule(full=st.booleans())
     def fill_memory_and_flush_scripts(self, full):
         self.is_full = full
-        self.link.call("CONFIG", "SET", "maxmemory", int(full))
-        self.link.call("SCRIPT", "FLUSH")
+        self.connection.call("CONFIG", "SET", "maxmemory", int(full))
+        self.connection.call("SCRIPT", "FLUSH")
 
     @precondition(lambda self: not self.is_full)
     @rule(queue=st.sampled_from(QUEUES), keys=st.lists(st.sampled_from(["", "0", "1"]), min_size=3, max_size=6))
@@ -142,7 +142,9 @@ class Moves(RuleBasedStateMachine):
         for key in keys:
             jid, lock = f"jid{self.fresh()}", Lock(key * 32, "until_executed", "log") if key else None
             text = encode({"class": "job", "args": [2**63, [], {}], "queue": queue, "jid": jid, "unique_lock": lock})
-            [holder] = enqueue(self.link, [Submission(text, queue, jid, lock and Terms(queue, jid, "job", lock=lock))])
+            [holder] = enqueue(
+                self.connection, [PreparedJob(text, queue, jid, lock and EnqueueOptions(queue, jid, "job", lock=lock))]
+            )
             assert holder.decode() == (self.model.locks.get(lock.digest, "") if lock else "")
             if not holder:
                 self.jids.append(jid)
@@ -153,7 +155,7 @@ class Moves(RuleBasedStateMachine):
     @rule(master=st.sampled_from(MASTERS))
     def beat(self, master):
         def call():
-            registry.beat(self.link, master, ENTRY, Counts(), Counts(), {"busy": 0})
+            registry.beat(self.connection, master, ENTRY, Counts(), Counts(), {"busy": 0})
             self.model.beating.add(master)
 
         self.send(call)
@@ -161,7 +163,7 @@ class Moves(RuleBasedStateMachine):
     @rule(master=st.sampled_from(MASTERS))
     def open_session(self, master):
         worker = Worker(Session(master, str(self.fresh()), QUEUES))
-        assert worker.session.open(self.link, 0) == (master in self.model.beating)
+        assert worker.session.open(self.connection, 0) == (master in self.model.beating)
         if master in self.model.beating:
             self.workers.append(worker)
 
@@ -176,12 +178,12 @@ class Moves(RuleBasedStateMachine):
         finished = [] if model.permit == worker.place.key else held[:done]
         locked = [job for job in map(Payload, finished) if job.lock]
         unlocks = len(locked), *(part for job in locked for part in (job.text, job.lock.digest, job.jid))
-        worker.next_batch += 1
+        worker.next_fetch += 1
         arguments = *worker.session.fetch_command[3:], *order, *unlocks
-        arguments += worker.position, worker.next_batch, most, *finished
+        arguments += worker.position, worker.next_fetch, most, *finished
 
         def call():
-            reply = self.link.run(FETCH, *arguments)
+            reply = self.connection.run(FETCH, *arguments)
             if not worker.fenced_in:
                 assert reply is None
                 return
@@ -190,7 +192,7 @@ class Moves(RuleBasedStateMachine):
                 model.unlock(job)
             model.queues[worker.place.queue][:0] = [text for text in held if text not in finished]
             held.clear()
-            worker.batch = worker.next_batch
+            worker.fetch_number = worker.next_fetch
             worker.position = next((position for position in order if model.queues[QUEUES[position]]), 0)
             queue = model.queues[worker.place.queue]
             model.lists[worker.place.key], queue[:most] = queue[:most], []
@@ -213,7 +215,7 @@ class Moves(RuleBasedStateMachine):
             expected = "gone" if text not in model.container(place) else "go"
             if expected == "go":
                 model.permit = model.permit or place.key
-            assert limits.begin(self.link, start, text) == (
+            assert limits.admit(self.connection, start, text) == (
                 LIMIT if expected == "go" and model.permit != place.key else expected
             )
 
@@ -226,7 +228,7 @@ class Moves(RuleBasedStateMachine):
         move = moves.move(source, job, to, text=new, **waiting)
 
         def call():
-            assert moves.apply(self.link, [move]) == [self.model.move(source, text, to, new, since)]
+            assert moves.apply(self.connection, [move]) == [self.model.move(source, text, to, new, since)]
 
         self.send(call, late)
 
@@ -248,7 +250,7 @@ class Moves(RuleBasedStateMachine):
         """A call that returns `texts`, which are newest first, to the front if `allowed()`."""
 
         def call():
-            moved = moves.apply(self.link, [moves.untouched(held.place, text, "front") for text in texts], guard)
+            moved = moves.apply(self.connection, [moves.untouched(held.place, text, "front") for text in texts], guard)
             jobs = self.model.container(held.place)
             expected = [text in jobs for text in texts] if allowed() else [False] * len(texts)
             assert moved == expected
@@ -261,35 +263,35 @@ class Moves(RuleBasedStateMachine):
 
     @precondition(holders)
     @rule(which=picks, late=st.booleans())
-    def relieve(self, which, late):
+    def release_slow_fetch(self, which, late):
         worker = pick(which, self.holders())
-        held, batch = worker.session.read(self.link, worker.position), worker.batch
+        held, fetch_number = worker.session.read(self.connection, worker.position), worker.fetch_number
 
         def unchanged():
-            return worker.batch == batch and len(self.model.container(held.place)) == len(held.jobs)
+            return worker.fetch_number == fetch_number and len(self.model.container(held.place)) == len(held.jobs)
 
-        self.send(self.give_back(held, held.jobs[:-1], worker.session.unchanged(held, batch), unchanged), late)
+        self.send(self.give_back(held, held.jobs[:-1], worker.session.unchanged(held, fetch_number), unchanged), late)
 
     def holds_nothing(self, workers):
         return not any(self.model.container(place) for worker in workers for place in worker.session.places)
 
     def forget(self, workers):
         for worker in workers:
-            worker.fenced_in, worker.batch = False, None
+            worker.fenced_in, worker.fetch_number = False, None
             for place in worker.session.places:
                 self.model.release(place.key)
 
     @rule(which=picks, late=st.booleans())
     def settle(self, which, late):
         worker = self.recent_worker(which)
-        batch, lists = worker.session.seal(self.link)
+        fetch_number, lists = worker.session.seal(self.connection)
         worker.fenced_in = False
-        assert batch == worker.batch
+        assert fetch_number == worker.fetch_number
         for held in lists:
             self.send(self.give_back(held, held.jobs, None, lambda: True), late)
 
         def close():
-            assert worker.session.close(self.link) == self.holds_nothing([worker])
+            assert worker.session.close(self.connection) == self.holds_nothing([worker])
             if self.holds_nothing([worker]):
                 self.forget([worker])
 
@@ -300,13 +302,13 @@ class Moves(RuleBasedStateMachine):
     def recover(self, master, lapsed, late):
         model = self.model
         if lapsed:
-            self.link.call("DEL", master)
+            self.connection.call("DEL", master)
             model.beating.discard(master)
 
         def its_workers():
             return [worker for worker in self.workers if worker.session.identity == master]
 
-        lists = registry.condemn(self.link, Sighting(master, Entry(), None, 0), known_gone=True)
+        lists = registry.fence_dead_master(self.connection, PeerStatus(master, Entry(), None, 0), known_gone=True)
         assert (lists is None) == (master in model.beating)
         if lists is not None:
             for worker in its_workers():
@@ -317,18 +319,18 @@ class Moves(RuleBasedStateMachine):
 
         def unregister():
             expected = master not in model.beating and self.holds_nothing(its_workers())
-            assert registry.unregister(self.link, master, only_if_silent=True) == expected
+            assert registry.unregister(self.connection, master, only_if_silent=True) == expected
             if expected:
                 self.forget(its_workers())
 
         self.send(unregister)
 
     def read(self, commands):
-        return dict(zip(commands, self.link.pipeline(commands.values()), strict=True))
+        return dict(zip(commands, self.connection.pipeline(commands.values()), strict=True))
 
     @invariant()
     def redis_agrees_with_the_model(self):
-        model, call = self.model, self.link.call
+        model, call = self.model, self.connection.call
         working = {key.decode(): ("LRANGE", key, 0, -1) for key in call("KEYS", "forkfetch:working:*")}
         lists = self.read(working)
         queues = self.read({queue: ("LRANGE", f"queue:{queue}", 0, -1) for queue in QUEUES})
@@ -359,5 +361,5 @@ def test_each_job_is_in_exactly_the_place_that_the_model_says(server, seed):
         max_examples=40, stateful_step_count=60, deadline=None, database=None,
         suppress_health_check=list(hypothesis.HealthCheck),
     )  # fmt: skip
-    with Link(address.parse(server.url), timeout=30) as link:
-        run_state_machine_as_test(hypothesis.seed(seed)(lambda: Moves(link)), settings=settings)
+    with Connection(address.parse(server.url), timeout=30) as connection:
+        run_state_machine_as_test(hypothesis.seed(seed)(lambda: Moves(connection)), settings=settings)

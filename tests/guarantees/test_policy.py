@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from forkfetch._fast import nested_past, next_batch_size
+from forkfetch._fast import nested_past, next_fetch_size
 from forkfetch.runtime import policy
 
 MS = 1_000_000
@@ -56,7 +56,7 @@ def test_each_queue_comes_first_in_proportion_to_its_weight():
     ],
 )
 def test_batch_size(size, ran, elapsed, expected):
-    assert next_batch_size(size, ran, elapsed, 256) == expected
+    assert next_fetch_size(size, ran, elapsed, 256) == expected
 
 
 def depth(value):

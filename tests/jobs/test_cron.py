@@ -12,7 +12,7 @@ from forkfetch.api.schedules import Crontab
 from forkfetch.housekeeper.cron import Cron
 from forkfetch.store import keys
 from forkfetch.store.connection import address
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 from harness.waiting import wait_for
 
 NEW_YORK, LORD_HOWE = "America/New_York", "Australia/Lord_Howe"
@@ -92,18 +92,18 @@ CHANGES = {
 def test_each_tick_fires_once_over_a_clock_change_while_five_housekeepers_come_and_go(project, zone, change):
     """Redis's clock cannot be set, so the housekeepers' cron duty is told the time."""
     chance, start = random.Random(change), epoch(change) - 3 * 3600
-    with Link(address.resolve(project.url)) as link:
+    with Connection(address.resolve(project.url)) as connection:
         for expression, expected in CHANGES[zone, change].items():
             app = App()
             job = app.cron(expression, tz=zone)(lambda: None)
-            parts = app._client, job._definition, app._catalog.crons[job.name]
+            parts = app._client, job._definition, app._registry.crons[job.name]
             crons, fired = [Cron(*parts) for _ in range(5)], []
             project.redis.hset(keys.CRON, crons[0].field, start)
             for minute in range(start, start + 5 * 3600 + 1, 300):
                 crons[chance.randrange(5)] = Cron(*parts)
                 for cron in chance.sample(crons, 5):
                     if cron.due_at <= minute:
-                        cron.fire(link, minute + chance.random())
+                        cron.fire(connection, minute + chance.random())
                 while project.redis.rpop("queue:default"):
                     fired.append(local(minute, zone))
             assert " ".join(fired) == expected, expression

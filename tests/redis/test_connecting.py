@@ -12,7 +12,7 @@ import pytest
 from forkfetch import App, ConfigError, EnqueueError
 from forkfetch.store import server as checks
 from forkfetch.store.connection import address
-from forkfetch.store.connection.connection import Link, Misconfigured
+from forkfetch.store.connection.connection import Connection, Misconfigured
 from harness.fleet import COMMAND
 from harness.sentinels import Sentinel
 from harness.servers import RedisServer, free_port
@@ -30,7 +30,7 @@ def double(n):
 
 
 def works_through(project, url):
-    """A master, its doorbell and housekeeper, a producer and the tool all reach Redis by `url`."""
+    """A master, its queue watcher and housekeeper, a producer and the tool all reach Redis by `url`."""
     project.url = url
     jobs = project.define(ROUND_TRIP)
     master = project.start().wait_until_idle()
@@ -57,8 +57,8 @@ def refusal(project, url):
 
 
 def check(url):
-    with Link(address.parse(url)) as link:
-        return checks.check(link)
+    with Connection(address.parse(url)) as connection:
+        return checks.check(connection)
 
 
 @pytest.mark.parametrize(

@@ -333,7 +333,7 @@ def test_too_few_replicas_are_waited_out_unless_the_server_lets_scripts_write(pr
         return waits_out(project, short_of_replicas)
     jobs = project.define()
     master = project.start().wait_until_idle()
-    with short_of_replicas(project):  # Redis 6 refuses only the doorbell.
+    with short_of_replicas(project):  # Redis 6 refuses only the queue watcher.
         jobs.quick.enqueue()
         project.wait_for("done")
         return stops_clean(project, master)
@@ -435,7 +435,7 @@ def test_at_maxclients_workers_back_off_and_are_not_replaced(project):
     began = time.monotonic()
     wait_for_rejections(10)
     assert time.monotonic() - began > 0.5
-    project.redis.config_set("maxclients", ours + 4)  # And for all but the doorbell.
+    project.redis.config_set("maxclients", ours + 4)  # And for all but the queue watcher.
     project.wait_for("start", 2)
     wait_for(lambda: project.redis.info("clients")["connected_clients"] == ours + 4, "the housekeeper")
     project.open_gate()
@@ -457,7 +457,7 @@ def test_a_hundred_recycled_workers_leak_no_connection(project):
     jobs.quick.enqueue_many((n,) for n in range(101))
     assert len({event["pid"] for event in project.wait_for("done", 101)}) == 101
     master.wait_until_idle()
-    # This test's two, then the master, its doorbell, the housekeeper and the worker.
+    # This test's two, then the master, its queue watcher, the housekeeper and the worker.
     wait_for(lambda: footprint()[0] == 6, "six connections")
     assert footprint()[1] < 15
     stops_clean(project, master)

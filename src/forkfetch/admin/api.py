@@ -11,11 +11,11 @@ from forkfetch.admin.job_info import JobInfo, State
 from forkfetch.admin.listing import Filter, Page
 from forkfetch.admin.overview import CronInfo, Overview
 from forkfetch.api.client import Client
-from forkfetch.api.definition import Catalog
+from forkfetch.api.definition import JobRegistry
 from forkfetch.api.values import queue_name, whole_number
 from forkfetch.errors import EnqueueError
 from forkfetch.store import repairs, stats
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 from forkfetch.store.stats import LimitInfo, LockInfo
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class Admin:
     """
 
     def __init__(self, redis_url: str | None = None) -> None:
-        self._client = Client(Catalog())
+        self._client = Client(JobRegistry())
         self._client.url = redis_url
         self._pool = self._client.pool
 
@@ -59,12 +59,12 @@ class Admin:
         if isinstance(jids, str):
             raise TypeError(f"jids must be a list, such as [{jids!r}].")
         wanted = Filter(queue, name, search, None if jids is None else frozenset(jids))
-        return self._pool.use(lambda link: list(listing.matches(link, state, wanted)))
+        return self._pool.use(lambda connection: list(listing.matches(connection, state, wanted)))
 
     def job(self, jid: str) -> JobInfo | None:
         """This searches the backlog."""
         wanted = Filter(jids=frozenset([jid]))
-        return self._pool.use(lambda link: next(listing.matches(link, None, wanted), None))
+        return self._pool.use(lambda connection: next(listing.matches(connection, None, wanted), None))
 
     def page(
         self,
@@ -83,12 +83,12 @@ class Admin:
     def retry(self, jobs: Iterable[JobInfo], *, progress: Progress | None = None) -> Changes:
         """Queue dead, retrying or scheduled jobs now. `progress` is told how many more have been dealt with."""
         chosen = list(jobs)
-        return self._pool.use(lambda link: changes.summed(changes.retry(link, chosen), progress))
+        return self._pool.use(lambda connection: changes.summed(changes.retry(connection, chosen), progress))
 
     def delete(self, jobs: Iterable[JobInfo], *, progress: Progress | None = None) -> Changes:
         """Delete jobs that are not running, and free their locks."""
         chosen = list(jobs)
-        return self._pool.use(lambda link: changes.summed(changes.delete(link, chosen), progress))
+        return self._pool.use(lambda connection: changes.summed(changes.delete(connection, chosen), progress))
 
     def enqueue_lines(self, lines: Iterable[bytes | str], *, queue: str = "default") -> list[str]:
         """Enqueue JSON lines, if all are good, and return the jids. `queue` is for lines that name none."""
@@ -135,7 +135,7 @@ class Admin:
         """Empty the working lists that no master owns onto the front of their jobs' queues. Returns how many."""
         return self._pool.use(changes.requeue_orphans)
 
-    def _read_on(self, read: Callable[[Link, int, int], list[T | None]], offset: int) -> Iterator[T]:
+    def _read_on(self, read: Callable[[Connection, int, int], list[T | None]], offset: int) -> Iterator[T]:
         for first in count(whole_number(offset, "offset", least=0), _STEP):
             found = self._pool.use(read, first, _STEP)
             yield from (each for each in found if each is not None)

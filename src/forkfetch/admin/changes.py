@@ -9,7 +9,7 @@ import msgspec
 from forkfetch.admin.job_info import JobInfo, State
 from forkfetch.encoding.payloads import Payload, readable
 from forkfetch.store import browse, moves, repairs
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 from forkfetch.store.moves import Move, Place
 
 Progress = Callable[[int], object]
@@ -61,7 +61,7 @@ def _retrial(place: Place, job: Payload) -> Move:
     return moves.move(place, job, "back", text=text)
 
 
-def retry(link: Link, jobs: Iterable[JobInfo]) -> Iterator[Step]:
+def retry(connection: Connection, jobs: Iterable[JobInfo]) -> Iterator[Step]:
     for place, group in _by_place(jobs).items():
         if place.kind != "set":
             yield f"already {group[0].state}", len(group)
@@ -69,7 +69,9 @@ def retry(link: Link, jobs: Iterable[JobInfo]) -> Iterator[Step]:
         for some in _in_steps(sorted(group, key=lambda job: job.at or 0)):
             retrials = [_retrial(place, payload) for job in some if (payload := job._payload)]
             yield "not readable as a job", len(some) - len(retrials)
-            yield from _steps(repairs.revive(link, retrials) if place == moves.DEAD else moves.apply(link, retrials))
+            yield from _steps(
+                repairs.revive(connection, retrials) if place == moves.DEAD else moves.apply(connection, retrials)
+            )
 
 
 def _deletion(job: JobInfo) -> Move:
@@ -79,30 +81,30 @@ def _deletion(job: JobInfo) -> Move:
     return moves.move(place, payload, "nowhere", value="it was deleted")
 
 
-def _purge(link: Link, queue: Place, jobs: list[JobInfo]) -> Iterator[Step]:
+def _purge(connection: Connection, queue: Place, jobs: list[JobInfo]) -> Iterator[Step]:
     jobs.sort(key=lambda job: -job._rank)  # From the back, as purge wants them, if they come from a page.
     at, misses, step = 0, 0, _STEP
     while at < len(jobs):
-        verdicts = repairs.purge(link, queue, [_deletion(job) for job in jobs[at : at + step]])
+        verdicts = repairs.purge(connection, queue, [_deletion(job) for job in jobs[at : at + step]])
         yield from _steps(verdicts)
         at, step = at + len(verdicts), min(2 * len(verdicts), _STEP)
         misses = misses + 1 if verdicts == [repairs.GONE] else 0
         if misses == _MISSES_BEFORE_REREADING:  # Workers took the rest, and each miss costs a walk of the whole queue.
-            present = {found.text for found in browse.sift(link, queue, "")}
+            present = {found.text for found in browse.scan_matching(connection, queue, "")}
             left = [job for job in jobs[at:] if job.raw in present]
             yield GONE, len(jobs) - at - len(left)
             jobs, at, misses = left, 0, 0
 
 
-def delete(link: Link, jobs: Iterable[JobInfo]) -> Iterator[Step]:
+def delete(connection: Connection, jobs: Iterable[JobInfo]) -> Iterator[Step]:
     for place, group in _by_place(jobs).items():
         if place.kind == "working":
             yield "already running", len(group)
         elif place.kind == "queue":
-            yield from _purge(link, place, group)
+            yield from _purge(connection, place, group)
         else:
             for some in _in_steps(group):
-                yield from _steps(moves.apply(link, [_deletion(job) for job in some]))
+                yield from _steps(moves.apply(connection, [_deletion(job) for job in some]))
 
 
 def _homecoming(place: Place, text: bytes) -> Move:
@@ -112,9 +114,9 @@ def _homecoming(place: Place, text: bytes) -> Move:
     return moves.move(place, job, "front", text=job.edited(resumed=True) if job.lock else b"")
 
 
-def requeue_orphans(link: Link) -> int:
+def requeue_orphans(connection: Connection) -> int:
     moved = 0
-    for place in repairs.unnamed_lists(link):
-        newest_first = [found.text for found in browse.sift(link, place, "")]
-        moved += sum(moves.apply(link, [_homecoming(place, text) for text in newest_first]))
+    for place in repairs.unnamed_lists(connection):
+        newest_first = [found.text for found in browse.scan_matching(connection, place, "")]
+        moved += sum(moves.apply(connection, [_homecoming(place, text) for text in newest_first]))
     return moved

@@ -10,7 +10,7 @@ import msgspec
 from forkfetch.admin.formatting import counted
 from forkfetch.admin.overview import overview
 from forkfetch.store import repairs, server
-from forkfetch.store.connection.connection import Link, Misconfigured
+from forkfetch.store.connection.connection import Connection, Misconfigured
 
 _PINGS = 21
 _SLOW_PING = 0.01
@@ -59,11 +59,11 @@ def _of_server(facts: dict[str, str]) -> Iterator[Finding]:
     yield _memory(facts)
 
 
-def _latency(link: Link) -> Finding:
+def _latency(connection: Connection) -> Finding:
     trips = []
     for _ in range(_PINGS):
         started = time.perf_counter()
-        server.ping(link)
+        server.ping(connection)
         trips.append(time.perf_counter() - started)
     typical = statistics.median(trips)
     message = f"A round trip from here takes {typical * 1000:.2f} ms."
@@ -72,8 +72,8 @@ def _latency(link: Link) -> Finding:
     return Finding("latency", "warning", f"{message} Most jobs cost one, so run workers close to Redis.")
 
 
-def _of_fleet(link: Link) -> Iterator[Finding]:
-    state = overview(link)
+def _of_fleet(connection: Connection) -> Iterator[Finding]:
+    state = overview(connection)
     if silent := [master.identity for master in state.masters if master.state == "silent"]:
         fate = "Any running master recovers their jobs; start one if there is none."
         yield Finding("masters", "warning", f"No heartbeat from {', '.join(silent)}. {fate}")
@@ -90,17 +90,21 @@ def _of_fleet(link: Link) -> Iterator[Finding]:
         yield Finding("pauses", "warning", f"Paused: {', '.join(paused)}. `forkfetchctl resume QUEUE` ends a pause.")
 
 
-def _orphans(link: Link) -> Finding:
-    lists = repairs.unnamed_lists(link)
+def _orphans(connection: Connection) -> Finding:
+    lists = repairs.unnamed_lists(connection)
     if not lists:
         return Finding("orphans", "ok", "Every working list belongs to a master.")
     found = f"{counted(sum(lists.values()), 'job')} on {counted(len(lists), 'working list')} that no master owns"
     return Finding("orphans", "problem", f"{found}. Run `forkfetchctl doctor --requeue-orphans`.")
 
 
-def examine(link: Link) -> list[Finding]:
+def examine(connection: Connection) -> list[Finding]:
     try:
-        facts = server.check(link) if server.info(link).get("role", "master") == "master" else server.info(link)
+        facts = (
+            server.check(connection)
+            if server.info(connection).get("role", "master") == "master"
+            else server.info(connection)
+        )
     except Misconfigured as error:
         return [Finding("version", "problem", str(error))]
-    return [*_of_server(facts), _latency(link), *_of_fleet(link), _orphans(link)]
+    return [*_of_server(facts), _latency(connection), *_of_fleet(connection), _orphans(connection)]

@@ -10,7 +10,7 @@ from msgspec import Raw
 
 from forkfetch.api.values import MAX_SECONDS, queue_name, seconds
 from forkfetch.encoding.payloads import NO_ARGS, NewPayload, PayloadLimits, encode, new_jid, without_markup
-from forkfetch.store.enqueue import Submission, Terms
+from forkfetch.store.enqueue import EnqueueOptions, PreparedJob
 
 _EXPECTED = {
     "name": "the job's name, as a string",
@@ -71,7 +71,7 @@ def _moment(fields: _Fields) -> float | None:
     return None if at is None else float(at.timestamp())
 
 
-def _submission(text: bytes, default_queue: str) -> Submission:
+def _prepared(text: bytes, default_queue: str) -> PreparedJob:
     fields, jid, now = _Fields(text), new_jid(), time.time()
     name = (fields.get("name", str) or "").strip()
     if not name:
@@ -87,17 +87,17 @@ def _submission(text: bytes, default_queue: str) -> Submission:
     payload = NewPayload(name, fields.checked("args", list) or NO_ARGS, queue, jid, retries, now)
     payload.retry, payload.enqueued_at = True if retries is None else retries, None if delay or at else now
     payload.kwargs, payload.meta = (without_markup(fields.checked(field, dict)) for field in ("kwargs", "meta"))
-    return Submission(encode(payload), queue, jid, Terms(queue, jid, name, delay, at))
+    return PreparedJob(encode(payload), queue, jid, EnqueueOptions(queue, jid, name, delay, at))
 
 
-def read_lines(lines: Iterable[bytes | str], queue: str) -> list[Submission]:
+def read_lines(lines: Iterable[bytes | str], queue: str) -> list[PreparedJob]:
     """Raises ValueError, naming the bad lines, unless all are good."""
     default_queue, jobs, problems = queue_name(queue), [], []
     for number, line in enumerate(lines, 1):
         try:
             text = (line.encode() if isinstance(line, str) else line).decode("utf-8-sig").strip()
             if text:
-                jobs.append(_submission(text.encode(), default_queue))
+                jobs.append(_prepared(text.encode(), default_queue))
         except UnicodeError:
             problems.append(f"line {number}: it is not UTF-8. Save the file in that encoding.")
         except ValueError as error:

@@ -12,7 +12,7 @@ import msgspec
 from forkfetch.admin import formatting
 from forkfetch.admin.job_info import NO_JID, STATES, UNREADABLE, JobInfo, State
 from forkfetch.store import browse, moves, search
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 from forkfetch.store.moves import Place
 
 _SETS = {"scheduled": moves.SCHEDULE, "retrying": moves.RETRY, "dead": moves.DEAD}
@@ -71,31 +71,31 @@ class Filter:
         )
 
 
-def _places(link: Link, state: State, queue: str | None) -> list[Place]:
+def _places(connection: Connection, state: State, queue: str | None) -> list[Place]:
     if state not in STATES:
         raise ValueError(f"state must be one of {', '.join(STATES)}, not {state!r}.")
     if state == "queued":
-        return [moves.queue_place(name) for name in ([queue] if queue else search.queue_names(link))]
+        return [moves.queue_place(name) for name in ([queue] if queue else search.queue_names(connection))]
     if state == "running":
-        return sorted(search.working_places(link), key=lambda place: place.key)
-    return browse.waiting_places(link) if state == "waiting" else [_SETS[state]]
+        return sorted(search.working_places(connection), key=lambda place: place.key)
+    return browse.waiting_places(connection) if state == "waiting" else [_SETS[state]]
 
 
-def matches(link: Link, state: State | None, wanted: Filter) -> Iterator[JobInfo]:
+def matches(connection: Connection, state: State | None, wanted: Filter) -> Iterator[JobInfo]:
     for each in STATES if state is None else [state]:
-        for place in _places(link, each, wanted.queue):
-            jobs = (JobInfo(each, found) for found in browse.sift(link, place, wanted.needle))
+        for place in _places(connection, each, wanted.queue):
+            jobs = (JobInfo(each, found) for found in browse.scan_matching(connection, place, wanted.needle))
             yield from filter(wanted.admits, jobs)
 
 
-def page(link: Link, state: State, wanted: Filter, offset: int, limit: int) -> Page:
-    places, deadline = _places(link, state, wanted.queue), time.monotonic() + _LONGEST_SEARCH
-    sizes = browse.sizes(link, places)
+def page(connection: Connection, state: State, wanted: Filter, offset: int, limit: int) -> Page:
+    places, deadline = _places(connection, state, wanted.queue), time.monotonic() + _LONGEST_SEARCH
+    sizes = browse.sizes(connection, places)
     jobs: list[JobInfo] = []
     total, start, step = sum(sizes), 0, min(limit, search.PAGE)
     for place, size in zip(places, sizes, strict=True):
         while offset < start + size and len(jobs) < limit:
-            found = browse.window(link, place, offset - start, step, wanted.needle)
+            found = browse.window(connection, place, offset - start, step, wanted.needle)
             jobs += filter(wanted.admits, (JobInfo(state, each, start + rank) for rank, each in found.items()))
             offset, step = min(offset + step, start + size), search.PAGE if len(jobs) < limit else step
             if len(jobs) >= limit:

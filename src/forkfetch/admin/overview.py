@@ -8,7 +8,7 @@ from forkfetch.admin.job_info import JobInfo
 from forkfetch.api.schedules import Crontab
 from forkfetch.store import stats
 from forkfetch.store.browse import Found
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 from forkfetch.store.moves import Place
 from forkfetch.store.registry import Entry
 from forkfetch.store.stats import Process, QueueInfo
@@ -83,21 +83,21 @@ def _running(master: str, worker: str, work: stats.Work, now: float) -> RunningJ
     return RunningJob(job, master, worker, max(now - work.run_at, 0), progress)
 
 
-def overview(link: Link) -> Overview:
-    totals, processes = stats.totals(link), stats.processes(link)
+def overview(connection: Connection) -> Overview:
+    totals, processes = stats.totals(connection), stats.processes(connection)
     now = totals.time
     masters = [_master(process, process.entry, now) for process in processes if process.entry]
     served = {name for master in masters if master.state == "running" for name in master.queues}
     served.update(name for other in processes if not (other.entry or other.quiet) for name in other.advert.queues)
-    queues = stats.queues(link, now, served)
+    queues = stats.queues(connection, now, served)
     unserved = [queue.name for queue in queues if queue.depth + queue.waiting and queue.name not in served]
     running = [_running(each.identity, *work, now) for each in processes if each.entry for work in each.work.items()]
     return Overview(*totals, queues, unserved, masters, sorted(running, key=lambda each: -each.seconds))
 
 
-def crons(link: Link) -> list[CronInfo]:
-    now, found = stats.totals(link).time, []
-    for field, last in stats.cron_records(link).items():
+def crons(connection: Connection) -> list[CronInfo]:
+    now, found = stats.totals(connection).time, []
+    for field, last in stats.cron_records(connection).items():
         try:
             name, expression, tz = msgspec.json.decode(field, type=tuple[str, str, str])
             tick = next(Crontab(expression, tz).after(last))

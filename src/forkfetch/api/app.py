@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypedDict, TypeVar, 
 
 from forkfetch.api.client import Client
 from forkfetch.api.context import JobContext
-from forkfetch.api.definition import Backoff, Catalog, Definition
+from forkfetch.api.definition import Backoff, Definition, JobRegistry
 from forkfetch.api.handle import Handle
 from forkfetch.api.job import Job
 from forkfetch.api.rules import Concurrency, Rate, Unique
@@ -82,8 +82,8 @@ class App:
         max_nesting: int | None = None,
         max_dead: int | None = None,
     ) -> None:
-        self._catalog = Catalog()
-        self._client = Client(self._catalog)
+        self._registry = JobRegistry()
+        self._client = Client(self._registry)
         self.configure(
             redis_url=redis_url,
             include=include,
@@ -104,22 +104,22 @@ class App:
         """Change the settings that are given. Allowed until the app first uses Redis."""
         if self._client.connections is not None:
             raise ConfigError("This app has already used Redis. Call app.configure(...) before the first enqueue.")
-        catalog = self._catalog
+        registry = self._registry
         if redis_url is not None:
             self._client.url = redis_url
         if include is not None:
-            catalog.include = tuple(module.strip() for module in ([include] if isinstance(include, str) else include))
+            registry.include = tuple(module.strip() for module in ([include] if isinstance(include, str) else include))
         if max_payload_bytes is not None:
             most = whole_number(max_payload_bytes, "max_payload_bytes", least=256)
-            catalog.payload_limits = dataclasses.replace(catalog.payload_limits, max_bytes=most)
+            registry.payload_limits = dataclasses.replace(registry.payload_limits, max_bytes=most)
         if max_nesting is not None:
             deepest = whole_number(max_nesting, "max_nesting", least=2, most=NESTING_CEILING)
-            catalog.payload_limits = dataclasses.replace(catalog.payload_limits, max_nesting=deepest)
+            registry.payload_limits = dataclasses.replace(registry.payload_limits, max_nesting=deepest)
         if max_dead is not None:
-            catalog.max_dead = whole_number(max_dead, "max_dead", least=1)
+            registry.max_dead = whole_number(max_dead, "max_dead", least=1)
 
     def _import_included(self) -> None:
-        self._catalog.import_included()
+        self._registry.import_included()
 
     def _define(self, function: Callable[P, R], options: JobOptions, crontab: Crontab | None = None) -> Job[P, R]:
         if not callable(function):
@@ -128,13 +128,13 @@ class App:
             raise TypeError(f"A job has no option {unknown[0]!r}. It has {', '.join(JobOptions.__annotations__)}.")
         named: Any = options if "name" in options else {"name": _default_name(function), **options}
         definition = Definition(function, **named)
-        if definition.name in self._catalog.jobs:
+        if definition.name in self._registry.jobs:
             raise ConfigError(f"Two jobs are named {definition.name!r}. Give one another with @app.job(name=...).")
         if crontab is not None:
             if 0 not in definition.arguments.counts_that_fit:
                 raise TypeError(f"Cron calls {definition.name} with no arguments. Give its parameters defaults.")
-            self._catalog.crons[definition.name] = crontab
-        self._catalog.jobs[definition.name] = definition
+            self._registry.crons[definition.name] = crontab
+        self._registry.jobs[definition.name] = definition
         return Job(self._client, definition)
 
     @overload
@@ -174,7 +174,7 @@ class App:
         """Enqueue by name. `retries` and `result_ttl` are for a job that this app does not define."""
         if not isinstance(args, tuple | list):
             raise TypeError(f"args must be a tuple or a list, not a {type(args).__name__}.")
-        definition = self._catalog.find(name)
+        definition = self._registry.find(name)
         if definition is None:
             definition = _defined_elsewhere(name, retries, result_ttl)
         elif retries is not None or result_ttl is not None:
@@ -189,37 +189,37 @@ class App:
     def middleware(self, hook: Middleware, /) -> Middleware:
         """`hook(job, call_next)` runs around each job in the worker. The first registered is outermost."""
         _synchronous(hook, "middleware")
-        self._catalog.middleware.append(hook)
+        self._registry.middleware.append(hook)
         return hook
 
     def on_enqueue(self, hook: EnqueueHook, /) -> EnqueueHook:
         """`hook(job)` runs in the producer before each push, and may write `job.meta`."""
         _synchronous(hook, "on_enqueue")
-        self._catalog.on_enqueue.append(hook)
+        self._registry.on_enqueue.append(hook)
         return hook
 
     def on_error(self, hook: ErrorHook, /) -> ErrorHook:
         """`hook(job, error)` runs in the worker after each failure."""
-        self._catalog.on_error.append(hook)
+        self._registry.on_error.append(hook)
         return hook
 
     def on_dead(self, hook: ErrorHook, /) -> ErrorHook:
         """`hook(job, error)` runs in the worker after a job's last failure."""
-        self._catalog.on_dead.append(hook)
+        self._registry.on_dead.append(hook)
         return hook
 
     def before_fork(self, hook: ProcessHook, /) -> ProcessHook:
         """`hook()` runs in the master before each fork."""
         _synchronous(hook, "before_fork")
-        self._catalog.before_fork.append(hook)
+        self._registry.before_fork.append(hook)
         return hook
 
     def on_worker_start(self, hook: ProcessHook, /) -> ProcessHook:
         """`hook()` runs in each new worker before its first job."""
-        self._catalog.on_worker_start.append(hook)
+        self._registry.on_worker_start.append(hook)
         return hook
 
     def on_worker_stop(self, hook: ProcessHook, /) -> ProcessHook:
         """`hook()` runs in a worker that is leaving, unless it is killed."""
-        self._catalog.on_worker_stop.append(hook)
+        self._registry.on_worker_stop.append(hook)
         return hook

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Raw
 
 from forkfetch.api.context import JobContext
-from forkfetch.api.definition import Catalog, Definition
+from forkfetch.api.definition import Definition, JobRegistry
 from forkfetch.api.rules import lock_for
 from forkfetch.encoding.codecs import PLAIN
 from forkfetch.encoding.payloads import NewPayload, encode, new_jid, without_markup
@@ -17,11 +17,11 @@ from forkfetch.runtime.logs import log
 from forkfetch.store.connection import address
 from forkfetch.store.connection.connection import Misconfigured, Refused, StoreError
 from forkfetch.store.connection.pool import Pool, Unreachable
-from forkfetch.store.enqueue import Submission, Terms, enqueue
+from forkfetch.store.enqueue import EnqueueOptions, PreparedJob, enqueue
 
 
 @dataclass(frozen=True)
-class Options:
+class Using:
     """What `using` sets. `at` is in epoch seconds."""
 
     queue: str
@@ -42,8 +42,8 @@ def _enqueue_error(error: StoreError) -> EnqueueError:
 
 
 class Client:
-    def __init__(self, catalog: Catalog) -> None:
-        self.catalog = catalog
+    def __init__(self, registry: JobRegistry) -> None:
+        self.registry = registry
         self.url: str | None = None
         self.connections: Pool | None = None
 
@@ -53,37 +53,37 @@ class Client:
             self.connections = Pool(address.resolve(self.url))
         return self.connections
 
-    def prepare(self, job: Definition, options: Options, args: Sequence[Any], kwargs: dict[str, Any]) -> Submission:
+    def prepare(self, job: Definition, options: Using, args: Sequence[Any], kwargs: dict[str, Any]) -> PreparedJob:
         jid, now, queue = new_jid(), time.time(), options.queue
         args_text, kwargs_text = job.arguments.encode(args, kwargs)
         later = options.delay or options.at is not None
         retry = True if job.retries is None else job.retries
         payload = NewPayload(job.name, args_text, queue, jid, retry, now, None if later else now, kwargs_text)
-        if options.meta or self.catalog.on_enqueue:
+        if options.meta or self.registry.on_enqueue:
             meta = dict(options.meta or {})
             context = JobContext(jid=jid, name=job.name, queue=queue, args=tuple(args), kwargs=kwargs, meta=meta)
-            for hook in self.catalog.on_enqueue:
+            for hook in self.registry.on_enqueue:
                 hook(context)
             payload.meta = Raw(PLAIN.encode(context.meta, f"The meta of {job.name}")) if context.meta else None
-        terms = None
+        stored = None
         if later or job.unique or job.result_ttl:
             payload.result_ttl = job.result_ttl
-            terms = Terms(queue, jid, job.name, options.delay, options.at, None, job.result_ttl)
+            stored = EnqueueOptions(queue, jid, job.name, options.delay, options.at, None, job.result_ttl)
             if job.unique:
                 # From what the job will receive, so that 1 and 1.0 for a float are one key.
                 lock = lock_for(job.unique, job.arguments, job.arguments.decode(args_text, kwargs_text))
-                payload.unique_lock, terms.lock = lock, None if lock.type == "while_executing" else lock
+                payload.unique_lock, stored.lock = lock, None if lock.type == "while_executing" else lock
         text = encode(payload)
-        breach = self.catalog.payload_limits.breach(text)
+        breach = self.registry.payload_limits.breach(text)
         if (payload.kwargs or payload.meta) and not breach and b"<" in text:
             payload.kwargs, payload.meta = without_markup(payload.kwargs), without_markup(payload.meta)
             text = encode(payload)
-            breach = self.catalog.payload_limits.breach(text)
+            breach = self.registry.payload_limits.breach(text)
         if breach:
             raise EnqueueError(f"{job.name} was not enqueued: {breach}.")
-        return Submission(text, queue, jid, terms)
+        return PreparedJob(text, queue, jid, stored)
 
-    def submit(self, jobs: Sequence[Submission]) -> list[bytes]:
+    def submit(self, jobs: Sequence[PreparedJob]) -> list[bytes]:
         """For each job, the jid that kept it out, or b"". An error's `enqueued` counts those that are in."""
         try:
             holders = self.pool.use(enqueue, jobs)
@@ -93,11 +93,11 @@ class Client:
             self._report_duplicates(jobs, holders)
         return holders
 
-    def _report_duplicates(self, jobs: Sequence[Submission], holders: list[bytes]) -> None:
+    def _report_duplicates(self, jobs: Sequence[PreparedJob], holders: list[bytes]) -> None:
         for job, holder in zip(jobs, holders, strict=False):
-            if holder and job.terms and job.terms.lock:
-                message = f"{job.terms.name} was not enqueued: jid={holder.decode()} holds its unique lock"
-                if job.terms.lock.on_conflict == "raise":
+            if holder and job.options and job.options.lock:
+                message = f"{job.options.name} was not enqueued: jid={holder.decode()} holds its unique lock"
+                if job.options.lock.on_conflict == "raise":
                     error = DuplicateJob(f"{message}.")
                     error.enqueued = holders.count(b"")
                     raise error

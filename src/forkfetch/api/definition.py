@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from forkfetch.api.rules import Concurrency, Rate, Unique, check_key, digest
+from forkfetch.api.rules import Concurrency, Rate, Unique, check_key, short_hash
 from forkfetch.api.schedules import Crontab
 from forkfetch.api.values import Duration, queue_name, seconds, whole_number
 from forkfetch.encoding.arguments import Arguments
@@ -70,7 +70,7 @@ class Definition:
 
 
 @dataclass
-class Catalog:
+class JobRegistry:
     jobs: dict[str, Definition] = field(default_factory=dict)
     crons: dict[str, Crontab] = field(default_factory=dict)
     middleware: list[Hook] = field(default_factory=list)
@@ -85,14 +85,14 @@ class Catalog:
     extra_queues: set[str] = field(default_factory=set)  # Served by default, though no job names them.
     include: tuple[str, ...] = ()
 
-    def rulebook(self) -> str:
+    def limits_version(self) -> str:
         """A digest of the limits that the jobs declare."""
         declared = [
             (name, rule.limit, getattr(rule, "per", None), rule.name, callable(rule.key) or rule.key)
             for name, job in sorted(self.jobs.items())
             for rule in job.limits
         ]
-        return digest(repr(declared).encode())
+        return short_hash(repr(declared).encode())
 
     def import_included(self) -> None:
         for module in self.include:

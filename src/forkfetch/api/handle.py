@@ -10,7 +10,7 @@ from forkfetch.api.values import Duration, seconds
 from forkfetch.encoding.codecs import PLAIN
 from forkfetch.errors import ConfigError, JobFailed, ResultTimeout
 from forkfetch.store import moves, search, status
-from forkfetch.store.connection.connection import Away, Link
+from forkfetch.store.connection.connection import Connection, Unavailable
 from forkfetch.store.status import Status
 
 R_co = TypeVar("R_co", covariant=True)
@@ -20,10 +20,10 @@ _LONGEST_BLOCK = 5.0  # So that a dead connection, or a record that was deleted,
 _PAUSE_WHILE_AWAY = 0.25
 
 
-def _cancel(link: Link, jid: str) -> bool:
+def _cancel(connection: Connection, jid: str) -> bool:
     return any(
-        moves.apply(link, [moves.move(place, job, "nowhere", value="it was cancelled")])[0]
-        for place, job in search.find_pending(link, jid)
+        moves.apply(connection, [moves.move(place, job, "nowhere", value="it was cancelled")])[0]
+        for place, job in search.find_pending(connection, jid)
     )
 
 
@@ -68,9 +68,9 @@ class Handle(Generic[R_co]):
             try:
                 self._client.pool.use(status.wait_for_end, self.jid, min(left, _LONGEST_BLOCK))
                 record = self._record()
-            except Away:  # The job outlasts a restart or a failover, and so does the wait.
+            except Unavailable:  # The job outlasts a restart or a failover, and so does the wait.
                 time.sleep(min(left, _PAUSE_WHILE_AWAY))
-        job = self._client.catalog.find(record.name)
+        job = self._client.registry.find(record.name)
         return (job.arguments.result if job else PLAIN).decode(record.value)
 
     def cancel(self) -> bool:

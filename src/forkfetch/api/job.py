@@ -11,12 +11,12 @@ from datetime import datetime
 from types import ModuleType
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
-from forkfetch.api.client import Client, Options
+from forkfetch.api.client import Client, Using
 from forkfetch.api.definition import Definition
 from forkfetch.api.handle import Handle
 from forkfetch.api.values import Duration, queue_name, seconds
 from forkfetch.errors import ConfigError, EnqueueError
-from forkfetch.store.enqueue import MAX_CHUNK, Submission
+from forkfetch.store.enqueue import MAX_CHUNK, PreparedJob
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -40,7 +40,7 @@ class Job(Generic[P, R]):
         functools.update_wrapper(self, definition.function, updated=())
         self._client = client
         self._definition = definition
-        self._options = Options(definition.queue)
+        self._options = Using(definition.queue)
 
     def __repr__(self) -> str:
         return f"<Job {self.name} on queue {self.queue}>"
@@ -91,11 +91,11 @@ class Job(Generic[P, R]):
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
         """Like `enqueue`, but waits for Redis on a thread."""
-        submission = self._client.prepare(self._definition, self._options, args, kwargs)
+        prepared = self._client.prepare(self._definition, self._options, args, kwargs)
         if self._options.on_commit:  # A Django transaction belongs to the thread that asgiref keeps for it.
             send = _from_django("asgiref.sync").sync_to_async(self._send)
-            return cast(Handle[R], await send(submission))
-        return await asyncio.to_thread(self._send, submission)
+            return cast(Handle[R], await send(prepared))
+        return await asyncio.to_thread(self._send, prepared)
 
     def enqueue_many(self, calls: Iterable[Sequence[Any]], /) -> int:
         """Enqueue one job for each tuple of arguments, in chunks, and count those that got in.
@@ -116,33 +116,33 @@ class Job(Generic[P, R]):
             raise
         return count
 
-    def _chunks(self, calls: Iterable[Sequence[Any]]) -> Iterator[list[Submission]]:
+    def _chunks(self, calls: Iterable[Sequence[Any]]) -> Iterator[list[PreparedJob]]:
         prepare, definition, options = self._client.prepare, self._definition, self._options
-        chunk: list[Submission] = []
+        chunk: list[PreparedJob] = []
         size = 0
         for args in calls:
             if not isinstance(args, (tuple, list)):
                 raise TypeError(f"enqueue_many takes a tuple of arguments for each job, not a {type(args).__name__}.")
-            submission = prepare(definition, options, args, {})
-            chunk.append(submission)
-            size += len(submission.text)
+            prepared = prepare(definition, options, args, {})
+            chunk.append(prepared)
+            size += len(prepared.text)
             if len(chunk) == MAX_CHUNK or size > _CHUNK_BYTES:
                 yield chunk
                 chunk, size = [], 0
         if chunk:
             yield chunk
 
-    def _send(self, submission: Submission) -> Handle[R]:
+    def _send(self, prepared: PreparedJob) -> Handle[R]:
         untracked = None if self._definition.result_ttl else self._definition.name
-        handle: Handle[R] = Handle(self._client, submission.jid, untracked)
+        handle: Handle[R] = Handle(self._client, prepared.jid, untracked)
         if self._options.on_commit:
-            self._at_commit(functools.partial(self._push, submission, handle))
+            self._at_commit(functools.partial(self._push, prepared, handle))
         else:
-            self._push(submission, handle)
+            self._push(prepared, handle)
         return handle
 
-    def _push(self, submission: Submission, handle: Handle[R]) -> None:
-        if holder := self._client.submit((submission,))[0]:
+    def _push(self, prepared: PreparedJob, handle: Handle[R]) -> None:
+        if holder := self._client.submit((prepared,))[0]:
             handle.jid, handle.duplicate = holder.decode(), True
 
     def _at_commit(self, push: Callable[[], object]) -> None:

@@ -110,14 +110,14 @@ def _key_text(key: Key, arguments: Arguments, call: Call) -> bytes:
         raise TypeError(f"The key of {arguments.job_name} must be made of JSON values: {error}.") from None
 
 
-def digest(text: bytes) -> str:
+def short_hash(text: bytes) -> str:
     return blake2b(text, digest_size=16).hexdigest()
 
 
 def lock_for(unique: Unique, arguments: Arguments, call: Call) -> Lock:
     scope = encode_canonically(unique.name or arguments.job_name)
     ttl = None if unique.ttl is None else seconds(unique.ttl, "ttl")
-    return Lock(digest(scope + _key_text(unique.key, arguments, call)), unique.type, unique.on_conflict, ttl)
+    return Lock(short_hash(scope + _key_text(unique.key, arguments, call)), unique.type, unique.on_conflict, ttl)
 
 
 def limit_for(rule: Concurrency | Rate, position: int, arguments: Arguments, call: Call) -> Limit:
@@ -130,4 +130,4 @@ def limit_for(rule: Concurrency | Rate, position: int, arguments: Arguments, cal
     key = _key_text(rule.key, arguments, call)
     # A waiter's payload names its limit, and Sidekiq's pages show that field unescaped.
     readable = len(key) <= _LONGEST_READABLE_KEY and b"<" not in key
-    return Limit(f"{kind} {scope} {key.decode() if readable else digest(key)}", rule.limit, per)
+    return Limit(f"{kind} {scope} {key.decode() if readable else short_hash(key)}", rule.limit, per)

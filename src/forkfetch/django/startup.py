@@ -50,7 +50,7 @@ def prepare_to_run_jobs() -> None:
     if django.VERSION >= (6, 0):
         _load_tasks()
     upkeep = connections.Upkeep()
-    app._catalog.middleware.insert(0, upkeep.around_job)
-    app._catalog.on_worker_start.insert(0, upkeep.start)
+    app._registry.middleware.insert(0, upkeep.around_job)
+    app._registry.on_worker_start.insert(0, upkeep.start)
     app.on_worker_stop(upkeep.stop)
     app.before_fork(connections.close_all)

@@ -17,7 +17,7 @@ from django.tasks.exceptions import TaskResultDoesNotExist
 from django.utils import timezone
 from django.utils.json import normalize_json
 
-from forkfetch.api.client import Options
+from forkfetch.api.client import Using
 from forkfetch.api.context import JobContext, current_job
 from forkfetch.api.definition import Definition
 from forkfetch.api.values import queue_name
@@ -72,8 +72,8 @@ class ForkfetchBackend(BaseTaskBackend):
             self._definition = Definition(_run, name=_PREFIX + alias, queue=queues[0], **options)
         except (TypeError, ValueError) as error:
             raise ImproperlyConfigured(f"In {where}, {error}") from None
-        app._catalog.jobs[self._definition.name] = self._definition
-        app._catalog.extra_queues.update(queues)
+        app._registry.jobs[self._definition.name] = self._definition
+        app._registry.extra_queues.update(queues)
 
     def enqueue(self, task: "Task[P, R]", args: Sequence[Any], kwargs: Mapping[str, Any]) -> "TaskResult[P, R]":
         self.validate_task(task)
@@ -81,7 +81,7 @@ class ForkfetchBackend(BaseTaskBackend):
         call = Call(task.module_path, _as_json(args), _as_json(kwargs), self.alias, queue, timezone.now(), after)
         if after is not None and timezone.is_naive(after):  # USE_TZ is off.
             after = timezone.make_aware(after, timezone.get_default_timezone())
-        options = Options(queue, at=None if after is None else after.timestamp())
+        options = Using(queue, at=None if after is None else after.timestamp())
         job = app._client.prepare(self._definition, options, (call,), {})
         try:
             app._client.pool.use(notes.add, job.jid, encode(call))  # First, so that no result is ever without it.

@@ -2,14 +2,14 @@
 
 import math
 
-from forkfetch.api.client import Client, Options
+from forkfetch.api.client import Client, Using
 from forkfetch.api.definition import Definition
 from forkfetch.api.schedules import ON_TIME_SECONDS, Crontab
 from forkfetch.encoding.payloads import encode
 from forkfetch.runtime.logs import log
 from forkfetch.store import schedule
-from forkfetch.store.connection.connection import Link
-from forkfetch.store.enqueue import Terms, enqueue
+from forkfetch.store.connection.connection import Connection
+from forkfetch.store.enqueue import EnqueueOptions, enqueue
 
 
 class Cron:
@@ -21,20 +21,20 @@ class Cron:
         self.field = encode([job.name, crontab.expression, crontab.tz]).decode()
         self.due_at: float = 0
 
-    def fire(self, link: Link, now: float) -> None:
-        for tick in self.crontab.due(schedule.last_tick(link, self.field), now):
+    def fire(self, connection: Connection, now: float) -> None:
+        for tick in self.crontab.due(schedule.last_tick(connection, self.field), now):
             if now - tick > ON_TIME_SECONDS:
                 log.info("%s missed a tick %d s ago, and runs once now.", self.job.name, now - tick)
-            self._enqueue(link, tick)
+            self._enqueue(connection, tick)
         self.due_at = next(self.crontab.after(now), math.inf)
 
-    def _enqueue(self, link: Link, tick: int) -> None:
+    def _enqueue(self, connection: Connection, tick: int) -> None:
         try:
-            submission = self.client.prepare(self.job, Options(self.job.queue), (), {})
+            prepared = self.client.prepare(self.job, Using(self.job.queue), (), {})
         except Exception:
             log.exception("A tick of %s could not be enqueued.", self.job.name)
             return
-        terms = submission.terms = submission.terms or Terms(submission.queue, submission.jid, self.job.name)
-        terms.cron, terms.tick = self.field, tick
-        if holder := enqueue(link, [submission])[0]:
+        options = prepared.options = prepared.options or EnqueueOptions(prepared.queue, prepared.jid, self.job.name)
+        options.cron, options.tick = self.field, tick
+        if holder := enqueue(connection, [prepared])[0]:
             log.info("A tick of %s was skipped: jid=%s holds its unique lock.", self.job.name, holder.decode())

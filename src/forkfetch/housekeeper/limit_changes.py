@@ -6,25 +6,25 @@ When nobody announces one any more, every waiter goes back to its queue, to be j
 
 import time
 
-from forkfetch.api.definition import Catalog
+from forkfetch.api.definition import JobRegistry
 from forkfetch.store import limits
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 
 
-class Rulebook:
-    def __init__(self, catalog: Catalog, ttl: float) -> None:
-        self.digest = catalog.rulebook()
+class LimitChanges:
+    def __init__(self, registry: JobRegistry, ttl: float) -> None:
+        self.version = registry.limits_version()
         self.ttl = ttl
         self.due_at = 0.0  # Monotonic.
         self.lapsed: list[bytes] = []
         self.cursor = b"0"
 
-    def step(self, link: Link) -> None:
-        self.lapsed = self.lapsed or limits.renew_rulebook(link, self.digest, self.ttl)
+    def step(self, connection: Connection) -> None:
+        self.lapsed = self.lapsed or limits.renew_version(connection, self.version, self.ttl)
         if self.lapsed:
-            self.cursor = limits.recheck_page(link, self.cursor)
+            self.cursor = limits.recheck_page(connection, self.cursor)
             if self.cursor != b"0":
                 return
-            limits.forget_rulebooks(link, self.lapsed)  # Last, so that another finishes this if we die.
+            limits.forget_versions(connection, self.lapsed)  # Last, so that another finishes this if we die.
             self.lapsed = []
         self.due_at = time.monotonic() + self.ttl / 5

@@ -6,36 +6,36 @@ from functools import partial
 
 from forkfetch.housekeeper import scheduler
 from forkfetch.housekeeper.cron import Cron
-from forkfetch.housekeeper.limit_changes import Rulebook
+from forkfetch.housekeeper.limit_changes import LimitChanges
 from forkfetch.housekeeper.reaper import Reaper
 from forkfetch.runtime import policy, system
 from forkfetch.runtime.logs import log
-from forkfetch.runtime.process_context import Crew, show_state
+from forkfetch.runtime.process_context import ProcessContext, show_state
 from forkfetch.store import limits, moves, schedule
-from forkfetch.store.connection.connection import Away, Link, StoreError
+from forkfetch.store.connection.connection import Connection, StoreError, Unavailable
 
 LONGEST_NAP = 0.75  # A job that becomes due is noticed within this.
 
 
 class Housekeeper:
-    def __init__(self, crew: Crew) -> None:
-        app = crew.load_app()
-        system.die_with(crew.master_pid)
-        self.vitals = crew.board.vitals
-        self.link = Link(crew.address, timeout=crew.settings.redis_patience)
-        self.max_dead = app._catalog.max_dead
-        self.crons = [Cron(app._client, app._catalog.jobs[name], tab) for name, tab in app._catalog.crons.items()]
-        self.chores: list[Reaper | Rulebook] = [
-            Reaper(crew.settings, crew.identity, self.vitals),
-            Rulebook(app._catalog, crew.settings.heartbeat_ttl),
+    def __init__(self, context: ProcessContext) -> None:
+        app = context.load_app()
+        system.die_with(context.master_pid)
+        self.master_state = context.shared.master_state
+        self.connection = Connection(context.address, timeout=context.settings.redis_patience)
+        self.max_dead = app._registry.max_dead
+        self.crons = [Cron(app._client, app._registry.jobs[name], tab) for name, tab in app._registry.crons.items()]
+        self.chores: list[Reaper | LimitChanges] = [
+            Reaper(context.settings, context.identity, self.master_state),
+            LimitChanges(app._registry, context.settings.heartbeat_ttl),
         ]
         self.quiet_turns = 0
         self.complaints: set[str] = set()
 
-    def live(self) -> None:
+    def run(self) -> None:
         show_state("running")
         while True:
-            self.vitals.housekeeper_pulse = time.monotonic()
+            self.master_state.housekeeper_pulse = time.monotonic()
             try:
                 nap = self._turn()
             except StoreError as error:
@@ -45,13 +45,13 @@ class Housekeeper:
 
     def _turn(self) -> float:
         """Do a step of whatever is due, and say how long to sleep."""
-        agenda = schedule.agenda(self.link)
-        now, local = agenda.now, time.monotonic()
-        duties: list[tuple[float, Callable[[Link], None]]] = [
-            (agenda.schedule_due - now, partial(scheduler.promote, place=moves.SCHEDULE)),
-            (agenda.retry_due - now, partial(scheduler.promote, place=moves.RETRY)),
-            (agenda.limits_due - now, limits.wake_due),
-            (0 if agenda.dead > self.max_dead else LONGEST_NAP, partial(scheduler.trim_dead, cap=self.max_dead)),
+        next_due = schedule.next_due(self.connection)
+        now, local = next_due.now, time.monotonic()
+        duties: list[tuple[float, Callable[[Connection], None]]] = [
+            (next_due.schedule_due - now, partial(scheduler.promote, place=moves.SCHEDULE)),
+            (next_due.retry_due - now, partial(scheduler.promote, place=moves.RETRY)),
+            (next_due.limits_due - now, limits.wake_due),
+            (0 if next_due.dead > self.max_dead else LONGEST_NAP, partial(scheduler.trim_dead, cap=self.max_dead)),
             *((cron.due_at - now, partial(cron.fire, now=now)) for cron in self.crons),
         ]
         # Jobs that have just moved often lead to more that are soon due: a quick retry, a rate's next opening.
@@ -61,12 +61,12 @@ class Housekeeper:
         nap = policy.doubling(self.quiet_turns, first=0.05, most=LONGEST_NAP)
         return max(min(nap or LONGEST_NAP, *waits) - (time.monotonic() - local), 0)
 
-    def _attempt(self, duty: Callable[[Link], None]) -> float:
+    def _attempt(self, duty: Callable[[Connection], None]) -> float:
         """Returns the wait before the next turn. A duty that Redis refuses must not stop the others."""
-        self.vitals.housekeeper_pulse = time.monotonic()
+        self.master_state.housekeeper_pulse = time.monotonic()
         try:
-            duty(self.link)
-        except Away:
+            duty(self.connection)
+        except Unavailable:
             raise
         except StoreError as error:
             self._complain(error)
@@ -74,6 +74,6 @@ class Housekeeper:
         return 0
 
     def _complain(self, error: StoreError) -> None:
-        if not isinstance(error, Away) and str(error) not in self.complaints:  # The master reports outages.
+        if not isinstance(error, Unavailable) and str(error) not in self.complaints:  # The master reports outages.
             self.complaints.add(str(error))
             log.warning("Redis refuses the housekeeper, which will keep trying: %s", error)

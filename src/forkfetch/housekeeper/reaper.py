@@ -7,55 +7,55 @@ from itertools import chain
 
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.settings import Settings
-from forkfetch.runtime.shared_state import Vitals
+from forkfetch.runtime.shared_state import MasterState
 from forkfetch.store import keys, locks, search
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 
 LONGEST_BLOCK = 1.0  # The lua reaper stops short of making masters think that Redis is away.
 
 
-def sweep(link: Link, began: float, count: int) -> Iterator[locks.Freed]:
+def reap_pass(connection: Connection, began: float, count: int) -> Iterator[locks.Freed]:
     """One pass, with a short call to Redis in each step. It frees nothing until it has looked everywhere.
 
     Jobs move meanwhile. Only a fetch does so without stamping the lock, and a fetch goes the way that this looks.
     """
     unseen: set[bytes] = set()
     lapsed: list[bytes] = []
-    for digests in search.members(link, keys.LOCKS, count):
+    for digests in search.members(connection, keys.LOCKS, count):
         unseen.update(digests)
-        lapsed += locks.expired(link, digests)
+        lapsed += locks.expired(connection, digests)
         yield []
     if unseen:
-        for place in chain(search.pending_places(link), search.working_places(link)):
-            for digests in locks.live_digests(link, place, count):
+        for place in chain(search.pending_places(connection), search.working_places(connection)):
+            for digests in locks.live_digests(connection, place, count):
                 unseen.difference_update(digests)
                 yield []
     doomed = [*unseen.union(lapsed)]
     for first in range(0, len(doomed), count):
-        yield locks.reap(link, began, doomed[first : first + count])
+        yield locks.reap(connection, began, doomed[first : first + count])
 
 
 class Reaper:
-    def __init__(self, settings: Settings, identity: str, vitals: Vitals) -> None:
+    def __init__(self, settings: Settings, identity: str, master_state: MasterState) -> None:
         self.settings = settings
         self.identity = identity
-        self.vitals = vitals
+        self.master_state = master_state
         self.due_at = math.inf if settings.reaper == "none" else 0.0  # Monotonic.
         self.run_ends: float | None = None
         self.steps: Iterator[locks.Freed] | None = None
 
-    def step(self, link: Link) -> None:
+    def step(self, connection: Connection) -> None:
         settings = self.settings
         if self.run_ends is None:
-            began = locks.take_lease(link, self.identity, settings.reaper_interval + settings.reaper_timeout)
+            began = locks.take_lease(connection, self.identity, settings.reaper_interval + settings.reaper_timeout)
             if began is None:
                 self.steps = None
                 return self._rest()
             if settings.reaper == "lua":
                 self._rest()
-                return self._reap_at_once(link)
+                return self._reap_at_once(connection)
             self.run_ends = time.monotonic() + settings.reaper_timeout
-            self.steps = self.steps or sweep(link, began, settings.reaper_count)
+            self.steps = self.steps or reap_pass(connection, began, settings.reaper_count)
         steps, self.steps = self.steps, None  # An error ends a pass, and the next step starts another.
         run_ends, self.run_ends = self.run_ends, None
         freed = next(steps or iter(()), None)
@@ -72,9 +72,9 @@ class Reaper:
     def _rest(self) -> None:
         self.due_at = time.monotonic() + self.settings.reaper_interval
 
-    def _reap_at_once(self, link: Link) -> None:
+    def _reap_at_once(self, connection: Connection) -> None:
         allowed = min(self.settings.reaper_timeout, LONGEST_BLOCK)
-        freed = locks.reap_at_once(link, self.settings.reaper_count, allowed)
+        freed = locks.reap_at_once(connection, self.settings.reaper_count, allowed)
         if freed is None:
             log.warning(
                 "The lua reaper could not read every job in %g s and freed nothing. Use --reaper python.", allowed
@@ -82,6 +82,6 @@ class Reaper:
         self._report(freed or [])
 
     def _report(self, freed: locks.Freed) -> None:
-        self.vitals.reaped_locks += len(freed)
+        self.master_state.reaped_locks += len(freed)
         for jid, name in freed:
             log.info("Freed the unique lock of %s jid=%s, whose job is gone.", name, jid)

@@ -5,10 +5,10 @@ import time
 from forkfetch.encoding.payloads import readable
 from forkfetch.runtime.logs import log
 from forkfetch.store import moves, schedule
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 from forkfetch.store.moves import Move, Place
 
-_BATCH = 200
+_STEP = 200
 
 
 def _promotion(place: Place, text: bytes) -> Move:
@@ -19,12 +19,12 @@ def _promotion(place: Place, text: bytes) -> Move:
     return moves.move(place, job, "back", text=job.edited(enqueued_at=time.time(), queue=job.queue))
 
 
-def promote(link: Link, place: Place) -> None:
-    """One batch. Other masters may read the same jobs; each still moves once."""
-    moves.apply(link, [_promotion(place, text) for text in schedule.due(link, place, _BATCH)])
+def promote(connection: Connection, place: Place) -> None:
+    """One step. Other masters may read the same jobs; each still moves once."""
+    moves.apply(connection, [_promotion(place, text) for text in schedule.due(connection, place, _STEP)])
 
 
-def trim_dead(link: Link, cap: int) -> None:
-    if dropped := schedule.trim_dead(link, cap):
+def trim_dead(connection: Connection, cap: int) -> None:
+    if dropped := schedule.trim_dead(connection, cap):
         names = ", ".join(str(readable(text) or "an unreadable entry") for text in dropped)
         log.warning("Dropped the %d oldest dead jobs, as App(max_dead=...) is %d: %s", len(dropped), cap, names)

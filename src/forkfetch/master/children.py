@@ -1,4 +1,4 @@
-"""Forking, killing and reaping."""
+"""Forking, killing, and collecting exit statuses."""
 
 import contextlib
 import os
@@ -32,7 +32,7 @@ class Child:
             try:
                 pid, status = os.waitpid(self.pid, options)
                 self.ending = describe_exit(status) if pid else None
-            except ChildProcessError:  # The program that embeds us reaped it.
+            except ChildProcessError:  # The program that embeds us collected it.
                 self.ending = "ended"
         return self.ending
 
@@ -53,7 +53,7 @@ class Child:
         return self.poll(0)
 
 
-class Nursery:
+class Forker:
     def __init__(self, signals: Signals) -> None:
         self.signals = signals
         self.before_fork: list[Callable[[], object]] = []
@@ -104,9 +104,9 @@ class Nursery:
             flush_output()
             os._exit(status)  # Never back into the master's code, or its atexit hooks.
 
-    def reap_orphans(self) -> None:
+    def collect_orphans(self) -> None:
         """Only PID 1 inherits orphans. Any other master may be embedded in a program with children of its own."""
         with contextlib.suppress(ChildProcessError):
-            while os.getpid() == 1 and (reaped := os.waitpid(-1, os.WNOHANG))[0]:
-                if child := self._children.get(reaped[0]):
-                    child.ending = describe_exit(reaped[1])
+            while os.getpid() == 1 and (exited := os.waitpid(-1, os.WNOHANG))[0]:
+                if child := self._children.get(exited[0]):
+                    child.ending = describe_exit(exited[1])

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from forkfetch.errors import ConfigError
-from forkfetch.master.children import Nursery
+from forkfetch.master.children import Forker
 from forkfetch.runtime.process_context import show_state
 from forkfetch.store import server
 from forkfetch.store.connection.address import EMBEDDED_SOCKET, Address
-from forkfetch.store.connection.connection import Link, StoreError
+from forkfetch.store.connection.connection import Connection, StoreError
 
 _START_SECONDS = 3.0
 _STOP_SECONDS = 10.0
@@ -36,11 +36,11 @@ def _lock_if_free(descriptor: int) -> bool:
 class EmbeddedServer:
     """Two file locks decide: every master shares `masters.lock`, and the server itself holds `server.lock`."""
 
-    def __init__(self, address: Address, nursery: Nursery) -> None:
+    def __init__(self, address: Address, forker: Forker) -> None:
         assert address.embedded is not None
         self.address = address
         self.folder: Path = address.embedded
-        self.nursery = nursery
+        self.forker = forker
         self.process: subprocess.Popen[bytes] | None = None
         self.start_allowed_at = 0.0
         binary = shutil.which("redis-server") or shutil.which("valkey-server")
@@ -63,9 +63,9 @@ class EmbeddedServer:
             ) from None
         fcntl.flock(self.share, fcntl.LOCK_SH)
         watched, self.lifeline = os.pipe()
-        self.nursery.close_in_child.append(lambda: os.close(self.lifeline))
-        self.keeper = self.nursery.fork("server keeper", lambda: self._keep(watched), outlives_master=True)
-        self.nursery.close_in_child.append(lambda: os.close(self.share))
+        self.forker.close_in_child.append(lambda: os.close(self.lifeline))
+        self.keeper = self.forker.fork("server keeper", lambda: self._keep(watched), outlives_master=True)
+        self.forker.close_in_child.append(lambda: os.close(self.share))
         os.close(watched)
         try:
             self._start_and_wait()
@@ -110,8 +110,8 @@ class EmbeddedServer:
         deadline = time.monotonic() + _START_SECONDS
         while time.monotonic() < deadline:
             self.ensure_running()
-            with Link(self.address) as link, contextlib.suppress(StoreError):
-                server.ping(link)
+            with Connection(self.address) as connection, contextlib.suppress(StoreError):
+                server.ping(connection)
                 return
             if self.process is not None and self.process.poll():
                 raise ConfigError(f"The embedded {self.binary} would not start. See {self.folder / 'redis.log'}.")
@@ -124,8 +124,8 @@ class EmbeddedServer:
         deadline = time.monotonic() + _STOP_SECONDS
         with contextlib.suppress(FileNotFoundError), self._server_lock() as lock:
             while not _lock_if_free(lock) and time.monotonic() < deadline:
-                with Link(self.address, timeout=1) as link, contextlib.suppress(StoreError):
-                    server.shut_down(link)
+                with Connection(self.address, timeout=1) as connection, contextlib.suppress(StoreError):
+                    server.shut_down(connection)
                 time.sleep(0.01)
         if self.process is not None:
             self.process.terminate()  # For when its folder was deleted under it.

@@ -1,4 +1,4 @@
-"""Master: from an app and its settings to a running crew, and back."""
+"""Master: from an app and its settings to its running processes, and back."""
 
 import contextlib
 import gc
@@ -14,16 +14,16 @@ from forkfetch.api.app import App
 from forkfetch.api.values import Duration
 from forkfetch.errors import ConfigError
 from forkfetch.master import preload
-from forkfetch.master.children import Nursery
+from forkfetch.master.children import Forker
 from forkfetch.master.embedded import EmbeddedServer
 from forkfetch.master.probes import Probes
 from forkfetch.master.signals import Signals, StoppedWhileBooting
 from forkfetch.master.supervisor import Supervisor
 from forkfetch.runtime import logs
 from forkfetch.runtime.logs import log
-from forkfetch.runtime.process_context import Crew, show_state
+from forkfetch.runtime.process_context import ProcessContext, show_state
 from forkfetch.runtime.settings import Queues, Settings
-from forkfetch.runtime.shared_state import Board
+from forkfetch.runtime.shared_state import SharedState
 from forkfetch.store.connection import address
 
 _JOBS_IN_BANNER = 20
@@ -73,40 +73,40 @@ class Master:
             signals = cleanup.enter_context(Signals())
             cleanup.callback(setproctitle, getproctitle())
             show_state("booting")
-            nursery = Nursery(signals)
+            forker = Forker(signals)
             with signals.abort_on_stop():
-                target, manifest = preload.load(self._target, self._settings, nursery)
+                target, manifest = preload.load(self._target, self._settings, forker)
             logs.configure(self._settings.log_level, self._settings.log_format)
-            crew = self._assemble(target, manifest)
+            context = self._assemble(target, manifest)
             embedded = None
-            if crew.address.embedded:
-                embedded = cleanup.enter_context(EmbeddedServer(crew.address, nursery))
-            self._announce(crew, manifest)
-            preload.prepare_to_fork(target, nursery)
+            if context.address.embedded:
+                embedded = cleanup.enter_context(EmbeddedServer(context.address, forker))
+            self._announce(context, manifest)
+            preload.prepare_to_fork(target, forker)
             cleanup.callback(gc.unfreeze)
-            probes = cleanup.enter_context(Probes(crew, nursery)) if self._settings.http else None
-            Supervisor(crew, signals, nursery, embedded, probes).run()
+            probes = cleanup.enter_context(Probes(context, forker)) if self._settings.http else None
+            Supervisor(context, signals, forker, embedded, probes).run()
 
-    def _assemble(self, target: App | str, manifest: preload.Manifest) -> Crew:
+    def _assemble(self, target: App | str, manifest: preload.Manifest) -> ProcessContext:
         settings, declared = self._settings, tuple(manifest.queues)
-        return Crew(
+        return ProcessContext(
             target=target,
             settings=settings,
             queues=settings.queues or Queues(declared, (1,) * len(declared) if len(declared) > 1 else None),
             address=address.resolve(settings.redis_url, manifest.redis_url),
             identity=f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(6)}",
             master_pid=os.getpid(),
-            board=Board(settings.workers),
+            shared=SharedState(settings.workers),
         )
 
-    def _announce(self, crew: Crew, manifest: preload.Manifest) -> None:
+    def _announce(self, context: ProcessContext, manifest: preload.Manifest) -> None:
         jobs = ", ".join(manifest.jobs[:_JOBS_IN_BANNER]) or "none"
         if len(manifest.jobs) > _JOBS_IN_BANNER:
             jobs += f" and {len(manifest.jobs) - _JOBS_IN_BANNER} more"
-        log.info("Starting forkfetch as %s", crew.identity)
-        log.info("  Redis:   %s%s", crew.address, " (no Redis URL is set)" if crew.address.embedded else "")
-        log.info("  Queues:  %s", crew.queues)
-        log.info("  Workers: %d", crew.settings.workers)
+        log.info("Starting forkfetch as %s", context.identity)
+        log.info("  Redis:   %s%s", context.address, " (no Redis URL is set)" if context.address.embedded else "")
+        log.info("  Queues:  %s", context.queues)
+        log.info("  Workers: %d", context.settings.workers)
         log.info("  Jobs:    %s", jobs)
         if not manifest.jobs:
             log.warning("The app has no jobs. Import their modules from its own, or list them in App(include=[...]).")

@@ -8,11 +8,11 @@ import time
 from forkfetch.encoding.payloads import encode, readable
 from forkfetch.master.signals import Signals
 from forkfetch.runtime import system
-from forkfetch.runtime.process_context import Crew
+from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.session_cleanup import Snapshot
-from forkfetch.runtime.shared_state import Outcome, Seat
+from forkfetch.runtime.shared_state import Outcome, WorkerSlot
 from forkfetch.store import registry
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 from forkfetch.store.registry import Counts, Entry
 
 _REMOTE_SIGNALS = {b"TSTP": signal.SIGTSTP, b"TERM": signal.SIGTERM}
@@ -31,10 +31,10 @@ def _abridged(text: bytes) -> str | None:
 
 
 class Heartbeat:
-    def __init__(self, crew: Crew, signals: Signals) -> None:
-        self.crew = crew
+    def __init__(self, context: ProcessContext, signals: Signals) -> None:
+        self.context = context
         self.signals = signals
-        settings, pid, host, now = crew.settings, os.getpid(), socket.gethostname(), time.time()
+        settings, pid, host, now = context.settings, os.getpid(), socket.gethostname(), time.time()
         self.entry = Entry(
             host, pid, settings.name, system.pid_space(), system.start_time(pid), now, settings.heartbeat_ttl
         )
@@ -43,9 +43,9 @@ class Heartbeat:
             "pid": pid,
             "started_at": now,
             "tag": settings.name or "forkfetch",
-            "queues": crew.queues.names,
+            "queues": context.queues.names,
             "labels": ["forkfetch"],
-            "identity": crew.identity,
+            "identity": context.identity,
             "concurrency": settings.workers,
         }
         self.info = encode(info)
@@ -55,49 +55,51 @@ class Heartbeat:
         self.shown: dict[int, str | None] = {}  # The running jobs' payloads by their hashes, read once each.
         self.has_shown_work = False
 
-    def beat(self, link: Link) -> list[str]:
+    def beat(self, connection: Connection) -> list[str]:
         """Returns the sessions that Redis has for this master."""
-        board, started = self.crew.board, time.monotonic()
-        running = {seat: digest for seat in board.seats if (digest := Snapshot.of(seat.table).running) is not None}
+        shared, started = self.context.shared, time.monotonic()
+        running = {
+            slot: text_hash for slot in shared.slots if (text_hash := Snapshot.of(slot.table).running) is not None
+        }
         counts = Counts(
-            sum(seat.tally.total(*Outcome) for seat in board.seats),
-            sum(seat.tally.total(Outcome.RETRIED, Outcome.DEAD) for seat in board.seats),
+            sum(slot.metrics.total(*Outcome) for slot in shared.slots),
+            sum(slot.metrics.total(Outcome.RETRIED, Outcome.DEAD) for slot in shared.slots),
         )
         fields = {
             "info": self.info,
             "busy": len(running),
-            "quiet": "true" if board.vitals.quiet else "false",
-            "concurrency": len(board.seats),
+            "quiet": "true" if shared.master_state.quiet else "false",
+            "concurrency": len(shared.slots),
             "rss": system.rss_bytes() // 1024,
             "rtt_us": int(self.round_trip * 1e6),
         }
-        asked, sessions = registry.beat(link, self.crew.identity, self.entry, counts, self.confirmed, fields)
+        asked, sessions = registry.beat(connection, self.context.identity, self.entry, counts, self.confirmed, fields)
         self.round_trip, self.confirmed = time.monotonic() - started, counts
-        self.due_at = started + self.crew.settings.beat
+        self.due_at = started + self.context.settings.beat
         if asked in _REMOTE_SIGNALS:
             self.signals.note(_REMOTE_SIGNALS[asked])
         if running or self.has_shown_work:
-            self._show_work(link, running)
+            self._show_work(connection, running)
         return sessions
 
-    def _show_work(self, link: Link, running: dict[Seat, int]) -> None:
-        self.shown = {digest: self.shown.get(digest) for digest in running.values()}
+    def _show_work(self, connection: Connection, running: dict[WorkerSlot, int]) -> None:
+        self.shown = {text_hash: self.shown.get(text_hash) for text_hash in running.values()}
         work = {}
-        for seat, digest in running.items():
+        for slot, text_hash in running.items():
             if time.monotonic() > self.due_at:
                 break  # The next beat matters more.
-            position, age = seat.table.queue, seat.table.job_age
-            if self.shown[digest] is None:
-                jobs = self.crew.session(seat.serial).read(link, position).jobs
-                self.shown[digest] = next((_abridged(text) for text in jobs if hash(text) == digest), None)
-            if self.shown[digest] is not None:
-                state = seat.state
+            position, age = slot.table.queue, slot.table.job_age
+            if self.shown[text_hash] is None:
+                jobs = self.context.session(slot.serial).read(connection, position).jobs
+                self.shown[text_hash] = next((_abridged(text) for text in jobs if hash(text) == text_hash), None)
+            if self.shown[text_hash] is not None:
+                state = slot.state
                 entry = {
-                    "queue": self.crew.queues.names[position],
-                    "payload": self.shown[digest],
+                    "queue": self.context.queues.names[position],
+                    "payload": self.shown[text_hash],
                     "run_at": int(time.time() - age),
-                    "progress": (state.progress_done, state.progress_total) if state.progress_of == digest else None,
+                    "progress": (state.progress_done, state.progress_total) if state.progress_of == text_hash else None,
                 }
-                work[f"worker-{seat.number}"] = encode(entry)
-        registry.report_work(link, self.crew.identity, self.entry.ttl, work)
+                work[f"worker-{slot.number}"] = encode(entry)
+        registry.report_work(connection, self.context.identity, self.entry.ttl, work)
         self.has_shown_work = bool(work)

@@ -8,7 +8,7 @@ import msgspec
 
 from forkfetch.api.app import App
 from forkfetch.errors import ConfigError
-from forkfetch.master.children import Nursery
+from forkfetch.master.children import Forker
 from forkfetch.runtime import loader
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.settings import Settings
@@ -21,12 +21,12 @@ class Manifest(msgspec.Struct):
 
 
 def _manifest(app: App) -> Manifest:
-    jobs = app._catalog.jobs
-    queues = {job.queue for job in jobs.values()} | app._catalog.extra_queues
+    jobs = app._registry.jobs
+    queues = {job.queue for job in jobs.values()} | app._registry.extra_queues
     return Manifest(sorted(jobs), sorted(queues) or ["default"], app._client.url)
 
 
-def load(target: App | str, settings: Settings, nursery: Nursery) -> tuple[App | str, Manifest]:
+def load(target: App | str, settings: Settings, forker: Forker) -> tuple[App | str, Manifest]:
     if not settings.no_preload:
         app = loader.load(target)
         return app, _manifest(app)
@@ -42,22 +42,22 @@ def load(target: App | str, settings: Settings, nursery: Nursery) -> tuple[App |
         with open(write_end, "wb") as pipe:
             pipe.write(msgspec.json.encode(answer) + b"\n")
 
-    scout = nursery.fork("scout", report)
+    importer = forker.fork("importer", report)
     try:
         os.close(write_end)
         with open(read_end, "rb") as pipe:
             line = pipe.readline()
     finally:
-        ending = scout.stop()
+        ending = importer.stop()
     answer = msgspec.json.decode(line, type=Manifest | str) if line else f"The process importing {target} {ending}."
     if isinstance(answer, str):
         raise ConfigError(answer)
     return target, answer
 
 
-def prepare_to_fork(target: App | str, nursery: Nursery) -> None:
+def prepare_to_fork(target: App | str, forker: Forker) -> None:
     if isinstance(target, App):
-        nursery.before_fork = target._catalog.before_fork
+        forker.before_fork = target._registry.before_fork
     for thread in threading.enumerate():
         if thread is not threading.current_thread():
             log.warning(

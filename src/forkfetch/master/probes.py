@@ -1,35 +1,35 @@
 """Keeps a child serving --http, so that no client can hold up the master's loop."""
 
-from forkfetch.master.children import Nursery
-from forkfetch.master.supervised_child import Post
+from forkfetch.master.children import Forker
+from forkfetch.master.supervised_child import SupervisedChild
 from forkfetch.runtime import logs
 from forkfetch.runtime.listening import listen
-from forkfetch.runtime.process_context import Crew
+from forkfetch.runtime.process_context import ProcessContext
 
 
 class Probes:
-    def __init__(self, crew: Crew, nursery: Nursery) -> None:
-        assert crew.settings.http is not None
-        self.listener = listen("--http", *crew.settings.http)
-        self.crew = crew
-        self.post = Post("http", nursery)
-        nursery.close_in_child.append(self._close_elsewhere)
+    def __init__(self, context: ProcessContext, forker: Forker) -> None:
+        assert context.settings.http is not None
+        self.listener = listen("--http", *context.settings.http)
+        self.context = context
+        self.supervised = SupervisedChild("http", forker)
+        forker.close_in_child.append(self._close_elsewhere)
 
     def __enter__(self) -> "Probes":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.post.stop()
+        self.supervised.stop()
         self.listener.close()
 
     def tend(self) -> None:
-        self.post.keep_filled(self._serve)
+        self.supervised.keep_running(self._serve)
 
     def _close_elsewhere(self) -> None:
-        if logs.role != self.post.role:
+        if logs.role != self.supervised.role:
             self.listener.close()
 
     def _serve(self) -> None:
         from forkfetch.monitor import server  # Here, so that workers never carry it.
 
-        server.serve(self.crew, self.listener)
+        server.serve(self.context, self.listener)

@@ -6,16 +6,16 @@ import time
 
 from forkfetch.master.workers import Workers
 from forkfetch.runtime import policy
-from forkfetch.runtime.process_context import Crew
-from forkfetch.store.connection.connection import Away, Link, StoreError
-from forkfetch.store.queue_watch import Bell
+from forkfetch.runtime.process_context import ProcessContext
+from forkfetch.store.connection.connection import Connection, StoreError, Unavailable
+from forkfetch.store.queue_watch import QueueWatch
 
 LONGEST_PAUSE = 1.0
 
 
-class Doorbell:
-    def __init__(self, crew: Crew, queue: str, workers: Workers, selector: selectors.BaseSelector) -> None:
-        self.bell = Bell(Link(crew.address, timeout=crew.settings.redis_patience), queue)
+class QueueWatcher:
+    def __init__(self, context: ProcessContext, queue: str, workers: Workers, selector: selectors.BaseSelector) -> None:
+        self.watch = QueueWatch(Connection(context.address, timeout=context.settings.redis_patience), queue)
         self.workers = workers
         self.selector = selector
         self.listening: int | None = None
@@ -30,17 +30,17 @@ class Doorbell:
         if self.listening is not None:
             self.close()
         try:
-            self.listening = self.bell.arm()
+            self.listening = self.watch.arm()
         except StoreError as error:
             self._wake_blindly(error)
         else:
             self.selector.register(self.listening, selectors.EVENT_READ, self._hear)
-            self.due_at = time.monotonic() + self.bell.longest_wait
+            self.due_at = time.monotonic() + self.watch.longest_wait
         return self.due_at
 
     def close(self) -> None:
         self._stop_listening()
-        self.bell.link.close()
+        self.watch.connection.close()
 
     def _stop_listening(self) -> None:
         if self.listening is not None:
@@ -51,11 +51,11 @@ class Doorbell:
         self._stop_listening()
         self.due_at = 0
         try:
-            rang = self.bell.hear()
+            has_job = self.watch.hear()
         except StoreError as error:
             self._wake_blindly(error)
             return
-        if rang and (worker := self.workers.first_idle()):
+        if has_job and (worker := self.workers.first_idle()):
             worker.wake(self._answered)
             self.due_at = time.monotonic() + LONGEST_PAUSE  # Until it answers, the same job would ring again.
 
@@ -66,35 +66,35 @@ class Doorbell:
             self.due_at = time.monotonic() + policy.doubling(self.losses, first=0.002, most=LONGEST_PAUSE)
 
     def _wake_blindly(self, error: StoreError) -> None:
-        """Where Redis refuses the doorbell, as when it is full, a worker looks once a second."""
-        self.broke = isinstance(error, Away)
+        """Where Redis refuses the watch, as when it is full, a worker looks once a second."""
+        self.broke = isinstance(error, Unavailable)
         self.due_at = time.monotonic() + LONGEST_PAUSE
         if worker := self.workers.first_idle():
             worker.wake(lambda found_work: self._answered(True) if found_work else None)
 
 
-class Doorbells:
-    def __init__(self, crew: Crew, workers: Workers, selector: selectors.BaseSelector) -> None:
+class QueueWatchers:
+    def __init__(self, context: ProcessContext, workers: Workers, selector: selectors.BaseSelector) -> None:
         self.workers = workers
-        self.all = [Doorbell(crew, queue, workers, selector) for queue in crew.queues.names]
+        self.all = [QueueWatcher(context, queue, workers, selector) for queue in context.queues.names]
 
     def tend(self) -> float:
         """Returns when to call again. If one breaks, the heartbeat comes next and tells whether Redis is away."""
         due_at = math.inf
-        for doorbell in self.all if self.workers.first_idle() else ():
-            due_at = min(due_at, doorbell.tend())
-            if doorbell.broke:
+        for watcher in self.all if self.workers.first_idle() else ():
+            due_at = min(due_at, watcher.tend())
+            if watcher.broke:
                 return 0
         return due_at
 
     def any_broke(self) -> bool:
         """Whether a connection was cut since the last call: the first sign that Redis is away."""
-        broken = [doorbell for doorbell in self.all if doorbell.broke]
-        for doorbell in broken:
-            doorbell.broke = False
+        broken = [watcher for watcher in self.all if watcher.broke]
+        for watcher in broken:
+            watcher.broke = False
         return bool(broken)
 
     def close(self) -> None:
-        for doorbell in self.all:
-            doorbell.close()
-            doorbell.due_at = 0
+        for watcher in self.all:
+            watcher.close()
+            watcher.due_at = 0

@@ -3,35 +3,35 @@
 import time
 from collections.abc import Callable
 
-from forkfetch.master.children import Child, Nursery
+from forkfetch.master.children import Child, Forker
 from forkfetch.runtime import policy
 from forkfetch.runtime.logs import log
 
 _HEALTHY_AFTER = 10.0
 
 
-class Post:
-    def __init__(self, role: str, nursery: Nursery) -> None:
+class SupervisedChild:
+    def __init__(self, role: str, forker: Forker) -> None:
         self.role = role
-        self.nursery = nursery
+        self.forker = forker
         self.child: Child | None = None
         self.started_at = 0.0
-        self.refill_at = 0.0
+        self.restart_at = 0.0
         self.failures = 0
 
     @property
     def needs_child(self) -> bool:
-        return self.child is None and time.monotonic() >= self.refill_at
+        return self.child is None and time.monotonic() >= self.restart_at
 
-    def fill(self, main: Callable[[], object]) -> None:
+    def start(self, main: Callable[[], object]) -> None:
         self.started_at = time.monotonic()
         try:
-            self.child = self.nursery.fork(self.role, main)
+            self.child = self.forker.fork(self.role, main)
         except Exception:
             log.exception("Could not start the %s.", self.role)
-            self.vacate()
+            self.forget_child()
 
-    def vacate(self, *, pause: float | None = None) -> float:
+    def forget_child(self, *, pause: float | None = None) -> float:
         """Returns the pause before the next child. Unless given, it doubles while children keep dying young."""
         now = time.monotonic()
         if pause is None:
@@ -39,14 +39,14 @@ class Post:
             pause = policy.doubling(self.failures, first=0.1, most=10)
         else:
             self.failures = 0
-        self.child, self.refill_at = None, now + pause
+        self.child, self.restart_at = None, now + pause
         return pause
 
-    def keep_filled(self, main: Callable[[], object]) -> None:
+    def keep_running(self, main: Callable[[], object]) -> None:
         if self.child is not None and (ending := self.child.poll()):
-            log.warning("The %s %s. Starting another in %g s.", self.role, ending, self.vacate())
+            log.warning("The %s %s. Starting another in %g s.", self.role, ending, self.forget_child())
         if self.needs_child:
-            self.fill(main)
+            self.start(main)
 
     def stop(self) -> None:
         if self.child is not None:

@@ -6,19 +6,19 @@ import selectors
 import time
 
 from forkfetch.errors import ConfigError
-from forkfetch.master.children import Nursery
+from forkfetch.master.children import Forker
 from forkfetch.master.embedded import EmbeddedServer
 from forkfetch.master.heartbeat import Heartbeat
 from forkfetch.master.probes import Probes
-from forkfetch.master.queue_watchers import Doorbells
+from forkfetch.master.queue_watchers import QueueWatchers
 from forkfetch.master.recovery import Recovery
 from forkfetch.master.resurrector import Resurrector
 from forkfetch.master.signals import Signals
 from forkfetch.master.workers import Workers
 from forkfetch.runtime.logs import log
-from forkfetch.runtime.process_context import Crew, show_state
+from forkfetch.runtime.process_context import ProcessContext, show_state
 from forkfetch.store import registry, schedule, server
-from forkfetch.store.connection.connection import Demoted, Link, Misconfigured, StoreError
+from forkfetch.store.connection.connection import Connection, Demoted, Misconfigured, StoreError
 
 BUSY_TICK = 0.02
 IDLE_TICK = 1.0
@@ -28,24 +28,29 @@ LAST_TRY_SECONDS = 2.0  # How long a stopping master waits for Redis to take its
 
 class Supervisor:
     def __init__(
-        self, crew: Crew, signals: Signals, nursery: Nursery, embedded: EmbeddedServer | None, probes: Probes | None
+        self,
+        context: ProcessContext,
+        signals: Signals,
+        forker: Forker,
+        embedded: EmbeddedServer | None,
+        probes: Probes | None,
     ) -> None:
-        self.crew = crew
-        self.vitals = crew.board.vitals
+        self.context = context
+        self.master_state = context.shared.master_state
         self.signals = signals
-        self.nursery = nursery
+        self.forker = forker
         self.embedded = embedded
         self.probes = probes
         # poll() keeps no state in the kernel, so a child can let go of its copy without touching ours.
         self.selector = selectors.PollSelector()
         self.selector.register(signals.read_end, selectors.EVENT_READ, signals.drain)
-        self.link = Link(crew.address, timeout=crew.settings.redis_patience)
-        self.workers = Workers(crew, nursery, self.selector)
-        self.doorbells = Doorbells(crew, self.workers, self.selector)
-        self.heartbeat = Heartbeat(crew, signals)
-        self.recovery = Recovery(crew)
-        self.resurrector = Resurrector(crew, nursery)
-        nursery.close_in_child += [self.link.close, self.doorbells.close]
+        self.connection = Connection(context.address, timeout=context.settings.redis_patience)
+        self.workers = Workers(context, forker, self.selector)
+        self.watchers = QueueWatchers(context, self.workers, self.selector)
+        self.heartbeat = Heartbeat(context, signals)
+        self.recovery = Recovery(context)
+        self.resurrector = Resurrector(context, forker)
+        forker.close_in_child += [self.connection.close, self.watchers.close]
         self.server_checked = False
         self.failures = 0
         self.retry_at = 0.0
@@ -63,31 +68,35 @@ class Supervisor:
             self.hand_back()
 
     def turn(self) -> None:
-        self.vitals.last_turn = time.monotonic()
-        self.nursery.reap_orphans()
+        self.master_state.last_turn = time.monotonic()
+        self.forker.collect_orphans()
         if self.probes is not None:
             self.probes.tend()
-        if self.signals.quiet and not self.vitals.quiet:
+        if self.signals.quiet and not self.master_state.quiet:
             log.info("Quiet: finishing the running jobs, and fetching no more.")
             self.stop_fetching()
         for worker in self.workers.all:
-            worker.reap()
+            worker.collect_exit()
             worker.enforce_timeout()
-        wake_at = self.talk_to_redis()  # After reaping, so that a dead worker's job goes back at once.
-        if self.vitals.registered and not self.vitals.quiet:
+        wake_at = self.talk_to_redis()  # After the exits, so that a dead worker's job goes back at once.
+        if self.master_state.registered and not self.master_state.quiet:
             self.workers.start_missing()
-        if self.server_checked and not self.vitals.stopping:
+        if self.server_checked and not self.master_state.stopping:
             self.resurrector.tend()
         self.show_state()
         self.wait(wake_at)
 
     def wait(self, wake_at: float) -> None:
-        if self.vitals.stopping and not self.workers.working():
+        if self.master_state.stopping and not self.workers.working():
             return
         now = time.monotonic()
-        posts = [self.resurrector.post, *(worker.post for worker in self.workers.all)]
-        refills = (post.refill_at for post in posts if post.child is None and post.refill_at > now)
-        wake_at = min(wake_at, now + (BUSY_TICK if self.workers.working() else IDLE_TICK), *refills)
+        supervised = [self.resurrector.supervised, *(worker.supervised for worker in self.workers.all)]
+        restarts = (
+            supervised.restart_at
+            for supervised in supervised
+            if supervised.child is None and supervised.restart_at > now
+        )
+        wake_at = min(wake_at, now + (BUSY_TICK if self.workers.working() else IDLE_TICK), *restarts)
         for key, _ in self.selector.select(max(wake_at - now, 0)):
             key.data()
 
@@ -101,7 +110,7 @@ class Supervisor:
             self.lose_redis(error)
             return self.retry_at
         if self.failures > 1:
-            log.warning("Redis at %s is back.", self.crew.address)
+            log.warning("Redis at %s is back.", self.context.address)
         if self.failures:  # Redis may be back with older data, and so with jobs on a sleeping worker's lists.
             for worker in self.workers.all:
                 worker.wake()
@@ -109,36 +118,36 @@ class Supervisor:
         return wake_at
 
     def do_redis_duties(self) -> float:
-        link, now = self.link, time.monotonic()
+        connection, now = self.connection, time.monotonic()
         if not self.server_checked:
-            if risk := server.eviction_risk(server.check(link)):
+            if risk := server.eviction_risk(server.check(connection)):
                 log.warning("%s", risk)
             self.server_checked = True
-        if self.doorbells.any_broke() or now >= self.heartbeat.due_at:
-            self.workers.settle_strays(link, self.heartbeat.beat(link))
-            self.vitals.registered = True
-        self.workers.settle(link)
+        if self.watchers.any_broke() or now >= self.heartbeat.due_at:
+            self.workers.settle_strays(connection, self.heartbeat.beat(connection))
+            self.master_state.registered = True
+        self.workers.settle(connection)
         for worker in self.workers.working():
-            worker.relieve(link)
-        if self.vitals.stopping:
+            worker.release_slow_fetch(connection)
+        if self.master_state.stopping:
             return self.heartbeat.due_at
         if now >= self.recovery.due_at:
-            self.recovery.sweep(link)
-        doorbells_due = math.inf if self.vitals.quiet else self.doorbells.tend()
-        return min(self.heartbeat.due_at, self.recovery.due_at, doorbells_due, self.look_for_the_end())
+            self.recovery.check_peers(connection)
+        watchers_due = math.inf if self.master_state.quiet else self.watchers.tend()
+        return min(self.heartbeat.due_at, self.recovery.due_at, watchers_due, self.look_for_the_end())
 
     def look_for_the_end(self) -> float:
         """Under --burst. Returns when to look again."""
-        if not self.crew.settings.burst:
+        if not self.context.settings.burst:
             return math.inf
         if any(worker.cannot_boot for worker in self.workers.all):
             raise ConfigError("Workers keep failing before their first job, so --burst would never end. See the log.")
         now = time.monotonic()
         resting = all(worker.idle for worker in self.workers.all)
-        if self.vitals.quiet:
+        if self.master_state.quiet:
             self.drained = not self.workers.working()
         elif resting and not self.recovery.awaiting_verdict and now >= self.next_look:
-            self.drained = not schedule.backlog(self.link, self.crew.queues.names)
+            self.drained = not schedule.backlog(self.connection, self.context.queues.names)
             self.next_look = now + 0.1
         return now if self.drained else now + 0.1
 
@@ -149,65 +158,65 @@ class Supervisor:
         self.heartbeat.due_at = 0
         self.retry_at = 0
         if isinstance(error, Demoted):
-            self.doorbells.close()
+            self.watchers.close()
         if self.failures > 1:  # One failure may be no more than a connection that the server timed out.
-            self.vitals.registered = False
-            self.doorbells.close()
+            self.master_state.registered = False
+            self.watchers.close()
             self.retry_at = time.monotonic() + RECONNECT_PAUSE
             if self.embedded is not None:
                 self.embedded.ensure_running()
         if self.failures == 2:
             news = "Lost Redis" if self.server_checked else "Cannot reach Redis"
-            log.warning("%s at %s, and waiting for it: %s", news, self.crew.address, error)
+            log.warning("%s at %s, and waiting for it: %s", news, self.context.address, error)
 
     def show_state(self) -> None:
-        if self.vitals.stopping or self.vitals.quiet:
-            state = "stopping" if self.vitals.stopping else "quiet"
+        if self.master_state.stopping or self.master_state.quiet:
+            state = "stopping" if self.master_state.stopping else "quiet"
         else:
-            state = "running" if self.vitals.registered else "waiting for Redis"
+            state = "running" if self.master_state.registered else "waiting for Redis"
         if state != self.state:
             self.state = state
             show_state(state)
 
     def stop_fetching(self) -> None:
-        self.vitals.quiet = True
+        self.master_state.quiet = True
         self.heartbeat.due_at = 0
-        self.doorbells.close()
+        self.watchers.close()
         for worker in self.workers.all:
             worker.halt()
 
     def wind_down(self) -> None:
-        timeout = self.crew.settings.shutdown_timeout
+        timeout = self.context.settings.shutdown_timeout
         deadline = (self.signals.stop_asked_at or time.monotonic()) + timeout
         log.info("Stopping: running jobs have %g s to finish.", timeout)
-        self.vitals.stopping = True
+        self.master_state.stopping = True
         self.stop_fetching()
-        self.resurrector.post.stop()
+        self.resurrector.supervised.stop()
         while self.workers.working() and time.monotonic() < deadline and not self.signals.hurry:
             self.turn()
 
     def kill_children(self) -> None:
-        self.resurrector.post.stop()
+        self.resurrector.supervised.stop()
         for worker in self.workers.all:
-            worker.reap()  # One that died by itself just now has still crashed.
+            worker.collect_exit()  # One that died by itself just now has still crashed.
             worker.kill("shutdown")
         for worker in self.workers.all:
-            if worker.post.child is not None:
-                worker.post.child.stop()
-                worker.reap()
+            if worker.supervised.child is not None:
+                worker.supervised.child.stop()
+                worker.collect_exit()
 
     def hand_back(self) -> None:
         """Only now that no worker is alive: a live one might still finish the job that is being requeued."""
-        self.doorbells.close()
+        self.watchers.close()
         deadline, requeued = time.monotonic() + LAST_TRY_SECONDS, 0
-        with self.link as link:
+        with self.connection as connection:
             while self.server_checked:
                 if self.embedded is not None:  # A signal to every process stops it too.
                     self.embedded.ensure_running()
                 with contextlib.suppress(StoreError):
-                    requeued += self.workers.settle(link)
-                    self.workers.settle_strays(link, self.heartbeat.beat(link))
-                    if registry.unregister(link, self.crew.identity, only_if_silent=False):
+                    requeued += self.workers.settle(connection)
+                    self.workers.settle_strays(connection, self.heartbeat.beat(connection))
+                    if registry.unregister(connection, self.context.identity, only_if_silent=False):
                         break
                 if time.monotonic() > deadline:
                     log.warning("Redis is away, so the jobs held here wait for the next master to recover them.")

@@ -6,36 +6,38 @@ import socket
 from collections.abc import Callable
 
 from forkfetch._fast import Mark
-from forkfetch.master.children import Nursery
-from forkfetch.master.supervised_child import Post
+from forkfetch.master.children import Forker
+from forkfetch.master.supervised_child import SupervisedChild
 from forkfetch.runtime.logs import log
-from forkfetch.runtime.process_context import Crew
-from forkfetch.runtime.session_cleanup import Plan, Settlement, Snapshot
-from forkfetch.runtime.shared_state import Seat
-from forkfetch.store.connection.connection import Link
+from forkfetch.runtime.process_context import ProcessContext
+from forkfetch.runtime.session_cleanup import Plan, SessionCleanup, Snapshot
+from forkfetch.runtime.shared_state import WorkerSlot
+from forkfetch.store.connection.connection import Connection
 from forkfetch.worker.process import FOUND_WORK, IDLE, LEAVING, READY, TIMEOUT_SIGNAL, Worker
 
-SLOW_BATCH = 0.05
+SLOW_FETCH = 0.05
 KILL_GRACE = 5.0
 PAUSE_AFTER_BAD_JOB = 0.1
 
 
-class WorkerPost:
-    def __init__(self, crew: Crew, seat: Seat, nursery: Nursery, selector: selectors.BaseSelector) -> None:
-        self.crew = crew
-        self.seat = seat
-        self.post = Post(f"worker {seat.number}", nursery)
+class WorkerHandle:
+    def __init__(
+        self, context: ProcessContext, slot: WorkerSlot, forker: Forker, selector: selectors.BaseSelector
+    ) -> None:
+        self.context = context
+        self.slot = slot
+        self.supervised = SupervisedChild(f"worker {slot.number}", forker)
         self.selector = selector
         self.channel: socket.socket | None = None
         self.last_word = b""
         self.killed_for: str | None = None
-        self.relieved_batch = -1
+        self.released_fetch = -1
         self.on_answer: Callable[[bool], None] | None = None
-        self.debts: list[Settlement] = []  # Oldest first; kept until Redis confirms them.
+        self.unsettled: list[SessionCleanup] = []  # Oldest first; kept until Redis confirms them.
 
     @property
     def alive(self) -> bool:
-        return self.post.child is not None
+        return self.supervised.child is not None
 
     @property
     def idle(self) -> bool:
@@ -43,16 +45,16 @@ class WorkerPost:
 
     @property
     def cannot_boot(self) -> bool:
-        return not self.alive and not self.last_word and self.post.failures >= 3
+        return not self.alive and not self.last_word and self.supervised.failures >= 3
 
     def start(self) -> None:
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
-        self.channel, self.last_word, self.killed_for, self.relieved_batch = ours, b"", None, -1
-        self.seat.table.reset()
-        self.seat.state.session += 1  # So that the last worker's session is never taken for this one's.
+        self.channel, self.last_word, self.killed_for, self.released_fetch = ours, b"", None, -1
+        self.slot.table.reset()
+        self.slot.state.session += 1  # So that the last worker's session is never taken for this one's.
         with theirs:
-            self.post.fill(lambda: Worker(self.crew, self.seat, theirs).live())
+            self.supervised.start(lambda: Worker(self.context, self.slot, theirs).run())
         if self.alive:
             self.selector.register(ours, selectors.EVENT_READ, self.listen)
         else:
@@ -79,7 +81,7 @@ class WorkerPost:
         else:
             self.last_word = words[-1:]
             self._answer(FOUND_WORK in words)
-            if self.seat.table.halted:  # It fell asleep just as it was told to leave.
+            if self.slot.table.halted:  # It fell asleep just as it was told to leave.
                 self.wake()
 
     def _answer(self, found_work: bool) -> None:
@@ -96,96 +98,100 @@ class WorkerPost:
 
     def halt(self) -> None:
         """Have it leave after the job that it is running."""
-        self.seat.table.halt()
+        self.slot.table.halt()
         self.wake()
 
     def kill(self, reason: str) -> None:
-        if self.post.child is not None:
+        if self.supervised.child is not None:
             self.killed_for = self.killed_for or reason
-            self.post.child.kill()
+            self.supervised.child.kill()
 
     def enforce_timeout(self) -> None:
-        if self.post.child is None:
+        if self.supervised.child is None:
             return
-        if self.seat.table.claim_interrupt():
-            self.post.child.send(TIMEOUT_SIGNAL)
-        elif self.seat.table.claim_kill(KILL_GRACE):
-            log.warning("Killing %s, whose job has run %g s past its timeout.", self.post.role, KILL_GRACE)
+        if self.slot.table.claim_interrupt():
+            self.supervised.child.send(TIMEOUT_SIGNAL)
+        elif self.slot.table.claim_kill(KILL_GRACE):
+            log.warning("Killing %s, whose job has run %g s past its timeout.", self.supervised.role, KILL_GRACE)
             self.kill("timeout")
 
-    def reap(self) -> None:
-        child = self.post.child
+    def collect_exit(self) -> None:
+        child = self.supervised.child
         if child is None or (ending := child.poll()) is None:
             return
         self.listen()
         self.close_channel()
         self._answer(True)
-        self.seat.state.can_fetch = False
-        snapshot = Snapshot.of(self.seat.table)
-        self.seat.table.forget_batch()
+        self.slot.state.can_fetch = False
+        snapshot = Snapshot.of(self.slot.table)
+        self.slot.table.forget_fetch()
         crash = None
         if self.last_word == LEAVING or self.killed_for:
-            self.post.vacate(pause=0)
+            self.supervised.forget_child(pause=0)
         else:
             child.kill()  # What its job started must not run on beside the job's next try.
             crash = f"its worker {ending}"
-            self.crew.board.vitals.crashes += 1
-            pause = self.post.vacate(pause=None if snapshot.running is None else PAUSE_AFTER_BAD_JOB)
-            log.warning("The %s (pid %d) %s. Starting another in %g s.", self.post.role, child.pid, ending, pause)
-        session, settings = self.crew.session(self.seat.serial), self.crew.settings
-        self.debts.append(Settlement(session, snapshot, crash, settings.max_crashes, self.killed_for == "timeout"))
+            self.context.shared.master_state.crashes += 1
+            pause = self.supervised.forget_child(pause=None if snapshot.running is None else PAUSE_AFTER_BAD_JOB)
+            log.warning("The %s (pid %d) %s. Starting another in %g s.", self.supervised.role, child.pid, ending, pause)
+        session, settings = self.context.session(self.slot.serial), self.context.settings
+        self.unsettled.append(
+            SessionCleanup(session, snapshot, crash, settings.max_crashes, self.killed_for == "timeout")
+        )
 
-    def settle(self, link: Link) -> int:
+    def settle(self, connection: Connection) -> int:
         requeued = 0
-        while self.debts:
-            requeued += self.debts[0].carry_out(link)
-            del self.debts[0]
+        while self.unsettled:
+            requeued += self.unsettled[0].carry_out(connection)
+            del self.unsettled[0]
         return requeued
 
-    def relieve(self, link: Link) -> None:
+    def release_slow_fetch(self, connection: Connection) -> None:
         """While a slow job runs, acknowledge the jobs done before it and give back those waiting behind it."""
-        table, serial = self.seat.table, self.seat.serial
-        batch = table.batch
-        if table.count < 2 or batch == self.relieved_batch or table.batch_age < SLOW_BATCH:
+        table, serial = self.slot.table, self.slot.serial
+        fetch_number = table.fetch_number
+        if table.count < 2 or fetch_number == self.released_fetch or table.fetch_age < SLOW_FETCH:
             return
-        table.reclaim_waiting(batch)
-        # If the worker has moved on since `batch` was read, these may not agree, and the guard then fails.
-        snapshot, session = Snapshot.of(table), self.crew.session(serial)
-        held = session.read(link, table.queue)
+        table.reclaim_unstarted(fetch_number)
+        # If the worker has moved on since `fetch_number` was read, these may not agree, and the guard then fails.
+        snapshot, session = Snapshot.of(table), self.context.session(serial)
+        held = session.read(connection, table.queue)
         plan = Plan(held.place)
         for text, mark in zip(held.jobs, snapshot.marks(held.jobs), strict=True):
             if mark == Mark.DONE:
                 plan.acknowledge(text)
             elif mark == Mark.RECLAIMED:
                 plan.give_back(text)
-        plan.carry_out(link, session.unchanged(held, batch))
+        plan.carry_out(connection, session.unchanged(held, fetch_number))
         if len(held.jobs) <= 1:  # Else look again, since the list may have changed under the guard.
-            self.relieved_batch = batch
+            self.released_fetch = fetch_number
 
 
 class Workers:
-    def __init__(self, crew: Crew, nursery: Nursery, selector: selectors.BaseSelector) -> None:
-        self.crew = crew
-        self.all = [WorkerPost(crew, seat, nursery, selector) for seat in crew.board.seats]
-        nursery.close_in_child += [worker.close_channel for worker in self.all]
+    def __init__(self, context: ProcessContext, forker: Forker, selector: selectors.BaseSelector) -> None:
+        self.context = context
+        self.all = [WorkerHandle(context, slot, forker, selector) for slot in context.shared.slots]
+        forker.close_in_child += [worker.close_channel for worker in self.all]
 
-    def first_idle(self) -> WorkerPost | None:
+    def first_idle(self) -> WorkerHandle | None:
         return next((worker for worker in self.all if worker.idle), None)
 
-    def working(self) -> list[WorkerPost]:
+    def working(self) -> list[WorkerHandle]:
         return [worker for worker in self.all if worker.alive and not worker.idle]
 
     def start_missing(self) -> None:
         for worker in self.all:
-            if worker.post.needs_child and not worker.debts:
+            if worker.supervised.needs_child and not worker.unsettled:
                 worker.start()
 
-    def settle(self, link: Link) -> int:
-        """The batch fetched last goes back first, so that the earliest ends up in front."""
-        owing = [worker for worker in self.all if worker.debts]
-        return sum(worker.settle(link) for worker in sorted(owing, key=lambda worker: worker.seat.table.batch_age))
+    def settle(self, connection: Connection) -> int:
+        """What was fetched last goes back first, so that the earliest ends up in front."""
+        owing = [worker for worker in self.all if worker.unsettled]
+        return sum(
+            worker.settle(connection) for worker in sorted(owing, key=lambda worker: worker.slot.table.fetch_age)
+        )
 
-    def settle_strays(self, link: Link, serials: list[str]) -> None:
+    def settle_strays(self, connection: Connection, serials: list[str]) -> None:
         """Sessions that Redis has and no worker does: opened by a late request, or restored by a failover."""
-        for serial in set(serials) - {worker.seat.serial for worker in self.all if worker.alive or worker.debts}:
-            Settlement(self.crew.session(serial)).carry_out(link)
+        for serial in set(serials) - {worker.slot.serial for worker in self.all if worker.alive or worker.unsettled}:
+            SessionCleanup(self.context.session(serial)).carry_out(connection)

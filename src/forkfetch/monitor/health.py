@@ -2,27 +2,27 @@
 
 import time
 
-from forkfetch.runtime.process_context import Crew
+from forkfetch.runtime.process_context import ProcessContext
 
 
-def stall(crew: Crew) -> str | None:
-    vitals, settings = crew.board.vitals, crew.settings
+def stall(context: ProcessContext) -> str | None:
+    master_state, settings = context.shared.master_state, context.settings
     # One turn may wait out a name lookup, each Sentinel, a connection and a reply. A restart would cure none of them.
-    allowed = max(3 * settings.heartbeat_ttl, (6 + 2 * len(crew.address.sentinels)) * settings.redis_patience)
-    silence = time.monotonic() - vitals.last_turn
-    if vitals.stopping or silence <= allowed:
+    allowed = max(3 * settings.heartbeat_ttl, (6 + 2 * len(context.address.sentinels)) * settings.redis_patience)
+    silence = time.monotonic() - master_state.last_turn
+    if master_state.stopping or silence <= allowed:
         return None
     return f"the master's loop has not turned for {silence:.0f} s"
 
 
-def unreadiness(crew: Crew) -> str | None:
-    vitals = crew.board.vitals
-    if vitals.stopping:
+def unreadiness(context: ProcessContext) -> str | None:
+    master_state = context.shared.master_state
+    if master_state.stopping:
         return "stopping"
-    if vitals.quiet:
+    if master_state.quiet:
         return "quiet"
-    if not vitals.registered:
+    if not master_state.registered:
         return "waiting for Redis"
-    if not any(seat.state.can_fetch for seat in crew.board.seats):
+    if not any(slot.state.can_fetch for slot in context.shared.slots):
         return "no worker can fetch"
-    return stall(crew)
+    return stall(context)

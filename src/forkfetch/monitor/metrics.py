@@ -9,9 +9,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from forkfetch.monitor import health
-from forkfetch.runtime.process_context import Crew
+from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.session_cleanup import Snapshot
-from forkfetch.runtime.shared_state import BUCKET_BOUNDS, Board, Outcome
+from forkfetch.runtime.shared_state import BUCKET_BOUNDS, Outcome, SharedState
 from forkfetch.store import stats
 from forkfetch.store.connection.connection import StoreError
 from forkfetch.store.connection.pool import Pool
@@ -26,19 +26,19 @@ _QUEUE_GAUGES = (
 )
 
 
-def _meters(board: Board) -> dict[str, list[int]]:
+def _totals(shared: SharedState) -> dict[str, list[int]]:
     """Each job's words, summed over the workers."""
     rows: dict[str, list[list[int]]] = {}
-    for seat in board.seats:
-        for name, words in seat.tally.rows():
+    for slot in shared.slots:
+        for name, words in slot.metrics.rows():
             rows.setdefault(name, []).append(words)
     return {name: [sum(column) for column in zip(*each, strict=True)] for name, each in sorted(rows.items())}
 
 
 class Exporter(Collector):
-    def __init__(self, crew: Crew) -> None:
-        self.crew = crew
-        self.pool = Pool(replace(crew.address, timeout=crew.settings.redis_patience))
+    def __init__(self, context: ProcessContext) -> None:
+        self.context = context
+        self.pool = Pool(replace(context.address, timeout=context.settings.redis_patience))
         self.registry = CollectorRegistry()  # Not the global one, which holds a stale copy of the app's metrics.
         self.registry.register(self)
 
@@ -51,20 +51,22 @@ class Exporter(Collector):
         yield from self._of_redis()
 
     def _of_master(self) -> Iterator[Metric]:
-        vitals, seats = self.crew.board.vitals, self.crew.board.seats
-        busy = sum(Snapshot.of(seat.table).running is not None for seat in seats)
-        yield GaugeMetricFamily("forkfetch_ready", "1 if /readyz passes.", not health.unreadiness(self.crew))
-        yield GaugeMetricFamily("forkfetch_workers", "Workers that this master keeps.", len(seats))
+        master_state, slots = self.context.shared.master_state, self.context.shared.slots
+        busy = sum(Snapshot.of(slot.table).running is not None for slot in slots)
+        yield GaugeMetricFamily("forkfetch_ready", "1 if /readyz passes.", not health.unreadiness(self.context))
+        yield GaugeMetricFamily("forkfetch_workers", "Workers that this master keeps.", len(slots))
         yield GaugeMetricFamily("forkfetch_workers_busy", "Workers that are running a job.", busy)
-        yield CounterMetricFamily("forkfetch_worker_crashes", "Workers that died unasked.", vitals.crashes)
-        yield CounterMetricFamily("forkfetch_recovered_jobs", "Jobs of dead masters requeued.", vitals.recovered_jobs)
-        yield CounterMetricFamily("forkfetch_reaped_locks", "Locks freed for having no job.", vitals.reaped_locks)
+        yield CounterMetricFamily("forkfetch_worker_crashes", "Workers that died unasked.", master_state.crashes)
+        yield CounterMetricFamily(
+            "forkfetch_recovered_jobs", "Jobs of dead masters requeued.", master_state.recovered_jobs
+        )
+        yield CounterMetricFamily("forkfetch_reaped_locks", "Locks freed for having no job.", master_state.reaped_locks)
 
     def _of_jobs(self) -> Iterator[Metric]:
         # The label is not `job`, which Prometheus keeps for the scrape's own name.
         runs = CounterMetricFamily("forkfetch_jobs", "Runs, by how they ended.", labels=("name", "outcome"))
         durations = HistogramMetricFamily("forkfetch_job_duration_seconds", "How long runs took.", labels=("name",))
-        for name, words in _meters(self.crew.board).items():
+        for name, words in _totals(self.context.shared).items():
             for outcome in Outcome:
                 runs.add_metric((name, outcome.name.lower()), words[outcome])
             nanoseconds, *counts = words[len(Outcome) :]
@@ -76,7 +78,7 @@ class Exporter(Collector):
     def _of_redis(self) -> Iterator[Metric]:
         try:
             totals = self.pool.use(stats.totals)
-            queues = self.pool.use(stats.queues, totals.time, self.crew.queues.names)
+            queues = self.pool.use(stats.queues, totals.time, self.context.queues.names)
         except StoreError:
             totals = None
         yield GaugeMetricFamily("forkfetch_redis_up", "1 if Redis answered this scrape.", totals is not None)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from forkfetch.monitor import health
 from forkfetch.runtime.logs import log
-from forkfetch.runtime.process_context import Crew, show_state
+from forkfetch.runtime.process_context import ProcessContext, show_state
 
 
 class Reply(NamedTuple):
@@ -23,7 +23,7 @@ def _verdict(problem: str | None) -> Reply:
     return Reply(HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK, f"{problem or 'ok'}\n".encode())
 
 
-def _metrics_page(crew: Crew) -> Callable[[], Reply]:
+def _metrics_page(context: ProcessContext) -> Callable[[], Reply]:
     try:
         from forkfetch.monitor import metrics
     except ModuleNotFoundError as error:
@@ -31,7 +31,7 @@ def _metrics_page(crew: Crew) -> Callable[[], Reply]:
             raise
         advice = b"/metrics needs prometheus-client. Run `pip install prometheus-client`, and restart forkfetch.\n"
         return lambda: Reply(HTTPStatus.NOT_IMPLEMENTED, advice)
-    exporter = metrics.Exporter(crew)
+    exporter = metrics.Exporter(context)
     return lambda: Reply(HTTPStatus.OK, exporter.render(), metrics.CONTENT_TYPE)
 
 
@@ -40,14 +40,14 @@ class _Server(socketserver.ThreadingTCPServer):
 
     daemon_threads = True
 
-    def __init__(self, crew: Crew, listener: socket.socket) -> None:
+    def __init__(self, context: ProcessContext, listener: socket.socket) -> None:
         super().__init__(listener.getsockname(), _Handler, bind_and_activate=False)
         self.socket.close()
         self.socket = listener
         self.pages: dict[str, Callable[[], Reply]] = {
-            "/livez": lambda: _verdict(health.stall(crew)),
-            "/readyz": lambda: _verdict(health.unreadiness(crew)),
-            "/metrics": _metrics_page(crew),
+            "/livez": lambda: _verdict(health.stall(context)),
+            "/readyz": lambda: _verdict(health.unreadiness(context)),
+            "/metrics": _metrics_page(context),
         }
 
     def handle_error(self, request: Any, client_address: Any) -> None:
@@ -75,7 +75,7 @@ class _Handler(BaseHTTPRequestHandler):
         """A line for each probe would drown the log."""
 
 
-def serve(crew: Crew, listener: socket.socket) -> None:
-    server = _Server(crew, listener)
+def serve(context: ProcessContext, listener: socket.socket) -> None:
+    server = _Server(context, listener)
     show_state("serving")
     server.serve_forever(poll_interval=3600)  # It polls only for shutdown(), and the master ends it by signal.

@@ -8,7 +8,7 @@ from setproctitle import setproctitle
 from forkfetch.api.app import App
 from forkfetch.runtime import loader, logs
 from forkfetch.runtime.settings import Queues, Settings
-from forkfetch.runtime.shared_state import Board
+from forkfetch.runtime.shared_state import SharedState
 from forkfetch.store.connection.address import Address
 from forkfetch.store.connection.pool import Pool
 from forkfetch.store.sessions import Session
@@ -27,7 +27,7 @@ def flush_output() -> None:
 
 
 @dataclass(frozen=True)
-class Crew:
+class ProcessContext:
     """`target` is the App or, under --no-preload, where to import it from."""
 
     target: App | str
@@ -36,7 +36,7 @@ class Crew:
     address: Address
     identity: str
     master_pid: int
-    board: Board
+    shared: SharedState
 
     def load_app(self) -> App:
         """In a child: the app, enqueueing to the Redis that this master serves."""

@@ -7,44 +7,44 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from forkfetch._fast import Mark, Table
+from forkfetch._fast import Mark, ProgressTable
 from forkfetch.encoding.failures import Failure
 from forkfetch.encoding.payloads import readable
 from forkfetch.runtime import policy
 from forkfetch.runtime.logs import log_job
 from forkfetch.store import moves
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 from forkfetch.store.moves import Guard, Move, Place
 from forkfetch.store.sessions import Held, Session
 
 # Of several jobs with the very same bytes, those still on the list are taken to be the least finished.
-_LEAST_FINISHED_FIRST = {Mark.RUNNING: 0, Mark.WAITING: 1, Mark.RECLAIMED: 1, Mark.MOVED: 2, Mark.DONE: 3}
+_LEAST_FINISHED_FIRST = {Mark.RUNNING: 0, Mark.UNSTARTED: 1, Mark.RECLAIMED: 1, Mark.MOVED: 2, Mark.DONE: 3}
 
 
 @dataclass(frozen=True)
 class Snapshot:
     """A copy of a progress table."""
 
-    batch: int = -1
+    fetch_number: int = -1
     entries: Sequence[tuple[int, int]] = ()
 
     @classmethod
-    def of(cls, table: Table) -> "Snapshot":
-        return cls(table.batch, table.entries())
+    def of(cls, table: ProgressTable) -> "Snapshot":
+        return cls(table.fetch_number, table.entries())
 
     @property
     def running(self) -> int | None:
         """The hash of the running job's text."""
-        return next((digest for digest, mark in self.entries if mark == Mark.RUNNING), None)
+        return next((text_hash for text_hash, mark in self.entries if mark == Mark.RUNNING), None)
 
     def marks(self, jobs: Sequence[bytes]) -> list[Mark | None]:
         """The mark of each job of a list that is newest first, or None for one that the table never saw."""
-        by_digest: defaultdict[int, list[Mark]] = defaultdict(list)
-        for digest, mark in self.entries:
-            by_digest[digest].append(Mark(mark))
-        for marks in by_digest.values():
+        by_hash: defaultdict[int, list[Mark]] = defaultdict(list)
+        for text_hash, mark in self.entries:
+            by_hash[text_hash].append(Mark(mark))
+        for marks in by_hash.values():
             marks.sort(key=_LEAST_FINISHED_FIRST.__getitem__, reverse=True)
-        return [marks.pop() if (marks := by_digest[hash(job)]) else None for job in reversed(jobs)][::-1]
+        return [marks.pop() if (marks := by_hash[hash(job)]) else None for job in reversed(jobs)][::-1]
 
 
 @dataclass
@@ -88,9 +88,9 @@ class Plan:
             report = partial(log_job, level, job, "will run again: %s (crash %d of %d)", cause, count, max_crashes)
         return self.steps.append((move, to != "dead", report))
 
-    def carry_out(self, link: Link, guard: Guard | None = None) -> int:
+    def carry_out(self, connection: Connection, guard: Guard | None = None) -> int:
         """Returns how many jobs it put back to run again."""
-        moved = moves.apply(link, [move for move, _, _ in self.steps], guard)
+        moved = moves.apply(connection, [move for move, _, _ in self.steps], guard)
         done = [step for step, was_there in zip(self.steps, moved, strict=True) if was_there]
         for _, _, report in done:
             if report is not None:
@@ -105,7 +105,7 @@ def newest_first(held: Held) -> float:
 
 
 @dataclass(frozen=True)
-class Settlement:
+class SessionCleanup:
     """A session that is over. `crash` says how its worker died, if that is held against its job."""
 
     session: Session
@@ -114,13 +114,13 @@ class Settlement:
     max_crashes: int = 1
     timed_out: bool = False
 
-    def carry_out(self, link: Link) -> int:
+    def carry_out(self, connection: Connection) -> int:
         """Safe to repeat after any error. Returns how many jobs it put back."""
-        batch, lists = self.session.seal(link)
-        # If Redis is at another batch, the reply never reached the table, whose jobs were all dealt with.
-        snapshot = self.snapshot if batch == self.snapshot.batch else Snapshot()
-        requeued = sum(self._plan(held, snapshot).carry_out(link) for held in lists)
-        self.session.close(link)
+        fetch_number, lists = self.session.seal(connection)
+        # If Redis is at another fetch, the reply never reached the table, whose jobs were all dealt with.
+        snapshot = self.snapshot if fetch_number == self.snapshot.fetch_number else Snapshot()
+        requeued = sum(self._plan(held, snapshot).carry_out(connection) for held in lists)
+        self.session.close(connection)
         return requeued
 
     def _plan(self, held: Held, snapshot: Snapshot) -> Plan:
@@ -134,7 +134,7 @@ class Settlement:
             elif mark == Mark.RUNNING and self.timed_out:
                 # The next worker records the failure, since that takes the app's backoff and hooks.
                 plan.interrupt(text, killed_for_timeout=True)
-            elif mark in (Mark.WAITING, Mark.RECLAIMED):
+            elif mark in (Mark.UNSTARTED, Mark.RECLAIMED):
                 plan.give_back(text)
             else:
                 plan.interrupt(text)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from forkfetch._fast import MAX_BATCH
+from forkfetch._fast import MAX_FETCH
 from forkfetch.api.values import MAX_SECONDS, queue_name
 from forkfetch.errors import ConfigError
 from forkfetch.runtime import system
@@ -110,7 +110,7 @@ class Settings:
     redis_url: str | None = _setting(
         None, _text, "URL", "Default: the app's, FORKFETCH_REDIS_URL, REDIS_URL, then an embedded server."
     )
-    prefetch: int = _setting(256, _count(1, MAX_BATCH), "N", "The largest batch of very short jobs; 1 is none.")
+    prefetch: int = _setting(256, _count(1, MAX_FETCH), "N", "The most very short jobs to fetch at once.")
     shutdown_timeout: float = _setting(25, _seconds(0), "S", "How long running jobs get to finish after TERM.")
     heartbeat_ttl: float = _setting(20, _seconds(1), "S", "How long a silent master keeps its jobs.")
     max_crashes: int = _setting(3, _count(1), "N", "Bury a job that has killed its worker this often.")

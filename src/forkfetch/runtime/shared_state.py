@@ -5,17 +5,17 @@ import enum
 import mmap
 from collections.abc import Iterator
 
-from forkfetch._fast import METER_WORDS, TABLE_BYTES, Meter, Table
+from forkfetch._fast import METRIC_WORDS, TABLE_BYTES, JobMetrics, ProgressTable
 
-BUCKET_BOUNDS = tuple(0.001 * 4**step for step in range(10))  # In seconds, as Meter counts them.
+BUCKET_BOUNDS = tuple(0.001 * 4**step for step in range(10))  # In seconds, as JobMetrics counts them.
 OTHER_JOBS = "(other)"
 
-_MAX_METERS = 1024
+_MAX_NAMES = 1024
 _NAME_BYTES = 256
 
 
 class Outcome(enum.IntEnum):
-    """Also the first words of a meter."""
+    """Also the first words of a job's metrics."""
 
     SUCCEEDED = 0
     RETRIED = 1
@@ -28,7 +28,7 @@ def _shared(size: int) -> memoryview:
     return memoryview(mmap.mmap(-1, size))
 
 
-class Vitals(ctypes.Structure):
+class MasterState(ctypes.Structure):
     """The master's own state. Times are `time.monotonic()`."""
 
     _fields_ = (
@@ -53,30 +53,30 @@ class WorkerState(ctypes.Structure):
     )
 
 
-class Tally:
-    """Meters by job name. They outlive a worker, and its replacement counts on."""
+class MetricsByName:
+    """They outlive a worker, and its replacement counts on."""
 
     def __init__(self) -> None:
         self._used = _shared(8).cast("q")
-        self._names = _shared(_MAX_METERS * _NAME_BYTES)
-        self._words = _shared(_MAX_METERS * METER_WORDS * 8).cast("q")
+        self._names = _shared(_MAX_NAMES * _NAME_BYTES)
+        self._words = _shared(_MAX_NAMES * METRIC_WORDS * 8).cast("q")
         self._rows: dict[bytes, int] = {}
-        self.meter(OTHER_JOBS)
+        self.of_job(OTHER_JOBS)
 
     def _name(self, row: int) -> bytes:
         return bytes(self._names[row * _NAME_BYTES : (row + 1) * _NAME_BYTES]).rstrip(b"\0")
 
     def _row(self, row: int) -> memoryview:
-        return self._words[row * METER_WORDS : (row + 1) * METER_WORDS]
+        return self._words[row * METRIC_WORDS : (row + 1) * METRIC_WORDS]
 
-    def meter(self, job_name: str) -> Meter:
+    def of_job(self, job_name: str) -> JobMetrics:
         name, used = job_name.encode()[:_NAME_BYTES], self._used[0]
         self._rows.update((self._name(row), row) for row in range(len(self._rows), used))
-        if name not in self._rows and used < _MAX_METERS:
+        if name not in self._rows and used < _MAX_NAMES:
             self._names[used * _NAME_BYTES : used * _NAME_BYTES + len(name)] = name
             self._used[0] = used + 1
             self._rows[name] = used
-        return Meter(self._row(self._rows.get(name, 0)))
+        return JobMetrics(self._row(self._rows.get(name, 0)))
 
     def rows(self) -> Iterator[tuple[str, list[int]]]:
         """Each job's name and words: a count for each Outcome, total nanoseconds, a count for each bucket."""
@@ -84,17 +84,17 @@ class Tally:
             yield self._name(row).decode(errors="ignore"), self._row(row).tolist()
 
     def total(self, *outcomes: Outcome) -> int:
-        return sum(sum(self._words[outcome : self._used[0] * METER_WORDS : METER_WORDS]) for outcome in outcomes)
+        return sum(sum(self._words[outcome : self._used[0] * METRIC_WORDS : METRIC_WORDS]) for outcome in outcomes)
 
 
-class Seat:
+class WorkerSlot:
     """One worker's share, which its replacement takes over."""
 
     def __init__(self, number: int) -> None:
         self.number = number
-        self.table = Table(_shared(TABLE_BYTES))
+        self.table = ProgressTable(_shared(TABLE_BYTES))
         self.state = WorkerState.from_buffer(_shared(ctypes.sizeof(WorkerState)))
-        self.tally = Tally()
+        self.metrics = MetricsByName()
 
     @property
     def serial(self) -> str:
@@ -102,7 +102,7 @@ class Seat:
         return f"{self.number}.{self.state.session}"
 
 
-class Board:
+class SharedState:
     def __init__(self, workers: int) -> None:
-        self.vitals = Vitals.from_buffer(_shared(ctypes.sizeof(Vitals)))
-        self.seats = [Seat(number) for number in range(workers)]
+        self.master_state = MasterState.from_buffer(_shared(ctypes.sizeof(MasterState)))
+        self.slots = [WorkerSlot(number) for number in range(workers)]

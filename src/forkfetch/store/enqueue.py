@@ -6,7 +6,7 @@ import msgspec
 
 from forkfetch.encoding.failures import Failure
 from forkfetch.encoding.payloads import Lock, Payload, encode
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 from forkfetch.store.scripts import Script
 
 _PUSH = Script("jobs/push")
@@ -16,7 +16,7 @@ MAX_CHUNK = 1000
 REJECTED = Failure("DuplicateJob", "another job holds its unique lock")
 
 
-class Terms(msgspec.Struct, omit_defaults=True, gc=False):
+class EnqueueOptions(msgspec.Struct, omit_defaults=True, gc=False):
     """What Lua must know about a job that is more than a push. `cron` and `tick` claim a tick with it."""
 
     queue: str
@@ -30,24 +30,24 @@ class Terms(msgspec.Struct, omit_defaults=True, gc=False):
     tick: int | None = None
 
 
-class Submission(msgspec.Struct, gc=False):
+class PreparedJob(msgspec.Struct, gc=False):
     text: bytes
     queue: str
     jid: str
-    terms: Terms | None = None
+    options: EnqueueOptions | None = None
 
 
-def enqueue(link: Link, jobs: Sequence[Submission]) -> list[bytes]:
+def enqueue(connection: Connection, jobs: Sequence[PreparedJob]) -> list[bytes]:
     """Enqueue up to MAX_CHUNK jobs of one definition and one set of options, in one step.
 
     Gives for each the jid that holds its lock, or b"" if it is in. It stops after a duplicate that is to raise.
     """
-    if jobs[0].terms is None:
-        link.run(_PUSH, jobs[0].queue, *[job.text for job in jobs])
+    if jobs[0].options is None:
+        connection.run(_PUSH, jobs[0].queue, *[job.text for job in jobs])
         return [b""] * len(jobs)
     parts: list[bytes] = []
     for job in jobs:
-        lock = job.terms and job.terms.lock
+        lock = job.options and job.options.lock
         rejected = REJECTED.written_into(Payload(job.text)) if lock and lock.on_conflict == "reject" else b""
-        parts += encode(job.terms), job.text, rejected
-    return list(link.run(_ENQUEUE, *parts))
+        parts += encode(job.options), job.text, rejected
+    return list(connection.run(_ENQUEUE, *parts))

@@ -6,13 +6,13 @@ import msgspec
 
 from forkfetch.encoding.payloads import Lock, encode
 from forkfetch.store import keys
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 from forkfetch.store.scripts import Script
 
-_BEGIN = Script("workers/admit")
+_ADMIT = Script("workers/admit")
 _WAKE = Script("limits/wake_limits")
 _RECHECK = Script("limits/recheck_limits")
-_RENEW_RULEBOOK = Script("limits/renew_version")
+_RENEW_VERSION = Script("limits/renew_version")
 
 
 class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -45,29 +45,29 @@ class Start(msgspec.Struct, omit_defaults=True):
         return bool(self.limits or self.claim or self.unlock or self.result_ttl or self.woken_by)
 
 
-def begin(link: Link, start: Start, text: bytes) -> Literal["go", "gone", "locked"] | Limit:
+def admit(connection: Connection, start: Start, text: bytes) -> Literal["go", "gone", "locked"] | Limit:
     """Returns the limit that is full, if that is why the job may not start."""
-    verdict = link.run(_BEGIN, encode(start), text)
+    verdict = connection.run(_ADMIT, encode(start), text)
     if isinstance(verdict, int):
         return start.limits[verdict]
     return "go" if verdict == b"go" else "gone" if verdict == b"gone" else "locked"
 
 
-def wake_due(link: Link) -> None:
-    link.run(_WAKE)
+def wake_due(connection: Connection) -> None:
+    connection.run(_WAKE)
 
 
-def renew_rulebook(link: Link, digest: str, ttl: float) -> list[bytes]:
-    """Returns the rulebooks that have lapsed."""
-    return list(link.run(_RENEW_RULEBOOK, digest, ttl))
+def renew_version(connection: Connection, version: str, ttl: float) -> list[bytes]:
+    """Returns the versions that have lapsed."""
+    return list(connection.run(_RENEW_VERSION, version, ttl))
 
 
-def recheck_page(link: Link, cursor: bytes) -> bytes:
+def recheck_page(connection: Connection, cursor: bytes) -> bytes:
     """Send some limits' waiters back to be judged anew. Start and end with the cursor b"0"."""
-    next_cursor, found = link.call("ZSCAN", keys.LIMITS, cursor, "COUNT", 500)
-    link.run(_RECHECK, *found[::2])
+    next_cursor, found = connection.call("ZSCAN", keys.LIMITS, cursor, "COUNT", 500)
+    connection.run(_RECHECK, *found[::2])
     return bytes(next_cursor)
 
 
-def forget_rulebooks(link: Link, digests: list[bytes]) -> None:
-    link.call("ZREM", keys.RULEBOOKS, *digests)
+def forget_versions(connection: Connection, versions: list[bytes]) -> None:
+    connection.call("ZREM", keys.LIMIT_VERSIONS, *versions)

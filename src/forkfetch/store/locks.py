@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from forkfetch.store import keys
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 from forkfetch.store.moves import Place
 from forkfetch.store.scripts import Script
 
@@ -19,28 +19,28 @@ def _freed(reply: list[list[bytes]]) -> Freed:
     return [(jid.decode(), name.decode()) for jid, name in reply]
 
 
-def take_lease(link: Link, identity: str, seconds: float) -> float | None:
+def take_lease(connection: Connection, identity: str, seconds: float) -> float | None:
     """Redis's time, if this master may reap."""
-    now = link.run(_LEASE, identity, seconds)
+    now = connection.run(_LEASE, identity, seconds)
     return None if now is None else float(now)
 
 
-def live_digests(link: Link, place: Place, count: int) -> Iterator[list[bytes]]:
+def live_digests(connection: Connection, place: Place, count: int) -> Iterator[list[bytes]]:
     cursor = None
     while cursor != b"0":
-        cursor, digests = link.run(_LIVE_DIGESTS, place.key, cursor or 0, count)
+        cursor, digests = connection.run(_LIVE_DIGESTS, place.key, cursor or 0, count)
         yield digests
 
 
-def expired(link: Link, digests: Sequence[bytes]) -> list[bytes]:
-    present = link.pipeline(("EXISTS", keys.LOCK.encode() + digest) for digest in digests)
+def expired(connection: Connection, digests: Sequence[bytes]) -> list[bytes]:
+    present = connection.pipeline(("EXISTS", keys.LOCK.encode() + digest) for digest in digests)
     return [digest for digest, exists in zip(digests, present, strict=True) if not exists]
 
 
-def reap(link: Link, began: float, digests: Sequence[bytes]) -> Freed:
-    return _freed(link.run(_REAP, f"{began:.6f}", *digests))
+def reap(connection: Connection, began: float, digests: Sequence[bytes]) -> Freed:
+    return _freed(connection.run(_REAP, f"{began:.6f}", *digests))
 
 
-def reap_at_once(link: Link, count: int, seconds: float) -> Freed | None:
-    reply = link.run(_REAP_AT_ONCE, count, seconds, timeout=seconds + link.timeout)
+def reap_at_once(connection: Connection, count: int, seconds: float) -> Freed | None:
+    reply = connection.run(_REAP_AT_ONCE, count, seconds, timeout=seconds + connection.timeout)
     return None if reply is None else _freed(reply)

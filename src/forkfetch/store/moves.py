@@ -7,7 +7,7 @@ import msgspec
 
 from forkfetch.encoding.payloads import Lock, Payload, encode, readable
 from forkfetch.store import keys
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 from forkfetch.store.limits import Limit
 from forkfetch.store.scripts import Script
 from forkfetch.store.status import Status
@@ -43,12 +43,12 @@ def queue_place(queue: str) -> Place:
 
 
 class Guard(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Either the master `silent` has no heartbeat, or `list` is just as it was read in that batch."""
+    """Either the master `silent` has no heartbeat, or `list` is just as it was read after that fetch."""
 
     silent: str | None = None
     identity: str | None = None
     session: str | None = None
-    batch: str | None = None
+    fetch_number: str | None = None
     list: str | None = None
     length: int | None = None
 
@@ -111,9 +111,9 @@ def move(
     return encode(how), job.text, text, value.encode() if isinstance(value, str) else value
 
 
-def apply(link: Link, moves: Sequence[Move], guard: Guard | None = None) -> list[bool]:
+def apply(connection: Connection, moves: Sequence[Move], guard: Guard | None = None) -> list[bool]:
     """Make these moves in one step. Says of each whether its job was there to be moved."""
     if not moves:
         return []
     parts = [part for one in moves for part in one]
-    return [bool(moved) for moved in link.run(_MOVE, encode(guard or {}), *parts)]
+    return [bool(moved) for moved in connection.run(_MOVE, encode(guard or {}), *parts)]

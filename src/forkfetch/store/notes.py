@@ -3,7 +3,7 @@
 from typing import Any
 
 from forkfetch.store import keys
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 from forkfetch.store.scripts import Script
 
 _NOTE = Script("jobs/note")
@@ -16,10 +16,10 @@ def _in_order(reply: list[Any]) -> list[bytes]:
     return [record[b"note %d" % number] for number in range(1, int(record.get(b"notes", 0)) + 1)]
 
 
-def add(link: Link, jid: str, note: bytes) -> list[bytes]:
+def add(connection: Connection, jid: str, note: bytes) -> list[bytes]:
     """Returns all the job's notes."""
-    return _in_order(link.run(_NOTE, jid, note, _WAIT_FOR_JOB))
+    return _in_order(connection.run(_NOTE, jid, note, _WAIT_FOR_JOB))
 
 
-def read(link: Link, jid: str) -> list[bytes]:
-    return _in_order(link.call("HGETALL", keys.STATUS + jid))
+def read(connection: Connection, jid: str) -> list[bytes]:
+    return _in_order(connection.call("HGETALL", keys.STATUS + jid))

@@ -5,34 +5,34 @@ from typing import Any
 import hiredis
 
 from forkfetch.store import keys
-from forkfetch.store.connection.connection import WIRE_ERRORS, Link
+from forkfetch.store.connection.connection import SOCKET_ERRORS, Connection
 
 _BLOCK_SECONDS = 4
 
 
-class Bell:
-    def __init__(self, link: Link, queue: str) -> None:
+class QueueWatch:
+    def __init__(self, connection: Connection, queue: str) -> None:
         key = keys.QUEUE + queue
-        self.link = link
+        self.connection = connection
         command: tuple[Any, ...] = ("BLMOVE", key, key, "RIGHT", "RIGHT", _BLOCK_SECONDS)
         self.request = hiredis.pack_command(command)
-        self.longest_wait = _BLOCK_SECONDS + link.timeout
+        self.longest_wait = _BLOCK_SECONDS + connection.timeout
 
     def arm(self) -> int:
         """Returns the file descriptor to watch."""
-        self.link.heed_sentinel()
-        if self.link.is_closed_by_peer():
-            self.link.close()
-        sock = self.link.connect().sock
+        self.connection.check_for_failover()
+        if self.connection.is_closed_by_peer():
+            self.connection.close()
+        sock = self.connection.connect().sock
         try:
             sock.sendall(self.request)
-        except WIRE_ERRORS as error:
-            raise self.link.failed(error) from None
+        except SOCKET_ERRORS as error:
+            raise self.connection.failed(error) from None
         return sock.fileno()
 
     def hear(self) -> bool:
         """True if there is a job, and False if the wait ran out."""
         try:
-            return self.link.connect().reply() is not None
-        except WIRE_ERRORS as error:
-            raise self.link.failed(error) from None
+            return self.connection.connect().reply() is not None
+        except SOCKET_ERRORS as error:
+            raise self.connection.failed(error) from None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from forkfetch.encoding.payloads import encode
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 from forkfetch.store.moves import Place
 from forkfetch.store.scripts import Script
 from forkfetch.store.server import FORMAT_VERSION
@@ -15,8 +15,8 @@ from forkfetch.store.sessions import Held
 
 _HEARTBEAT = Script("masters/heartbeat")
 _REPORT_WORK = Script("masters/report_work")
-_SWEEP = Script("masters/check_peers")
-_CONDEMN = Script("masters/fence_dead_master")
+_CHECK_PEERS = Script("masters/check_peers")
+_FENCE_DEAD_MASTER = Script("masters/fence_dead_master")
 _UNREGISTER = Script("masters/unregister")
 
 BEATS_PER_TTL = 10
@@ -52,7 +52,7 @@ class Counts(NamedTuple):
     failed: int = 0
 
 
-class Sighting(NamedTuple):
+class PeerStatus(NamedTuple):
     """`left` is what its heartbeat key has to live; if that is gone, `missing_for` is its mark's age."""
 
     identity: str
@@ -62,17 +62,17 @@ class Sighting(NamedTuple):
 
 
 def beat(
-    link: Link, identity: str, entry: Entry, counts: Counts, confirmed: Counts, fields: Mapping[str, object]
+    connection: Connection, identity: str, entry: Entry, counts: Counts, confirmed: Counts, fields: Mapping[str, object]
 ) -> tuple[bytes | None, list[str]]:
     """Returns a signal left for this master, if any, and the sessions that Redis has for it."""
     today = time.strftime("%Y-%m-%d", time.gmtime())
     head = identity, encode(entry), int(entry.ttl * 1000), FORMAT_VERSION, today, *counts, *confirmed
-    signal, sessions = link.run(_HEARTBEAT, *head, *(part for pair in fields.items() for part in pair))
+    signal, sessions = connection.run(_HEARTBEAT, *head, *(part for pair in fields.items() for part in pair))
     return signal, [session.decode() for session in sessions]
 
 
-def report_work(link: Link, identity: str, ttl: float, work: Mapping[str, bytes]) -> None:
-    link.run(_REPORT_WORK, identity, int(ttl * 1000), *(part for pair in work.items() for part in pair))
+def report_work(connection: Connection, identity: str, ttl: float, work: Mapping[str, bytes]) -> None:
+    connection.run(_REPORT_WORK, identity, int(ttl * 1000), *(part for pair in work.items() for part in pair))
 
 
 def read_entry(text: bytes) -> Entry:
@@ -82,17 +82,17 @@ def read_entry(text: bytes) -> Entry:
         return Entry()  # Its jobs must be recovered all the same.
 
 
-def sweep(link: Link, identity: str, lease: float, *, insist: bool) -> list[Sighting]:
+def check_peers(connection: Connection, identity: str, lease: float, *, ignore_lease: bool) -> list[PeerStatus]:
     return [
-        Sighting(other.decode(), read_entry(entry), None if left == -2 else left / 1000, float(age))
-        for other, entry, left, age in link.run(_SWEEP, identity, int(lease * 1000), int(insist))
+        PeerStatus(other.decode(), read_entry(entry), None if left == -2 else left / 1000, float(age))
+        for other, entry, left, age in connection.run(_CHECK_PEERS, identity, int(lease * 1000), int(ignore_lease))
     ]
 
 
-def condemn(link: Link, sighting: Sighting, *, known_gone: bool) -> list[Held] | None:
-    """What a dead master holds, or None if it has beaten since it was sighted."""
-    grace = "" if known_gone else sighting.entry.grace
-    lists = link.run(_CONDEMN, sighting.identity, grace, sighting.entry.left_after_missed_beat * 1000)
+def fence_dead_master(connection: Connection, peer: PeerStatus, *, known_gone: bool) -> list[Held] | None:
+    """What a dead master holds, or None if it has beaten since its status was read."""
+    grace = "" if known_gone else peer.entry.grace
+    lists = connection.run(_FENCE_DEAD_MASTER, peer.identity, grace, peer.entry.left_after_missed_beat * 1000)
     if lists is None:
         return None
     return [
@@ -101,5 +101,5 @@ def condemn(link: Link, sighting: Sighting, *, known_gone: bool) -> list[Held] |
     ]
 
 
-def unregister(link: Link, identity: str, *, only_if_silent: bool) -> bool:
-    return bool(link.run(_UNREGISTER, identity, int(only_if_silent)))
+def unregister(connection: Connection, identity: str, *, only_if_silent: bool) -> bool:
+    return bool(connection.run(_UNREGISTER, identity, int(only_if_silent)))

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 from forkfetch.store.moves import Place
 from forkfetch.store.scripts import Script
 
-_AGENDA = Script("schedule/next_due")
+_NEXT_DUE = Script("schedule/next_due")
 _DUE = Script("schedule/due_jobs")
 _TRIM_DEAD = Script("schedule/trim_dead")
 _START_CRON = Script("schedule/start_cron")
 _BACKLOG = Script("schedule/backlog")
 
 
-class Agenda(NamedTuple):
+class NextDue(NamedTuple):
     """Times are by Redis's clock."""
 
     now: float
@@ -24,21 +24,21 @@ class Agenda(NamedTuple):
     limits_due: float
 
 
-def agenda(link: Link) -> Agenda:
-    return Agenda(*map(float, link.run(_AGENDA)))
+def next_due(connection: Connection) -> NextDue:
+    return NextDue(*map(float, connection.run(_NEXT_DUE)))
 
 
-def due(link: Link, place: Place, most: int) -> list[bytes]:
-    return list(link.run(_DUE, place.key, most))
+def due(connection: Connection, place: Place, most: int) -> list[bytes]:
+    return list(connection.run(_DUE, place.key, most))
 
 
-def trim_dead(link: Link, cap: int) -> list[bytes]:
-    return list(link.run(_TRIM_DEAD, cap))
+def trim_dead(connection: Connection, cap: int) -> list[bytes]:
+    return list(connection.run(_TRIM_DEAD, cap))
 
 
-def last_tick(link: Link, cron: str) -> int:
-    return int(link.run(_START_CRON, cron))
+def last_tick(connection: Connection, cron: str) -> int:
+    return int(connection.run(_START_CRON, cron))
 
 
-def backlog(link: Link, queues: Sequence[str]) -> int:
-    return int(link.run(_BACKLOG, *queues))
+def backlog(connection: Connection, queues: Sequence[str]) -> int:
+    return int(connection.run(_BACKLOG, *queues))

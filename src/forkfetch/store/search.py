@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from forkfetch.encoding.payloads import Payload, readable
 from forkfetch.store import keys, moves
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 from forkfetch.store.moves import Place
 from forkfetch.store.scripts import Script
 
@@ -13,30 +13,30 @@ _SEARCH = Script("search/search")
 PAGE = 1000
 
 
-def members(link: Link, key: str, count: int = PAGE) -> Iterator[list[bytes]]:
+def members(connection: Connection, key: str, count: int = PAGE) -> Iterator[list[bytes]]:
     """A sorted set's members, in pages."""
     cursor = None
     while cursor != b"0":
-        cursor, found = link.call("ZSCAN", key, cursor or 0, "COUNT", count)
+        cursor, found = connection.call("ZSCAN", key, cursor or 0, "COUNT", count)
         yield found[::2]
 
 
-def queue_names(link: Link) -> list[str]:
-    return sorted(name.decode(errors="replace") for name in link.call("SMEMBERS", keys.QUEUES))
+def queue_names(connection: Connection) -> list[str]:
+    return sorted(name.decode(errors="replace") for name in connection.call("SMEMBERS", keys.QUEUES))
 
 
-def pending_places(link: Link) -> Iterator[Place]:
+def pending_places(connection: Connection) -> Iterator[Place]:
     """Everywhere that a job can be before it is fetched, in the direction that jobs flow."""
     yield moves.SCHEDULE
     yield moves.RETRY
-    for page in members(link, keys.LIMITS):
+    for page in members(connection, keys.LIMITS):
         yield from (Place("waiting", keys.WAITING + limit.decode()) for limit in page)
-    yield from map(moves.queue_place, queue_names(link))
+    yield from map(moves.queue_place, queue_names(connection))
 
 
-def working_places(link: Link) -> Iterator[Place]:
-    for identity in link.call("HKEYS", keys.REGISTRY):
-        lists = link.call("HGETALL", keys.LISTS.encode() + identity)
+def working_places(connection: Connection) -> Iterator[Place]:
+    for identity in connection.call("HKEYS", keys.REGISTRY):
+        lists = connection.call("HGETALL", keys.LISTS.encode() + identity)
         for key, queue in zip(lists[::2], lists[1::2], strict=True):
             yield Place("working", key.decode(), queue.decode())
 
@@ -49,18 +49,18 @@ def unwrap(place: Place, entry: bytes) -> tuple[Place, bytes]:
     return Place("waiting", place.key, queue.decode()), text
 
 
-def containing(link: Link, place: Place, needle: str) -> Iterator[tuple[Place, bytes]]:
+def containing(connection: Connection, place: Place, needle: str) -> Iterator[tuple[Place, bytes]]:
     """The entries whose text holds `needle`. One may come twice."""
     cursor = None
     while cursor != b"0":
-        cursor, entries = link.run(_SEARCH, place.key, cursor or 0, PAGE, needle)
+        cursor, entries = connection.run(_SEARCH, place.key, cursor or 0, PAGE, needle)
         yield from (unwrap(place, entry) for entry in entries)
 
 
-def find_pending(link: Link, jid: str) -> Iterator[tuple[Place, Payload]]:
+def find_pending(connection: Connection, jid: str) -> Iterator[tuple[Place, Payload]]:
     """Each place where the job is seen, as it moves along."""
-    for place in pending_places(link):
-        for found_at, text in containing(link, place, jid):
+    for place in pending_places(connection):
+        for found_at, text in containing(connection, place, jid):
             job = readable(text)
             if job is not None and job.jid == jid:
                 yield found_at, job

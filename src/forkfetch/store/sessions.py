@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from forkfetch.store import keys
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 from forkfetch.store.moves import Guard, Place
 from forkfetch.store.scripts import Script
 
@@ -31,24 +31,26 @@ class Session:
         words = ("EVALSHA", FETCH.sha.decode(), 0, identity, serial, prefix, len(queues), *queues)
         self.fetch_command = tuple(str(word).encode() for word in words)  # The order of queues comes next.
 
-    def open(self, link: Link, batch: int) -> bool:
+    def open(self, connection: Connection, fetch_number: int) -> bool:
         """False if the master is not registered, in which case nothing may be fetched."""
-        link.call("SCRIPT", "LOAD", FETCH.source)
+        connection.call("SCRIPT", "LOAD", FETCH.source)
         lists = [part for place in self.places for part in (place.key, place.queue)]
-        return bool(link.run(_OPEN, self.identity, self.serial, batch, *lists))
+        return bool(connection.run(_OPEN, self.identity, self.serial, fetch_number, *lists))
 
-    def seal(self, link: Link) -> tuple[int | None, list[Held]]:
-        """Let no more jobs in. Returns the number of the last batch fetched, and the lists that hold jobs."""
-        batch, *contents = link.run(_SEAL, self.identity, self.serial, *(place.key for place in self.places))
+    def seal(self, connection: Connection) -> tuple[int | None, list[Held]]:
+        """Let no more jobs in. Returns the number of the last fetch, and the lists that hold jobs."""
+        fetch_number, *contents = connection.run(
+            _SEAL, self.identity, self.serial, *(place.key for place in self.places)
+        )
         held = [Held(place, jobs) for place, jobs in zip(self.places, contents, strict=True) if jobs]
-        return None if batch is None else int(batch), held
+        return None if fetch_number is None else int(fetch_number), held
 
-    def close(self, link: Link) -> bool:
-        return bool(link.run(_CLOSE, self.identity, self.serial, *(place.key for place in self.places)))
+    def close(self, connection: Connection) -> bool:
+        return bool(connection.run(_CLOSE, self.identity, self.serial, *(place.key for place in self.places)))
 
-    def read(self, link: Link, position: int) -> Held:
+    def read(self, connection: Connection, position: int) -> Held:
         place = self.places[position]
-        return Held(place, link.call("LRANGE", place.key, 0, -1))
+        return Held(place, connection.call("LRANGE", place.key, 0, -1))
 
-    def unchanged(self, held: Held, batch: int) -> Guard:
-        return Guard(None, self.identity, self.serial, str(batch), held.place.key, len(held.jobs))
+    def unchanged(self, held: Held, fetch_number: int) -> Guard:
+        return Guard(None, self.identity, self.serial, str(fetch_number), held.place.key, len(held.jobs))

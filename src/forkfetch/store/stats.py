@@ -7,7 +7,7 @@ import msgspec
 
 from forkfetch.encoding.payloads import readable
 from forkfetch.store import keys
-from forkfetch.store.connection.connection import Link
+from forkfetch.store.connection.connection import Connection
 from forkfetch.store.registry import Entry, read_entry
 
 T = TypeVar("T")
@@ -94,9 +94,9 @@ def _decoded(text: bytes | None, kind: type[T]) -> T:
         return kind()
 
 
-def totals(link: Link) -> Totals:
+def totals(connection: Connection) -> Totals:
     sizes = [("ZCARD", key) for key in (keys.SCHEDULE, keys.RETRY, keys.DEAD, keys.LOCKS)]
-    time, *counts = link.pipeline([("TIME",), *sizes, ("GET", keys.PROCESSED), ("GET", keys.FAILED)])
+    time, *counts = connection.pipeline([("TIME",), *sizes, ("GET", keys.PROCESSED), ("GET", keys.FAILED)])
     return Totals(int(time[0]) + int(time[1]) / 1e6, *(int(count or 0) for count in counts))
 
 
@@ -106,27 +106,27 @@ def _age(text: bytes | None, now: float) -> float:
     return max(now - since, 0) if since else 0
 
 
-def queues(link: Link, now: float, served: Iterable[str]) -> list[QueueInfo]:
+def queues(connection: Connection, now: float, served: Iterable[str]) -> list[QueueInfo]:
     """Every queue that was ever pushed to, is paused, or is among `served`."""
-    pushed, paused, counts = link.pipeline(
+    pushed, paused, counts = connection.pipeline(
         [("SMEMBERS", keys.QUEUES), ("SMEMBERS", keys.PAUSED), ("HGETALL", keys.WAITING_COUNTS)]
     )
     waiting, prefix = _pairs(counts), keys.QUEUE.encode()
     names = sorted({*pushed, *paused, *waiting, *(name.encode() for name in served)})
-    depths = link.pipeline(("LLEN", prefix + name) for name in names)
-    fronts = link.pipeline(("LINDEX", prefix + name, -1) for name in names)
+    depths = connection.pipeline(("LLEN", prefix + name) for name in names)
+    fronts = connection.pipeline(("LINDEX", prefix + name, -1) for name in names)
     return [
         QueueInfo(_text(name), depth, _age(front, now), int(waiting.get(name, 0)), name in paused)
         for name, depth, front in zip(names, depths, fronts, strict=True)
     ]
 
 
-def processes(link: Link) -> list[Process]:
-    registered, listed = link.pipeline([("HGETALL", keys.REGISTRY), ("SMEMBERS", keys.PROCESSES)])
+def processes(connection: Connection) -> list[Process]:
+    registered, listed = connection.pipeline([("HGETALL", keys.REGISTRY), ("SMEMBERS", keys.PROCESSES)])
     entries = {identity: read_entry(text) for identity, text in _pairs(registered).items()}
     identities = sorted({*entries, *listed})
-    beats = link.pipeline(("HMGET", identity, "info", "beat", "quiet") for identity in identities)
-    works = link.pipeline(("HGETALL", identity + keys.WORK_SUFFIX.encode()) for identity in identities)
+    beats = connection.pipeline(("HMGET", identity, "info", "beat", "quiet") for identity in identities)
+    works = connection.pipeline(("HGETALL", identity + keys.WORK_SUFFIX.encode()) for identity in identities)
     return [
         Process(
             _text(identity),
@@ -140,11 +140,11 @@ def processes(link: Link) -> list[Process]:
     ]
 
 
-def locks(link: Link, offset: int, count: int) -> list[LockInfo | None]:
+def locks(connection: Connection, offset: int, count: int) -> list[LockInfo | None]:
     """Those whose jobs moved longest ago come first. None stands for one that has expired."""
-    digests = link.call("ZRANGE", keys.LOCKS, offset, offset + count - 1)
-    fields = link.pipeline(("HMGET", keys.LOCK.encode() + digest, "jid", "name", "type") for digest in digests)
-    lives = link.pipeline(("PTTL", keys.LOCK.encode() + digest) for digest in digests)
+    digests = connection.call("ZRANGE", keys.LOCKS, offset, offset + count - 1)
+    fields = connection.pipeline(("HMGET", keys.LOCK.encode() + digest, "jid", "name", "type") for digest in digests)
+    lives = connection.pipeline(("PTTL", keys.LOCK.encode() + digest) for digest in digests)
     return [
         LockInfo(_text(digest), _text(jid), _text(name), _text(kind), life / 1000 if life >= 0 else None)
         if jid
@@ -153,12 +153,12 @@ def locks(link: Link, offset: int, count: int) -> list[LockInfo | None]:
     ]
 
 
-def limits(link: Link, offset: int, count: int) -> list[LimitInfo | None]:
+def limits(connection: Connection, offset: int, count: int) -> list[LimitInfo | None]:
     """Only a limit with waiters is on record. None stands for one that has just lost its last."""
-    now, ids = totals(link).time, link.call("ZRANGE", keys.LIMITS, offset, offset + count - 1)
-    rules = link.pipeline(("HMGET", keys.LIMIT.encode() + id, "size", "per") for id in ids)
-    waiters = link.pipeline(("ZCARD", keys.WAITING.encode() + id) for id in ids)
-    permits = link.pipeline(
+    now, ids = totals(connection).time, connection.call("ZRANGE", keys.LIMITS, offset, offset + count - 1)
+    rules = connection.pipeline(("HMGET", keys.LIMIT.encode() + id, "size", "per") for id in ids)
+    waiters = connection.pipeline(("ZCARD", keys.WAITING.encode() + id) for id in ids)
+    permits = connection.pipeline(
         ("ZCOUNT", keys.PERMITS.encode() + id, now - float(per) if per else "-inf", "+inf")
         for id, (_, per) in zip(ids, rules, strict=True)
     )
@@ -168,6 +168,6 @@ def limits(link: Link, offset: int, count: int) -> list[LimitInfo | None]:
     ]
 
 
-def cron_records(link: Link) -> dict[bytes, int]:
+def cron_records(connection: Connection) -> dict[bytes, int]:
     """Each cron's field, and its last tick or when it was first seen."""
-    return {field: int(tick) for field, tick in _pairs(link.call("HGETALL", keys.CRON)).items()}
+    return {field: int(tick) for field, tick in _pairs(connection.call("HGETALL", keys.CRON)).items()}

@@ -4,7 +4,7 @@ import time
 from typing import Literal, NamedTuple
 
 from forkfetch.store import keys
-from forkfetch.store.connection.connection import Away, Link, Refused
+from forkfetch.store.connection.connection import Connection, Refused, Unavailable
 
 Status = Literal["scheduled", "queued", "running", "retrying", "succeeded", "dead", "cancelled", "unknown"]
 
@@ -15,17 +15,19 @@ class Record(NamedTuple):
     value: bytes
 
 
-def read(link: Link, jid: str) -> Record:
-    status, name, value = link.call("HMGET", keys.STATUS + jid, "status", "name", "value")
+def read(connection: Connection, jid: str) -> Record:
+    status, name, value = connection.call("HMGET", keys.STATUS + jid, "status", "name", "value")
     return Record("unknown", "", b"") if status is None else Record(status.decode(), name.decode(), value)
 
 
-def wait_for_end(link: Link, jid: str, seconds: float) -> None:
+def wait_for_end(connection: Connection, jid: str, seconds: float) -> None:
     """Return when the job ends, or after `seconds`. The token stays in place for other waiters."""
     key = keys.ENDED + jid
     try:
-        link.call("BLMOVE", key, key, "LEFT", "LEFT", f"{max(seconds, 0.01):.3f}", timeout=seconds + link.timeout)
-    except Away:
+        connection.call(
+            "BLMOVE", key, key, "LEFT", "LEFT", f"{max(seconds, 0.01):.3f}", timeout=seconds + connection.timeout
+        )
+    except Unavailable:
         raise
     except Refused:  # A full Redis refuses BLMOVE.
         time.sleep(min(seconds, 1))

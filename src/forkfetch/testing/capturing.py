@@ -14,7 +14,7 @@ from typing import Any, cast
 from forkfetch.api import context, handle
 from forkfetch.api.app import App
 from forkfetch.api.context import JobContext
-from forkfetch.api.definition import Catalog, Definition, Hook
+from forkfetch.api.definition import Definition, Hook, JobRegistry
 from forkfetch.api.values import whole_number
 from forkfetch.encoding.failures import Failure
 from forkfetch.encoding.payloads import Payload
@@ -47,8 +47,8 @@ class CapturedJob:
 class _Runner(Runner):
     """Coroutines run on a thread of their own, since the test may have an event loop too."""
 
-    def __init__(self, catalog: Catalog) -> None:
-        super().__init__(catalog)
+    def __init__(self, registry: JobRegistry) -> None:
+        super().__init__(registry)
         self._thread = ThreadPoolExecutor(1, "forkfetch-capture")
 
     def call(self, function: Hook, /, *args: Any, **kwargs: Any) -> Any:
@@ -78,7 +78,7 @@ class Capture:
     def __init__(self, app: App) -> None:
         self._app = app
         self._memory = memory = Memory()
-        self._runner = _Runner(app._catalog)
+        self._runner = _Runner(app._registry)
         self._diversion = _Diversion(
             {
                 enqueue.enqueue: memory.enqueue,
@@ -93,7 +93,7 @@ class Capture:
     @property
     def enqueued(self) -> list[CapturedJob]:
         """The jobs that are waiting to run, oldest first."""
-        return [self._show(entry) for entry in list(self._memory.waiting.values())]
+        return [self._show(entry) for entry in list(self._memory.pending.values())]
 
     @property
     def dead(self) -> list[CapturedJob]:
@@ -105,11 +105,11 @@ class Capture:
         A job's exception is raised here, after its hooks. With `raise_errors=False` it is retried instead.
         """
         most = math.inf if limit is None else whole_number(limit, "limit", least=0)
-        endless = len(self._memory.waiting) + _MOST_EXTRA_RUNS if limit is None else math.inf
+        endless = len(self._memory.pending) + _MOST_EXTRA_RUNS if limit is None else math.inf
         runs = 0
-        while self._memory.waiting and runs < most:
+        while self._memory.pending and runs < most:
             if runs == endless:
-                name = next(iter(self._memory.waiting.values())).job.name
+                name = next(iter(self._memory.pending.values())).job.name
                 raise RuntimeError(
                     f"{name} is still waiting after {runs:,} runs. If jobs never end, use drain(limit=N)."
                 )
@@ -137,7 +137,7 @@ class Capture:
         self._app._import_included()
         if context.active.get() is None:
             return self._run(self._runner, self._memory.start_next())
-        with contextlib.closing(_Runner(self._app._catalog)) as another:  # One job is waiting for another's result.
+        with contextlib.closing(_Runner(self._app._registry)) as another:  # One job is waiting for another's result.
             return self._run(another, self._memory.start_next())
 
     def _run(self, runner: Runner, entry: Entry) -> BaseException | None:
@@ -170,18 +170,18 @@ class Capture:
         )
         if isinstance(error, Retry):
             return None
-        _tell(runner, runner.catalog.on_error, job, error)
+        _tell(runner, runner.registry.on_error, job, error)
         return error
 
     def _bury(self, runner: Runner, entry: Entry, job: JobContext, error: BaseException) -> BaseException:
-        failure, catalog = Failure.of(error), runner.catalog
+        failure, registry = Failure.of(error), runner.registry
         entry.job = Payload(failure.written_into(entry.job))
         self._memory.dead.append(entry)
         self._memory.end(entry.job, "dead", str(failure).encode())
         if isinstance(error, Retry):
-            _tell(runner, catalog.on_dead, job, error)
+            _tell(runner, registry.on_dead, job, error)
             return JobFailed(f"{entry.job} raised Retry and has no retries left.")
-        _tell(runner, catalog.on_error + catalog.on_dead, job, error)
+        _tell(runner, registry.on_error + registry.on_dead, job, error)
         return error
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from forkfetch.encoding.payloads import Payload
 from forkfetch.runtime.policy import RESCHEDULE_SECONDS
-from forkfetch.store.enqueue import REJECTED, Submission, Terms
+from forkfetch.store.enqueue import REJECTED, EnqueueOptions, PreparedJob
 from forkfetch.store.status import Record, Status
 
 
@@ -25,40 +25,40 @@ class Entry:
 
 class Memory:
     def __init__(self) -> None:
-        self.waiting: dict[str, Entry] = {}
+        self.pending: dict[str, Entry] = {}
         self.dead: list[Entry] = []
-        self._agenda: list[Entry] = []  # A heap. Entries that have left `waiting` are skipped.
+        self._heap: list[Entry] = []  # A heap. Entries that have left `waiting` are skipped.
         self._turns = itertools.count(1)
         self._now = 0.0
         self._locks: dict[str, tuple[str, float]] = {}
         self._records: dict[str, Record] = {}
         self._notes: dict[str, list[bytes]] = {}
 
-    def enqueue(self, jobs: Sequence[Submission]) -> list[bytes]:
+    def enqueue(self, jobs: Sequence[PreparedJob]) -> list[bytes]:
         holders = []
         for job in jobs:
-            terms = job.terms or Terms(job.queue, job.jid, "")
-            holders.append(self._admit(Payload(job.text), terms).encode())
-            if holders[-1] and terms.lock and terms.lock.on_conflict == "raise":
+            options = job.options or EnqueueOptions(job.queue, job.jid, "")
+            holders.append(self._admit(Payload(job.text), options).encode())
+            if holders[-1] and options.lock and options.lock.on_conflict == "raise":
                 break
         return holders
 
-    def _admit(self, job: Payload, terms: Terms) -> str:
-        lock, delay = terms.lock, terms.delay
+    def _admit(self, job: Payload, options: EnqueueOptions) -> str:
+        lock, delay = options.lock, options.delay
         if lock is not None:
             holder, lapses = self._locks.get(lock.digest, ("", -math.inf))
-            replaces = lock.on_conflict == "replace" and holder in self.waiting
+            replaces = lock.on_conflict == "replace" and holder in self.pending
             if lapses <= self._now or (replaces and self.cancel(holder, f"it was replaced by {job.jid}")):
                 self._locks[lock.digest] = job.jid, self._now + (lock.ttl or math.inf)
             elif lock.on_conflict == "reschedule":
                 delay = max(delay or 0, RESCHEDULE_SECONDS)
             else:
                 if lock.on_conflict == "reject":
-                    self.dead.append(Entry(self._now, 0, Payload(REJECTED.written_into(job)), terms.queue))
+                    self.dead.append(Entry(self._now, 0, Payload(REJECTED.written_into(job)), options.queue))
                 return holder
-        if terms.result_ttl:
+        if options.result_ttl:
             self._records[job.jid] = Record("queued", job.name, b"")
-        self.put(job, terms.queue, delay=delay, at=terms.at)
+        self.put(job, options.queue, delay=delay, at=options.at)
         return ""
 
     def put(
@@ -73,17 +73,17 @@ class Memory:
     ) -> None:
         wait = delay or 0 if at is None else max(at - time.time(), 0)
         turn = next(self._turns)
-        entry = self.waiting[job.jid] = Entry(self._now + wait, -turn if front else turn, job, queue, delay, at)
-        heapq.heappush(self._agenda, entry)
+        entry = self.pending[job.jid] = Entry(self._now + wait, -turn if front else turn, job, queue, delay, at)
+        heapq.heappush(self._heap, entry)
         if (lock := job.lock) and lock.ends_at_start:  # It may be back from a run.
             self._locks.setdefault(lock.digest, (job.jid, self._now + (lock.ttl or math.inf)))
         self._set_status(job, status or ("scheduled" if wait else "queued"))
 
     def start_next(self) -> Entry:
         """Only while something is waiting."""
-        while (entry := heapq.heappop(self._agenda)).job.jid not in self.waiting:
+        while (entry := heapq.heappop(self._heap)).job.jid not in self.pending:
             pass
-        del self.waiting[entry.job.jid]
+        del self.pending[entry.job.jid]
         self._now = entry.due
         self._set_status(entry.job, "running")
         if (lock := entry.job.lock) and lock.ends_at_start:
@@ -96,7 +96,7 @@ class Memory:
             self._unlock(job)
 
     def cancel(self, jid: str, why: str = "it was cancelled") -> bool:
-        if (entry := self.waiting.pop(jid, None)) is not None:
+        if (entry := self.pending.pop(jid, None)) is not None:
             self.end(entry.job, "cancelled", why.encode())
         return entry is not None
 

@@ -14,15 +14,15 @@ from forkfetch.encoding.payloads import Payload, Unreadable
 from forkfetch.errors import Discard, DuplicateJob, JobTimeout, Requeue, Retry
 from forkfetch.runtime import policy
 from forkfetch.runtime.logs import log, log_job
-from forkfetch.runtime.process_context import Crew
-from forkfetch.runtime.shared_state import OTHER_JOBS, Outcome, Seat
+from forkfetch.runtime.process_context import ProcessContext
+from forkfetch.runtime.shared_state import OTHER_JOBS, Outcome, WorkerSlot
 from forkfetch.store import limits, moves
 from forkfetch.store.enqueue import REJECTED
 from forkfetch.store.limits import Limit
 from forkfetch.store.moves import Destination
 from forkfetch.worker import retries
 from forkfetch.worker.admission import Admission
-from forkfetch.worker.fetcher import Line
+from forkfetch.worker.fetcher import Fetcher
 from forkfetch.worker.runner import Runner
 
 T = TypeVar("T")
@@ -39,24 +39,24 @@ class Run:
 
 
 class Outcomes:
-    def __init__(self, crew: Crew, seat: Seat, runner: Runner, line: Line) -> None:
-        self.crew = crew
-        self.seat = seat
+    def __init__(self, context: ProcessContext, slot: WorkerSlot, runner: Runner, fetcher: Fetcher) -> None:
+        self.context = context
+        self.slot = slot
         self.runner = runner
-        self.line = line
-        self.catalog = runner.catalog
-        self.meters = {name: seat.tally.meter(name) for name in (OTHER_JOBS, *self.catalog.jobs)}
+        self.fetcher = fetcher
+        self.registry = runner.registry
+        self.metrics = {name: slot.metrics.of_job(name) for name in (OTHER_JOBS, *self.registry.jobs)}
         self.current: Run | None = None
         self.announce_at = 0.0
 
     def timeout_of(self, definition: Definition | None) -> float:
         own = None if definition is None else definition.timeout
-        return (self.crew.settings.timeout or 0) if own is None else own
+        return (self.context.settings.timeout or 0) if own is None else own
 
     def read(self, text: bytes) -> Run:
         job = Payload(text)
-        described = self.runner.describe(job, self.line.place.queue or job.queue)
-        return Run(job, described, self.catalog.jobs.get(job.name), time.monotonic_ns())
+        described = self.runner.describe(job, self.fetcher.place.queue or job.queue)
+        return Run(job, described, self.registry.jobs.get(job.name), time.monotonic_ns())
 
     def run_other(self, text: bytes) -> bool:
         """Run a job in Python. True if it was a plain success, which the next fetch acknowledges."""
@@ -71,9 +71,9 @@ class Outcomes:
             self.current = None
 
     def bury_unreadable(self, text: bytes, reason: Unreadable) -> None:
-        self.line.move(moves.untouched(self.line.place, text, "dead"))
-        log.error("Moved an entry of queue %s to the dead set, unchanged: %s.", self.line.place.queue, reason)
-        self.meters[OTHER_JOBS].record(Outcome.DEAD, 0)
+        self.fetcher.move(moves.untouched(self.fetcher.place, text, "dead"))
+        log.error("Moved an entry of queue %s to the dead set, unchanged: %s.", self.fetcher.place.queue, reason)
+        self.metrics[OTHER_JOBS].record(Outcome.DEAD, 0)
 
     def _admit_and_perform(self, run: Run) -> bool:
         try:
@@ -82,7 +82,7 @@ class Outcomes:
             self.raised(run, error)
             return False
         start = admission.start
-        verdict = self.line.insist(limits.begin, start, run.job.text) if start.needs_redis else "go"
+        verdict = self.fetcher.retry_until_confirmed(limits.admit, start, run.job.text) if start.needs_redis else "go"
         if verdict != "go":
             self._turn_away(run, admission, verdict)
             return False
@@ -95,14 +95,14 @@ class Outcomes:
             return False
         try:
             value = definition.arguments.result.encode(result, "Its result") if start.result_ttl else b""
-            if breach := self.catalog.payload_limits.breach(value):
+            if breach := self.registry.payload_limits.breach(value):
                 raise ValueError(f"Its result cannot be stored: {breach}.")
         except Exception as error:
             self._fail(run, error, may_retry=False)  # A retry would repeat its work and end the same way.
             return False
         plain = not start.needs_redis
         if plain:
-            self.line.unlock_with_acknowledgement(run.job)
+            self.fetcher.unlock_with_acknowledgement(run.job)
         else:
             self._move(run, "nowhere", status="succeeded", value=value)
         log_job(logging.DEBUG, run.job, "done in %.3f s", self._count(run, Outcome.SUCCEEDED))
@@ -112,15 +112,15 @@ class Outcomes:
         definition = self.runner.look_up(run.job, run.described)
         if run.job.get("killed_for_timeout", bool):
             raise JobTimeout("the job ran past its timeout, did not stop when told, and its worker was killed")
-        where = self.line.place, self.crew.identity, self.crew.settings.max_crashes
+        where = self.fetcher.place, self.context.identity, self.context.settings.max_crashes
         return definition, Admission(run.job, run.described, definition, *where)
 
     def _as_user(self, run: Run, function: Callable[..., T], *args: Any) -> T:
-        return self.seat.table.call(function, args, None, self.timeout_of(run.definition))
+        return self.slot.table.call(function, args, None, self.timeout_of(run.definition))
 
     def _as_hook(self, run: Run, function: Callable[..., T], *args: Any) -> T:
         timeout = self.timeout_of(run.definition)
-        return self.seat.table.call(function, args, None, timeout and max(timeout, LEAST_HOOK_TIMEOUT))
+        return self.slot.table.call(function, args, None, timeout and max(timeout, LEAST_HOOK_TIMEOUT))
 
     def _turn_away(self, run: Run, admission: Admission, why: str | Limit) -> None:
         job = run.job
@@ -130,7 +130,7 @@ class Outcomes:
         elif why is admission.suspect:
             self._move(run, "schedule", delay=policy.crash_pause(), text=self._edited(run))
         elif why is not admission.exclusion or admission.on_conflict in (None, "replace", "reschedule"):
-            self._announce_rulebook()
+            self._announce_limits_version()
             since = job.timestamp("waiting_since") or time.time()
             text = self._edited(run, waiting_on=why.id, waiting_since=since)
             self._move(run, "waiting", limit=why, since=since, text=text)
@@ -143,11 +143,13 @@ class Outcomes:
             else:
                 self._move(run, "nowhere", value=REJECTED.message)
 
-    def _announce_rulebook(self) -> None:
+    def _announce_limits_version(self) -> None:
         """The housekeeper may never get to, and a deploy would then not notice that these limits are gone."""
         if (now := time.monotonic()) >= self.announce_at:
-            self.line.insist(limits.renew_rulebook, self.catalog.rulebook(), self.crew.settings.heartbeat_ttl)
-            self.announce_at = now + self.crew.settings.beat
+            self.fetcher.retry_until_confirmed(
+                limits.renew_version, self.registry.limits_version(), self.context.settings.heartbeat_ttl
+            )
+            self.announce_at = now + self.context.settings.beat
 
     def raised(self, run: Run, error: BaseException) -> None:
         if isinstance(error, Requeue):
@@ -183,9 +185,9 @@ class Outcomes:
             log_job(logging.ERROR, job, "attempt %d failed, %s: %s", job.attempt, fate, failure, traceback=details)
         # After the move: a hook that hangs or crashes would otherwise have the job fail again, for ever.
         if not asked:
-            self._tell(self.catalog.on_error, run, error)
+            self._tell(self.registry.on_error, run, error)
         if not may_retry:
-            self._tell(self.catalog.on_dead, run, error)
+            self._tell(self.registry.on_dead, run, error)
 
     def _retry_delay(self, run: Run, error: BaseException) -> float:
         try:
@@ -210,9 +212,9 @@ class Outcomes:
         return run.job.edited(queue=run.described.queue, **changes)
 
     def _move(self, run: Run, to: Destination, **how: Any) -> None:
-        self.line.move(moves.move(self.line.place, run.job, to, **how))
+        self.fetcher.move(moves.move(self.fetcher.place, run.job, to, **how))
 
     def _count(self, run: Run, outcome: Outcome) -> float:
         elapsed = time.monotonic_ns() - run.started
-        self.meters.get(run.job.name, self.meters[OTHER_JOBS]).record(outcome, elapsed)
+        self.metrics.get(run.job.name, self.metrics[OTHER_JOBS]).record(outcome, elapsed)
         return elapsed / 1e9

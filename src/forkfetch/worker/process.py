@@ -8,17 +8,17 @@ import socket
 import sys
 import time
 
-from forkfetch._fast import MAX_BATCH, Loop, Route
-from forkfetch.api import context
+from forkfetch._fast import MAX_FETCH, Loop, Route
+from forkfetch.api import context as job_context
 from forkfetch.api.context import JobContext
 from forkfetch.encoding.payloads import Unreadable, decode_plain
 from forkfetch.errors import JobTimeout
 from forkfetch.runtime import system
 from forkfetch.runtime.logs import log
-from forkfetch.runtime.process_context import Crew, show_state
-from forkfetch.runtime.shared_state import Seat
+from forkfetch.runtime.process_context import ProcessContext, show_state
+from forkfetch.runtime.shared_state import WorkerSlot
 from forkfetch.store.connection.connection import StoreError
-from forkfetch.worker.fetcher import Line
+from forkfetch.worker.fetcher import Fetcher
 from forkfetch.worker.outcomes import Outcomes, Run
 from forkfetch.worker.runner import Runner
 
@@ -32,51 +32,51 @@ _WARM_UP = 2 * _MB  # What a new worker's first jobs add, even if they do nothin
 
 
 class Worker:
-    def __init__(self, crew: Crew, seat: Seat, channel: socket.socket) -> None:
-        self.crew = crew
-        self.seat = seat
+    def __init__(self, context: ProcessContext, slot: WorkerSlot, channel: socket.socket) -> None:
+        self.context = context
+        self.slot = slot
         self.channel = channel
-        self.catalog = crew.load_app()._catalog
-        self.runner = Runner(self.catalog, self)
-        seat.table.finish = self.runner.wait  # For a plain function that turns out to return a coroutine.
-        self.line = Line(crew, seat)
-        self.outcomes = Outcomes(crew, seat, self.runner, self.line)
-        limits = self.catalog.payload_limits
-        self.loop = self.line.loop = Loop(
-            seat.table, self._routes(), decode_plain, self.outcomes.run_other, self._routed_job_raised,
-            limits.max_bytes, limits.max_nesting, crew.settings.prefetch,
+        self.registry = context.load_app()._registry
+        self.runner = Runner(self.registry, self)
+        slot.table.finish = self.runner.wait  # For a plain function that turns out to return a coroutine.
+        self.fetcher = Fetcher(context, slot)
+        self.outcomes = Outcomes(context, slot, self.runner, self.fetcher)
+        limits = self.registry.payload_limits
+        self.loop = self.fetcher.loop = Loop(
+            slot.table, self._routes(), decode_plain, self.outcomes.run_other, self._routed_job_raised,
+            limits.max_bytes, limits.max_nesting, context.settings.prefetch,
         )  # fmt: skip
         self.routed_run: Run | None = None
         self.memory_cap = 0
 
     def _routes(self) -> dict[str, Route]:
-        if self.catalog.middleware or log.isEnabledFor(logging.DEBUG):
+        if self.registry.middleware or log.isEnabledFor(logging.DEBUG):
             return {}
         return {
             name: Route(
                 job.function, job.arguments.decode_positional, job.arguments.decode,
-                self.outcomes.timeout_of(job), self.outcomes.meters[name],
+                self.outcomes.timeout_of(job), self.outcomes.metrics[name],
             )
-            for name, job in self.catalog.jobs.items()
+            for name, job in self.registry.jobs.items()
             if job.needs_only_a_call
         }  # fmt: skip
 
-    def live(self) -> None:
+    def run(self) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(line_buffering=True)  # Or a kill would take a job's prints with it.
-        for hook in self.catalog.on_worker_start:
+        for hook in self.registry.on_worker_start:
             self.runner.call(hook)
-        system.die_with(self.crew.master_pid)
+        system.die_with(self.context.master_pid)
         signal.signal(TIMEOUT_SIGNAL, self._on_timeout)
-        context.ask_worker = self._running_job
+        job_context.ask_worker = self._running_job
         self._set_memory_cap()
         self._tell(READY)
         self._work()
         show_state("stopping")
         with contextlib.suppress(StoreError):  # The master settles whatever is left.
-            self.line.settle()
+            self.fetcher.settle()
         self._tell(LEAVING)
-        for hook in self.catalog.on_worker_stop:
+        for hook in self.registry.on_worker_stop:
             try:
                 self.runner.call(hook)
             except Exception:
@@ -84,9 +84,9 @@ class Worker:
         self.runner.close()
 
     def _work(self) -> None:
-        table, max_jobs, resting = self.seat.table, self.crew.settings.max_jobs, True
+        table, max_jobs, resting = self.slot.table, self.context.settings.max_jobs, True
         while not table.halted and self.loop.jobs_run != max_jobs:
-            count = self.line.fetch(max_jobs - self.loop.jobs_run if max_jobs else MAX_BATCH)
+            count = self.fetcher.fetch(max_jobs - self.loop.jobs_run if max_jobs else MAX_FETCH)
             if count:
                 if resting:
                     resting = False
@@ -102,7 +102,7 @@ class Worker:
                 show_state("idle")
                 if not self._sleep():
                     return
-                self.line.check_after_sleep()
+                self.fetcher.check_after_sleep()
             else:
                 resting = True
                 show_state("waiting for Redis")
@@ -132,7 +132,7 @@ class Worker:
         return True
 
     def _set_memory_cap(self) -> None:
-        self.memory_cap = (self.crew.settings.max_memory or 0) * _MB
+        self.memory_cap = (self.context.settings.max_memory or 0) * _MB
         if self.memory_cap and (baseline := system.rss_bytes() + _WARM_UP) >= self.memory_cap:
             log.warning(
                 "--max-memory %d is below the %d MB that a worker starts with, so twice that applies.",
@@ -141,7 +141,7 @@ class Worker:
             self.memory_cap = 2 * baseline
 
     def _on_timeout(self, *_: object) -> None:
-        if self.seat.table.interrupted:  # Else the job that it was meant for has just returned.
+        if self.slot.table.interrupted:  # Else the job that it was meant for has just returned.
             self.runner.interrupt(JobTimeout("the job ran past its timeout"))
 
     def _run_of_routed(self, text: bytes) -> Run:
@@ -170,9 +170,9 @@ class Worker:
 
     @property
     def stopping(self) -> bool:
-        return bool(self.crew.board.vitals.stopping)
+        return bool(self.context.shared.master_state.stopping)
 
     def report_progress(self, done: float, total: float) -> None:
         text = self.outcomes.current.job.text if self.outcomes.current else self.loop.running
-        state = self.seat.state
+        state = self.slot.state
         state.progress_done, state.progress_total, state.progress_of = done, total, hash(text)

@@ -11,7 +11,7 @@ from typing import Any
 
 from forkfetch.api import context
 from forkfetch.api.context import Host, JobContext
-from forkfetch.api.definition import Catalog, Definition, Hook
+from forkfetch.api.definition import Definition, Hook, JobRegistry
 from forkfetch.encoding.payloads import NO_ARGS, Payload
 from forkfetch.errors import Discard, JobTimeout, Requeue, Retry, UnknownJob
 
@@ -28,8 +28,8 @@ def _ungrouped(error: BaseException) -> BaseException:
 
 
 class Runner:
-    def __init__(self, catalog: Catalog, host: Host | None = None) -> None:
-        self.catalog = catalog
+    def __init__(self, registry: JobRegistry, host: Host | None = None) -> None:
+        self.registry = registry
         self.host = host
         self._loop: asyncio.AbstractEventLoop | None = None
         self._task: asyncio.Task[Any] | None = None
@@ -38,7 +38,7 @@ class Runner:
 
     def describe(self, job: Payload, queue: str) -> JobContext:
         """The job with its arguments as plain JSON. Raises Unreadable if it can never run."""
-        args, kwargs = job.arguments(self.catalog.payload_limits)
+        args, kwargs = job.arguments(self.registry.payload_limits)
         return JobContext(
             jid=job.jid, name=job.name, queue=queue, args=tuple(args), kwargs=kwargs,
             attempt=job.attempt, meta=job.meta, _host=self.host,
@@ -46,7 +46,7 @@ class Runner:
 
     def look_up(self, job: Payload, described: JobContext) -> Definition:
         """The job's definition. The arguments in `described` become what its annotations say."""
-        definition = self.catalog.jobs.get(job.name)
+        definition = self.registry.jobs.get(job.name)
         if definition is None:
             raise UnknownJob(
                 f"This worker has no job named {job.name[:200]!r}. "
@@ -67,7 +67,7 @@ class Runner:
             return result
 
         call_next: Callable[[], Any] = call_job
-        for middleware in reversed(self.catalog.middleware):
+        for middleware in reversed(self.registry.middleware):
             call_next = functools.partial(middleware, job, call_next)
         call_next()
         return result

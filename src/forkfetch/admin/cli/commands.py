@@ -19,18 +19,18 @@ from forkfetch.admin.cli.invocation import (
     EXIT_BAD_INPUT,
     EXIT_NOT_DONE,
     F,
-    Session,
+    Invocation,
     confirm,
     fail,
-    in_session,
     remark,
     with_common_flags,
+    with_invocation,
 )
 from forkfetch.admin.job_info import STATES, JobInfo, State
 from forkfetch.admin.overview import Overview
 from forkfetch.api.values import queue_name
 from forkfetch.encoding.payloads import encode
-from forkfetch.store.connection.connection import Away
+from forkfetch.store.connection.connection import Unavailable
 
 _WATCH_SECONDS = 2
 _PREVIEW = 5
@@ -70,20 +70,20 @@ def main(**_: object) -> None:
 
 @main.command()
 @click.option("--watch", is_flag=True, help=f"Show it anew every {_WATCH_SECONDS} s, until Ctrl-C.")
-@in_session
-def status(session: Session, watch: bool) -> None:
+@with_invocation
+def status(invocation: Invocation, watch: bool) -> None:
     """Show the queues, the masters and the running jobs."""
-    show: Callable[[Overview], str | bytes] = terminal.json if session.as_json else terminal.status
+    show: Callable[[Overview], str | bytes] = terminal.json if invocation.as_json else terminal.status
     if not watch:
-        return click.echo(show(session.admin.status()))
+        return click.echo(show(invocation.admin.status()))
     try:
         while True:
             try:
-                screen = show(session.admin.status())
-            except Away as error:
+                screen = show(invocation.admin.status())
+            except Unavailable as error:
                 remark(f"Waiting for Redis: {error}")
             else:
-                if not session.as_json:
+                if not invocation.as_json:
                     click.clear()
                 click.echo(screen)
             time.sleep(_WATCH_SECONDS)
@@ -91,9 +91,11 @@ def status(session: Session, watch: bool) -> None:
         return None
 
 
-def _by_jid(session: Session, jids: tuple[str, ...], state: State | None, **filters: Any) -> tuple[list[JobInfo], bool]:
+def _by_jid(
+    invocation: Invocation, jids: tuple[str, ...], state: State | None, **filters: Any
+) -> tuple[list[JobInfo], bool]:
     """Each job where it was seen last, and whether any is missing."""
-    found = {job.jid.lower(): job for job in session.admin.jobs(state, jids=jids, **filters)}
+    found = {job.jid.lower(): job for job in invocation.admin.jobs(state, jids=jids, **filters)}
     missing = [jid for jid in jids if jid.strip().lower() not in found]
     for jid in missing:
         remark(f"No {f'{state} ' if state else ''}job has the jid {jid}. One that has succeeded is not kept.")
@@ -103,43 +105,49 @@ def _by_jid(session: Session, jids: tuple[str, ...], state: State | None, **filt
 @main.command()
 @_with_filters(STATES)
 @_limit
-@in_session
-def jobs(session: Session, jids: tuple[str, ...], state: State | None, limit: int, **filters: Any) -> None:
+@with_invocation
+def jobs(invocation: Invocation, jids: tuple[str, ...], state: State | None, limit: int, **filters: Any) -> None:
     """List jobs or, given their jids, show them in full."""
     if jids:
-        found, missing = _by_jid(session, jids, state, **filters)
-        session.report(found, lambda: "\n\n".join(terminal.job_details(job, time.time()) for job in found))
+        found, missing = _by_jid(invocation, jids, state, **filters)
+        invocation.report(found, lambda: "\n\n".join(terminal.job_details(job, time.time()) for job in found))
         sys.exit(EXIT_NOT_DONE if missing else 0)
     found, most = [], limit + 1 if limit else sys.maxsize
     for each in [state] if state else ("running", *DELETABLE):
         offset: int | None = 0
         while offset is not None and len(found) < most:
-            page = session.admin.page(each, offset=offset, limit=most - len(found), **filters)
+            page = invocation.admin.page(each, offset=offset, limit=most - len(found), **filters)
             found, offset = found + page.jobs, page.next
     shown = found[: most - 1]
-    session.report(shown, lambda: terminal.job_table(shown, time.time()))
+    invocation.report(shown, lambda: terminal.job_table(shown, time.time()))
     if len(found) > len(shown):
         remark("There are more. Narrow the list, or raise --limit.")
 
 
-def _choose(session: Session, verb: str, state: State | None, everything: bool, **filters: Any) -> list[JobInfo]:
+def _choose(invocation: Invocation, verb: str, state: State | None, everything: bool, **filters: Any) -> list[JobInfo]:
     if state is None:
         raise click.UsageError(f"Give jids, or say which jobs to {verb} with --state, as in --state dead --all.")
     if not everything and all(value is None for value in filters.values()):
         raise click.UsageError(f"Add --all to {verb} every {state} job, or choose with --queue, --name or --search.")
-    return session.admin.jobs(state, **filters)
+    return invocation.admin.jobs(state, **filters)
 
 
 def _change(
-    session: Session, action: Callable[..., Changes], verb: str, past: str, jids: tuple[str, ...], yes: bool, **how: Any
+    invocation: Invocation,
+    action: Callable[..., Changes],
+    verb: str,
+    past: str,
+    jids: tuple[str, ...],
+    yes: bool,
+    **how: Any,
 ) -> None:
     if jids and how["everything"]:
         raise click.UsageError("Give jids or --all, not both.")
     if jids:
         del how["everything"]
-        chosen, missing = _by_jid(session, jids, **how)
+        chosen, missing = _by_jid(invocation, jids, **how)
     else:
-        chosen, missing = _choose(session, verb, **how), False
+        chosen, missing = _choose(invocation, verb, **how), False
     if len(chosen) > 1 and not yes:
         click.echo(terminal.job_table(chosen[:_PREVIEW], time.time()), err=True)
         confirm(f"{verb.capitalize()} {'these' if len(chosen) <= _PREVIEW else 'all'} {len(chosen):,} jobs?")
@@ -148,7 +156,7 @@ def _change(
             changes = action(chosen, progress=bar.update)
     else:
         changes = action(chosen)
-    session.report(changes, lambda: formatting.changed(past, changes) if chosen else "No job matches.")
+    invocation.report(changes, lambda: formatting.changed(past, changes) if chosen else "No job matches.")
     sys.exit(EXIT_NOT_DONE if missing or changes.skipped or not chosen else 0)
 
 
@@ -159,20 +167,20 @@ _all = click.option("--all", "everything", is_flag=True, help="Every job in that
 @_with_filters(RETRIABLE)
 @_all
 @_yes
-@in_session
-def retry(session: Session, **options: Any) -> None:
+@with_invocation
+def retry(invocation: Invocation, **options: Any) -> None:
     """Queue dead, retrying or scheduled jobs now."""
-    _change(session, session.admin.retry, "retry", "Queued", **options)
+    _change(invocation, invocation.admin.retry, "retry", "Queued", **options)
 
 
 @main.command()
 @_with_filters(DELETABLE)
 @_all
 @_yes
-@in_session
-def delete(session: Session, **options: Any) -> None:
+@with_invocation
+def delete(invocation: Invocation, **options: Any) -> None:
     """Delete jobs that are not running, and free their locks."""
-    _change(session, session.admin.delete, "delete", "Deleted", **options)
+    _change(invocation, invocation.admin.delete, "delete", "Deleted", **options)
 
 
 def _line(name: str, given: dict[str, str | None]) -> bytes:
@@ -195,15 +203,15 @@ def _line(name: str, given: dict[str, str | None]) -> bytes:
 @click.option("--at", metavar="TIME", help="Run it at a time like 2030-01-31T09:00:00Z.")
 @click.option("--retries", metavar="N", help="How often to retry it. Default: as the job's definition says.")
 @click.option("--file", type=click.File("rb"), metavar="PATH", help="Read JSON lines from here; - is stdin.")
-@in_session
-def enqueue(session: Session, name: str | None, queue: str, file: BinaryIO | None, **fields: str | None) -> None:
+@with_invocation
+def enqueue(invocation: Invocation, name: str | None, queue: str, file: BinaryIO | None, **fields: str | None) -> None:
     """Enqueue the job NAME, or JSON lines from a file or stdin.
 
     A line is like {"name": "shop.invoice", "args": [7], "queue": "billing"}. If any is bad, none is enqueued.
     """
     if name is not None and file is None:
         try:
-            jids = session.admin.enqueue_lines([_line(name, fields)], queue=queue)
+            jids = invocation.admin.enqueue_lines([_line(name, fields)], queue=queue)
         except ValueError as error:
             raise ValueError(str(error).replace("\nline 1: ", " ")) from None
     elif name is not None or any(value is not None for value in fields.values()):
@@ -211,14 +219,14 @@ def enqueue(session: Session, name: str | None, queue: str, file: BinaryIO | Non
     elif file is None and sys.stdin.isatty():
         raise click.UsageError("Give a job's NAME, or JSON lines with --file or on stdin.")
     else:
-        jids = session.admin.enqueue_lines((file or sys.stdin.buffer).read().splitlines(), queue=queue)
+        jids = invocation.admin.enqueue_lines((file or sys.stdin.buffer).read().splitlines(), queue=queue)
     summary = f"Enqueued jid={jids[0]}" if name else f"Enqueued {formatting.counted(len(jids), 'job')}."
-    session.report({"jids": jids}, lambda: summary)
+    invocation.report({"jids": jids}, lambda: summary)
 
 
-def _known_queue(session: Session, queue: str, advice: str) -> str:
+def _known_queue(invocation: Invocation, queue: str, advice: str) -> str:
     """A mistyped name must not pass for a pause."""
-    name, known = queue_name(queue), {each.name for each in session.admin.status().queues}
+    name, known = queue_name(queue), {each.name for each in invocation.admin.status().queues}
     if name not in known:
         by_lower_case = {each.lower(): each for each in known}
         close = difflib.get_close_matches(name.lower(), by_lower_case, 1)
@@ -229,24 +237,24 @@ def _known_queue(session: Session, queue: str, advice: str) -> str:
 @main.command()
 @click.argument("queue")
 @click.option("--force", is_flag=True, help="Pause a queue that does not exist yet.")
-@in_session
-def pause(session: Session, queue: str, force: bool) -> None:
+@with_invocation
+def pause(invocation: Invocation, queue: str, force: bool) -> None:
     """Have every master stop fetching from QUEUE. Running jobs finish."""
-    name = queue_name(queue) if force else _known_queue(session, queue, "--force pauses it all the same.")
-    changed = session.admin.pause(name)
+    name = queue_name(queue) if force else _known_queue(invocation, queue, "--force pauses it all the same.")
+    changed = invocation.admin.pause(name)
     summary = f"Paused {name}." if changed else f"{name} was paused already."
-    session.report({"queue": name, "paused": True, "changed": changed}, lambda: summary)
+    invocation.report({"queue": name, "paused": True, "changed": changed}, lambda: summary)
 
 
 @main.command()
 @click.argument("queue")
-@in_session
-def resume(session: Session, queue: str) -> None:
+@with_invocation
+def resume(invocation: Invocation, queue: str) -> None:
     """End the pause of QUEUE."""
-    name = _known_queue(session, queue, "`forkfetchctl status` lists them.")
-    changed = session.admin.resume(name)
+    name = _known_queue(invocation, queue, "`forkfetchctl status` lists them.")
+    changed = invocation.admin.resume(name)
     summary = f"Resumed {name}." if changed else f"{name} was not paused."
-    session.report({"queue": name, "paused": False, "changed": changed}, lambda: summary)
+    invocation.report({"queue": name, "paused": False, "changed": changed}, lambda: summary)
 
 
 @main.command()
@@ -256,21 +264,27 @@ def resume(session: Session, queue: str) -> None:
 @click.option("--release", is_flag=True, help="Free them, which lets duplicates of their jobs in.")
 @click.option("--all", "everything", is_flag=True, help="With --release: every lock.")
 @_yes
-@in_session
+@with_invocation
 def locks(
-    session: Session, ids: tuple[str, ...], name: str | None, limit: int, release: bool, everything: bool, yes: bool
+    invocation: Invocation,
+    ids: tuple[str, ...],
+    name: str | None,
+    limit: int,
+    release: bool,
+    everything: bool,
+    yes: bool,
 ) -> None:
     """List unique locks, or release them."""
     wanted = {each.strip().lower() for each in ids}
     matching = (
         lock
-        for lock in session.admin.locks()
+        for lock in invocation.admin.locks()
         if (not wanted or wanted & {lock.digest, lock.jid.lower()})
         and (name is None or lock.name.lower() == name.strip().lower())
     )
     if not release:
         shown = list(islice(matching, limit or None))
-        session.report(shown, lambda: terminal.lock_table(shown))
+        invocation.report(shown, lambda: terminal.lock_table(shown))
         if next(matching, None):
             remark("There are more. Narrow the list, or raise --limit.")
         sys.exit(EXIT_NOT_DONE if wanted and not shown else 0)
@@ -280,20 +294,20 @@ def locks(
     if len(chosen) > 1 and not yes:
         click.echo(terminal.lock_table(chosen[:_PREVIEW]), err=True)
         confirm(f"Release {len(chosen):,} locks?")
-    released = session.admin.release_locks(chosen)
-    session.report({"released": released}, lambda: f"Released {formatting.counted(released, 'lock')}.")
+    released = invocation.admin.release_locks(chosen)
+    invocation.report({"released": released}, lambda: f"Released {formatting.counted(released, 'lock')}.")
     sys.exit(0 if released else EXIT_NOT_DONE)
 
 
 @main.command()
 @click.option("--requeue-orphans", is_flag=True, help="First requeue the jobs of working lists that no master owns.")
-@in_session
-def doctor(session: Session, requeue_orphans: bool) -> None:
+@with_invocation
+def doctor(invocation: Invocation, requeue_orphans: bool) -> None:
     """Check Redis and the fleet for what could lose or strand jobs."""
     if requeue_orphans:
-        remark(f"Re-queued {formatting.counted(session.admin.requeue_orphans(), 'orphaned job')}.")
-    found = session.admin.doctor()
-    session.report(found, lambda: terminal.findings(found))
+        remark(f"Re-queued {formatting.counted(invocation.admin.requeue_orphans(), 'orphaned job')}.")
+    found = invocation.admin.doctor()
+    invocation.report(found, lambda: terminal.findings(found))
     sys.exit(EXIT_NOT_DONE if any(each.level == "problem" for each in found) else 0)
 
 
@@ -303,8 +317,8 @@ def doctor(session: Session, requeue_orphans: bool) -> None:
     "--port", type=click.IntRange(0, 65535), default=9395, metavar="PORT", help="0 takes any free port. Default: 9395."
 )
 @click.option("--allow-host", multiple=True, metavar="NAME", help="A host name that it is reached by. Repeatable.")
-@in_session
-def web(session: Session, host: str, port: int, allow_host: tuple[str, ...]) -> None:
+@with_invocation
+def web(invocation: Invocation, host: str, port: int, allow_host: tuple[str, ...]) -> None:
     """Serve the dashboard.
 
     Beyond this machine it needs a password, in FORKFETCH_WEB_PASSWORD.
@@ -315,7 +329,7 @@ def web(session: Session, host: str, port: int, allow_host: tuple[str, ...]) -> 
         fail(f"The dashboard needs {error.name}. Run `pip install starlette jinja2 uvicorn`.", EXIT_BAD_INPUT)
 
     def announce(url: str) -> None:
-        session.report({"url": url}, lambda: f"The dashboard is at {url}")
+        invocation.report({"url": url}, lambda: f"The dashboard is at {url}")
 
     password = os.environ.get("FORKFETCH_WEB_PASSWORD", "").strip() or None
-    serving.serve(session.redis_url, host, port, password, allow_host, announce)
+    serving.serve(invocation.redis_url, host, port, password, allow_host, announce)

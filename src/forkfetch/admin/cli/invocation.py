@@ -12,7 +12,7 @@ from forkfetch.admin.api import Admin
 from forkfetch.admin.cli import terminal
 from forkfetch.errors import ForkfetchError
 from forkfetch.runtime.logs import printable
-from forkfetch.store.connection.connection import Away, Refused
+from forkfetch.store.connection.connection import Refused, Unavailable
 from forkfetch.store.connection.pool import Unreachable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -23,7 +23,7 @@ EXIT_REDIS = 3
 
 
 @dataclass(frozen=True)
-class Session:
+class Invocation:
     admin: Admin
     redis_url: str | None
     as_json: bool
@@ -57,7 +57,7 @@ def with_common_flags(command: F) -> F:
     return url(click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command))
 
 
-def in_session(command: Callable[..., None]) -> Callable[..., None]:
+def with_invocation(command: Callable[..., None]) -> Callable[..., None]:
     """Calls `command(session, ...)`. The common flags may stand before its name or after."""
 
     @functools.wraps(command)
@@ -68,11 +68,11 @@ def in_session(command: Callable[..., None]) -> Callable[..., None]:
             fail("--redis-url is empty. Give a URL, or leave the flag out.", EXIT_BAD_INPUT)
         try:
             with Admin(url) as admin:
-                command(Session(admin, url, as_json or before["as_json"]), **options)
+                command(Invocation(admin, url, as_json or before["as_json"]), **options)
         except ValueError as error:
             fail(str(error), EXIT_BAD_INPUT)
         except ForkfetchError as error:
-            bare = isinstance(error, Away | Refused) and not isinstance(error, Unreachable)
+            bare = isinstance(error, Unavailable | Refused) and not isinstance(error, Unreachable)
             fail(f"A call to Redis failed: {error}" if bare else str(error), EXIT_REDIS)
 
     return with_common_flags(run)

@@ -12,12 +12,12 @@ from typing import Any
 import hiredis
 import redis
 
-from forkfetch._fast import Wire
+from forkfetch._fast import RespSocket
 from forkfetch.errors import ForkfetchError
 from forkfetch.store.connection.address import ENCODING_HINT, Address
 from forkfetch.store.scripts import Script
 
-WIRE_ERRORS = (OSError, hiredis.HiredisError)
+SOCKET_ERRORS = (OSError, hiredis.HiredisError)
 
 _LONGEST_SOCKET_PATH = 100
 _IDLE_BEFORE_PING = 1.0
@@ -31,7 +31,7 @@ class StoreError(ForkfetchError):
     """A call to Redis did not succeed. Unless it is a Refused, the call may still have taken effect."""
 
 
-class Away(StoreError):
+class Unavailable(StoreError):
     """Redis cannot be reached, or cannot serve for now."""
 
 
@@ -39,7 +39,7 @@ class Refused(StoreError):
     """Redis answered with an error."""
 
 
-class Declined(Away, Refused):
+class Declined(Unavailable, Refused):
     """Redis answered that it cannot serve for now."""
 
 
@@ -53,12 +53,12 @@ class Misconfigured(StoreError):
 
 def _with_deadline(address: Address, timeout: float, **overrides: Any) -> Any:
     options = {**address.options, **overrides, "socket_timeout": timeout, "socket_connect_timeout": timeout}
-    connection = address.connection_class(protocol=2, **options)
-    connection.connect()
-    return connection
+    opened = address.connection_class(protocol=2, **options)
+    opened.connect()
+    return opened
 
 
-def _ask_sentinel(sentinel: "Link", service: str) -> dict[str, Any]:
+def _ask_sentinel(sentinel: "Connection", service: str) -> dict[str, Any]:
     """Where the primary is. The connection is left listening for a change."""
     try:
         found = sentinel.call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", service)
@@ -82,7 +82,7 @@ def _open(address: Address, timeout: float) -> Any:
         return _with_deadline(address, timeout, path=f"{folder}/s")
 
 
-class Link:
+class Connection:
     """Connects on first use, and again after any failure. For one thread of one process.
 
     One that `spins` waits for a reply awake for up to 100 µs, as long as that keeps paying off.
@@ -92,34 +92,34 @@ class Link:
         self.address = address
         self.timeout = timeout or address.timeout
         self.spins = spins
-        self.wire: Wire | None = None
+        self.resp: RespSocket | None = None
         self.last_used = 0.0
-        self._connection: Any = None
-        self._sentinel: Link | None = None
+        self._opened: Any = None
+        self._sentinel: Connection | None = None
 
-    def __enter__(self) -> "Link":
+    def __enter__(self) -> "Connection":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def connect(self) -> Wire:
-        if self.wire is None:
+    def connect(self) -> RespSocket:
+        if self.resp is None:
             try:
                 if self.address.sentinels:
-                    self._connection = _with_deadline(self.address, self.timeout, **self._find_primary())
+                    self._opened = _with_deadline(self.address, self.timeout, **self._find_primary())
                 else:
-                    self._connection = _open(self.address, self.timeout)
+                    self._opened = _open(self.address, self.timeout)
             except (redis.RedisError, OSError, UnicodeError) as error:
                 self.close()
                 raise self._explain(error) from None
-            self.wire = Wire(self._connection._sock, self.spins)
-        return self.wire
+            self.resp = RespSocket(self._opened._sock, self.spins)
+        return self.resp
 
     def _find_primary(self) -> dict[str, Any]:
         sentinels, problems = list(self.address.sentinels), []
         for position, address in enumerate(sentinels):
-            self._sentinel = Link(address, timeout=min(self.timeout, 1))
+            self._sentinel = Connection(address, timeout=min(self.timeout, 1))
             try:
                 primary = _ask_sentinel(self._sentinel, self.address.service)
             except StoreError as error:
@@ -130,17 +130,17 @@ class Link:
                 return primary
         if all(isinstance(problem, Misconfigured) for problem in problems):
             raise problems[0]
-        raise Away(f"no Sentinel names a primary ({problems[0]})")
+        raise Unavailable(f"no Sentinel names a primary ({problems[0]})")
 
-    def heed_sentinel(self) -> None:
+    def check_for_failover(self) -> None:
         """Raise Demoted if there has been a failover. It never waits.
 
         A primary that is replaced while alive goes on confirming writes for about 10 s, and then discards them.
         """
         sentinel = self._sentinel
-        while sentinel is not None and sentinel.wire is not None and sentinel._has_input():
+        while sentinel is not None and sentinel.resp is not None and sentinel._has_input():
             try:
-                news = sentinel.wire.sock.recv(65536)
+                news = sentinel.resp.sock.recv(65536)
             except OSError:
                 news = b""
             if not news:  # Losing a Sentinel is no reason to leave the primary.
@@ -151,9 +151,9 @@ class Link:
 
     def close(self) -> None:
         """In a forked child this lets go of the socket and leaves the parent's connection alone."""
-        connection, self._connection, self.wire = self._connection, None, None
-        if connection is not None:
-            connection.disconnect()
+        opened, self._opened, self.resp = self._opened, None, None
+        if opened is not None:
+            opened.disconnect()
         if self._sentinel is not None:
             self._sentinel.close()
             self._sentinel = None
@@ -163,17 +163,17 @@ class Link:
         return self._has_input()
 
     def _has_input(self) -> bool:
-        if self.wire is None:
+        if self.resp is None:
             return False
         watch = select.poll()
-        watch.register(self.wire.sock, select.POLLIN)
+        watch.register(self.resp.sock, select.POLLIN)
         return bool(watch.poll(0))
 
     def drop_if_stale(self) -> None:
         """Find out that an idle connection is dead before sending it something that cannot be resent."""
         if self.is_closed_by_peer():
             self.close()
-        elif self.wire is not None and time.monotonic() - self.last_used > _IDLE_BEFORE_PING:
+        elif self.resp is not None and time.monotonic() - self.last_used > _IDLE_BEFORE_PING:
             try:
                 self.call("PING", timeout=min(self.timeout, 1))
             except StoreError:
@@ -181,21 +181,21 @@ class Link:
 
     def call(self, *command: object, timeout: float | None = None) -> Any:
         if self._sentinel is not None:
-            self.heed_sentinel()
-        wire = self.wire or self.connect()
+            self.check_for_failover()
+        resp = self.resp or self.connect()
         try:
             if timeout is not None:
-                wire.sock.settimeout(timeout)
-            return wire.request(command)
-        except WIRE_ERRORS as error:
+                resp.sock.settimeout(timeout)
+            return resp.request(command)
+        except SOCKET_ERRORS as error:
             raise self.failed(error) from None
         except BaseException:  # Such as a job's timeout: the reply on its way would answer the next call.
             self.close()
             raise
         finally:
             self.last_used = time.monotonic()
-            if timeout is not None and self.wire is wire:
-                wire.sock.settimeout(self.timeout)
+            if timeout is not None and self.resp is resp:
+                resp.sock.settimeout(self.timeout)
 
     def run(self, script: Script, *args: object, timeout: float | None = None) -> Any:
         size = 0
@@ -213,19 +213,19 @@ class Link:
 
     def pipeline(self, commands: Iterable[tuple[Any, ...]]) -> list[Any]:
         packed = [hiredis.pack_command(command) for command in commands]
-        self.heed_sentinel()
-        wire = self.connect()
+        self.check_for_failover()
+        resp = self.connect()
         try:
-            wire.sock.sendall(b"".join(packed))
-            return [wire.reply() for _ in packed]
+            resp.sock.sendall(b"".join(packed))
+            return [resp.reply() for _ in packed]
         except BaseException as error:
             self.close()
-            if isinstance(error, WIRE_ERRORS):
+            if isinstance(error, SOCKET_ERRORS):
                 raise self.failed(error) from None
             raise
 
     def failed(self, error: Exception) -> StoreError:
-        """Classify an error from the wire. Unless Redis merely refused, the next call connects anew."""
+        """Classify an error from the socket. Unless Redis merely refused, the next call connects anew."""
         explained = self._explain(error)
         if type(explained) is not Refused or "max number of clients" in str(error):
             self.close()
@@ -255,4 +255,4 @@ class Link:
             return Declined(text)
         if isinstance(error, hiredis.ReplyError) or "max number of clients" in text:
             return Refused(text)
-        return Away(text)
+        return Unavailable(text)

@@ -6,61 +6,61 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from forkfetch.store import server
 from forkfetch.store.connection.address import Address
-from forkfetch.store.connection.connection import Away, Demoted, Link
+from forkfetch.store.connection.connection import Connection, Demoted, Unavailable
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Unreachable(Away):
+class Unreachable(Unavailable):
     """No connection could be made, so nothing was sent."""
 
 
 class Pool:
     def __init__(self, address: Address) -> None:
         self.address = address
-        self._idle: list[tuple[int, Link]] = []
+        self._idle: list[tuple[int, Connection]] = []
 
-    def use(self, action: Callable[Concatenate[Link, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Call `action(link, ...)` with a connection that nobody else is using."""
+    def use(self, action: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call `action(connection, ...)` with a connection that nobody else is using."""
         pid = os.getpid()
-        link = self._borrow(pid)
+        connection = self._borrow(pid)
         try:
             try:
-                return action(self._connected(link), *args, **kwargs)
+                return action(self._connected(connection), *args, **kwargs)
             except Demoted:
-                return action(self._connected(link), *args, **kwargs)
+                return action(self._connected(connection), *args, **kwargs)
         finally:
-            self._idle.append((pid, link))
+            self._idle.append((pid, connection))
 
     def close(self) -> None:
         while self._idle:
             self._idle.pop()[1].close()
 
-    def _borrow(self, pid: int) -> Link:
+    def _borrow(self, pid: int) -> Connection:
         # No lock, which a fork could copy while it is held: pop and append are atomic.
         while True:
             try:
-                owner, link = self._idle.pop()
+                owner, connection = self._idle.pop()
             except IndexError:
-                return Link(self.address, spins=True)
+                return Connection(self.address, spins=True)
             if owner == pid:
-                link.drop_if_stale()
-                return link
-            link.close()
+                connection.drop_if_stale()
+                return connection
+            connection.close()
 
-    def _connected(self, link: Link) -> Link:
-        if link.wire is None:
+    def _connected(self, connection: Connection) -> Connection:
+        if connection.resp is None:
             try:
-                server.check_format(link)
+                server.check_format(connection)
             except BaseException as error:
-                link.close()
-                if isinstance(error, Away):
+                connection.close()
+                if isinstance(error, Unavailable):
                     raise Unreachable(self._why_unreachable(error)) from None
                 raise
-        return link
+        return connection
 
-    def _why_unreachable(self, error: Away) -> str:
+    def _why_unreachable(self, error: Unavailable) -> str:
         if self.address.embedded is None:
             return f"Redis at {self.address} cannot be reached: {error}"
         return (

@@ -11,7 +11,7 @@ local function allowed(guard)
     return false
   end
   return not guard.session
-    or redis.call("HGET", $BATCHES .. guard.identity, guard.session) == guard.batch
+    or redis.call("HGET", $SESSIONS .. guard.identity, guard.session) == guard.fetch_number
       and redis.call("LLEN", guard.list) == guard.length
 end
 

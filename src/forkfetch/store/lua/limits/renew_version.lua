@@ -3,5 +3,5 @@
 -- Returns  the digests that no running master has any more
 -- uses: base
 allow_writes_when_full()
-redis.call("ZADD", $RULEBOOKS, "GT", now() + ARGV[2], ARGV[1])
-return redis.call("ZRANGEBYSCORE", $RULEBOOKS, "-inf", now())
+redis.call("ZADD", $LIMIT_VERSIONS, "GT", now() + ARGV[2], ARGV[1])
+return redis.call("ZRANGEBYSCORE", $LIMIT_VERSIONS, "-inf", now())

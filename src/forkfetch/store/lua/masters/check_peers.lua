@@ -3,7 +3,7 @@
 -- Returns  for each: identity, registry entry, ms that its key has left (negative if gone), its mark's age
 -- uses: base
 allow_writes_when_full()
-if not redis.call("SET", $SWEEP_LEASE, ARGV[1], "NX", "PX", ARGV[2]) and ARGV[3] ~= "1" then
+if not redis.call("SET", $PEERS_LEASE, ARGV[1], "NX", "PX", ARGV[2]) and ARGV[3] ~= "1" then
   return {}
 end
 local registry, others = redis.call("HGETALL", $REGISTRY), {}

@@ -27,4 +27,4 @@ end
 redis.call("HSET", identity, "beat", as_text(now()), "processed", counted[1], "failed", counted[2], unpack(ARGV, 10))
 redis.call("PEXPIRE", identity, ARGV[3])
 redis.call("SADD", $PROCESSES, identity)
-return { redis.call("RPOP", identity .. $SIGNALS_SUFFIX), redis.call("HKEYS", $BATCHES .. identity) }
+return { redis.call("RPOP", identity .. $SIGNALS_SUFFIX), redis.call("HKEYS", $SESSIONS .. identity) }

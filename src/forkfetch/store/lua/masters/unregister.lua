@@ -16,12 +16,12 @@ end
 for _, list in ipairs(lists) do
   release_permits(list)
 end
-redis.call("DEL", $LISTS .. identity, $FENCE .. identity, $BATCHES .. identity, identity)
+redis.call("DEL", $LISTS .. identity, $FENCE .. identity, $SESSIONS .. identity, identity)
 redis.call("DEL", identity .. $WORK_SUFFIX, identity .. $OLD_WORK_SUFFIX, identity .. $SIGNALS_SUFFIX)
 redis.call("SREM", $PROCESSES, identity)
 redis.call("HDEL", $MISSING, identity)
 redis.call("HDEL", $REGISTRY, identity)
-for _, lease in ipairs({ $SWEEP_LEASE, $REAPER_LEASE }) do
+for _, lease in ipairs({ $PEERS_LEASE, $REAPER_LEASE }) do
   if redis.call("GET", lease) == identity then
     redis.call("DEL", lease)
   end

@@ -13,5 +13,5 @@ for at = 3, #ARGV do
   release_permits(ARGV[at])
   redis.call("HDEL", $LISTS .. identity, ARGV[at])
 end
-redis.call("HDEL", $BATCHES .. identity, session)
+redis.call("HDEL", $SESSIONS .. identity, session)
 return 1

@@ -44,7 +44,7 @@ if call("EXISTS", last_list) == 1 then
     stamp(home, call("LMOVE", last_list, home.key, "LEFT", "RIGHT"))
   end
 end
-call("HSET", $BATCHES .. identity, session, ARGV[rest + 1])
+call("HSET", $SESSIONS .. identity, session, ARGV[rest + 1])
 
 local paused = call("SMEMBERS", $PAUSED)
 for at = 1, #paused do

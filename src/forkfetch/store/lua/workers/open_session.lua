@@ -1,5 +1,5 @@
 -- Register a worker's working lists and let it fetch onto them.
--- ARGV       identity, session, the worker's last batch number, then each list and its queue
+-- ARGV       identity, session, the worker's last fetch number, then each list and its queue
 -- Returns    1, or 0 if the master is not registered and beating
 -- Invariant  no job lands on a list that recovery would not find
 -- uses: base
@@ -11,6 +11,6 @@ end
 for at = 4, #ARGV, 2 do
   redis.call("HSET", $LISTS .. identity, ARGV[at], ARGV[at + 1])
 end
-redis.call("HSET", $BATCHES .. identity, session, ARGV[3])
+redis.call("HSET", $SESSIONS .. identity, session, ARGV[3])
 redis.call("SADD", $FENCE .. identity, session)
 return 1
