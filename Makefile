@@ -4,6 +4,7 @@ SERVER ?= default
 ARGS ?=
 
 VENV := $(if $(filter python3,$(PYTHON)),.venv,.venv-$(notdir $(PYTHON)))
+CYTHON := $(shell find src -name '*.pyx' -o -name '*.pxd')
 SPEC_redis-6.2 := redis-server=6.2
 SPEC_redis-latest := redis-server
 SPEC_valkey := valkey-server
@@ -25,7 +26,7 @@ test: dev
 lint: dev
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
-	$(RUN) cython-lint src/forkfetch/_fast.pyx
+	$(RUN) cython-lint $(CYTHON)
 	$(RUN) mypy
 
 test-sidekiq: dev
@@ -57,7 +58,7 @@ server:
 	@$(if $(filter default,$(SERVER))$(SPEC_$(SERVER)),,$(error SERVER must be redis-6.2, redis-latest or valkey))
 	@scripts/get-server "$(CURDIR)/.tools/$(SERVER)" $(SPEC_$(SERVER))
 
-$(VENV)/built: pyproject.toml setup.py src/forkfetch/_fast.pyx
+$(VENV)/built: pyproject.toml setup.py $(CYTHON)
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --editable .
 	touch $@

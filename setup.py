@@ -1,4 +1,4 @@
 from Cython.Build import cythonize
-from setuptools import Extension, setup
+from setuptools import setup
 
-setup(ext_modules=cythonize([Extension("forkfetch._fast", ["src/forkfetch/_fast.pyx"])]))
+setup(ext_modules=cythonize("src/forkfetch/**/*.pyx", include_path=["src"]))

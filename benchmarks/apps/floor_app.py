@@ -9,8 +9,7 @@ from benchmarks.apps.forkfetch_app import noop, send_many
 from benchmarks.apps.work import REDIS_URL
 from benchmarks.contenders.contender import peer_folder
 from forkfetch.runtime.settings import Settings
-from forkfetch.store.connection import address
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection, address
 
 __all__ = ["send_many"]
 

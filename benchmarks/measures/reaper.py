@@ -10,8 +10,7 @@ from benchmarks.rows import Ratio, Reading, Row, at_most
 from benchmarks.trials import Mode, Readings, Trial
 from forkfetch.housekeeper.reaper import reap_pass
 from forkfetch.runtime.settings import Settings
-from forkfetch.store.connection import address
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection, address
 
 LINEAR = at_most(1.5)  # Of the time per job, where a quadratic pass would show 10.
 

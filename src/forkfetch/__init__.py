@@ -4,6 +4,7 @@ from forkfetch.api.app import App
 from forkfetch.api.context import JobContext, current_job
 from forkfetch.api.handle import Handle
 from forkfetch.api.job import Job
+from forkfetch.api.master import Master
 from forkfetch.api.rules import Concurrency, Rate, Unique
 from forkfetch.errors import (
     ConfigError,
@@ -17,7 +18,6 @@ from forkfetch.errors import (
     ResultTimeout,
     Retry,
 )
-from forkfetch.master import Master
 
 __all__ = [
     "App",

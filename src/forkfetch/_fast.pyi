@@ -1,9 +1,8 @@
 from collections.abc import Callable
 from enum import IntEnum
-from socket import socket
 from typing import Any, TypeVar
 
-from hiredis import Reader
+from forkfetch.store.connection._resp import RespSocket
 
 _T = TypeVar("_T")
 
@@ -18,15 +17,7 @@ class Mark(IntEnum):
     MOVED = 3
     RECLAIMED = 4
 
-def nested_past(text: bytes, limit: int) -> bool: ...
 def next_fetch_size(size: int, ran: int, elapsed_ns: int, most: int) -> int: ...
-
-class RespSocket:
-    sock: socket
-    reader: Reader
-    def __init__(self, sock: socket, spins: bool) -> None: ...
-    def request(self, command: tuple[object, ...]) -> Any: ...
-    def reply(self) -> Any: ...
 
 class ProgressTable:
     finish: Callable[[Any], Any]

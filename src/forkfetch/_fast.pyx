@@ -1,27 +1,19 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 """What runs once per job: fetch, decode, call, acknowledge, and the table that shows it to the master."""
 
-from cpython.bytes cimport PyBytes_AS_STRING
 from cpython.contextvars cimport PyContext_CopyCurrent, PyContext_Enter, PyContext_Exit
 from cpython.object cimport PyObject_Call
 from libc.stdint cimport int64_t
-from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 from posix.unistd cimport _exit, pause
 
-from hiredis import Reader, ReplyError, pack_command
+from forkfetch._clock cimport clock_ns
+from forkfetch.encoding._depth cimport nested_past
 
 cdef extern from "Python.h":
     bint PyCoro_CheckExact(object value)
 
 cdef extern from "<pthread.h>":
     int pthread_atfork(void (*prepare)() noexcept, void (*parent)() noexcept, void (*child)() noexcept)
-
-cdef extern from "<poll.h>" nogil:
-    enum: POLLIN
-    struct pollfd:
-        int fd
-        short events
-    int poll(pollfd *watched, unsigned long count, int milliseconds)
 
 cdef extern from *:
     """
@@ -46,8 +38,6 @@ cdef enum:
     MARK_BITS = 3
     BEING_KILLED = -1
     FETCH_TARGET_NS = 5_000_000
-    SPIN_NS = 100_000
-    MOST_SKIPPED_SPINS = 127
     BUCKETS = 10
     OUTCOMES = 5
 
@@ -65,85 +55,10 @@ cdef void count_fork() noexcept:
 pthread_atfork(NULL, NULL, count_fork)
 
 
-cdef inline int64_t clock_ns() noexcept nogil:
-    cdef timespec now
-    clock_gettime(CLOCK_MONOTONIC, &now)
-    return now.tv_sec * <int64_t>1_000_000_000 + now.tv_nsec
-
-
-cpdef bint nested_past(bytes text, Py_ssize_t limit) noexcept:
-    """Whether JSON text nests deeper than `limit`, found without recursion."""
-    cdef const char *chars = PyBytes_AS_STRING(text)
-    cdef Py_ssize_t size = len(text), at, depth = 0
-    cdef bint quoted = False
-    if size <= limit:
-        return False
-    # Setting bit 5 folds [ into { and ] into }. Counting them vectorises, and nearly always settles it.
-    for at in range(size):
-        depth += (chars[at] | 32) == c"{"
-    if depth <= limit:
-        return False
-    at = depth = 0
-    while at < size and depth <= limit:
-        if chars[at] == c'"':
-            quoted = not quoted
-        elif quoted:
-            at += chars[at] == c"\\"
-        else:
-            depth += ((chars[at] | 32) == c"{") - ((chars[at] | 32) == c"}")
-        at += 1
-    return depth > limit
-
-
 cpdef int64_t next_fetch_size(int64_t size, int64_t ran, int64_t elapsed_ns, int64_t most) noexcept:
     """As many jobs as fit in about 5 ms, at most doubling, and growing only after a full fetch."""
     cdef int64_t fitting = FETCH_TARGET_NS * ran // max(elapsed_ns, 1)
     return max(1, min(fitting, 2 * size if ran == size else size, most))
-
-
-cdef class RespSocket:
-    """Commands and replies on a connected socket, whose timeout is each read's deadline."""
-
-    cdef readonly object sock, reader
-    cdef bytearray buffer
-    cdef bint spins
-    cdef int skipping, to_skip
-
-    def __init__(self, sock, spins):
-        self.sock, self.spins = sock, spins
-        self.reader = Reader(notEnoughData=NotImplemented)
-        self.buffer = bytearray(32768)
-
-    cpdef request(self, tuple command):
-        self.sock.sendall(pack_command(command))
-        if self.to_skip:
-            self.to_skip -= 1
-        elif self.spins and self.spin():
-            self.skipping = max(self.skipping - 1, 0)
-        else:
-            self.to_skip = self.skipping = min(2 * self.skipping + 1, <int>MOST_SKIPPED_SPINS)
-        return self.reply()
-
-    cdef bint spin(self) except -1:
-        """Whether the reply came at once. Sleeping and being woken takes longer than a nearby Redis does."""
-        cdef pollfd watched
-        cdef int64_t until = clock_ns() + SPIN_NS
-        watched.fd, watched.events = self.sock.fileno(), POLLIN
-        with nogil:
-            while not poll(&watched, 1, 0):
-                if clock_ns() > until:
-                    return False
-        return clock_ns() < until
-
-    cpdef reply(self):
-        while (value := self.reader.gets()) is NotImplemented:
-            size = self.sock.recv_into(self.buffer)
-            if not size:
-                raise ConnectionResetError("the server closed the connection")
-            self.reader.feed(self.buffer, 0, size)
-        if isinstance(value, ReplyError):
-            raise value
-        return value
 
 
 cdef struct Entry:
@@ -318,7 +233,7 @@ cdef class Loop:
     cpdef forget_done(self):
         self.done.clear()
 
-    def fetch(self, RespSocket resp, tuple command, int64_t most):
+    def fetch(self, resp, tuple command, int64_t most):
         """Acknowledge the last batch and fetch the next. Returns its size, or None if the fence is shut.
 
         `command` is fetch.lua's call up to the fetch number.

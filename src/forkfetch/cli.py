@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import click
 
+from forkfetch.api.master import Master
 from forkfetch.errors import ConfigError
-from forkfetch.master import Master
 from forkfetch.master.signals import STOP_SIGNALS
 from forkfetch.runtime.settings import Settings, flag
 

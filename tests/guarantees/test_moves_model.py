@@ -9,8 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from forkfetch.encoding.payloads import Lock, Payload, encode
 from forkfetch.store import limits, moves, registry
-from forkfetch.store.connection import address
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection, address
 from forkfetch.store.enqueue import EnqueueOptions, PreparedJob, enqueue
 from forkfetch.store.limits import Limit, Start
 from forkfetch.store.moves import Guard

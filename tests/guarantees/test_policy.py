@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from forkfetch._fast import nested_past, next_fetch_size
+from forkfetch._fast import next_fetch_size
+from forkfetch.encoding._depth import nested_past
 from forkfetch.runtime import policy
 
 MS = 1_000_000

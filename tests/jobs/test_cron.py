@@ -11,8 +11,7 @@ from forkfetch import App
 from forkfetch.api.schedules import Crontab
 from forkfetch.housekeeper.cron import Cron
 from forkfetch.store import keys
-from forkfetch.store.connection import address
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection, address
 from harness.waiting import wait_for
 
 NEW_YORK, LORD_HOWE = "America/New_York", "Australia/Lord_Howe"

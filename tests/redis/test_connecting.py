@@ -11,8 +11,8 @@ import pytest
 
 from forkfetch import App, ConfigError, EnqueueError
 from forkfetch.store import server as checks
-from forkfetch.store.connection import address
-from forkfetch.store.connection.connection import Connection, Misconfigured
+from forkfetch.store.connection import Connection, address
+from forkfetch.store.connection.errors import Misconfigured
 from harness.fleet import COMMAND
 from harness.sentinels import Sentinel
 from harness.servers import RedisServer, free_port

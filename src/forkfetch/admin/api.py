@@ -11,11 +11,11 @@ from forkfetch.admin.job_info import JobInfo, State
 from forkfetch.admin.listing import Filter, Page
 from forkfetch.admin.overview import CronInfo, Overview
 from forkfetch.api.client import Client
-from forkfetch.api.definition import JobRegistry
+from forkfetch.api.registry import JobRegistry
 from forkfetch.api.values import queue_name, whole_number
 from forkfetch.errors import EnqueueError
 from forkfetch.store import repairs, stats
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection
 from forkfetch.store.stats import LimitInfo, LockInfo
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ import msgspec
 from forkfetch.admin.job_info import JobInfo, State
 from forkfetch.encoding.payloads import Payload, readable
 from forkfetch.store import browse, moves, repairs
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection
 from forkfetch.store.moves import Move, Place
 
 Progress = Callable[[int], object]

@@ -10,7 +10,8 @@ import msgspec
 from forkfetch.admin.formatting import counted
 from forkfetch.admin.overview import overview
 from forkfetch.store import repairs, server
-from forkfetch.store.connection.connection import Connection, Misconfigured
+from forkfetch.store.connection import Connection
+from forkfetch.store.connection.errors import Misconfigured
 
 _PINGS = 21
 _SLOW_PING = 0.01

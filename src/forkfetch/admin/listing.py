@@ -12,7 +12,7 @@ import msgspec
 from forkfetch.admin import formatting
 from forkfetch.admin.job_info import NO_JID, STATES, UNREADABLE, JobInfo, State
 from forkfetch.store import browse, moves, search
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection
 from forkfetch.store.moves import Place
 
 _SETS = {"scheduled": moves.SCHEDULE, "retrying": moves.RETRY, "dead": moves.DEAD}

@@ -8,7 +8,7 @@ from forkfetch.admin.job_info import JobInfo
 from forkfetch.api.schedules import Crontab
 from forkfetch.store import stats
 from forkfetch.store.browse import Found
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection
 from forkfetch.store.moves import Place
 from forkfetch.store.registry import Entry
 from forkfetch.store.stats import Process, QueueInfo

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypedDict, TypeVar, 
 
 from forkfetch.api.client import Client
 from forkfetch.api.context import JobContext
-from forkfetch.api.definition import Backoff, Definition, JobRegistry
+from forkfetch.api.definition import Backoff, Definition
 from forkfetch.api.handle import Handle
 from forkfetch.api.job import Job
+from forkfetch.api.registry import JobRegistry
 from forkfetch.api.rules import Concurrency, Rate, Unique
 from forkfetch.api.schedules import Crontab
 from forkfetch.api.values import Duration, whole_number

@@ -8,14 +8,15 @@ from typing import Any
 from msgspec import Raw
 
 from forkfetch.api.context import JobContext
-from forkfetch.api.definition import Definition, JobRegistry
+from forkfetch.api.definition import Definition
+from forkfetch.api.registry import JobRegistry
 from forkfetch.api.rules import lock_for
 from forkfetch.encoding.codecs import PLAIN
 from forkfetch.encoding.payloads import NewPayload, encode, new_jid, without_markup
 from forkfetch.errors import DuplicateJob, EnqueueError
 from forkfetch.runtime.logs import log
 from forkfetch.store.connection import address
-from forkfetch.store.connection.connection import Misconfigured, Refused, StoreError
+from forkfetch.store.connection.errors import Misconfigured, Refused, StoreError
 from forkfetch.store.connection.pool import Pool, Unreachable
 from forkfetch.store.enqueue import EnqueueOptions, PreparedJob, enqueue
 

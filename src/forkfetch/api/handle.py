@@ -10,7 +10,8 @@ from forkfetch.api.values import Duration, seconds
 from forkfetch.encoding.codecs import PLAIN
 from forkfetch.errors import ConfigError, JobFailed, ResultTimeout
 from forkfetch.store import moves, search, status
-from forkfetch.store.connection.connection import Connection, Unavailable
+from forkfetch.store.connection import Connection
+from forkfetch.store.connection.errors import Unavailable
 from forkfetch.store.status import Status
 
 R_co = TypeVar("R_co", covariant=True)

@@ -9,7 +9,7 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
 from forkfetch.api.app import App
-from forkfetch.master import Master
+from forkfetch.api.master import Master
 
 
 def _keywords_of(function: Callable[..., object]) -> set[str]:

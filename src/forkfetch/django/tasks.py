@@ -29,7 +29,7 @@ from forkfetch.encoding.payloads import encode
 from forkfetch.errors import Discard, EnqueueError, Requeue
 from forkfetch.runtime.logs import log
 from forkfetch.store import notes, status
-from forkfetch.store.connection.connection import StoreError
+from forkfetch.store.connection.errors import StoreError
 
 __all__ = ["ForkfetchBackend"]
 

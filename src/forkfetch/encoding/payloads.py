@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Raw
 
-from forkfetch._fast import nested_past
+from forkfetch.encoding._depth import nested_past
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from forkfetch.api.schedules import ON_TIME_SECONDS, Crontab
 from forkfetch.encoding.payloads import encode
 from forkfetch.runtime.logs import log
 from forkfetch.store import schedule
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection
 from forkfetch.store.enqueue import EnqueueOptions, enqueue
 
 

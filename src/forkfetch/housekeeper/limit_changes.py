@@ -6,9 +6,9 @@ When nobody announces one any more, every waiter goes back to its queue, to be j
 
 import time
 
-from forkfetch.api.definition import JobRegistry
+from forkfetch.api.registry import JobRegistry
 from forkfetch.store import limits
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection
 
 
 class LimitChanges:

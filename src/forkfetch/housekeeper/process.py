@@ -8,18 +8,20 @@ from forkfetch.housekeeper import scheduler
 from forkfetch.housekeeper.cron import Cron
 from forkfetch.housekeeper.limit_changes import LimitChanges
 from forkfetch.housekeeper.reaper import Reaper
-from forkfetch.runtime import policy, system
+from forkfetch.runtime import loader, policy, system
 from forkfetch.runtime.logs import log
-from forkfetch.runtime.process_context import ProcessContext, show_state
+from forkfetch.runtime.output import show_state
+from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.store import limits, moves, schedule
-from forkfetch.store.connection.connection import Connection, StoreError, Unavailable
+from forkfetch.store.connection import Connection
+from forkfetch.store.connection.errors import StoreError, Unavailable
 
 LONGEST_NAP = 0.75  # A job that becomes due is noticed within this.
 
 
 class Housekeeper:
     def __init__(self, context: ProcessContext) -> None:
-        app = context.load_app()
+        app = loader.load_in_child(context)
         system.die_with(context.master_pid)
         self.master_state = context.shared.master_state
         self.connection = Connection(context.address, timeout=context.settings.redis_patience)

@@ -9,7 +9,7 @@ from forkfetch.runtime.logs import log
 from forkfetch.runtime.settings import Settings
 from forkfetch.runtime.shared_state import MasterState
 from forkfetch.store import keys, locks, search
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection
 
 LONGEST_BLOCK = 1.0  # The lua reaper stops short of making masters think that Redis is away.
 

@@ -5,7 +5,7 @@ import time
 from forkfetch.encoding.payloads import readable
 from forkfetch.runtime.logs import log
 from forkfetch.store import moves, schedule
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection
 from forkfetch.store.moves import Move, Place
 
 _STEP = 200

@@ -1,5 +1,5 @@
 """The master process. Only `Master` is public."""
 
-from forkfetch.master.entry import Master
+from forkfetch.api.master import Master
 
 __all__ = ["Master"]

@@ -10,7 +10,7 @@ from forkfetch.errors import ConfigError
 from forkfetch.master.signals import HANDLED, Signals
 from forkfetch.runtime import logs, system
 from forkfetch.runtime.logs import log
-from forkfetch.runtime.process_context import flush_output, show_state
+from forkfetch.runtime.output import flush_output, show_state
 
 
 def describe_exit(status: int) -> str:

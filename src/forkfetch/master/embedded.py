@@ -11,10 +11,11 @@ from pathlib import Path
 
 from forkfetch.errors import ConfigError
 from forkfetch.master.children import Forker
-from forkfetch.runtime.process_context import show_state
+from forkfetch.runtime.output import show_state
 from forkfetch.store import server
+from forkfetch.store.connection import Connection
 from forkfetch.store.connection.address import EMBEDDED_SOCKET, Address
-from forkfetch.store.connection.connection import Connection, StoreError
+from forkfetch.store.connection.errors import StoreError
 
 _START_SECONDS = 3.0
 _STOP_SECONDS = 10.0

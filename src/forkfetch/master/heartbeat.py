@@ -12,7 +12,7 @@ from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.session_cleanup import Snapshot
 from forkfetch.runtime.shared_state import Outcome, WorkerSlot
 from forkfetch.store import registry
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection
 from forkfetch.store.registry import Counts, Entry
 
 _REMOTE_SIGNALS = {b"TSTP": signal.SIGTSTP, b"TERM": signal.SIGTERM}

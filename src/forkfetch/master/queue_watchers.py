@@ -7,7 +7,8 @@ import time
 from forkfetch.master.workers import Workers
 from forkfetch.runtime import policy
 from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.store.connection.connection import Connection, StoreError, Unavailable
+from forkfetch.store.connection import Connection
+from forkfetch.store.connection.errors import StoreError, Unavailable
 from forkfetch.store.queue_watch import QueueWatch
 
 LONGEST_PAUSE = 1.0

@@ -8,7 +8,7 @@ from forkfetch.runtime.logs import log
 from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.session_cleanup import Plan, newest_first
 from forkfetch.store import registry
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection
 from forkfetch.store.moves import Guard
 from forkfetch.store.registry import PeerStatus
 

@@ -16,9 +16,11 @@ from forkfetch.master.resurrector import Resurrector
 from forkfetch.master.signals import Signals
 from forkfetch.master.workers import Workers
 from forkfetch.runtime.logs import log
-from forkfetch.runtime.process_context import ProcessContext, show_state
+from forkfetch.runtime.output import show_state
+from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.store import registry, schedule, server
-from forkfetch.store.connection.connection import Connection, Demoted, Misconfigured, StoreError
+from forkfetch.store.connection import Connection
+from forkfetch.store.connection.errors import Demoted, Misconfigured, StoreError
 
 BUSY_TICK = 0.02
 IDLE_TICK = 1.0

@@ -12,7 +12,7 @@ from forkfetch.runtime.logs import log
 from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.session_cleanup import Plan, SessionCleanup, Snapshot
 from forkfetch.runtime.shared_state import WorkerSlot
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection
 from forkfetch.worker.process import FOUND_WORK, IDLE, LEAVING, READY, TIMEOUT_SIGNAL, Worker
 
 SLOW_FETCH = 0.05

@@ -13,7 +13,7 @@ from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.session_cleanup import Snapshot
 from forkfetch.runtime.shared_state import BUCKET_BOUNDS, Outcome, SharedState
 from forkfetch.store import stats
-from forkfetch.store.connection.connection import StoreError
+from forkfetch.store.connection.errors import StoreError
 from forkfetch.store.connection.pool import Pool
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from forkfetch.monitor import health
 from forkfetch.runtime.logs import log
-from forkfetch.runtime.process_context import ProcessContext, show_state
+from forkfetch.runtime.output import show_state
+from forkfetch.runtime.process_context import ProcessContext
 
 
 class Reply(NamedTuple):

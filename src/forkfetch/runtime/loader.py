@@ -8,6 +8,9 @@ from types import ModuleType
 
 from forkfetch.api.app import App
 from forkfetch.errors import ConfigError
+from forkfetch.runtime import logs
+from forkfetch.runtime.process_context import ProcessContext
+from forkfetch.store.connection.pool import Pool
 
 
 def _import_failure(error: BaseException, target: str) -> ConfigError:
@@ -64,3 +67,13 @@ def load(target: App | str) -> App:
     except (Exception, SystemExit) as error:
         raise _import_failure(error, "the app's include modules") from None
     return target
+
+
+def load_in_child(context: ProcessContext) -> App:
+    """The app, enqueueing to the Redis that this master serves."""
+    app = context.target
+    if not isinstance(app, App):
+        app = load(app)
+        logs.configure(context.settings.log_level, context.settings.log_format)
+    app._client.connections = Pool(context.address)
+    return app

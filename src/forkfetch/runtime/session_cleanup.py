@@ -13,7 +13,7 @@ from forkfetch.encoding.payloads import readable
 from forkfetch.runtime import policy
 from forkfetch.runtime.logs import log_job
 from forkfetch.store import moves
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection
 from forkfetch.store.moves import Guard, Move, Place
 from forkfetch.store.sessions import Held, Session
 

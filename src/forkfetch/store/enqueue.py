@@ -6,7 +6,7 @@ import msgspec
 
 from forkfetch.encoding.failures import Failure
 from forkfetch.encoding.payloads import Lock, Payload, encode
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection
 from forkfetch.store.scripts import Script
 
 _PUSH = Script("jobs/push")

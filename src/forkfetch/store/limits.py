@@ -6,7 +6,7 @@ import msgspec
 
 from forkfetch.encoding.payloads import Lock, encode
 from forkfetch.store import keys
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection
 from forkfetch.store.scripts import Script
 
 _ADMIT = Script("workers/admit")

@@ -7,7 +7,7 @@ import msgspec
 
 from forkfetch.encoding.payloads import Lock, Payload, encode, readable
 from forkfetch.store import keys
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection
 from forkfetch.store.limits import Limit
 from forkfetch.store.scripts import Script
 from forkfetch.store.status import Status

@@ -3,7 +3,7 @@
 from typing import Any
 
 from forkfetch.store import keys
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection
 from forkfetch.store.scripts import Script
 
 _NOTE = Script("jobs/note")

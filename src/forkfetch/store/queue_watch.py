@@ -5,7 +5,8 @@ from typing import Any
 import hiredis
 
 from forkfetch.store import keys
-from forkfetch.store.connection.connection import SOCKET_ERRORS, Connection
+from forkfetch.store.connection import Connection
+from forkfetch.store.connection.errors import SOCKET_ERRORS
 
 _BLOCK_SECONDS = 4
 

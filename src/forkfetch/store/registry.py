@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from forkfetch.encoding.payloads import encode
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection
 from forkfetch.store.moves import Place
 from forkfetch.store.scripts import Script
 from forkfetch.store.server import FORMAT_VERSION

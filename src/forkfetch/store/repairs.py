@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import chain
 
 from forkfetch.store import keys
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection
 from forkfetch.store.moves import Move, Place
 from forkfetch.store.scripts import Script
 

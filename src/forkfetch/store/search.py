@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from forkfetch.encoding.payloads import Payload, readable
 from forkfetch.store import keys, moves
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection
 from forkfetch.store.moves import Place
 from forkfetch.store.scripts import Script
 

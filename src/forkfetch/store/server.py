@@ -1,7 +1,8 @@
 """The server itself: whether it is there, and whether forkfetch can work with it."""
 
 from forkfetch.store import keys
-from forkfetch.store.connection.connection import Connection, Misconfigured, Refused, Unavailable
+from forkfetch.store.connection import Connection
+from forkfetch.store.connection.errors import Misconfigured, Refused, Unavailable
 
 FORMAT_VERSION = 1
 

@@ -7,7 +7,7 @@ import msgspec
 
 from forkfetch.encoding.payloads import readable
 from forkfetch.store import keys
-from forkfetch.store.connection.connection import Connection
+from forkfetch.store.connection import Connection
 from forkfetch.store.registry import Entry, read_entry
 
 T = TypeVar("T")

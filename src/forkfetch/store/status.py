@@ -4,7 +4,8 @@ import time
 from typing import Literal, NamedTuple
 
 from forkfetch.store import keys
-from forkfetch.store.connection.connection import Connection, Refused, Unavailable
+from forkfetch.store.connection import Connection
+from forkfetch.store.connection.errors import Refused, Unavailable
 
 Status = Literal["scheduled", "queued", "running", "retrying", "succeeded", "dead", "cancelled", "unknown"]
 

@@ -14,7 +14,8 @@ from typing import Any, cast
 from forkfetch.api import context, handle
 from forkfetch.api.app import App
 from forkfetch.api.context import JobContext
-from forkfetch.api.definition import Definition, Hook, JobRegistry
+from forkfetch.api.definition import Definition
+from forkfetch.api.registry import Hook, JobRegistry
 from forkfetch.api.values import whole_number
 from forkfetch.encoding.failures import Failure
 from forkfetch.encoding.payloads import Payload

@@ -13,7 +13,8 @@ from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.session_cleanup import SessionCleanup, Snapshot
 from forkfetch.runtime.shared_state import WorkerSlot
 from forkfetch.store import moves
-from forkfetch.store.connection.connection import SOCKET_ERRORS, Connection, Refused, StoreError, Unavailable
+from forkfetch.store.connection import Connection
+from forkfetch.store.connection.errors import SOCKET_ERRORS, Refused, StoreError, Unavailable
 from forkfetch.store.moves import Move, Place
 from forkfetch.store.sessions import Session
 

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 from forkfetch.api import context
 from forkfetch.api.context import JobContext
-from forkfetch.api.definition import Definition, Hook
+from forkfetch.api.definition import Definition
+from forkfetch.api.registry import Hook
 from forkfetch.encoding.failures import Failure
 from forkfetch.encoding.payloads import Payload, Unreadable
 from forkfetch.errors import Discard, DuplicateJob, JobTimeout, Requeue, Retry

@@ -13,11 +13,12 @@ from forkfetch.api import context as job_context
 from forkfetch.api.context import JobContext
 from forkfetch.encoding.payloads import Unreadable, decode_plain
 from forkfetch.errors import JobTimeout
-from forkfetch.runtime import system
+from forkfetch.runtime import loader, system
 from forkfetch.runtime.logs import log
-from forkfetch.runtime.process_context import ProcessContext, show_state
+from forkfetch.runtime.output import show_state
+from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.shared_state import WorkerSlot
-from forkfetch.store.connection.connection import StoreError
+from forkfetch.store.connection.errors import StoreError
 from forkfetch.worker.fetcher import Fetcher
 from forkfetch.worker.outcomes import Outcomes, Run
 from forkfetch.worker.runner import Runner
@@ -36,7 +37,7 @@ class Worker:
         self.context = context
         self.slot = slot
         self.channel = channel
-        self.registry = context.load_app()._registry
+        self.registry = loader.load_in_child(context)._registry
         self.runner = Runner(self.registry, self)
         slot.table.finish = self.runner.wait  # For a plain function that turns out to return a coroutine.
         self.fetcher = Fetcher(context, slot)

@@ -11,7 +11,8 @@ from typing import Any
 
 from forkfetch.api import context
 from forkfetch.api.context import Host, JobContext
-from forkfetch.api.definition import Definition, Hook, JobRegistry
+from forkfetch.api.definition import Definition
+from forkfetch.api.registry import Hook, JobRegistry
 from forkfetch.encoding.payloads import NO_ARGS, Payload
 from forkfetch.errors import Discard, JobTimeout, Requeue, Retry, UnknownJob
 

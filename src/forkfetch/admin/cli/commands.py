@@ -30,7 +30,7 @@ from forkfetch.admin.job_info import STATES, JobInfo, State
 from forkfetch.admin.overview import Overview
 from forkfetch.api.values import queue_name
 from forkfetch.encoding.payloads import encode
-from forkfetch.store.connection.connection import Unavailable
+from forkfetch.store.connection.errors import Unavailable
 
 _WATCH_SECONDS = 2
 _PREVIEW = 5

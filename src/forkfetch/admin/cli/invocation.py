@@ -12,7 +12,7 @@ from forkfetch.admin.api import Admin
 from forkfetch.admin.cli import terminal
 from forkfetch.errors import ForkfetchError
 from forkfetch.runtime.logs import printable
-from forkfetch.store.connection.connection import Refused, Unavailable
+from forkfetch.store.connection.errors import Refused, Unavailable
 from forkfetch.store.connection.pool import Unreachable
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -1,1 +1,3 @@
 """Reaching Redis. Private."""
+
+from forkfetch.store.connection.connection import Connection as Connection

@@ -1,54 +1,25 @@
 """The one way to reach Redis: a connection that redis-py opens and that never resends in doubt."""
 
-import contextlib
 import os
-import re
 import select
 import tempfile
 import time
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import hiredis
 import redis
 
-from forkfetch._fast import RespSocket
-from forkfetch.errors import ForkfetchError
-from forkfetch.store.connection.address import ENCODING_HINT, Address
+from forkfetch.store.connection._resp import RespSocket
+from forkfetch.store.connection.address import Address
+from forkfetch.store.connection.errors import SOCKET_ERRORS, Demoted, Refused, StoreError, explain
+from forkfetch.store.connection.sentinels import Sentinels
 from forkfetch.store.scripts import Script
-
-SOCKET_ERRORS = (OSError, hiredis.HiredisError)
 
 _LONGEST_SOCKET_PATH = 100
 _IDLE_BEFORE_PING = 1.0
 _SLOWEST_BYTES_A_SECOND = 1_000_000
-# Searched for anywhere, because Redis 6.2 wraps an error that a script met.
-_PASSING = re.compile(r"\b(LOADING|BUSY|MISCONF|MASTERDOWN|NOREPLICAS|UNBLOCKED)\b")
-_BAD_LOGIN = re.compile(r"NOAUTH|WRONGPASS|without any password configured|no password is set")
-
-
-class StoreError(ForkfetchError):
-    """A call to Redis did not succeed. Unless it is a Refused, the call may still have taken effect."""
-
-
-class Unavailable(StoreError):
-    """Redis cannot be reached, or cannot serve for now."""
-
-
-class Refused(StoreError):
-    """Redis answered with an error."""
-
-
-class Declined(Unavailable, Refused):
-    """Redis answered that it cannot serve for now."""
-
-
-class Demoted(Declined):
-    """The server is no longer the primary. It wrote nothing, so it is safe to ask the new one."""
-
-
-class Misconfigured(StoreError):
-    """The address is wrong for this server, which waiting will not change."""
 
 
 def _with_deadline(address: Address, timeout: float, **overrides: Any) -> Any:
@@ -56,21 +27,6 @@ def _with_deadline(address: Address, timeout: float, **overrides: Any) -> Any:
     opened = address.connection_class(protocol=2, **options)
     opened.connect()
     return opened
-
-
-def _ask_sentinel(sentinel: "Connection", service: str) -> dict[str, Any]:
-    """Where the primary is. The connection is left listening for a change."""
-    try:
-        found = sentinel.call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", service)
-    except Refused as error:
-        if "unknown command" in str(error):
-            raise Misconfigured(f"{sentinel.address} is not a Sentinel. For a single Redis, use redis://.") from None
-        raise
-    if not found:
-        raise Misconfigured(f"The Sentinel at {sentinel.address} knows no service named {service!r}.")
-    with contextlib.suppress(StoreError):
-        sentinel.call("SUBSCRIBE", "+switch-master")
-    return {"host": found[0].decode(), "port": int(found[1])}
 
 
 def _open(address: Address, timeout: float) -> Any:
@@ -95,7 +51,9 @@ class Connection:
         self.resp: RespSocket | None = None
         self.last_used = 0.0
         self._opened: Any = None
-        self._sentinel: Connection | None = None
+        self._sentinels = (
+            Sentinels(address, partial(Connection, timeout=min(self.timeout, 1))) if address.sentinels else None
+        )
 
     def __enter__(self) -> "Connection":
         return self
@@ -106,63 +64,35 @@ class Connection:
     def connect(self) -> RespSocket:
         if self.resp is None:
             try:
-                if self.address.sentinels:
-                    self._opened = _with_deadline(self.address, self.timeout, **self._find_primary())
+                if self._sentinels is not None:
+                    self._opened = _with_deadline(self.address, self.timeout, **self._sentinels.find_primary())
                 else:
                     self._opened = _open(self.address, self.timeout)
             except (redis.RedisError, OSError, UnicodeError) as error:
                 self.close()
-                raise self._explain(error) from None
+                raise explain(error, self.address) from None
             self.resp = RespSocket(self._opened._sock, self.spins)
         return self.resp
 
-    def _find_primary(self) -> dict[str, Any]:
-        sentinels, problems = list(self.address.sentinels), []
-        for position, address in enumerate(sentinels):
-            self._sentinel = Connection(address, timeout=min(self.timeout, 1))
-            try:
-                primary = _ask_sentinel(self._sentinel, self.address.service)
-            except StoreError as error:
-                self.close()
-                problems.append(error)
-            else:
-                self.address.sentinels[:] = sentinels[position:] + sentinels[:position]
-                return primary
-        if all(isinstance(problem, Misconfigured) for problem in problems):
-            raise problems[0]
-        raise Unavailable(f"no Sentinel names a primary ({problems[0]})")
-
     def check_for_failover(self) -> None:
-        """Raise Demoted if there has been a failover. It never waits.
-
-        A primary that is replaced while alive goes on confirming writes for about 10 s, and then discards them.
-        """
-        sentinel = self._sentinel
-        while sentinel is not None and sentinel.resp is not None and sentinel._has_input():
-            try:
-                news = sentinel.resp.sock.recv(65536)
-            except OSError:
-                news = b""
-            if not news:  # Losing a Sentinel is no reason to leave the primary.
-                sentinel.close()
-            elif f"\n{self.address.service} ".encode() in news:
-                self.close()
-                raise Demoted("Sentinel has named another primary")
+        """Raise Demoted if Sentinel has announced one. It never waits."""
+        if self._sentinels is not None and self._sentinels.have_announced_failover():
+            self.close()
+            raise Demoted("Sentinel has named another primary")
 
     def close(self) -> None:
         """In a forked child this lets go of the socket and leaves the parent's connection alone."""
         opened, self._opened, self.resp = self._opened, None, None
         if opened is not None:
             opened.disconnect()
-        if self._sentinel is not None:
-            self._sentinel.close()
-            self._sentinel = None
+        if self._sentinels is not None:
+            self._sentinels.close()
 
     def is_closed_by_peer(self) -> bool:
         """With no request pending, anything to read is the end of the connection."""
-        return self._has_input()
+        return self.has_input()
 
-    def _has_input(self) -> bool:
+    def has_input(self) -> bool:
         if self.resp is None:
             return False
         watch = select.poll()
@@ -180,7 +110,7 @@ class Connection:
                 self.close()
 
     def call(self, *command: object, timeout: float | None = None) -> Any:
-        if self._sentinel is not None:
+        if self._sentinels is not None:
             self.check_for_failover()
         resp = self.resp or self.connect()
         try:
@@ -226,33 +156,7 @@ class Connection:
 
     def failed(self, error: Exception) -> StoreError:
         """Classify an error from the socket. Unless Redis merely refused, the next call connects anew."""
-        explained = self._explain(error)
+        explained = explain(error, self.address)
         if type(explained) is not Refused or "max number of clients" in str(error):
             self.close()
         return explained
-
-    def _explain(self, error: Exception) -> StoreError:
-        text = str(error) or type(error).__name__
-        if isinstance(error, redis.AuthenticationError) or _BAD_LOGIN.search(text):
-            return Misconfigured(
-                f"Redis at {self.address} did not accept the user name and password, or the lack of them. "
-                f"Check them in the URL, and {ENCODING_HINT}."
-            )
-        if isinstance(error, redis.exceptions.NoPermissionError):  # While connecting.
-            return Misconfigured(f"The user of {self.address} needs more rights: {text}")
-        if "CERTIFICATE_VERIFY_FAILED" in text:
-            return Misconfigured(
-                f"The certificate of {self.address} could not be verified ({text}). "
-                "Add ?ssl_ca_certs=FILE to the URL, or ?ssl_cert_reqs=none to switch verification off."
-            )
-        if "DB index is out of range" in text or "SELECT is not allowed" in text:
-            return Misconfigured(f"{self.address} has no such database ({text}). Use /0; Cluster is not supported.")
-        if "unknown command" in text:  # Redis would go on to quote the arguments, which may be a password.
-            return Refused(text.partition(", with args")[0])
-        if "READONLY" in text or isinstance(error, redis.ReadOnlyError):
-            return Demoted(text)
-        if _PASSING.search(text):
-            return Declined(text)
-        if isinstance(error, hiredis.ReplyError) or "max number of clients" in text:
-            return Refused(text)
-        return Unavailable(text)

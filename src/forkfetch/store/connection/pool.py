@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
 from forkfetch.store import server
+from forkfetch.store.connection import Connection
 from forkfetch.store.connection.address import Address
-from forkfetch.store.connection.connection import Connection, Demoted, Unavailable
+from forkfetch.store.connection.errors import Demoted, Unavailable
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -5,10 +5,10 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
+from forkfetch.api.master import Master
 from forkfetch.cli import EXIT_BAD_INPUT
 from forkfetch.django import app, connections, settings
 from forkfetch.errors import ConfigError
-from forkfetch.master import Master
 from forkfetch.runtime.settings import Settings, flag
 
 

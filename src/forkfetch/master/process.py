@@ -1,0 +1,72 @@
+"""A master process, from an app and its settings to the supervisor's loop, and back."""
+
+import contextlib
+import gc
+import os
+import secrets
+import socket
+
+from setproctitle import getproctitle, setproctitle
+
+from forkfetch.api.app import App
+from forkfetch.master import preload
+from forkfetch.master.children import Forker
+from forkfetch.master.embedded import EmbeddedServer
+from forkfetch.master.probes import Probes
+from forkfetch.master.signals import Signals, StoppedWhileBooting
+from forkfetch.master.supervisor import Supervisor
+from forkfetch.runtime import logs
+from forkfetch.runtime.logs import log
+from forkfetch.runtime.output import show_state
+from forkfetch.runtime.process_context import ProcessContext
+from forkfetch.runtime.settings import Queues, Settings
+from forkfetch.runtime.shared_state import SharedState
+from forkfetch.store.connection import address
+
+_JOBS_IN_BANNER = 20
+
+
+def run(app: App | str, settings: Settings) -> None:
+    with contextlib.ExitStack() as cleanup, contextlib.suppress(StoppedWhileBooting):
+        signals = cleanup.enter_context(Signals())
+        cleanup.callback(setproctitle, getproctitle())
+        show_state("booting")
+        forker = Forker(signals)
+        with signals.abort_on_stop():
+            target, manifest = preload.load(app, settings, forker)
+        logs.configure(settings.log_level, settings.log_format)
+        context = _assemble(settings, target, manifest)
+        embedded = None
+        if context.address.embedded:
+            embedded = cleanup.enter_context(EmbeddedServer(context.address, forker))
+        _announce(context, manifest)
+        preload.prepare_to_fork(target, forker)
+        cleanup.callback(gc.unfreeze)
+        probes = cleanup.enter_context(Probes(context, forker)) if settings.http else None
+        Supervisor(context, signals, forker, embedded, probes).run()
+
+
+def _assemble(settings: Settings, target: App | str, manifest: preload.Manifest) -> ProcessContext:
+    declared = tuple(manifest.queues)
+    return ProcessContext(
+        target=target,
+        settings=settings,
+        queues=settings.queues or Queues(declared, (1,) * len(declared) if len(declared) > 1 else None),
+        address=address.resolve(settings.redis_url, manifest.redis_url),
+        identity=f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(6)}",
+        master_pid=os.getpid(),
+        shared=SharedState(settings.workers),
+    )
+
+
+def _announce(context: ProcessContext, manifest: preload.Manifest) -> None:
+    jobs = ", ".join(manifest.jobs[:_JOBS_IN_BANNER]) or "none"
+    if len(manifest.jobs) > _JOBS_IN_BANNER:
+        jobs += f" and {len(manifest.jobs) - _JOBS_IN_BANNER} more"
+    log.info("Starting forkfetch as %s", context.identity)
+    log.info("  Redis:   %s%s", context.address, " (no Redis URL is set)" if context.address.embedded else "")
+    log.info("  Queues:  %s", context.queues)
+    log.info("  Workers: %d", context.settings.workers)
+    log.info("  Jobs:    %s", jobs)
+    if not manifest.jobs:
+        log.warning("The app has no jobs. Import their modules from its own, or list them in App(include=[...]).")
