@@ -13,14 +13,14 @@ MUTANTS = {
     # The originals stay on their working list until that is deleted.
     "requeue-by-copying": [
         (
-            "jobs/move.lua",
-            "remove(move.source, old)",
-            'if move.to ~= "front" then remove(move.source, old) end',
+            "lib/moves.lua",
+            "remove(source, old)",
+            'if move.to ~= "front" then remove(source, old) end',
         ),
         (
             "workers/close_session.lua",
-            'redis.call("EXISTS", ARGV[at]) == 1',
-            'redis.call("DEL", ARGV[at]) < 0',
+            'redis.call("EXISTS", list.key) == 1',
+            'redis.call("DEL", list.key) < 0',
         ),
         ("masters/unregister.lua", 'redis.call("EXISTS", list) == 1', 'redis.call("DEL", list) < 0'),
     ],

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from forkfetch.encoding.payloads import Lock, Payload, encode
-from forkfetch.store import limits, moves, registry
+from forkfetch.store import limits, moves, places, registry
 from forkfetch.store.connection import Connection, address
 from forkfetch.store.enqueue import EnqueueOptions, PreparedJob, enqueue
-from forkfetch.store.limits import Limit, Start
-from forkfetch.store.moves import Guard
+from forkfetch.store.limits import Limit, Start, Version, Wait
+from forkfetch.store.moves import Answer, Guard
 from forkfetch.store.registry import Counts, Entry, PeerStatus
 from forkfetch.store.sessions import FETCH, Session
 
@@ -56,8 +56,8 @@ class Model:
     beating: set = field(default_factory=set)
 
     def container(self, place):
-        if place.kind == "set":
-            return self.sets[place.key]
+        if place.kind in SETS:
+            return self.sets[place.kind]
         return self.queues[place.queue] if place.kind == "queue" else self.lists.setdefault(place.key, [])
 
     def wake(self):
@@ -75,11 +75,14 @@ class Model:
             del self.locks[job.lock.digest]
 
     def move(self, source, text, to, new, since=None):
+        self.release(source.key)
         if text not in self.container(source):
-            return False
+            return Answer.GONE
         job = Payload(text)
         queue = source.queue or job.queue
-        self.release(source.key)
+        revived = job.lock and source.kind == "dead" and to == "back"
+        if revived and self.locks.setdefault(job.lock.digest, job.jid) != job.jid:
+            return Answer.LOCKED
         self.container(source).remove(text)
         if to == "waiting":
             self.waiting = sorted([*self.waiting, (since, queue, new)])
@@ -90,9 +93,7 @@ class Model:
             self.sets.get(to, self.ended).append(new)
         if to in ("dead", "nowhere"):
             self.unlock(job)
-        elif job.lock and source == moves.DEAD:
-            self.locks.setdefault(job.lock.digest, job.jid)
-        return True
+        return Answer.MOVED
 
 
 class Moves(RuleBasedStateMachine):
@@ -161,7 +162,7 @@ class Moves(RuleBasedStateMachine):
 
     @rule(master=st.sampled_from(MASTERS))
     def open_session(self, master):
-        worker = Worker(Session(master, str(self.fresh()), QUEUES))
+        worker = Worker(Session(self.connection.keys, master, str(self.fresh()), QUEUES))
         assert worker.session.open(self.connection, 0) == (master in self.model.beating)
         if master in self.model.beating:
             self.workers.append(worker)
@@ -178,11 +179,11 @@ class Moves(RuleBasedStateMachine):
         locked = [job for job in map(Payload, finished) if job.lock]
         unlocks = len(locked), *(part for job in locked for part in (job.text, job.lock.digest, job.jid))
         worker.next_fetch += 1
-        arguments = *worker.session.fetch_command[3:], *order, *unlocks
+        arguments = *worker.session.fetch_command[4:], *order, *unlocks
         arguments += worker.position, worker.next_fetch, most, *finished
 
         def call():
-            reply = self.connection.run(FETCH, *arguments)
+            reply = self.connection.call(*FETCH[""].by_source, *arguments)
             if not worker.fenced_in:
                 assert reply is None
                 return
@@ -223,7 +224,7 @@ class Moves(RuleBasedStateMachine):
     def send_move(self, source, text, to, late):
         job, since = Payload(text), self.fresh()
         new = job.edited(edit=since)
-        waiting = {"limit": LIMIT, "since": since} if to == "waiting" else {}
+        waiting = {"wait": Wait(LIMIT, since, Version("a", 1))} if to == "waiting" else {}
         move = moves.move(source, job, to, text=new, **waiting)
 
         def call():
@@ -238,7 +239,7 @@ class Moves(RuleBasedStateMachine):
         self.send_move(place, self.model.container(place)[0], to, late)
 
     def stored(self):
-        return [(moves.Place("set", name), text) for name in SETS for text in self.model.sets[name]]
+        return [(places.of_set(self.connection.keys, name), text) for name in SETS for text in self.model.sets[name]]
 
     @precondition(stored)
     @rule(which=picks, to=st.sampled_from(["back", "nowhere"]), late=st.booleans())
@@ -249,7 +250,12 @@ class Moves(RuleBasedStateMachine):
         """A call that returns `texts`, which are newest first, to the front if `allowed()`."""
 
         def call():
-            moved = moves.apply(self.connection, [moves.untouched(held.place, text, "front") for text in texts], guard)
+            moved = moves.apply(
+                self.connection,
+                [moves.move_entry(held.place, text, "front") for text in texts],
+                guard,
+                list_in_use=True,
+            )
             jobs = self.model.container(held.place)
             expected = [text in jobs for text in texts] if allowed() else [False] * len(texts)
             assert moved == expected

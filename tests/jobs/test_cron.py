@@ -10,8 +10,8 @@ import pytest
 from forkfetch import App
 from forkfetch.api.schedules import Crontab
 from forkfetch.housekeeper.cron import Cron
-from forkfetch.store import keys
 from forkfetch.store.connection import Connection, address
+from forkfetch.store.keys import Keys
 from harness.waiting import wait_for
 
 NEW_YORK, LORD_HOWE = "America/New_York", "Australia/Lord_Howe"
@@ -97,7 +97,7 @@ def test_each_tick_fires_once_over_a_clock_change_while_five_housekeepers_come_a
             job = app.cron(expression, tz=zone)(lambda: None)
             parts = app._client, job._definition, app._registry.crons[job.name]
             crons, fired = [Cron(*parts) for _ in range(5)], []
-            project.redis.hset(keys.CRON, crons[0].field, start)
+            project.redis.hset(Keys().cron, crons[0].field, start)
             for minute in range(start, start + 5 * 3600 + 1, 300):
                 crons[chance.randrange(5)] = Cron(*parts)
                 for cron in chance.sample(crons, 5):
@@ -113,7 +113,7 @@ def test_each_tick_fires_once_while_five_masters_are_killed_at_random(project):
 
     def ticks():
         """The last one claimed, and how many were enqueued."""
-        claimed, enqueued = project.redis.pipeline().hvals(keys.CRON).llen("queue:ticks").execute()
+        claimed, enqueued = project.redis.pipeline().hvals(Keys().cron).llen("queue:ticks").execute()
         return int(claimed[0]), enqueued
 
     chance = random.Random(5)
@@ -141,10 +141,10 @@ def test_a_new_cron_owes_nothing_and_a_missed_tick_runs_once_with_its_jobs_optio
             note("ran", [current_job().queue, current_job().meta])
     """)
     master = project.start()
-    [field] = wait_for(lambda: project.redis.hkeys(keys.CRON))
+    [field] = wait_for(lambda: project.redis.hkeys(Keys().cron))
     assert master.stop() == 0
     assert project.events() == project.queued("reports") == []
-    project.redis.hset(keys.CRON, field, int(time.time()) - 3 * 366 * 86400)
+    project.redis.hset(Keys().cron, field, int(time.time()) - 3 * 366 * 86400)
     master = project.start()
     project.wait_for("ran")
     assert master.stop() == 0

@@ -8,9 +8,10 @@ import msgspec
 
 from forkfetch.admin.job_info import JobInfo, State
 from forkfetch.encoding.payloads import Payload, readable
-from forkfetch.store import browse, moves, repairs
+from forkfetch.store import moves, repairs, search
 from forkfetch.store.connection import Connection
-from forkfetch.store.moves import Move, Place
+from forkfetch.store.moves import Answer, Move
+from forkfetch.store.places import Place
 
 Progress = Callable[[int], object]
 Step = tuple[str | None, int]  # Why some jobs were skipped, or None if they were not, and how many.
@@ -21,7 +22,7 @@ GONE = "no longer there"
 
 _STEP = 200
 _MISSES_BEFORE_REREADING = 20
-_REASONS = {repairs.MOVED: None, repairs.GONE: GONE, repairs.LOCKED: "another job holds its unique lock"}
+_REASONS = {Answer.MOVED: None, Answer.GONE: GONE, Answer.LOCKED: "another job holds its unique lock"}
 
 
 class Changes(msgspec.Struct, frozen=True):
@@ -42,8 +43,8 @@ def _in_steps(jobs: Sequence[JobInfo]) -> Iterator[Sequence[JobInfo]]:
     return (jobs[at : at + _STEP] for at in range(0, len(jobs), _STEP))
 
 
-def _steps(verdicts: Iterable[int]) -> Iterable[Step]:
-    return Counter(_REASONS[verdict] for verdict in verdicts).items()
+def _steps(answers: Iterable[Answer]) -> Iterable[Step]:
+    return Counter(_REASONS[answer] for answer in answers).items()
 
 
 def summed(steps: Iterable[Step], progress: Progress | None) -> Changes:
@@ -55,42 +56,40 @@ def summed(steps: Iterable[Step], progress: Progress | None) -> Changes:
     return Changes(counts[None], {reason: count for reason, count in counts.items() if reason and count})
 
 
-def _retrial(place: Place, job: Payload) -> Move:
-    afresh = ("crashes", "crashed_at", "killed_for_timeout") if place == moves.DEAD else ()
+def _retry(place: Place, job: Payload) -> Move:
+    afresh = ("crashes", "crashed_at", "killed_for_timeout") if place.kind == "dead" else ()
     text = job.edited(enqueued_at=time.time(), queue=job.queue, **dict.fromkeys(afresh))
     return moves.move(place, job, "back", text=text)
 
 
 def retry(connection: Connection, jobs: Iterable[JobInfo]) -> Iterator[Step]:
     for place, group in _by_place(jobs).items():
-        if place.kind != "set":
+        if group[0].state not in RETRIABLE:
             yield f"already {group[0].state}", len(group)
             continue
         for some in _in_steps(sorted(group, key=lambda job: job.at or 0)):
-            retrials = [_retrial(place, payload) for job in some if (payload := job._payload)]
-            yield "not readable as a job", len(some) - len(retrials)
-            yield from _steps(
-                repairs.revive(connection, retrials) if place == moves.DEAD else moves.apply(connection, retrials)
-            )
+            retries = [_retry(place, payload) for job in some if (payload := job._payload)]
+            yield "not readable as a job", len(some) - len(retries)
+            yield from _steps(moves.apply(connection, retries))
 
 
 def _deletion(job: JobInfo) -> Move:
-    place, payload = job._found.place, job._payload
-    if payload is None or place == moves.DEAD:  # A dead job has no lock, and its status says why it died.
-        return moves.untouched(place, job.raw, "nowhere")
-    return moves.move(place, payload, "nowhere", value="it was deleted")
+    place = job._found.place
+    if place.kind == "dead":  # It has ended already, and its status says why.
+        return moves.removal(place, job.raw)
+    return moves.move_entry(place, job.raw, "nowhere", reason="it was deleted")
 
 
 def _purge(connection: Connection, queue: Place, jobs: list[JobInfo]) -> Iterator[Step]:
     jobs.sort(key=lambda job: -job._rank)  # From the back, as purge wants them, if they come from a page.
     at, misses, step = 0, 0, _STEP
     while at < len(jobs):
-        verdicts = repairs.purge(connection, queue, [_deletion(job) for job in jobs[at : at + step]])
-        yield from _steps(verdicts)
-        at, step = at + len(verdicts), min(2 * len(verdicts), _STEP)
-        misses = misses + 1 if verdicts == [repairs.GONE] else 0
+        answers = repairs.purge(connection, [_deletion(job) for job in jobs[at : at + step]])
+        yield from _steps(answers)
+        at, step = at + len(answers), min(2 * len(answers), _STEP)
+        misses = misses + 1 if answers == [Answer.GONE] else 0
         if misses == _MISSES_BEFORE_REREADING:  # Workers took the rest, and each miss costs a walk of the whole queue.
-            present = {found.text for found in browse.scan_matching(connection, queue, "")}
+            present = {found.text for found in search.scan_matching(connection, queue)}
             left = [job for job in jobs[at:] if job.raw in present]
             yield GONE, len(jobs) - at - len(left)
             jobs, at, misses = left, 0, 0
@@ -107,16 +106,16 @@ def delete(connection: Connection, jobs: Iterable[JobInfo]) -> Iterator[Step]:
                 yield from _steps(moves.apply(connection, [_deletion(job) for job in some]))
 
 
-def _homecoming(place: Place, text: bytes) -> Move:
+def _requeue(place: Place, text: bytes) -> Move:
     job = readable(text)
     if job is None:
-        return moves.untouched(place, text, "dead")
+        return moves.move_entry(place, text, "dead")
     return moves.move(place, job, "front", text=job.edited(resumed=True) if job.lock else b"")
 
 
 def requeue_orphans(connection: Connection) -> int:
     moved = 0
     for place in repairs.unnamed_lists(connection):
-        newest_first = [found.text for found in browse.scan_matching(connection, place, "")]
-        moved += sum(moves.apply(connection, [_homecoming(place, text) for text in newest_first]))
+        newest_first = [found.text for found in search.scan_matching(connection, place)]
+        moved += moves.apply(connection, [_requeue(place, text) for text in newest_first]).count(Answer.MOVED)
     return moved

@@ -8,7 +8,7 @@ import msgspec
 
 from forkfetch.encoding.failures import stored_traceback
 from forkfetch.encoding.payloads import Payload, readable
-from forkfetch.store.browse import Found
+from forkfetch.store.search import Found
 
 T = TypeVar("T")
 

@@ -11,11 +11,11 @@ import msgspec
 
 from forkfetch.admin import formatting
 from forkfetch.admin.job_info import NO_JID, STATES, UNREADABLE, JobInfo, State
-from forkfetch.store import browse, moves, search
+from forkfetch.store import places, search
 from forkfetch.store.connection import Connection
-from forkfetch.store.moves import Place
+from forkfetch.store.places import Place
 
-_SETS = {"scheduled": moves.SCHEDULE, "retrying": moves.RETRY, "dead": moves.DEAD}
+_SETS: dict[State, places.SetName] = {"scheduled": "schedule", "retrying": "retry", "dead": "dead"}
 _LONGEST_SEARCH = 0.5  # Seconds, for one page.
 
 
@@ -75,29 +75,31 @@ def _places(connection: Connection, state: State, queue: str | None) -> list[Pla
     if state not in STATES:
         raise ValueError(f"state must be one of {', '.join(STATES)}, not {state!r}.")
     if state == "queued":
-        return [moves.queue_place(name) for name in ([queue] if queue else search.queue_names(connection))]
-    if state == "running":
-        return sorted(search.working_places(connection), key=lambda place: place.key)
-    return browse.waiting_places(connection) if state == "waiting" else [_SETS[state]]
+        return [places.of_queue(connection.keys, queue)] if queue else places.queues(connection)
+    if state in _SETS:
+        return [places.of_set(connection.keys, _SETS[state])]
+    found = places.working_lists(connection) if state == "running" else places.waiting_sets(connection)
+    return sorted(set(found), key=lambda place: place.key)
 
 
 def matches(connection: Connection, state: State | None, wanted: Filter) -> Iterator[JobInfo]:
     for each in STATES if state is None else [state]:
         for place in _places(connection, each, wanted.queue):
-            jobs = (JobInfo(each, found) for found in browse.scan_matching(connection, place, wanted.needle))
+            matching = search.scan_matching(connection, place, wanted.needle, any_case=True)
+            jobs = (JobInfo(each, found) for found in matching)
             yield from filter(wanted.admits, jobs)
 
 
 def page(connection: Connection, state: State, wanted: Filter, offset: int, limit: int) -> Page:
-    places, deadline = _places(connection, state, wanted.queue), time.monotonic() + _LONGEST_SEARCH
-    sizes = browse.sizes(connection, places)
+    listed, deadline = _places(connection, state, wanted.queue), time.monotonic() + _LONGEST_SEARCH
+    sizes = places.sizes(connection, listed)
     jobs: list[JobInfo] = []
-    total, start, step = sum(sizes), 0, min(limit, search.PAGE)
-    for place, size in zip(places, sizes, strict=True):
+    total, start, step = sum(sizes), 0, min(limit, places.PAGE)
+    for place, size in zip(listed, sizes, strict=True):
         while offset < start + size and len(jobs) < limit:
-            found = browse.window(connection, place, offset - start, step, wanted.needle)
+            found = search.window(connection, place, offset - start, step, wanted.needle)
             jobs += filter(wanted.admits, (JobInfo(state, each, start + rank) for rank, each in found.items()))
-            offset, step = min(offset + step, start + size), search.PAGE if len(jobs) < limit else step
+            offset, step = min(offset + step, start + size), places.PAGE if len(jobs) < limit else step
             if len(jobs) >= limit:
                 offset = jobs[limit - 1]._rank + 1
             if len(jobs) >= limit or time.monotonic() > deadline:

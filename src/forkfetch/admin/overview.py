@@ -7,10 +7,10 @@ import msgspec
 from forkfetch.admin.job_info import JobInfo
 from forkfetch.api.schedules import Crontab
 from forkfetch.store import stats
-from forkfetch.store.browse import Found
 from forkfetch.store.connection import Connection
-from forkfetch.store.moves import Place
+from forkfetch.store.places import Place
 from forkfetch.store.registry import Entry
+from forkfetch.store.search import Found
 from forkfetch.store.stats import Process, QueueInfo
 
 _SILENT_AFTER_BEATS = 3

@@ -12,6 +12,7 @@ from forkfetch.errors import ConfigError, JobFailed, ResultTimeout
 from forkfetch.store import moves, search, status
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import Unavailable
+from forkfetch.store.moves import Answer
 from forkfetch.store.status import Status
 
 R_co = TypeVar("R_co", covariant=True)
@@ -23,7 +24,7 @@ _PAUSE_WHILE_AWAY = 0.25
 
 def _cancel(connection: Connection, jid: str) -> bool:
     return any(
-        moves.apply(connection, [moves.move(place, job, "nowhere", value="it was cancelled")])[0]
+        moves.apply(connection, [moves.move(place, job, "nowhere", reason="it was cancelled")]) == [Answer.MOVED]
         for place, job in search.find_pending(connection, jid)
     )
 

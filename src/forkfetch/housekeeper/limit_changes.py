@@ -1,6 +1,6 @@
 """Keeps waiting jobs from being stranded by a deploy that changes or removes their limit.
 
-Each housekeeper announces a digest of its app's limits, and so does a worker that makes a job wait.
+Each housekeeper announces a hash of its app's limits, and so does a worker that makes a job wait.
 When nobody announces one any more, every waiter goes back to its queue, to be judged by the code that is running now.
 """
 
@@ -13,18 +13,17 @@ from forkfetch.store.connection import Connection
 
 class LimitChanges:
     def __init__(self, registry: JobRegistry, ttl: float) -> None:
-        self.version = registry.limits_version()
-        self.ttl = ttl
+        self.version = limits.Version(registry.limits_version(), ttl)
         self.due_at = 0.0  # Monotonic.
         self.lapsed: list[bytes] = []
         self.cursor = b"0"
 
     def step(self, connection: Connection) -> None:
-        self.lapsed = self.lapsed or limits.renew_version(connection, self.version, self.ttl)
+        self.lapsed = self.lapsed or limits.renew_version(connection, self.version)
         if self.lapsed:
             self.cursor = limits.recheck_page(connection, self.cursor)
             if self.cursor != b"0":
                 return
             limits.forget_versions(connection, self.lapsed)  # Last, so that another finishes this if we die.
             self.lapsed = []
-        self.due_at = time.monotonic() + self.ttl / 5
+        self.due_at = time.monotonic() + self.version.ttl / 5

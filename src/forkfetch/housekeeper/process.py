@@ -12,7 +12,7 @@ from forkfetch.runtime import loader, policy, system
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.output import show_state
 from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.store import limits, moves, schedule
+from forkfetch.store import limits, schedule
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import StoreError, Unavailable
 
@@ -50,8 +50,8 @@ class Housekeeper:
         next_due = schedule.next_due(self.connection)
         now, local = next_due.now, time.monotonic()
         duties: list[tuple[float, Callable[[Connection], None]]] = [
-            (next_due.schedule_due - now, partial(scheduler.promote, place=moves.SCHEDULE)),
-            (next_due.retry_due - now, partial(scheduler.promote, place=moves.RETRY)),
+            (next_due.schedule_due - now, partial(scheduler.promote, name="schedule")),
+            (next_due.retry_due - now, partial(scheduler.promote, name="retry")),
             (next_due.limits_due - now, limits.wake_due),
             (0 if next_due.dead > self.max_dead else LONGEST_NAP, partial(scheduler.trim_dead, cap=self.max_dead)),
             *((cron.due_at - now, partial(cron.fire, now=now)) for cron in self.crons),

@@ -8,7 +8,7 @@ from itertools import chain
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.settings import Settings
 from forkfetch.runtime.shared_state import MasterState
-from forkfetch.store import keys, locks, search
+from forkfetch.store import locks, places
 from forkfetch.store.connection import Connection
 
 LONGEST_BLOCK = 1.0  # The lua reaper stops short of making masters think that Redis is away.
@@ -21,12 +21,12 @@ def reap_pass(connection: Connection, began: float, count: int) -> Iterator[lock
     """
     unseen: set[bytes] = set()
     lapsed: list[bytes] = []
-    for digests in search.members(connection, keys.LOCKS, count):
+    for digests in places.members(connection, connection.keys.locks, count):
         unseen.update(digests)
         lapsed += locks.expired(connection, digests)
         yield []
     if unseen:
-        for place in chain(search.pending_places(connection), search.working_places(connection)):
+        for place in chain(places.pending(connection), places.working_lists(connection)):
             for digests in locks.live_digests(connection, place, count):
                 unseen.difference_update(digests)
                 yield []

@@ -4,9 +4,10 @@ import time
 
 from forkfetch.encoding.payloads import readable
 from forkfetch.runtime.logs import log
-from forkfetch.store import moves, schedule
+from forkfetch.store import moves, places, schedule
 from forkfetch.store.connection import Connection
-from forkfetch.store.moves import Move, Place
+from forkfetch.store.moves import Answer, Move
+from forkfetch.store.places import Place
 
 _STEP = 200
 
@@ -14,14 +15,17 @@ _STEP = 200
 def _promotion(place: Place, text: bytes) -> Move:
     job = readable(text)
     if job is None:
-        log.error("Moving an entry of %s that is not a job to the dead set, unchanged.", place.key)
-        return moves.untouched(place, text, "dead")
+        return moves.move_entry(place, text, "dead")
     return moves.move(place, job, "back", text=job.edited(enqueued_at=time.time(), queue=job.queue))
 
 
-def promote(connection: Connection, place: Place) -> None:
+def promote(connection: Connection, name: places.SetName) -> None:
     """One step. Other masters may read the same jobs; each still moves once."""
-    moves.apply(connection, [_promotion(place, text) for text in schedule.due(connection, place, _STEP)])
+    place = places.of_set(connection.keys, name)
+    promotions = [_promotion(place, text) for text in schedule.due(connection, place, _STEP)]
+    for move, answer in zip(promotions, moves.apply(connection, promotions), strict=True):
+        if move.how.to == "dead" and answer is Answer.MOVED:
+            log.error("Moved an entry of %s that is not a job to the dead set, unchanged.", place.key)
 
 
 def trim_dead(connection: Connection, cap: int) -> None:

@@ -48,7 +48,7 @@ class Heartbeat:
             "identity": context.identity,
             "concurrency": settings.workers,
         }
-        self.info = encode(info)
+        self.info = encode(info).decode()
         self.due_at = 0.0
         self.confirmed = Counts()
         self.round_trip = 0.0

@@ -162,7 +162,7 @@ class WorkerHandle:
                 plan.acknowledge(text)
             elif mark == Mark.RECLAIMED:
                 plan.give_back(text)
-        plan.carry_out(connection, session.unchanged(held, fetch_number))
+        plan.carry_out(connection, session.unchanged(held, fetch_number), list_in_use=True)
         if len(held.jobs) <= 1:  # Else look again, since the list may have changed under the guard.
             self.released_fetch = fetch_number
 

@@ -22,4 +22,4 @@ class ProcessContext:
     shared: SharedState
 
     def session(self, serial: str) -> Session:
-        return Session(self.identity, serial, self.queues.names)
+        return Session(self.address.keys, self.identity, serial, self.queues.names)

@@ -14,7 +14,8 @@ from forkfetch.runtime import policy
 from forkfetch.runtime.logs import log_job
 from forkfetch.store import moves
 from forkfetch.store.connection import Connection
-from forkfetch.store.moves import Guard, Move, Place
+from forkfetch.store.moves import Guard, Move
+from forkfetch.store.places import Place
 from forkfetch.store.sessions import Held, Session
 
 # Of several jobs with the very same bytes, those still on the list are taken to be the least finished.
@@ -55,10 +56,13 @@ class Plan:
     steps: list[tuple[Move, bool, Callable[[], None] | None]] = field(default_factory=list)
 
     def acknowledge(self, text: bytes) -> None:
-        self.steps.append((moves.acknowledgement(self.place, text), False, None))
+        job = readable(text)
+        self.steps.append(
+            (moves.success(self.place, job, b"") if job else moves.removal(self.place, text), False, None)
+        )
 
     def give_back(self, text: bytes) -> None:
-        self.steps.append((moves.untouched(self.place, text, "front"), True, None))
+        self.steps.append((moves.move_entry(self.place, text, "front"), True, None))
 
     def interrupt(self, text: bytes, **changes: object) -> None:
         """Give back a job that had started."""
@@ -74,12 +78,12 @@ class Plan:
         """Count a crash against a job. Only one that was `seen` at the scene can be buried."""
         job = readable(text)
         if job is None:
-            return self.steps.append((moves.untouched(self.place, text, "dead"), False, None))
+            return self.steps.append((moves.move_entry(self.place, text, "dead"), False, None))
         count, to = policy.crash_verdict(job.crashes, max_crashes, seen=seen)
         changes = {"crashes": count, "crashed_at": time.time(), "queue": self.place.queue}
         if to == "dead":
             failure = Failure("WorkerCrashed", f"{cause} (crash {count} of {max_crashes})")
-            move = moves.move(self.place, job, to, text=failure.written_into(job, **changes), value=str(failure))
+            move = moves.move(self.place, job, to, text=failure.written_into(job, **changes), reason=str(failure))
             report = partial(log_job, logging.ERROR, job, "moved to the dead set: %s", failure)
         else:
             delay = policy.crash_pause() if to == "schedule" else 0
@@ -88,9 +92,9 @@ class Plan:
             report = partial(log_job, level, job, "will run again: %s (crash %d of %d)", cause, count, max_crashes)
         return self.steps.append((move, to != "dead", report))
 
-    def carry_out(self, connection: Connection, guard: Guard | None = None) -> int:
+    def carry_out(self, connection: Connection, guard: Guard | None = None, *, list_in_use: bool = False) -> int:
         """Returns how many jobs it put back to run again."""
-        moved = moves.apply(connection, [move for move, _, _ in self.steps], guard)
+        moved = moves.apply(connection, [move for move, _, _ in self.steps], guard, list_in_use=list_in_use)
         done = [step for step, was_there in zip(self.steps, moved, strict=True) if was_there]
         for _, _, report in done:
             if report is not None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from forkfetch.encoding.failures import Failure
-from forkfetch.encoding.payloads import Lock, Payload, encode
+from forkfetch.encoding.payloads import Lock, Payload
 from forkfetch.store.connection import Connection
 from forkfetch.store.scripts import Script
 
@@ -43,11 +43,12 @@ def enqueue(connection: Connection, jobs: Sequence[PreparedJob]) -> list[bytes]:
     Gives for each the jid that holds its lock, or b"" if it is in. It stops after a duplicate that is to raise.
     """
     if jobs[0].options is None:
-        connection.run(_PUSH, jobs[0].queue, *[job.text for job in jobs])
+        connection.run(_PUSH, {"queue": jobs[0].queue}, *[job.text for job in jobs])
         return [b""] * len(jobs)
     parts: list[bytes] = []
     for job in jobs:
         lock = job.options and job.options.lock
         rejected = REJECTED.written_into(Payload(job.text)) if lock and lock.on_conflict == "reject" else b""
-        parts += encode(job.options), job.text, rejected
-    return list(connection.run(_ENQUEUE, *parts))
+        parts += job.text, rejected
+    request = {"jobs": [job.options for job in jobs], "rejection": str(REJECTED)}
+    return list(connection.run(_ENQUEUE, request, *parts))

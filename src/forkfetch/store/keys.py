@@ -1,45 +1,59 @@
-"""Key names. They are built and never parsed; Lua reads the same constants as $NAME."""
+"""Key names. They are built and never parsed. Lua reads each attribute as $NAME."""
 
-# Sidekiq's.
-QUEUES = "queues"
-QUEUE = "queue:"
-SCHEDULE = "schedule"
-RETRY = "retry"
-DEAD = "dead"
-PROCESSES = "processes"
-PROCESSED = "stat:processed"
-FAILED = "stat:failed"
-# After an identity, which alone names the heartbeat. Sidekiq renamed the work hash in 6.4.2.
+# After a heartbeat's key. Sidekiq renamed the work hash in 6.4.2.
 WORK_SUFFIX = ":work"
 OLD_WORK_SUFFIX = ":workers"
 SIGNALS_SUFFIX = "-signals"
-
-FORMAT = "forkfetch:format"
-NOTHING = "forkfetch:nothing"  # Never written.
-PAUSED = "forkfetch:paused"
-CRON = "forkfetch:cron"
-
-REGISTRY = "forkfetch:registry"
-MISSING = "forkfetch:missing"
-PEERS_LEASE = "forkfetch:sweep"
-LISTS = "forkfetch:lists:"
-FENCE = "forkfetch:fence:"
-SESSIONS = "forkfetch:batches:"
-WORKING = "forkfetch:working:"
-
-STATUS = "forkfetch:status:"
-ENDED = "forkfetch:ended:"
-
-LOCK = "forkfetch:lock:"
-LOCKS = "forkfetch:locks"
-REAPER_LEASE = "forkfetch:reaper"
-REMOVALS = "forkfetch:removals"
-
-LIMITS = "forkfetch:limits"
-LIMIT = "forkfetch:limit:"
-PERMITS = "forkfetch:permits:"
-HELD = "forkfetch:held:"
-WAITING = "forkfetch:waiting:"
-WAITING_COUNTS = "forkfetch:waiting-counts"
-LIMIT_VERSIONS = "forkfetch:rulebooks"
 SUSPECT_LIMIT = "suspect:"  # Before an identity, this names the limit that lets one suspect run there.
+
+
+class Keys:
+    """Every key starts with `prefix`. A name that ends in a colon is completed by its owner's."""
+
+    def __init__(self, prefix: str = "") -> None:
+        self.prefix = prefix
+
+        # Sidekiq's.
+        self.queues = prefix + "queues"
+        self.queue = prefix + "queue:"
+        self.schedule = prefix + "schedule"
+        self.retry = prefix + "retry"
+        self.dead = prefix + "dead"
+        self.processes = prefix + "processes"
+        self.heartbeat = prefix  # A master's identity follows.
+        self.processed = prefix + "stat:processed"
+        self.failed = prefix + "stat:failed"
+
+        ours = prefix + "forkfetch:"
+        self.format = ours + "format"
+        self.nothing = ours + "nothing"  # Never written.
+        self.paused = ours + "paused"
+        self.cron = ours + "cron"
+
+        self.registry = ours + "registry"
+        self.missing = ours + "missing"
+        self.peers_lease = ours + "sweep"
+        self.lists = ours + "lists:"
+        self.fence = ours + "fence:"
+        self.sessions = ours + "batches:"
+        self.working = ours + "working:"
+
+        self.status = ours + "status:"
+        self.ended = ours + "ended:"
+
+        self.lock = ours + "lock:"
+        self.locks = ours + "locks"
+        self.reaper_lease = ours + "reaper"
+        self.removals = ours + "removals"
+
+        self.limits = ours + "limits"
+        self.limit = ours + "limit:"
+        self.permits = ours + "permits:"
+        self.held = ours + "held:"
+        self.waiting = ours + "waiting:"
+        self.waiting_counts = ours + "waiting-counts"
+        self.limit_versions = ours + "rulebooks"
+
+    def for_lua(self) -> dict[str, str]:
+        constants = {name: value for name, value in globals().items() if name.isupper()}
+        return constants | {name.upper(): value for name, value in vars(self).items()}

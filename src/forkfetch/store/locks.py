@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from forkfetch.store import keys
 from forkfetch.store.connection import Connection
-from forkfetch.store.moves import Place
+from forkfetch.store.places import Place
 from forkfetch.store.scripts import Script
 
 _LEASE = Script("locks/reaper_lease")
@@ -21,26 +20,27 @@ def _freed(reply: list[list[bytes]]) -> Freed:
 
 def take_lease(connection: Connection, identity: str, seconds: float) -> float | None:
     """Redis's time, if this master may reap."""
-    now = connection.run(_LEASE, identity, seconds)
+    now = connection.run(_LEASE, {"identity": identity, "seconds": seconds})
     return None if now is None else float(now)
 
 
 def live_digests(connection: Connection, place: Place, count: int) -> Iterator[list[bytes]]:
-    cursor = None
+    cursor = b""
     while cursor != b"0":
-        cursor, digests = connection.run(_LIVE_DIGESTS, place.key, cursor or 0, count)
+        request = {"key": place.key, "cursor": cursor.decode() or "0", "count": count}
+        cursor, digests = connection.run(_LIVE_DIGESTS, request)
         yield digests
 
 
 def expired(connection: Connection, digests: Sequence[bytes]) -> list[bytes]:
-    present = connection.pipeline(("EXISTS", keys.LOCK.encode() + digest) for digest in digests)
+    present = connection.pipeline(("EXISTS", connection.keys.lock.encode() + digest) for digest in digests)
     return [digest for digest, exists in zip(digests, present, strict=True) if not exists]
 
 
 def reap(connection: Connection, began: float, digests: Sequence[bytes]) -> Freed:
-    return _freed(connection.run(_REAP, f"{began:.6f}", *digests))
+    return _freed(connection.run(_REAP, {"began": began}, *digests))
 
 
 def reap_at_once(connection: Connection, count: int, seconds: float) -> Freed | None:
-    reply = connection.run(_REAP_AT_ONCE, count, seconds, timeout=seconds + connection.timeout)
+    reply = connection.run(_REAP_AT_ONCE, {"count": count, "seconds": seconds}, timeout=seconds + connection.timeout)
     return None if reply is None else _freed(reply)

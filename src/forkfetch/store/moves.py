@@ -1,14 +1,15 @@
 """Every change of a job's place after it is enqueued, other than a fetch and a plain acknowledgement."""
 
+import enum
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
-from forkfetch.encoding.payloads import Lock, Payload, encode, readable
-from forkfetch.store import keys
+from forkfetch.encoding.payloads import Lock, Payload, readable
 from forkfetch.store.connection import Connection
-from forkfetch.store.limits import Limit
+from forkfetch.store.limits import Wait
+from forkfetch.store.places import Place, of_set
 from forkfetch.store.scripts import Script
 from forkfetch.store.status import Status
 
@@ -27,61 +28,50 @@ _STATUS_AT: dict[Destination, Status] = {
 }
 
 
-class Place(msgspec.Struct, frozen=True, omit_defaults=True):
-    kind: Literal["queue", "working", "set", "waiting"]
-    key: str
-    queue: str | None = None
-
-
-SCHEDULE = Place("set", keys.SCHEDULE)
-RETRY = Place("set", keys.RETRY)
-DEAD = Place("set", keys.DEAD)
-
-
-def queue_place(queue: str) -> Place:
-    return Place("queue", keys.QUEUE + queue, queue)
+class Answer(enum.IntEnum):
+    GONE = 0  # The job was not there to be moved.
+    MOVED = 1
+    LOCKED = 2  # It stays in the dead set, as another job holds its lock.
+    IN_DOUBT = 3  # It is gone, perhaps by an earlier try whose reply was lost.
 
 
 class Guard(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Either the master `silent` has no heartbeat, or `list` is just as it was read after that fetch."""
+    """Either the master `silent` has no heartbeat, or the list is just as it was read after that fetch."""
 
     silent: str | None = None
     identity: str | None = None
     session: str | None = None
     fetch_number: str | None = None
-    list: str | None = None
     length: int | None = None
 
 
-class _Instructions(msgspec.Struct, omit_defaults=True):
-    source: Place
+class Instructions(msgspec.Struct, omit_defaults=True, gc=False):
+    """`unlock` is a lock's digest. `relock` is taken if it is free, with its ttl counted from `locked_since`."""
+
     to: Destination
+    jid: str | None = None
+    status: Status | None = None
+    unlock: str | None = None
     queue: str | None = None
     delay: float = 0
-    jid: str | None = None
     name: str | None = None
-    status: Status | None = None
-    unlock: Lock | None = None
     relock: Lock | None = None
-    frees_permits: bool = False
-    limit: Limit | None = None
-    since: float | None = None
+    locked_since: float | None = None
+    wait: Wait | None = None
 
 
-Move = tuple[bytes, bytes, bytes, bytes]
+class Move(NamedTuple):
+    """`new_text` is empty if the job stays as it is. `value` is an ended job's result, or why it has none."""
+
+    source: Place
+    how: Instructions
+    text: bytes
+    new_text: bytes = b""
+    value: bytes = b""
 
 
-def untouched(source: Place, text: bytes, to: Destination) -> Move:
-    """Move bytes as they are: a job that never started, or something unreadable."""
-    return encode(_Instructions(source, to, source.queue)), text, b"", b""
-
-
-def acknowledgement(source: Place, text: bytes) -> Move:
-    """What the next fetch would have done for a plain success. The list's permits are another job's."""
-    how = _Instructions(source, "nowhere")
-    if (job := readable(text)) and (lock := job.lock) and lock.ends_with_job:
-        how.unlock, how.jid = lock, job.jid
-    return encode(how), text, b"", b""
+def _lock_to_free(job: Payload) -> str | None:
+    return lock.digest if (lock := job.lock) and lock.ends_with_job else None
 
 
 def move(
@@ -92,28 +82,66 @@ def move(
     text: bytes = b"",
     delay: float = 0,
     status: Status | None = None,
-    value: bytes | str = b"",
-    limit: Limit | None = None,
-    since: float | None = None,
+    reason: str = "",
+    wait: Wait | None = None,
 ) -> Move:
-    """Move a job, as `text` if that is given, and do to its lock, permits and status what the move implies.
-
-    `value` is an ended job's result, or why it has none. `limit` and `since` say where it is to wait.
-    """
-    how = _Instructions(source, to, source.queue or job.queue, delay, job.jid, status=status or _STATUS_AT[to])
-    how.frees_permits, how.limit, how.since = source.kind == "working", limit, since
-    lock = job.lock
-    if lock is not None and lock.ends_with_job:
-        if to in ("dead", "nowhere"):
-            how.unlock = lock
-        elif source == DEAD or (lock.ends_at_start and source.kind == "working"):
+    """Move a job, as `text` if that is given, and do to its lock and status what the move implies."""
+    how = Instructions(to, job.jid, status or _STATUS_AT[to], wait=wait)
+    if to in ("dead", "nowhere"):
+        how.unlock = _lock_to_free(job)
+    else:
+        how.queue, how.delay = source.queue or job.queue, delay
+        if (lock := job.lock) and lock.ends_with_job and source.kind == "dead":  # By hand, and so a new enqueue.
             how.relock, how.name = lock, job.name
-    return encode(how), job.text, text, value.encode() if isinstance(value, str) else value
+        elif lock and lock.ends_at_start and source.kind == "working":
+            how.relock, how.name, how.locked_since = lock, job.name, job.timestamp("created_at")
+    return Move(source, how, job.text, text, reason.encode())
 
 
-def apply(connection: Connection, moves: Sequence[Move], guard: Guard | None = None) -> list[bool]:
-    """Make these moves in one step. Says of each whether its job was there to be moved."""
+def move_entry(source: Place, text: bytes, to: Destination, *, reason: str = "") -> Move:
+    """Move bytes as they are, which may not be a job at all."""
+    job = readable(text)
+    return move(source, job, to, reason=reason) if job else Move(source, Instructions(to, queue=source.queue), text)
+
+
+def success(source: Place, job: Payload, result: bytes) -> Move:
+    """`result` is empty for a job that keeps none."""
+    how = Instructions("nowhere", job.jid, "succeeded" if result else None, _lock_to_free(job))
+    return Move(source, how, job.text, b"", result)
+
+
+def removal(source: Place, text: bytes) -> Move:
+    """For an entry that has neither a lock nor a status to settle."""
+    return Move(source, Instructions("nowhere"), text)
+
+
+def payloads(moves: Sequence[Move]) -> list[bytes]:
+    """What follows the header, as lua/lib/moves.lua reads it."""
+    return [part for one in moves for part in one[2:]]
+
+
+def apply(
+    connection: Connection, moves: Sequence[Move], guard: Guard | None = None, *, list_in_use: bool = False
+) -> list[Answer]:
+    """Make these moves, which have one source, in one step.
+
+    A working list's permits are freed too, unless it is in use: they then belong to the job that is running.
+    """
     if not moves:
         return []
-    parts = [part for one in moves for part in one]
-    return [bool(moved) for moved in connection.run(_MOVE, encode(guard or {}), *parts)]
+    source = moves[0].source
+    request = {
+        "source": source,
+        "moves": [one.how for one in moves],
+        "guard": guard or Guard(),
+        "frees_permits": source.kind == "working" and not list_in_use,
+    }
+    return list(map(Answer, connection.run(_MOVE, request, *payloads(moves))))
+
+
+def has_arrived(connection: Connection, one: Move) -> bool:
+    """Whether the very text that this move wrote is where it was sent. Only a sorted set can say so at once."""
+    to = one.how.to
+    if not one.new_text or to not in ("schedule", "retry", "dead"):
+        return False
+    return connection.call("ZSCORE", of_set(connection.keys, to).key, one.new_text) is not None

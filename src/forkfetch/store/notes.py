@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from forkfetch.store import keys
 from forkfetch.store.connection import Connection
 from forkfetch.store.scripts import Script
 
@@ -18,8 +17,8 @@ def _in_order(reply: list[Any]) -> list[bytes]:
 
 def add(connection: Connection, jid: str, note: bytes) -> list[bytes]:
     """Returns all the job's notes."""
-    return _in_order(connection.run(_NOTE, jid, note, _WAIT_FOR_JOB))
+    return _in_order(connection.run(_NOTE, {"jid": jid, "ttl": _WAIT_FOR_JOB}, note))
 
 
 def read(connection: Connection, jid: str) -> list[bytes]:
-    return _in_order(connection.call("HGETALL", keys.STATUS + jid))
+    return _in_order(connection.call("HGETALL", connection.keys.status + jid))

@@ -4,7 +4,6 @@ from typing import Any
 
 import hiredis
 
-from forkfetch.store import keys
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import SOCKET_ERRORS
 
@@ -13,7 +12,7 @@ _BLOCK_SECONDS = 4
 
 class QueueWatch:
     def __init__(self, connection: Connection, queue: str) -> None:
-        key = keys.QUEUE + queue
+        key = connection.keys.queue + queue
         self.connection = connection
         command: tuple[Any, ...] = ("BLMOVE", key, key, "RIGHT", "RIGHT", _BLOCK_SECONDS)
         self.request = hiredis.pack_command(command)

@@ -8,7 +8,7 @@ import msgspec
 
 from forkfetch.encoding.payloads import encode
 from forkfetch.store.connection import Connection
-from forkfetch.store.moves import Place
+from forkfetch.store.places import Place
 from forkfetch.store.scripts import Script
 from forkfetch.store.server import FORMAT_VERSION
 from forkfetch.store.sessions import Held
@@ -66,13 +66,16 @@ def beat(
 ) -> tuple[bytes | None, list[str]]:
     """Returns a signal left for this master, if any, and the sessions that Redis has for it."""
     today = time.strftime("%Y-%m-%d", time.gmtime())
-    head = identity, encode(entry), int(entry.ttl * 1000), FORMAT_VERSION, today, *counts, *confirmed
-    signal, sessions = connection.run(_HEARTBEAT, *head, *(part for pair in fields.items() for part in pair))
+    request = {
+        "identity": identity, "ttl": entry.ttl, "format": str(FORMAT_VERSION), "today": today, "counts": counts,
+        "confirmed": confirmed, "fields": {name: str(value) for name, value in fields.items()},
+    }  # fmt: skip
+    signal, sessions = connection.run(_HEARTBEAT, request, encode(entry))
     return signal, [session.decode() for session in sessions]
 
 
 def report_work(connection: Connection, identity: str, ttl: float, work: Mapping[str, bytes]) -> None:
-    connection.run(_REPORT_WORK, identity, int(ttl * 1000), *(part for pair in work.items() for part in pair))
+    connection.run(_REPORT_WORK, {"identity": identity, "ttl": ttl, "workers": list(work)}, *work.values())
 
 
 def read_entry(text: bytes) -> Entry:
@@ -83,16 +86,17 @@ def read_entry(text: bytes) -> Entry:
 
 
 def check_peers(connection: Connection, identity: str, lease: float, *, ignore_lease: bool) -> list[PeerStatus]:
+    request = {"identity": identity, "lease": lease, "ignore_lease": ignore_lease}
     return [
         PeerStatus(other.decode(), read_entry(entry), None if left == -2 else left / 1000, float(age))
-        for other, entry, left, age in connection.run(_CHECK_PEERS, identity, int(lease * 1000), int(ignore_lease))
+        for other, entry, left, age in connection.run(_CHECK_PEERS, request)
     ]
 
 
 def fence_dead_master(connection: Connection, peer: PeerStatus, *, known_gone: bool) -> list[Held] | None:
     """What a dead master holds, or None if it has beaten since its status was read."""
-    grace = "" if known_gone else peer.entry.grace
-    lists = connection.run(_FENCE_DEAD_MASTER, peer.identity, grace, peer.entry.left_after_missed_beat * 1000)
+    allowed = {"grace": peer.entry.grace, "most_left": peer.entry.left_after_missed_beat}
+    lists = connection.run(_FENCE_DEAD_MASTER, {"identity": peer.identity, "known_gone": known_gone, **allowed})
     if lists is None:
         return None
     return [
@@ -102,4 +106,4 @@ def fence_dead_master(connection: Connection, peer: PeerStatus, *, known_gone: b
 
 
 def unregister(connection: Connection, identity: str, *, only_if_silent: bool) -> bool:
-    return bool(connection.run(_UNREGISTER, identity, int(only_if_silent)))
+    return bool(connection.run(_UNREGISTER, {"identity": identity, "only_if_silent": only_if_silent}))

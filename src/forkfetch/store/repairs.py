@@ -1,47 +1,40 @@
 """The changes that only an operator makes."""
 
 from collections.abc import Sequence
-from itertools import chain
 
-from forkfetch.store import keys
 from forkfetch.store.connection import Connection
-from forkfetch.store.moves import Move, Place
+from forkfetch.store.moves import Answer, Move, payloads
+from forkfetch.store.places import Place
 from forkfetch.store.scripts import Script
 
 _SET_PAUSED = Script("jobs/set_paused")
-_REVIVE = Script("jobs/revive")
 _PURGE = Script("jobs/purge")
 _BREAK_LOCKS = Script("locks/break_locks")
 _UNNAMED_LISTS = Script("masters/unnamed_lists")
 
-GONE, MOVED, LOCKED = 0, 1, 2
-
 
 def set_paused(connection: Connection, queue: str, paused: bool) -> bool:
     """Whether that changed anything."""
-    return bool(connection.run(_SET_PAUSED, queue, int(paused)))
+    return bool(connection.run(_SET_PAUSED, {"queue": queue, "paused": paused}))
 
 
-def revive(connection: Connection, moves: Sequence[Move]) -> list[int]:
-    """Make moves from the dead set to queues. Gives for each GONE, MOVED or LOCKED."""
-    return list(connection.run(_REVIVE, *chain.from_iterable(moves)))
-
-
-def purge(connection: Connection, queue: Place, moves: Sequence[Move]) -> list[int]:
-    """Make the first few, at least one, of these moves from a queue to nowhere. Gives for each GONE or MOVED."""
-    removed = connection.run(_PURGE, queue.key, *chain.from_iterable(moves))
-    return [MOVED] * removed or [GONE]
+def purge(connection: Connection, moves: Sequence[Move]) -> list[Answer]:
+    """Make the first few, at least one, of these moves from one queue to nowhere."""
+    request = {"key": moves[0].source.key, "moves": [move.how for move in moves]}
+    removed: int = connection.run(_PURGE, request, *payloads(moves))
+    return [Answer.MOVED] * removed or [Answer.GONE]
 
 
 def break_locks(connection: Connection, locks: Sequence[tuple[str, str]]) -> int:
     """Free each digest's lock if that jid still holds it."""
-    return int(connection.run(_BREAK_LOCKS, *chain.from_iterable(locks)))
+    return int(connection.run(_BREAK_LOCKS, {"locks": [{"digest": digest, "jid": jid} for digest, jid in locks]}))
 
 
 def unnamed_lists(connection: Connection) -> dict[Place, int]:
     """The working lists that recovery would never find, and their lengths."""
-    cursor, lists = None, set()
+    pattern, cursor, lists = connection.keys.working + "*", None, set()
     while cursor != b"0":
-        cursor, found = connection.call("SCAN", cursor or 0, "MATCH", keys.WORKING + "*", "COUNT", 2000, "TYPE", "list")
+        cursor, found = connection.call("SCAN", cursor or 0, "MATCH", pattern, "COUNT", 2000, "TYPE", "list")
         lists.update(found)
-    return {Place("working", key.decode()): length for key, length in connection.run(_UNNAMED_LISTS, *sorted(lists))}
+    unnamed = connection.run(_UNNAMED_LISTS, {}, *sorted(lists))
+    return {Place("working", key.decode()): length for key, length in unnamed}

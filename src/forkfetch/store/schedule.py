@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from forkfetch.store.connection import Connection
-from forkfetch.store.moves import Place
+from forkfetch.store.places import Place
 from forkfetch.store.scripts import Script
 
 _NEXT_DUE = Script("schedule/next_due")
@@ -25,20 +25,20 @@ class NextDue(NamedTuple):
 
 
 def next_due(connection: Connection) -> NextDue:
-    return NextDue(*map(float, connection.run(_NEXT_DUE)))
+    return NextDue(*map(float, connection.run(_NEXT_DUE, {})))
 
 
 def due(connection: Connection, place: Place, most: int) -> list[bytes]:
-    return list(connection.run(_DUE, place.key, most))
+    return list(connection.run(_DUE, {"key": place.key, "most": most}))
 
 
 def trim_dead(connection: Connection, cap: int) -> list[bytes]:
-    return list(connection.run(_TRIM_DEAD, cap))
+    return list(connection.run(_TRIM_DEAD, {"cap": cap}))
 
 
 def last_tick(connection: Connection, cron: str) -> int:
-    return int(connection.run(_START_CRON, cron))
+    return int(connection.run(_START_CRON, {"cron": cron}))
 
 
 def backlog(connection: Connection, queues: Sequence[str]) -> int:
-    return int(connection.run(_BACKLOG, *queues))
+    return int(connection.run(_BACKLOG, {"queues": queues}))

@@ -1,14 +1,17 @@
-"""Loads the scripts in lua/. A line `-- uses: a b` pulls in lua/lib/a.lua and b.lua."""
+"""Loads the scripts in lua/. A line `-- uses: a b` pulls in lua/lib/a.lua and b.lua.
+
+Every script is called in one way: ARGV[1] is a JSON header, which it calls `request`, and the rest are raw bytes.
+"""
 
 import re
 from hashlib import sha1
 from pathlib import Path
 from string import Template
+from typing import NamedTuple
 
-from forkfetch.store import keys
+from forkfetch.store.keys import Keys
 
 _FOLDER = Path(__file__).with_name("lua")
-_KEY_LITERALS = {name: f'"{value}"' for name, value in vars(keys).items() if name.isupper()}
 
 
 def _with_libraries(path: Path, included: set[str]) -> str:
@@ -23,7 +26,28 @@ def _with_libraries(path: Path, included: set[str]) -> str:
     return re.sub(r"^-- uses: (.+)$", include, path.read_text(encoding="utf-8"), flags=re.MULTILINE)
 
 
-class Script:
+def _lua_string(text: str) -> str:
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"'
+
+
+class Rendered(NamedTuple):
+    """The two commands that run a script, up to its header."""
+
+    by_hash: tuple[bytes, ...]
+    by_source: tuple[bytes, ...]
+
+
+class Script(dict[str, Rendered]):
+    """By the prefix of the keys that it is rendered for."""
+
     def __init__(self, name: str) -> None:
-        self.source = Template(_with_libraries(_FOLDER / f"{name}.lua", set())).substitute(_KEY_LITERALS).encode()
-        self.sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
+        # Read now, since an upgrade may replace the files under a running process.
+        self._template = Template(_with_libraries(_FOLDER / f"{name}.lua", set()))
+
+    def __missing__(self, prefix: str) -> Rendered:
+        keys = Keys(prefix)
+        source = self._template.substitute({name: _lua_string(key) for name, key in keys.for_lua().items()}).encode()
+        sha = sha1(source, usedforsecurity=False).hexdigest().encode()
+        declared = b"1", keys.nothing.encode()  # A server or proxy that routes by key needs one to go by.
+        rendered = self[prefix] = Rendered((b"EVALSHA", sha, *declared), (b"EVAL", source, *declared))
+        return rendered

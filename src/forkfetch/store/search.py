@@ -1,66 +1,60 @@
-"""Looking through the places where jobs are, a page at a time, so that Redis is never held for long."""
+"""Listing and searching stored jobs, a page at a time, so that Redis is never held for long."""
 
+from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from forkfetch.encoding.payloads import Payload, readable
-from forkfetch.store import keys, moves
+from forkfetch.store import places
 from forkfetch.store.connection import Connection
-from forkfetch.store.moves import Place
+from forkfetch.store.places import PAGE, Place
 from forkfetch.store.scripts import Script
 
-_SEARCH = Script("search/search")
+_BROWSE = Script("search/browse")
+_SCAN_MATCHING = Script("search/scan_matching")
 
-PAGE = 1000
+
+class Found(NamedTuple):
+    """`score` is None in a list."""
+
+    place: Place
+    text: bytes
+    score: float | None
 
 
-def members(connection: Connection, key: str, count: int = PAGE) -> Iterator[list[bytes]]:
-    """A sorted set's members, in pages."""
-    cursor = None
+def _found(place: Place, entry: bytes, score: bytes | None) -> Found:
+    if place.kind == "waiting":  # There a job is stored after its queue's name.
+        queue, _, entry = entry.partition(b"\n")
+        place = Place("waiting", place.key, queue.decode())
+    return Found(place, entry, None if score is None else float(score))
+
+
+def window(connection: Connection, place: Place, first: int, count: int, needle: str) -> dict[int, Found]:
+    """By rank, those of `count` entries that hold `needle`. The next to run ranks first, or the last to die."""
+    order = "list" if place.is_list else "latest" if place.kind == "dead" else "earliest"
+    request = {"key": place.key, "order": order, "first": first, "count": count, "needle": needle}
+    return {rank: _found(place, entry, score) for rank, entry, score in connection.run(_BROWSE, request)}
+
+
+def scan_matching(connection: Connection, place: Place, needle: str = "", *, any_case: bool = False) -> Iterator[Found]:
+    """Every entry that holds `needle` and stays put meanwhile. A list is read from its back, a set in no order."""
+    request = {"key": place.key, "count": PAGE, "needle": needle, "any_case": any_case and bool(needle)}
+    cursor = b""
+    seen: dict[bytes, int] = {}
     while cursor != b"0":
-        cursor, found = connection.call("ZSCAN", key, cursor or 0, "COUNT", count)
-        yield found[::2]
-
-
-def queue_names(connection: Connection) -> list[str]:
-    return sorted(name.decode(errors="replace") for name in connection.call("SMEMBERS", keys.QUEUES))
-
-
-def pending_places(connection: Connection) -> Iterator[Place]:
-    """Everywhere that a job can be before it is fetched, in the direction that jobs flow."""
-    yield moves.SCHEDULE
-    yield moves.RETRY
-    for page in members(connection, keys.LIMITS):
-        yield from (Place("waiting", keys.WAITING + limit.decode()) for limit in page)
-    yield from map(moves.queue_place, queue_names(connection))
-
-
-def working_places(connection: Connection) -> Iterator[Place]:
-    for identity in connection.call("HKEYS", keys.REGISTRY):
-        lists = connection.call("HGETALL", keys.LISTS.encode() + identity)
-        for key, queue in zip(lists[::2], lists[1::2], strict=True):
-            yield Place("working", key.decode(), queue.decode())
-
-
-def unwrap(place: Place, entry: bytes) -> tuple[Place, bytes]:
-    """An entry's exact place and its job's text. A waiting job is stored after its queue's name."""
-    if place.kind != "waiting":
-        return place, entry
-    queue, _, text = entry.partition(b"\n")
-    return Place("waiting", place.key, queue.decode()), text
-
-
-def containing(connection: Connection, place: Place, needle: str) -> Iterator[tuple[Place, bytes]]:
-    """The entries whose text holds `needle`. One may come twice."""
-    cursor = None
-    while cursor != b"0":
-        cursor, entries = connection.run(_SEARCH, place.key, cursor or 0, PAGE, needle)
-        yield from (unwrap(place, entry) for entry in entries)
+        cursor, reply = connection.run(_SCAN_MATCHING, request | {"cursor": cursor.decode() or "0"})
+        copies: Counter[bytes] = Counter()  # Pages overlap, so only a repeat within one is a second job.
+        for entry, score in reply:
+            copies[entry] += 1
+            if copies[entry] > seen.get(entry, 0):
+                seen[entry] = copies[entry]
+                yield _found(place, entry, score)
 
 
 def find_pending(connection: Connection, jid: str) -> Iterator[tuple[Place, Payload]]:
     """Each place where the job is seen, as it moves along."""
-    for place in pending_places(connection):
-        for found_at, text in containing(connection, place, jid):
-            job = readable(text)
+    for place in places.pending(connection):
+        for found in scan_matching(connection, place, jid):
+            job = readable(found.text)
             if job is not None and job.jid == jid:
-                yield found_at, job
+                yield found.place, job

@@ -1,6 +1,5 @@
 """The server itself: whether it is there, and whether forkfetch can work with it."""
 
-from forkfetch.store import keys
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import Misconfigured, Refused, Unavailable
 
@@ -40,7 +39,7 @@ def info(connection: Connection) -> dict[str, str]:
 
 def check_format(connection: Connection) -> None:
     try:
-        stored = connection.call("GET", keys.FORMAT)
+        stored = connection.call("GET", connection.keys.format)
     except Refused as error:
         if str(error).startswith(_CLUSTER_ERRORS):
             raise _cluster_refusal(connection) from None
@@ -71,7 +70,7 @@ def check(connection: Connection) -> dict[str, str]:
     if "sentinel" in (facts.get("redis_mode"), facts.get("server_mode")):
         raise Misconfigured(f"{connection.address} is a Sentinel. Write the URL as redis+sentinel://host:port/service.")
     # Trying works even where INFO is forbidden. LMOVE's keys are in different slots, which Cluster refuses.
-    for command in (("LMOVE", keys.NOTHING, keys.NOTHING + ":else", "LEFT", "LEFT"), *_SCRIPTING):
+    for command in (("LMOVE", connection.keys.nothing, connection.keys.nothing + ":else", "LEFT", "LEFT"), *_SCRIPTING):
         try:
             connection.call(*command)
         except Unavailable:

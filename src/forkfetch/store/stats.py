@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from forkfetch.encoding.payloads import readable
-from forkfetch.store import keys
 from forkfetch.store.connection import Connection
+from forkfetch.store.keys import WORK_SUFFIX
 from forkfetch.store.registry import Entry, read_entry
 
 T = TypeVar("T")
@@ -95,8 +95,9 @@ def _decoded(text: bytes | None, kind: type[T]) -> T:
 
 
 def totals(connection: Connection) -> Totals:
-    sizes = [("ZCARD", key) for key in (keys.SCHEDULE, keys.RETRY, keys.DEAD, keys.LOCKS)]
-    time, *counts = connection.pipeline([("TIME",), *sizes, ("GET", keys.PROCESSED), ("GET", keys.FAILED)])
+    keys = connection.keys
+    sizes = [("ZCARD", key) for key in (keys.schedule, keys.retry, keys.dead, keys.locks)]
+    time, *counts = connection.pipeline([("TIME",), *sizes, ("GET", keys.processed), ("GET", keys.failed)])
     return Totals(int(time[0]) + int(time[1]) / 1e6, *(int(count or 0) for count in counts))
 
 
@@ -108,10 +109,11 @@ def _age(text: bytes | None, now: float) -> float:
 
 def queues(connection: Connection, now: float, served: Iterable[str]) -> list[QueueInfo]:
     """Every queue that was ever pushed to, is paused, or is among `served`."""
+    keys = connection.keys
     pushed, paused, counts = connection.pipeline(
-        [("SMEMBERS", keys.QUEUES), ("SMEMBERS", keys.PAUSED), ("HGETALL", keys.WAITING_COUNTS)]
+        [("SMEMBERS", keys.queues), ("SMEMBERS", keys.paused), ("HGETALL", keys.waiting_counts)]
     )
-    waiting, prefix = _pairs(counts), keys.QUEUE.encode()
+    waiting, prefix = _pairs(counts), keys.queue.encode()
     names = sorted({*pushed, *paused, *waiting, *(name.encode() for name in served)})
     depths = connection.pipeline(("LLEN", prefix + name) for name in names)
     fronts = connection.pipeline(("LINDEX", prefix + name, -1) for name in names)
@@ -122,11 +124,13 @@ def queues(connection: Connection, now: float, served: Iterable[str]) -> list[Qu
 
 
 def processes(connection: Connection) -> list[Process]:
-    registered, listed = connection.pipeline([("HGETALL", keys.REGISTRY), ("SMEMBERS", keys.PROCESSES)])
+    keys = connection.keys
+    registered, listed = connection.pipeline([("HGETALL", keys.registry), ("SMEMBERS", keys.processes)])
     entries = {identity: read_entry(text) for identity, text in _pairs(registered).items()}
     identities = sorted({*entries, *listed})
-    beats = connection.pipeline(("HMGET", identity, "info", "beat", "quiet") for identity in identities)
-    works = connection.pipeline(("HGETALL", identity + keys.WORK_SUFFIX.encode()) for identity in identities)
+    heartbeats = [keys.heartbeat.encode() + identity for identity in identities]
+    beats = connection.pipeline(("HMGET", key, "info", "beat", "quiet") for key in heartbeats)
+    works = connection.pipeline(("HGETALL", key + WORK_SUFFIX.encode()) for key in heartbeats)
     return [
         Process(
             _text(identity),
@@ -142,9 +146,10 @@ def processes(connection: Connection) -> list[Process]:
 
 def locks(connection: Connection, offset: int, count: int) -> list[LockInfo | None]:
     """Those whose jobs moved longest ago come first. None stands for one that has expired."""
-    digests = connection.call("ZRANGE", keys.LOCKS, offset, offset + count - 1)
-    fields = connection.pipeline(("HMGET", keys.LOCK.encode() + digest, "jid", "name", "type") for digest in digests)
-    lives = connection.pipeline(("PTTL", keys.LOCK.encode() + digest) for digest in digests)
+    keys = connection.keys
+    digests = connection.call("ZRANGE", keys.locks, offset, offset + count - 1)
+    fields = connection.pipeline(("HMGET", keys.lock.encode() + digest, "jid", "name", "type") for digest in digests)
+    lives = connection.pipeline(("PTTL", keys.lock.encode() + digest) for digest in digests)
     return [
         LockInfo(_text(digest), _text(jid), _text(name), _text(kind), life / 1000 if life >= 0 else None)
         if jid
@@ -155,11 +160,12 @@ def locks(connection: Connection, offset: int, count: int) -> list[LockInfo | No
 
 def limits(connection: Connection, offset: int, count: int) -> list[LimitInfo | None]:
     """Only a limit with waiters is on record. None stands for one that has just lost its last."""
-    now, ids = totals(connection).time, connection.call("ZRANGE", keys.LIMITS, offset, offset + count - 1)
-    rules = connection.pipeline(("HMGET", keys.LIMIT.encode() + id, "size", "per") for id in ids)
-    waiters = connection.pipeline(("ZCARD", keys.WAITING.encode() + id) for id in ids)
+    keys = connection.keys
+    now, ids = totals(connection).time, connection.call("ZRANGE", keys.limits, offset, offset + count - 1)
+    rules = connection.pipeline(("HMGET", keys.limit.encode() + id, "size", "per") for id in ids)
+    waiters = connection.pipeline(("ZCARD", keys.waiting.encode() + id) for id in ids)
     permits = connection.pipeline(
-        ("ZCOUNT", keys.PERMITS.encode() + id, now - float(per) if per else "-inf", "+inf")
+        ("ZCOUNT", keys.permits.encode() + id, now - float(per) if per else "-inf", "+inf")
         for id, (_, per) in zip(ids, rules, strict=True)
     )
     return [
@@ -170,4 +176,4 @@ def limits(connection: Connection, offset: int, count: int) -> list[LimitInfo | 
 
 def cron_records(connection: Connection) -> dict[bytes, int]:
     """Each cron's field, and its last tick or when it was first seen."""
-    return {field: int(tick) for field, tick in _pairs(connection.call("HGETALL", keys.CRON)).items()}
+    return {field: int(tick) for field, tick in _pairs(connection.call("HGETALL", connection.keys.cron)).items()}

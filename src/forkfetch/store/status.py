@@ -3,7 +3,6 @@
 import time
 from typing import Literal, NamedTuple
 
-from forkfetch.store import keys
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import Refused, Unavailable
 
@@ -17,13 +16,13 @@ class Record(NamedTuple):
 
 
 def read(connection: Connection, jid: str) -> Record:
-    status, name, value = connection.call("HMGET", keys.STATUS + jid, "status", "name", "value")
+    status, name, value = connection.call("HMGET", connection.keys.status + jid, "status", "name", "value")
     return Record("unknown", "", b"") if status is None else Record(status.decode(), name.decode(), value)
 
 
 def wait_for_end(connection: Connection, jid: str, seconds: float) -> None:
     """Return when the job ends, or after `seconds`. The token stays in place for other waiters."""
-    key = keys.ENDED + jid
+    key = connection.keys.ended + jid
     try:
         connection.call(
             "BLMOVE", key, key, "LEFT", "LEFT", f"{max(seconds, 0.01):.3f}", timeout=seconds + connection.timeout

@@ -6,7 +6,7 @@ from forkfetch.api.rules import limit_for, lock_for
 from forkfetch.encoding.payloads import Payload, new_jid
 from forkfetch.runtime import policy
 from forkfetch.store.limits import Limit, Start, suspect_limit
-from forkfetch.store.moves import Place
+from forkfetch.store.places import Place
 
 
 class Admission:

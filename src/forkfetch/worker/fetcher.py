@@ -15,7 +15,8 @@ from forkfetch.runtime.shared_state import WorkerSlot
 from forkfetch.store import moves
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import SOCKET_ERRORS, Refused, StoreError, Unavailable
-from forkfetch.store.moves import Move, Place
+from forkfetch.store.moves import Move
+from forkfetch.store.places import Place
 from forkfetch.store.sessions import Session
 
 P = ParamSpec("P")
@@ -94,7 +95,7 @@ class Fetcher:
             moves.apply(connection, [move])
         except StoreError as error:
             hashes = [text_hash for text_hash, _ in self.slot.table.entries()]
-            if isinstance(error, Refused) or hashes.count(hash(move[1])) < 2:
+            if isinstance(error, Refused) or hashes.count(hash(move.text)) < 2:
                 raise
             self.loop.abandoned = True
             self._back_off(error)

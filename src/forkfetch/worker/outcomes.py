@@ -48,7 +48,7 @@ class Outcomes:
         self.registry = runner.registry
         self.metrics = {name: slot.metrics.of_job(name) for name in (OTHER_JOBS, *self.registry.jobs)}
         self.current: Run | None = None
-        self.announce_at = 0.0
+        self.version = limits.Version(self.registry.limits_version(), context.settings.heartbeat_ttl)
 
     def timeout_of(self, definition: Definition | None) -> float:
         own = None if definition is None else definition.timeout
@@ -72,7 +72,7 @@ class Outcomes:
             self.current = None
 
     def bury_unreadable(self, text: bytes, reason: Unreadable) -> None:
-        self.fetcher.move(moves.untouched(self.fetcher.place, text, "dead"))
+        self.fetcher.move(moves.move_entry(self.fetcher.place, text, "dead", reason=str(reason)))
         log.error("Moved an entry of queue %s to the dead set, unchanged: %s.", self.fetcher.place.queue, reason)
         self.metrics[OTHER_JOBS].record(Outcome.DEAD, 0)
 
@@ -105,7 +105,7 @@ class Outcomes:
         if plain:
             self.fetcher.unlock_with_acknowledgement(run.job)
         else:
-            self._move(run, "nowhere", status="succeeded", value=value)
+            self.fetcher.move(moves.success(self.fetcher.place, run.job, value))
         log_job(logging.DEBUG, run.job, "done in %.3f s", self._count(run, Outcome.SUCCEEDED))
         return plain
 
@@ -131,26 +131,19 @@ class Outcomes:
         elif why is admission.suspect:
             self._move(run, "schedule", delay=policy.crash_pause(), text=self._edited(run))
         elif why is not admission.exclusion or admission.on_conflict in (None, "replace", "reschedule"):
-            self._announce_limits_version()
             since = job.timestamp("waiting_since") or time.time()
             text = self._edited(run, waiting_on=why.id, waiting_since=since)
-            self._move(run, "waiting", limit=why, since=since, text=text)
+            self._move(run, "waiting", wait=limits.Wait(why, since, self.version), text=text)
         elif admission.on_conflict == "raise":
             self.raised(run, DuplicateJob(REJECTED.message))
         else:
             log_job(logging.INFO, job, "not run: %s", REJECTED.message)
             if admission.on_conflict == "reject":
-                self._move(run, "dead", text=REJECTED.written_into(job, queue=run.described.queue), value=str(REJECTED))
+                self._move(
+                    run, "dead", text=REJECTED.written_into(job, queue=run.described.queue), reason=str(REJECTED)
+                )
             else:
-                self._move(run, "nowhere", value=REJECTED.message)
-
-    def _announce_limits_version(self) -> None:
-        """The housekeeper may never get to, and a deploy would then not notice that these limits are gone."""
-        if (now := time.monotonic()) >= self.announce_at:
-            self.fetcher.retry_until_confirmed(
-                limits.renew_version, self.registry.limits_version(), self.context.settings.heartbeat_ttl
-            )
-            self.announce_at = now + self.context.settings.beat
+                self._move(run, "nowhere", reason=REJECTED.message)
 
     def raised(self, run: Run, error: BaseException) -> None:
         if isinstance(error, Requeue):
@@ -160,7 +153,7 @@ class Outcomes:
             log_job(logging.DEBUG, run.job, "requeued")
         elif isinstance(error, Discard):
             reason = Failure.of(error).message
-            self._move(run, "nowhere", value=f"it was discarded: {reason}")
+            self._move(run, "nowhere", reason=f"it was discarded: {reason}")
             self._count(run, Outcome.DISCARDED)
             log_job(logging.INFO, run.job, "discarded: %s", reason)
         else:
@@ -181,7 +174,7 @@ class Outcomes:
             )
         else:
             buried = retries.wants_burial(job)
-            self._move(run, "dead" if buried else "nowhere", text=text, status="dead", value=str(failure))
+            self._move(run, "dead" if buried else "nowhere", text=text, status="dead", reason=str(failure))
             fate = "moved to the dead set" if buried else "dropped, as its payload asks"
             log_job(logging.ERROR, job, "attempt %d failed, %s: %s", job.attempt, fate, failure, traceback=details)
         # After the move: a hook that hangs or crashes would otherwise have the job fail again, for ever.

@@ -9,6 +9,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from redis.connection import Connection, UnixDomainSocketConnection, parse_url
 
 from forkfetch.errors import ConfigError
+from forkfetch.store.keys import Keys
 
 EMBEDDED_FOLDER = ".forkfetch"
 EMBEDDED_SOCKET = "redis.sock"
@@ -34,6 +35,7 @@ class Address:
     service: str = ""
     sentinels: list["Address"] = field(default_factory=list)  # The last that answered comes first.
     embedded: Path | None = None
+    keys: Keys = field(default_factory=Keys, repr=False, compare=False)
 
     def __str__(self) -> str:
         return self.label

@@ -11,6 +11,7 @@ from typing import Any
 import hiredis
 import redis
 
+from forkfetch.encoding.payloads import encode
 from forkfetch.store.connection._resp import RespSocket
 from forkfetch.store.connection.address import Address
 from forkfetch.store.connection.errors import SOCKET_ERRORS, Demoted, Refused, StoreError, explain
@@ -46,6 +47,7 @@ class Connection:
 
     def __init__(self, address: Address, *, timeout: float | None = None, spins: bool = False) -> None:
         self.address = address
+        self.keys = address.keys
         self.timeout = timeout or address.timeout
         self.spins = spins
         self.resp: RespSocket | None = None
@@ -127,19 +129,17 @@ class Connection:
             if timeout is not None and self.resp is resp:
                 resp.sock.settimeout(self.timeout)
 
-    def run(self, script: Script, *args: object, timeout: float | None = None) -> Any:
-        size = 0
-        for arg in args:
-            if type(arg) is bytes:
-                size += len(arg)
+    def run(self, script: Script, request: object, *payloads: bytes, timeout: float | None = None) -> Any:
+        """`request` goes as JSON. Leave out what is None, since Lua takes a null for true."""
+        rendered, header, size = script[self.keys.prefix], encode(request), sum(map(len, payloads))
         if size > _SLOWEST_BYTES_A_SECOND:  # Or over a slow network a large job could never be moved.
             timeout = (timeout or self.timeout) + size / _SLOWEST_BYTES_A_SECOND
         try:
-            return self.call(b"EVALSHA", script.sha, b"0", *args, timeout=timeout)
+            return self.call(*rendered.by_hash, header, *payloads, timeout=timeout)
         except Refused as error:
             if not str(error).startswith("NOSCRIPT"):
                 raise
-        return self.call(b"EVAL", script.source, b"0", *args, timeout=timeout)
+        return self.call(*rendered.by_source, header, *payloads, timeout=timeout)
 
     def pipeline(self, commands: Iterable[tuple[Any, ...]]) -> list[Any]:
         packed = [hiredis.pack_command(command) for command in commands]

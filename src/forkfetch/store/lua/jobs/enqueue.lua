@@ -1,16 +1,17 @@
 -- Enqueue jobs that are delayed, unique, tracked or a cron's tick. A full Redis refuses this.
--- ARGV       for each job: its instructions as JSON (see enqueue.py), its text, its text if rejected or ""
+-- request    jobs, each an EnqueueOptions of enqueue.py; rejection, the reason given for a rejected job
+-- ARGV[2..]  for each job, its text, and its text if rejected or ""
 -- Returns    for each job "" if it is in, else the jid that holds its lock; stops at one that is to raise
 -- Invariant  a lock is taken, and a tick claimed, only in the step that adds the job
--- uses: places locks status
+-- uses: endings places status
+local request = cjson.decode(ARGV[1])
 local RESCHEDULE_SECONDS = 5
 
 local function add(job, payload, due)
   local later = due > now()
   local place = later and add_to_set($SCHEDULE, due, payload) or push(job.queue, payload, false)
   if job.result_ttl then
-    track(job.jid, job.name, job.result_ttl)
-    set_status(job.jid, later and "scheduled" or "queued")
+    track(job.jid, job.name, job.result_ttl, later and "scheduled" or "queued")
   end
   return place
 end
@@ -26,7 +27,7 @@ end
 
 local function enqueue(job, payload, rejected)
   local due, lock = job.at or now() + (job.delay or 0), job.lock
-  local holder = lock and lock_holder(lock)
+  local holder = lock and lock_holder(lock.unique_digest)
   local old_place, old_payload
   if holder and lock.on_conflict == "replace" then
     old_place, old_payload = replaceable(lock)
@@ -37,13 +38,17 @@ local function enqueue(job, payload, rejected)
       return ""
     elseif lock.on_conflict == "reject" then
       add_to_set($DEAD, now(), rejected)
+      if job.result_ttl then
+        track(job.jid, job.name, job.result_ttl, "dead")
+      end
+      end_job({ jid = job.jid, status = "dead" }, request.rejection)
     end
     return holder
   end
   local place = add(job, payload, due)
   if old_place then
     remove(old_place, old_payload)
-    set_status(holder, "cancelled", "it was replaced by " .. job.jid)
+    end_job({ jid = holder, status = "cancelled", unlock = lock.unique_digest }, "it was replaced by " .. job.jid)
   end
   if lock then
     take_lock(lock, job.jid, job.name)
@@ -53,13 +58,13 @@ local function enqueue(job, payload, rejected)
 end
 
 local holders = {}
-for at = 1, #ARGV, 3 do
-  local job, holder = cjson.decode(ARGV[at]), ""
+for position, job in ipairs(request.jobs) do
+  local holder = ""
   if not job.tick then
-    holder = enqueue(job, ARGV[at + 1], ARGV[at + 2])
+    holder = enqueue(job, ARGV[2 * position], ARGV[2 * position + 1])
   elseif tonumber(redis.call("HGET", $CRON, job.cron) or 0) < job.tick then
-    holder = enqueue(job, ARGV[at + 1], ARGV[at + 2])
-    redis.call("HSET", $CRON, job.cron, job.tick)
+    holder = enqueue(job, ARGV[2 * position], ARGV[2 * position + 1])
+    redis.call("HSET", $CRON, job.cron, whole(job.tick))
   end
   holders[#holders + 1] = holder
   if holder ~= "" and job.lock.on_conflict == "raise" then

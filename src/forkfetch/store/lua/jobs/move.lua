@@ -1,60 +1,28 @@
--- Move jobs, each with all that goes with it: its lock, its permits and its status.
--- ARGV[1]    a guard as JSON (see moves.py); nothing moves unless it holds
--- ARGV[2..]  for each job: its instructions as JSON, its text, its new text or "", its result or ""
--- Returns    for each job, 1 if it moved and 0 if it was not there
--- Invariant  a job is added before it is removed, so an add that fails loses nothing
--- uses: limits locks status
-local SETS = { schedule = $SCHEDULE, retry = $RETRY, dead = $DEAD }
+-- Move jobs from one place, each with all that goes with it: its lock, its permits and its status.
+-- request    source; moves; guard, without which nothing moves; frees_permits
+-- ARGV[2..]  three for each move
+-- Returns    for each, 1 if it moved, 0 if it was not there, 2 if another job holds the lock that it needs
+-- uses: moves
+local request = cjson.decode(ARGV[1])
 
 local function allowed(guard)
-  if guard.silent and redis.call("EXISTS", guard.silent) == 1 then
+  if guard.silent and redis.call("EXISTS", $HEARTBEAT .. guard.silent) == 1 then
     return false
   end
   return not guard.session
     or redis.call("HGET", $SESSIONS .. guard.identity, guard.session) == guard.fetch_number
-      and redis.call("LLEN", guard.list) == guard.length
-end
-
-local function add(move, text)
-  if move.to == "front" or move.to == "back" then
-    return push(move.queue, text, move.to == "front")
-  elseif move.to == "waiting" then
-    return park(move.limit, move.queue, move.since, text)
-  elseif move.to ~= "nowhere" then
-    return add_to_set(SETS[move.to], now() + (move.delay or 0), text)
-  end
-end
-
-local function apply(move, old, new, value)
-  if not holds(move.source, old) then
-    return 0
-  end
-  if move.frees_permits then
-    release_permits(move.source.key) -- First, so that an interrupted job lands ahead of the waiter woken.
-  end
-  local place = add(move, new)
-  remove(move.source, old)
-  if move.unlock then
-    release_lock(move.unlock, move.jid)
-  elseif move.relock and not lock_holder(move.relock) then
-    take_lock(move.relock, move.jid, move.name)
-  end
-  if place and move.to ~= "dead" then
-    stamp(place, new)
-  end
-  if move.status then
-    set_status(move.jid, move.status, value)
-  end
-  if move.limit then
-    wake(move.limit.id, 1) -- Room may have opened since the job was turned away.
-  end
-  return 1
+      and redis.call("LLEN", request.source.key) == guard.length
 end
 
 allow_writes_when_full()
-local open, moved = allowed(cjson.decode(ARGV[1])), {}
-for at = 2, #ARGV, 4 do
-  local old, new = ARGV[at + 1], ARGV[at + 2]
-  moved[#moved + 1] = open and apply(cjson.decode(ARGV[at]), old, new == "" and old or new, ARGV[at + 3]) or 0
+if not allowed(request.guard) then
+  local answers = {}
+  for position = 1, #request.moves do
+    answers[position] = GONE
+  end
+  return answers
 end
-return moved
+if request.frees_permits then
+  release_permits(request.source.key) -- First, so that an interrupted job lands ahead of the waiter woken.
+end
+return make_moves(request.source, request.moves, 2)

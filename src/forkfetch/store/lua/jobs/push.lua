@@ -1,4 +1,6 @@
 -- Enqueue plain jobs. A full Redis refuses this.
--- ARGV  the queue, then at most 1,000 jobs
-redis.call("SADD", $QUEUES, ARGV[1])
-return redis.call("LPUSH", $QUEUE .. ARGV[1], unpack(ARGV, 2))
+-- request    queue
+-- ARGV[2..]  at most 1,000 jobs
+local queue = cjson.decode(ARGV[1]).queue
+redis.call("SADD", $QUEUES, queue)
+return redis.call("LPUSH", $QUEUE .. queue, unpack(ARGV, 2))

@@ -1,6 +1,7 @@
 -- Pause or resume a queue, even on a full Redis.
--- ARGV     the queue, "1" to pause it
+-- request  queue, paused
 -- Returns  1, or 0 if it already was so
 -- uses: base
+local request = cjson.decode(ARGV[1])
 allow_writes_when_full()
-return redis.call(ARGV[2] == "1" and "SADD" or "SREM", $PAUSED, ARGV[1])
+return redis.call(request.paused and "SADD" or "SREM", $PAUSED, request.queue)

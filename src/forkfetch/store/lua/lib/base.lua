@@ -1,7 +1,7 @@
 -- At maxmemory Redis refuses a script's first write if that could grow the data, and allows every later one.
--- Opening with a removal of nothing is what lets a full Redis drain.
+-- Opening with a removal of the declared key, which never exists, is what lets a full Redis drain.
 local function allow_writes_when_full()
-  redis.call("DEL", $NOTHING)
+  redis.call("DEL", KEYS[1])
 end
 
 local moment
@@ -18,6 +18,11 @@ local function as_text(number)
   return string.format("%.6f", number)
 end
 
+-- Some servers would write a round number with an exponent, and then refuse it as an integer.
+local function whole(number)
+  return string.format("%d", number)
+end
+
 local function milliseconds(seconds)
-  return string.format("%d", math.ceil(seconds * 1000))
+  return whole(math.ceil(seconds * 1000))
 end

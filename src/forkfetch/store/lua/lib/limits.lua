@@ -48,11 +48,18 @@ local function wake(id, most)
   end
 end
 
+-- Note that a master whose app declares this version of the limits is running.
+local function renew_version(version)
+  redis.call("ZADD", $LIMIT_VERSIONS, "GT", now() + version.ttl, version.hash)
+end
+
 -- Waiters are ordered by when they first waited, so one that is woken and loses the race keeps its place.
-local function park(limit, queue, since, payload)
+local function park(wait, queue, payload)
+  local limit = wait.limit
   local place = { kind = "waiting", key = $WAITING .. limit.id, queue = queue }
-  count_waiting(queue, redis.call("ZADD", place.key, since, member(place, payload)))
+  count_waiting(queue, redis.call("ZADD", place.key, wait.since, member(place, payload)))
   redis.call("HSET", $LIMIT .. limit.id, "size", limit.size, "per", limit.per or "")
+  renew_version(wait.version)
   return place
 end
 

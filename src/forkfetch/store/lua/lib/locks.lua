@@ -1,13 +1,20 @@
 -- uses: base
-local function lock_holder(lock)
-  return redis.call("HGET", $LOCK .. lock.unique_digest, "jid")
+local function lock_holder(digest)
+  return redis.call("HGET", $LOCK .. digest, "jid")
 end
 
-local function take_lock(lock, jid, name)
-  local key = $LOCK .. lock.unique_digest
+-- Its ttl counts from `since`, if that is given, so a lock that is taken again ends when it first would have.
+local function take_lock(lock, jid, name, since)
+  local key, ttl = $LOCK .. lock.unique_digest, lock.ttl
+  if ttl and since then
+    ttl = ttl - math.max(now() - since, 0)
+    if ttl <= 0 then
+      return
+    end
+  end
   redis.call("HSET", key, "jid", jid, "name", name, "type", lock.type, "on_conflict", lock.on_conflict)
-  if lock.ttl then
-    redis.call("PEXPIRE", key, milliseconds(lock.ttl))
+  if ttl then
+    redis.call("PEXPIRE", key, milliseconds(ttl))
   end
   redis.call("ZADD", $LOCKS, now(), lock.unique_digest)
 end
@@ -17,9 +24,9 @@ local function drop_lock(digest)
   return redis.call("DEL", $LOCK .. digest)
 end
 
-local function release_lock(lock, jid)
-  if lock_holder(lock) == jid then
-    drop_lock(lock.unique_digest)
+local function release_lock(digest, jid)
+  if lock_holder(digest) == jid then
+    drop_lock(digest)
   end
 end
 

@@ -1,5 +1,5 @@
 -- uses: stamps
--- A place is {kind, key, queue}. The kinds "queue" and "working" are lists, "set" and "waiting" sorted sets.
+-- A place is {kind, key, queue}. The kinds "queue" and "working" are lists, and the rest sorted sets.
 -- A waiting job is stored after its queue's name and a newline, so that waking it needs no decoding.
 local function member(place, payload)
   return place.kind == "waiting" and place.queue .. "\n" .. payload or payload

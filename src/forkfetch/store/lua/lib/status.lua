@@ -1,22 +1,20 @@
 -- uses: base
-local function track(jid, name, ttl)
-  redis.call("HSET", $STATUS .. jid, "name", name, "ttl", ttl)
+-- The status of a job that has not ended. Its record then has no TTL, and nothing wakes a wait for its result.
+local function reopen(jid)
+  if redis.call("PERSIST", $STATUS .. jid) == 1 then
+    redis.call("DEL", $ENDED .. jid)
+  end
 end
 
--- Does nothing for a job that is not tracked. `value` is an ended job's result, or why it has none.
-local function set_status(jid, status, value)
-  local key, ended = $STATUS .. jid, $ENDED .. jid
-  local ttl = redis.call("HGET", key, "ttl")
-  if not ttl then
-    return
-  end
-  redis.call("HSET", key, "status", status, "value", value or "")
-  redis.call("DEL", ended)
-  if status == "succeeded" or status == "dead" or status == "cancelled" then
-    redis.call("RPUSH", ended, 1)
-    redis.call("PEXPIRE", ended, milliseconds(ttl))
-    redis.call("PEXPIRE", key, milliseconds(ttl))
-  else
-    redis.call("PERSIST", key)
+local function track(jid, name, ttl, status)
+  redis.call("HSET", $STATUS .. jid, "name", name, "ttl", as_text(ttl), "status", status, "value", "")
+  reopen(jid)
+end
+
+-- Does nothing for a job that is not tracked.
+local function set_status(jid, status)
+  if redis.call("HEXISTS", $STATUS .. jid, "ttl") == 1 then
+    redis.call("HSET", $STATUS .. jid, "status", status, "value", "")
+    reopen(jid)
   end
 end

@@ -1,8 +1,9 @@
 -- Have every waiter of these limits judged anew.
--- ARGV  the limits' ids
+-- ARGV[2..]  the limits' ids
 -- uses: base
 allow_writes_when_full()
-for _, id in ipairs(ARGV) do
+for at = 2, #ARGV do
+  local id = ARGV[at]
   if redis.call("EXISTS", $WAITING .. id) == 1 then
     redis.call("HSET", $LIMIT .. id, "recheck_after", "-inf")
     redis.call("ZADD", $LIMITS, now(), id)

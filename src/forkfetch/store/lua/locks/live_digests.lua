@@ -1,8 +1,9 @@
 -- One page of the reaper's look through a list or a sorted set.
--- ARGV     key, cursor, page size
+-- request  key, cursor, count
 -- Returns  the next cursor, and the lock digests of the jobs seen
 -- uses: paging stamps
-local cursor, entries = page(ARGV[1], ARGV[2], tonumber(ARGV[3]))
+local request = cjson.decode(ARGV[1])
+local cursor, entries = page(request.key, request.cursor, request.count)
 local digests = {}
 local function keep(digest)
   digests[#digests + 1] = digest

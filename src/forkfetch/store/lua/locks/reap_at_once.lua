@@ -1,7 +1,8 @@
 -- A whole pass of the reaper in one step, during which nothing moves and Redis serves nobody.
--- ARGV     page size, the most seconds to take
+-- request  count, a page's size; seconds, the most to take
 -- Returns  the jid and job name of each lock freed, or nil if time ran out, in which case none is
 -- uses: paging stamps locks
+local request = cjson.decode(ARGV[1])
 -- Time is estimated, since from Redis 7.2 on the clock stands still inside a script.
 local SECONDS_PER_ENTRY, SECONDS_PER_BYTE = 1e-6, 2e-9
 
@@ -24,11 +25,11 @@ for _, identity in ipairs(redis.call("HKEYS", $REGISTRY)) do
   add_places("", redis.call("HKEYS", $LISTS .. identity))
 end
 
-local seconds_left = tonumber(ARGV[2])
+local seconds_left = request.seconds
 for _, key in ipairs(places) do
   local cursor, entries = "0", nil
   repeat
-    cursor, entries = page(key, cursor, tonumber(ARGV[1]))
+    cursor, entries = page(key, cursor, request.count)
     for _, entry in ipairs(entries) do
       each_digest(entry, keep)
       seconds_left = seconds_left - SECONDS_PER_ENTRY - SECONDS_PER_BYTE * #entry

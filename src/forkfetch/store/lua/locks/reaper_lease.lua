@@ -1,11 +1,12 @@
 -- Take or renew the right to reap. It lapses by itself, and is void once its holder is unregistered.
--- ARGV     identity, the lease in seconds
+-- request  identity; seconds, of the lease
 -- Returns  the time if it is ours, else nil
 -- uses: base
+local request = cjson.decode(ARGV[1])
 allow_writes_when_full()
 local holder = redis.call("GET", $REAPER_LEASE)
-if holder and holder ~= ARGV[1] and redis.call("HEXISTS", $REGISTRY, holder) == 1 then
+if holder and holder ~= request.identity and redis.call("HEXISTS", $REGISTRY, holder) == 1 then
   return false
 end
-redis.call("SET", $REAPER_LEASE, ARGV[1], "PX", milliseconds(ARGV[2]))
+redis.call("SET", $REAPER_LEASE, request.identity, "PX", milliseconds(request.seconds))
 return as_text(now())

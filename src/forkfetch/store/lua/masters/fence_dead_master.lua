@@ -1,21 +1,22 @@
 -- Check once more that a master is dead, then fence off its workers and read what they hold.
--- ARGV     its identity; the age that its mark must have, or "" if it is known to be gone;
---          for that case, the ms that its key may have left at most
+-- request  identity; known_gone; if so most_left, the seconds that its key may still have;
+--          if not grace, the age that its mark must have
 -- Returns  nil if it lives; else for each list with jobs: key, queue, the suspect's jid or nil, the jobs
 -- uses: base
-local identity = ARGV[1]
-local left = redis.call("PTTL", identity)
-if ARGV[2] == "" then
-  if left > tonumber(ARGV[3]) then
+local request = cjson.decode(ARGV[1])
+local identity = request.identity
+local left = redis.call("PTTL", $HEARTBEAT .. identity)
+if request.known_gone then
+  if left > 1000 * request.most_left then
     return false
   end
 else
   local marked = redis.call("HGET", $MISSING, identity)
-  if left ~= -2 or not marked or now() - marked < tonumber(ARGV[2]) then
+  if left ~= -2 or not marked or now() - marked < request.grace then
     return false
   end
 end
-redis.call("DEL", identity, $FENCE .. identity)
+redis.call("DEL", $HEARTBEAT .. identity, $FENCE .. identity)
 
 local lists, held = redis.call("HGETALL", $LISTS .. identity), {}
 for at = 1, #lists, 2 do

@@ -1,30 +1,37 @@
 -- Say that a master is alive, restoring its registry entry if it was taken for dead.
--- ARGV     identity, registry entry, TTL in ms, format version, today's date,
---          jobs processed and failed so far, the same two as last confirmed, then the hash's fields and values
+-- request  identity, ttl, format; today, a date; counts, of the jobs processed and failed so far;
+--          confirmed, the same two as of the last beat; fields, for the heartbeat's hash
+-- ARGV[2]  its registry entry
 -- Returns  a signal that someone left for it (or nil), and its registered sessions
 -- uses: base
-local DAILY_TTL = 157680000
+local request = cjson.decode(ARGV[1])
+local DAILY_TTL = "157680000"
 
-local identity, today = ARGV[1], ARGV[5]
+local identity, heartbeat = request.identity, $HEARTBEAT .. request.identity
 redis.call("HDEL", $MISSING, identity) -- Being a removal, this also allows writes when Redis is full.
 if redis.call("HSETNX", $REGISTRY, identity, ARGV[2]) == 1 then
-  redis.call("SETNX", $FORMAT, ARGV[4])
+  redis.call("SETNX", $FORMAT, request.format)
 end
 
 -- Totals rather than increments, so that a beat that is repeated or late counts nothing twice.
-local counted = redis.call("HMGET", identity, "processed", "failed")
+local counted = redis.call("HMGET", heartbeat, "processed", "failed")
 for at, key in ipairs({ $PROCESSED, $FAILED }) do
-  counted[at] = tonumber(counted[at] or ARGV[7 + at])
-  local more = ARGV[5 + at] - counted[at]
+  counted[at] = tonumber(counted[at] or request.confirmed[at])
+  local more = request.counts[at] - counted[at]
   if more > 0 then
-    redis.call("INCRBY", key, more)
-    redis.call("INCRBY", key .. ":" .. today, more)
-    redis.call("EXPIRE", key .. ":" .. today, DAILY_TTL)
+    redis.call("INCRBY", key, whole(more))
+    redis.call("INCRBY", key .. ":" .. request.today, whole(more))
+    redis.call("EXPIRE", key .. ":" .. request.today, DAILY_TTL)
     counted[at] = counted[at] + more
   end
 end
 
-redis.call("HSET", identity, "beat", as_text(now()), "processed", counted[1], "failed", counted[2], unpack(ARGV, 10))
-redis.call("PEXPIRE", identity, ARGV[3])
+local fields = { "beat", as_text(now()), "processed", whole(counted[1]), "failed", whole(counted[2]) }
+for name, value in pairs(request.fields) do
+  table.insert(fields, name)
+  table.insert(fields, value)
+end
+redis.call("HSET", heartbeat, unpack(fields))
+redis.call("PEXPIRE", heartbeat, milliseconds(request.ttl))
 redis.call("SADD", $PROCESSES, identity)
-return { redis.call("RPOP", identity .. $SIGNALS_SUFFIX), redis.call("HKEYS", $SESSIONS .. identity) }
+return { redis.call("RPOP", heartbeat .. $SIGNALS_SUFFIX), redis.call("HKEYS", $SESSIONS .. identity) }

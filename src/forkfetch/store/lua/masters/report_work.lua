@@ -1,9 +1,13 @@
 -- Replace the list of a master's running jobs. It is only for watching: nothing is restored from it.
--- ARGV  identity, TTL in ms, then each worker's name and entry
-for _, key in ipairs({ ARGV[1] .. $WORK_SUFFIX, ARGV[1] .. $OLD_WORK_SUFFIX }) do
+-- request    identity, ttl; workers, their names
+-- ARGV[2..]  each worker's entry
+-- uses: base
+local request = cjson.decode(ARGV[1])
+for _, suffix in ipairs({ $WORK_SUFFIX, $OLD_WORK_SUFFIX }) do
+  local key = $HEARTBEAT .. request.identity .. suffix
   redis.call("DEL", key)
-  for at = 3, #ARGV, 2 do
-    redis.call("HSET", key, ARGV[at], ARGV[at + 1])
+  for position, worker in ipairs(request.workers) do
+    redis.call("HSET", key, worker, ARGV[1 + position])
   end
-  redis.call("PEXPIRE", key, ARGV[2])
+  redis.call("PEXPIRE", key, milliseconds(request.ttl))
 end

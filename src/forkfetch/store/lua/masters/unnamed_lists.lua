@@ -1,9 +1,9 @@
 -- Which of these working lists hold jobs and belong to no master.
--- ARGV     the lists
--- Returns  the key and length of each
+-- ARGV[2..]  the lists
+-- Returns    the key and length of each
 local owners, named, found = redis.call("HKEYS", $REGISTRY), {}, {}
 for _, identity in ipairs(redis.call("SMEMBERS", $PROCESSES)) do
-  if redis.call("EXISTS", identity) == 1 then -- Its next beat restores a registry entry that was deleted.
+  if redis.call("EXISTS", $HEARTBEAT .. identity) == 1 then -- Its next beat restores a registry entry that was deleted.
     owners[#owners + 1] = identity
   end
 end
@@ -12,7 +12,8 @@ for _, identity in ipairs(owners) do
     named[list] = true
   end
 end
-for _, list in ipairs(ARGV) do
+for at = 2, #ARGV do
+  local list = ARGV[at]
   local length = named[list] and 0 or redis.call("LLEN", list)
   if length > 0 then
     found[#found + 1] = { list, length }

@@ -1,10 +1,11 @@
 -- Remove every trace of a master whose lists are empty.
--- ARGV     its identity, "1" if another master is doing this and must leave it alone should it beat again
+-- request  identity; only_if_silent, when another master is doing this and must leave it alone should it beat again
 -- Returns  1, or 0 if it stays
 -- uses: limits
-local identity = ARGV[1]
+local request = cjson.decode(ARGV[1])
+local identity, heartbeat = request.identity, $HEARTBEAT .. request.identity
 allow_writes_when_full()
-if ARGV[2] == "1" and redis.call("EXISTS", identity) == 1 then
+if request.only_if_silent and redis.call("EXISTS", heartbeat) == 1 then
   return 0
 end
 local lists = redis.call("HKEYS", $LISTS .. identity)
@@ -16,8 +17,8 @@ end
 for _, list in ipairs(lists) do
   release_permits(list)
 end
-redis.call("DEL", $LISTS .. identity, $FENCE .. identity, $SESSIONS .. identity, identity)
-redis.call("DEL", identity .. $WORK_SUFFIX, identity .. $OLD_WORK_SUFFIX, identity .. $SIGNALS_SUFFIX)
+redis.call("DEL", $LISTS .. identity, $FENCE .. identity, $SESSIONS .. identity, heartbeat)
+redis.call("DEL", heartbeat .. $WORK_SUFFIX, heartbeat .. $OLD_WORK_SUFFIX, heartbeat .. $SIGNALS_SUFFIX)
 redis.call("SREM", $PROCESSES, identity)
 redis.call("HDEL", $MISSING, identity)
 redis.call("HDEL", $REGISTRY, identity)

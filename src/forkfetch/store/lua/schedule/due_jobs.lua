@@ -1,4 +1,5 @@
 -- Read the first jobs that are due.
--- ARGV  the sorted set, the most to return
+-- request  key, of a sorted set; most, to return
 -- uses: base oldest
-return oldest(ARGV[1], now(), tonumber(ARGV[2]))
+local request = cjson.decode(ARGV[1])
+return oldest(request.key, now(), request.most)

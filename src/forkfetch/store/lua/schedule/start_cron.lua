@@ -1,7 +1,8 @@
 -- Start a cron's record at the present moment, unless it has one.
--- ARGV     its field
+-- request  cron, its field
 -- Returns  the last tick claimed, or when the record began
 -- uses: base
+local request = cjson.decode(ARGV[1])
 allow_writes_when_full()
-redis.call("HSETNX", $CRON, ARGV[1], math.floor(now()))
-return redis.call("HGET", $CRON, ARGV[1])
+redis.call("HSETNX", $CRON, request.cron, whole(now()))
+return redis.call("HGET", $CRON, request.cron)

@@ -1,10 +1,11 @@
 -- Drop some of the oldest dead jobs that are over the cap.
--- ARGV     the cap
+-- request  cap
 -- Returns  the jobs dropped
 -- uses: oldest
+local request = cjson.decode(ARGV[1])
 local MOST = 200
 
-local over = redis.call("ZCARD", $DEAD) - ARGV[1]
+local over = redis.call("ZCARD", $DEAD) - request.cap
 if over <= 0 then
   return {}
 end

@@ -1,8 +1,10 @@
 -- Some entries of a list or a sorted set, by rank.
--- ARGV     key; "list" (from the right), "earliest" or "latest"; the first rank; how many; lower-case text to look for
+-- request  key; order, which is "list" (from the right), "earliest" or "latest"; first, a rank; count;
+--          needle, the lower-case text to look for
 -- Returns  the rank, entry and score (nil in a list) of each that holds the text, in any letter case
-local key, order, first, needle = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[5]
-local last, is_list = first + ARGV[4] - 1, order == "list"
+local request = cjson.decode(ARGV[1])
+local key, order, first, needle = request.key, request.order, request.first, request.needle
+local last, is_list = first + request.count - 1, order == "list"
 local entries = is_list and redis.call("LRANGE", key, -1 - last, -1 - first)
   or redis.call(order == "latest" and "ZREVRANGE" or "ZRANGE", key, first, last)
 local found = {}

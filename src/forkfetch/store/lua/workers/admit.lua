@@ -13,7 +13,7 @@ local function permit(limit)
   return $PERMITS .. limit.id, limit.per and start.token or start.list
 end
 
-local holder = start.claim and lock_holder(start.claim)
+local holder = start.claim and lock_holder(start.claim.unique_digest)
 local verdict = holder and holder ~= start.jid and "locked" or "go"
 local used = {}
 for position, limit in ipairs(start.limits) do
@@ -41,11 +41,10 @@ if verdict == "go" then
     take_lock(start.claim, start.jid, start.name)
   end
   if start.unlock then
-    release_lock(start.unlock, start.jid)
+    release_lock(start.unlock.unique_digest, start.jid)
   end
   if start.result_ttl then
-    track(start.jid, start.name, start.result_ttl)
-    set_status(start.jid, "running")
+    track(start.jid, start.name, start.result_ttl, "running")
   end
 end
 

@@ -1,17 +1,17 @@
 -- Unregister a sealed session's lists, and free their permits.
--- ARGV     identity, session, then its working lists
+-- request  identity, session, lists
 -- Returns  1, or 0 if a list still holds a job
 -- uses: limits
-local identity, session = ARGV[1], ARGV[2]
-redis.call("SREM", $FENCE .. identity, session)
-for at = 3, #ARGV do
-  if redis.call("EXISTS", ARGV[at]) == 1 then
+local request = cjson.decode(ARGV[1])
+redis.call("SREM", $FENCE .. request.identity, request.session)
+for _, list in ipairs(request.lists) do
+  if redis.call("EXISTS", list.key) == 1 then
     return 0
   end
 end
-for at = 3, #ARGV do
-  release_permits(ARGV[at])
-  redis.call("HDEL", $LISTS .. identity, ARGV[at])
+for _, list in ipairs(request.lists) do
+  release_permits(list.key)
+  redis.call("HDEL", $LISTS .. request.identity, list.key)
 end
-redis.call("HDEL", $SESSIONS .. identity, session)
+redis.call("HDEL", $SESSIONS .. request.identity, request.session)
 return 1

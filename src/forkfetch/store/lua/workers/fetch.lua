@@ -29,7 +29,7 @@ if rest > unlocks + 1 then
   local release_lock = lock_functions()
   for at = unlocks + 1, rest - 1, 3 do
     if call("LPOS", last_list, ARGV[at], "RANK", "-1") then
-      release_lock({ unique_digest = ARGV[at + 1] }, ARGV[at + 2])
+      release_lock(ARGV[at + 1], ARGV[at + 2])
     end
   end
 end

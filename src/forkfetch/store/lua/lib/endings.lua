@@ -1,0 +1,17 @@
+-- uses: locks
+-- Every way in which a job ends comes through here, in the step that takes it from its place.
+-- `ending` has its jid, the digest of the lock to free, and its last status; either may be absent.
+-- `value` is its result, or why it has none.
+local function end_job(ending, value)
+  if ending.unlock then
+    release_lock(ending.unlock, ending.jid)
+  end
+  local ttl = ending.status and redis.call("HGET", $STATUS .. ending.jid, "ttl")
+  if ttl then
+    local record, ended, lifetime = $STATUS .. ending.jid, $ENDED .. ending.jid, milliseconds(ttl)
+    redis.call("HSET", record, "status", ending.status, "value", value)
+    redis.call("PEXPIRE", record, lifetime)
+    redis.call("RPUSH", ended, "1") -- This wakes whoever waits for the result.
+    redis.call("PEXPIRE", ended, lifetime)
+  end
+end
