@@ -142,8 +142,8 @@ class Faults:
         self._afflict(host, self._duration(), host.proxy.restore)
 
     def lose_or_delay_message(self) -> None:
-        """The next request that carries a job: an acknowledgement, a start under a limit, or a move."""
-        marker = self.random.choice([b'"jid"', b'"to":', b'"to":"retry"', b'"to":"front"', b'"token":'])
+        """The next request that carries a job or asks for one: an acknowledgement, an admission, a move or a fetch."""
+        marker = self.random.choice([b'"jid"', b'"to":', b'"to":"retry"', b'"to":"front"', b'"admit":', b'"most":'])
         host, mishap = self._host(), self.random.choice(get_args(Mishap))
         trap = host.proxy.set_trap(mishap, marker)
 

@@ -1,74 +1,66 @@
-from collections.abc import Callable
-from enum import IntEnum
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol, TypeVar, type_check_only
 
-from forkfetch.store.connection._resp import RespSocket
+from forkfetch.api.context import JobContext
+from forkfetch.api.definition import Definition
+from forkfetch.api.registry import JobRegistry
+from forkfetch.encoding.payloads import Payload
+from forkfetch.runtime._progress import ProgressTable
+from forkfetch.worker.admission import Admission
+from forkfetch.worker.fetcher import Fetcher
+from forkfetch.worker.outcomes import Outcomes
 
 _T = TypeVar("_T")
 
-MAX_FETCH: int
-METRIC_WORDS: int
-TABLE_BYTES: int
-
-class Mark(IntEnum):
-    UNSTARTED = 0
-    RUNNING = 1
-    DONE = 2
-    MOVED = 3
-    RECLAIMED = 4
+@type_check_only
+class _Host(Protocol):
+    @property
+    def stopping(self) -> bool: ...
+    def report_progress(self, run: Run, done: float, total: float) -> None: ...
 
 def next_fetch_size(size: int, ran: int, elapsed_ns: int, most: int) -> int: ...
 
-class ProgressTable:
-    finish: Callable[[Any], Any]
-    halted: bool
-    fetch_number: int
-    count: int
-    queue: int
-    fetch_age: float
-    job_age: float
-    interrupted: bool
-    def __init__(self, memory: memoryview) -> None: ...
-    def reset(self) -> None: ...
-    def halt(self) -> None: ...
-    def forget_fetch(self) -> None: ...
-    def entries(self) -> list[tuple[int, int]]: ...
-    def reclaim_unstarted(self, fetch_number: int) -> None: ...
-    def claim_interrupt(self) -> bool: ...
-    def claim_kill(self, grace: float) -> bool: ...
-    def call(
-        self, function: Callable[..., _T], args: tuple[Any, ...], kwargs: dict[str, Any] | None, timeout: float
-    ) -> _T: ...
+class Run:
+    executor: Executor
+    text: bytes
+    queue: str
+    position: int
+    args: tuple[Any, ...] | None
+    kwargs: dict[str, Any] | None
+    has_returned: bool
+    result_ttl: float | None
+    stored_result: bytes
+    def __init__(self, executor: Executor, text: bytes, queue: str, position: int = 0) -> None: ...
+    @property
+    def definition(self) -> Definition | None: ...
+    @property
+    def job(self) -> Payload: ...
+    @property
+    def job_context(self) -> JobContext: ...
+    def call(self, function: Callable[..., _T], *args: Any, least_timeout: float = 0) -> _T: ...
 
-class JobMetrics:
-    def __init__(self, words: memoryview) -> None: ...
-    def record(self, outcome: int, elapsed_ns: int) -> None: ...
-
-class Route:
+class Executor:
+    registry: JobRegistry
+    host: _Host | None
+    on_start: Callable[[Run], None] | None
+    current: Run | None
     def __init__(
         self,
-        function: Callable[..., object],
-        decode_positional: Callable[[Any], tuple[Any, ...]],
-        decode_any: Callable[[Any, Any], tuple[tuple[Any, ...], dict[str, Any]]],
-        timeout: float,
-        of_job: JobMetrics,
+        registry: JobRegistry,
+        table: ProgressTable,
+        wait: Callable[[Awaitable[Any]], Any],
+        *,
+        admission: Admission | None = None,
+        host: _Host | None = None,
+        default_timeout: float = 0,
     ) -> None: ...
+    def perform(self, run: Run, has_permits: bool = False) -> bool: ...
+    def read(self, run: Run) -> None: ...
+    def decode(self, run: Run) -> None: ...
 
 class Loop:
-    running: bytes | None
+    fetch_size: int
     jobs_run: int
-    abandoned: bool
-    def __init__(
-        self,
-        table: ProgressTable,
-        routes: dict[str, Route],
-        decode: Callable[[bytes], object],
-        run_other: Callable[[bytes], bool],
-        on_raise: Callable[[bytes, BaseException, int], None],
-        max_bytes: int,
-        max_nesting: int,
-        prefetch: int,
-    ) -> None: ...
-    def fetch(self, resp: RespSocket, command: tuple[object, ...], most: int) -> int | None: ...
-    def run(self) -> None: ...
-    def forget_done(self) -> None: ...
+    on_success: Callable[[Run, int], None] | None
+    def __init__(self, executor: Executor, fetcher: Fetcher, outcomes: Outcomes, prefetch: int) -> None: ...
+    def run(self, jobs: list[bytes], queue: str) -> None: ...

@@ -1,49 +1,37 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
-"""What runs once per job: fetch, decode, call, acknowledge, and the table that shows it to the master."""
+"""The one way through a worker. Every job is read, decoded, admitted, called and settled by this loop."""
 
-from cpython.contextvars cimport PyContext_CopyCurrent, PyContext_Enter, PyContext_Exit
-from cpython.object cimport PyObject_Call
+cimport cython
+from cpython.contextvars cimport PyContext_CopyCurrent, PyContext_Enter, PyContext_Exit, PyContextVar_Set
 from libc.stdint cimport int64_t
-from posix.unistd cimport _exit, pause
+from posix.unistd cimport _exit
 
-from forkfetch._clock cimport clock_ns
 from forkfetch.encoding._depth cimport nested_past
+from forkfetch.runtime._progress cimport JobMetrics, Mark, ProgressTable
 
-cdef extern from "Python.h":
-    bint PyCoro_CheckExact(object value)
+from inspect import isawaitable
+
+from forkfetch.api.context import RunContext
+from forkfetch.encoding.payloads import Payload, Unreadable, decode_plain
+from forkfetch.errors import UnknownJob
+from forkfetch.runtime import running
 
 cdef extern from "<pthread.h>":
     int pthread_atfork(void (*prepare)() noexcept, void (*parent)() noexcept, void (*child)() noexcept)
 
 cdef extern from *:
     """
-    #define ff_load(p) __atomic_load_n(p, __ATOMIC_ACQUIRE)
-    #define ff_store(p, v) __atomic_store_n(p, v, __ATOMIC_RELEASE)
-    #define ff_swap(p, v) __atomic_exchange_n(p, v, __ATOMIC_SEQ_CST)
+    #define ff_may_await(o) (PyGen_Check(o) || (Py_TYPE(o)->tp_as_async && Py_TYPE(o)->tp_as_async->am_await))
     """
-    int64_t load "ff_load"(int64_t *word)
-    void store "ff_store"(int64_t *word, int64_t value)
-    int64_t swap "ff_swap"(int64_t *word, int64_t value)
-    bint compare_and_swap "__sync_bool_compare_and_swap"(int64_t *word, int64_t old, int64_t new)
-
-cpdef enum Mark:
-    UNSTARTED = 0
-    RUNNING = 1  # From before its decode until Redis has any outcome other than plain success.
-    DONE = 2  # Plain success, to be acknowledged with the next fetch.
-    MOVED = 3  # Another outcome, confirmed by Redis.
-    RECLAIMED = 4  # The master is giving it back.
+    bint may_await "ff_may_await"(object value)  # Spares nearly every result the slower isawaitable.
 
 cdef enum:
-    CAPACITY = 1000
-    MARK_BITS = 3
-    BEING_KILLED = -1
     FETCH_TARGET_NS = 5_000_000
-    BUCKETS = 10
-    OUTCOMES = 5
+    SUCCEEDED = 0  # As in shared_state.Outcome.
 
-MAX_FETCH = CAPACITY
-METRIC_WORDS = OUTCOMES + 1 + BUCKETS
+ctypedef object (*Step)(Run, object)
 
+cdef object current_run = running.current_run
 cdef int64_t forks = 0
 
 
@@ -61,104 +49,85 @@ cpdef int64_t next_fetch_size(int64_t size, int64_t ran, int64_t elapsed_ns, int
     return max(1, min(fitting, 2 * size if ran == size else size, most))
 
 
-cdef struct Entry:
-    int64_t state  # The fetch number, then the mark, so that a claim cannot land in a later fetch.
-    int64_t text_hash
+@cython.final
+cdef class Plan:
+    """What the runs of one job need, worked out once from its definition."""
 
-cdef struct Progress:
-    int64_t halted
-    int64_t fetch_number
-    int64_t count
-    int64_t queue
-    int64_t fetched_at
-    int64_t job_started
-    int64_t deadline  # Positive: when to interrupt. Negative: when it was interrupted, or BEING_KILLED.
-    Entry entries[CAPACITY]
+    cdef object definition, function, decode_positional
+    cdef double timeout
+    cdef bint has_rules
+    cdef JobMetrics metrics
 
-TABLE_BYTES = sizeof(Progress)
+    def __init__(self, definition, double default_timeout):
+        self.definition = definition
+        self.function = definition.function
+        self.decode_positional = definition.arguments.decode_positional
+        self.timeout = default_timeout if definition.timeout is None else definition.timeout
+        self.has_rules = bool(definition.result_ttl or definition.unique or definition.limits)
 
 
-cdef class ProgressTable:
-    """One worker's progress through the jobs that it fetched, in memory that it shares with the master."""
+@cython.final
+@cython.freelist(2)
+cdef class Run:
+    """One run of one job. What it has not needed so far, it has not read."""
 
-    cdef unsigned char[::1] memory
-    cdef Progress *shared
-    cdef public object finish  # Runs a coroutine that a call returns.
+    cdef readonly Executor executor
+    cdef readonly bytes text, stored_result
+    cdef readonly str queue
+    cdef readonly Py_ssize_t position
+    cdef readonly bint has_returned
+    cdef readonly object result_ttl
+    cdef public object args, kwargs  # None until they are decoded.
+    cdef Plan plan
+    cdef bint has_rules  # Its definition or its payload asks for more than a call.
+    cdef object args_text, kwargs_texts, result, _job, _job_context
 
-    def __init__(self, unsigned char[::1] memory):
-        self.memory = memory
-        self.shared = <Progress *>&memory[0]
-
-    def reset(self):
-        self.shared.halted = self.shared.fetch_number = self.shared.count = self.shared.deadline = 0
-
-    def halt(self):
-        store(&self.shared.halted, 1)
-
-    def forget_fetch(self):
-        store(&self.shared.count, 0)
-
-    @property
-    def halted(self):
-        return load(&self.shared.halted) != 0
+    def __cinit__(self, Executor executor, bytes text, str queue, Py_ssize_t position=0):
+        self.executor, self.text, self.queue, self.position = executor, text, queue, position
+        self.stored_result = b""
 
     @property
-    def fetch_number(self):
-        return load(&self.shared.fetch_number)
+    def definition(self):
+        return None if self.plan is None else self.plan.definition
 
     @property
-    def count(self):
-        return load(&self.shared.count)
+    def job(self):
+        """Raises Unreadable."""
+        if self._job is None:
+            self._job = Payload(self.text)
+        return self._job
 
     @property
-    def queue(self):
-        return load(&self.shared.queue)
+    def job_context(self):
+        if self._job_context is None:
+            self._job_context = RunContext(self)
+        return self._job_context
 
-    @property
-    def fetch_age(self):
-        return (clock_ns() - load(&self.shared.fetched_at)) / 1e9
+    def call(self, function, *args, double least_timeout=0):
+        """Call more of the user's code for this job, such as a hook, in a context of its own and under a timeout."""
+        cdef double timeout = self.timeout()
+        context = self.enter_context()
+        try:
+            return self.watched(call_other, (function, args), timeout and max(timeout, least_timeout))
+        finally:
+            PyContext_Exit(context)
 
-    @property
-    def job_age(self):
-        return (clock_ns() - load(&self.shared.job_started)) / 1e9
+    cdef double timeout(self) noexcept:
+        return self.executor.default_timeout if self.plan is None else self.plan.timeout
 
-    @property
-    def interrupted(self):
-        return load(&self.shared.deadline) < 0
-
-    def entries(self):
-        return [
-            (self.shared.entries[at].text_hash, load(&self.shared.entries[at].state) % (1 << MARK_BITS))
-            for at in range(<int64_t>self.count)
-        ]
-
-    def reclaim_unstarted(self, int64_t fetch_number):
-        cdef int64_t at, base = fetch_number << MARK_BITS
-        for at in reversed(range(<int64_t>self.count)):
-            compare_and_swap(&self.shared.entries[at].state, base + <int>UNSTARTED, base + <int>RECLAIMED)
-
-    def claim_interrupt(self):
-        """True, once, when the running job is past its timeout."""
-        cdef int64_t deadline = load(&self.shared.deadline), now = clock_ns()
-        return 0 < deadline < now and compare_and_swap(&self.shared.deadline, deadline, -now)
-
-    def claim_kill(self, double grace):
-        """True, once, when an interrupted job has run on for `grace`. The worker then starts no other."""
-        cdef int64_t deadline = load(&self.shared.deadline)
-        if deadline >= BEING_KILLED or clock_ns() + deadline < grace * 1e9:
-            return False
-        return compare_and_swap(&self.shared.deadline, deadline, BEING_KILLED)
-
-    cpdef call(self, function, tuple args, dict kwargs, double timeout):
-        """Call users' code in a context of its own, under the master's watch if `timeout` is not 0."""
-        cdef int64_t forks_before = forks
+    cdef object enter_context(self):
         context = PyContext_CopyCurrent()
         PyContext_Enter(context)
+        PyContextVar_Set(current_run, self)
+        return context
+
+    cdef object watched(self, Step step, argument, double timeout):
+        """All of the user's code runs in here, where the master can time it out."""
+        cdef int64_t forks_before = forks
         if timeout:
-            store(&self.shared.deadline, clock_ns() + <int64_t>(timeout * 1e9))
+            self.executor.table.set_deadline(timeout)
         try:
-            result = PyObject_Call(function, args, kwargs) if kwargs else function(*args)
-            return self.finish(result) if PyCoro_CheckExact(result) else result
+            return step(self, argument)
         except BaseException as error:
             if forks != forks_before:
                 code = (error.code or 0) if isinstance(error, SystemExit) else 1
@@ -167,154 +136,185 @@ cdef class ProgressTable:
         finally:
             if forks != forks_before:  # A process that the job forked must not become a second worker.
                 _exit(0)
-            if timeout and swap(&self.shared.deadline, 0) == BEING_KILLED:
-                while True:
-                    pause()
+            if timeout:
+                self.executor.table.clear_deadline()
+
+    cdef object awaited(self, value):
+        return self.executor.wait(value) if may_await(value) and isawaitable(value) else value
+
+
+cdef object decode_arguments(Run run, _):
+    if run.plan is None:
+        raise UnknownJob(
+            f"This worker has no job named {run.job.name[:200]!r}. "
+            "Import its module from the app's, or list it in App(include=[...])."
+        )
+    if not run.kwargs_texts:
+        try:
+            run.args = run.plan.decode_positional(run.args_text)
+            return
+        except ValueError:
+            pass  # The long way takes *args, and names an argument that is wrong.
+    run.args, run.kwargs = run.plan.definition.arguments.decode_parts(run.args_text, run.kwargs_texts or {})
+
+
+cdef object call_job(Run run, depth):
+    """Inside the middleware from number `depth` on. Middleware may have changed the arguments."""
+    cdef list middleware = run.executor.middleware
+    if <Py_ssize_t>depth < len(middleware):
+        return middleware[depth](run.job_context, CallNext.__new__(CallNext, run, depth + 1))
+    function = run.plan.function
+    run.result = run.awaited(function(*run.args, **run.kwargs) if run.kwargs else function(*run.args))
+    return run.result
+
+
+cdef object call_other(Run run, call):
+    function, args = call
+    return run.awaited(function(*args))
+
+
+@cython.final
+@cython.freelist(4)
+cdef class CallNext:
+    cdef Run run
+    cdef object depth
+
+    def __cinit__(self, Run run, depth):
+        self.run, self.depth = run, depth
+
+    def __call__(self):
+        return call_job(self.run, self.depth)
+
+
+@cython.final
+cdef class Executor:
+    """Takes a run as far as its job's return, in a worker and in `capture` alike. It needs no Redis."""
+
+    cdef ProgressTable table
+    cdef list middleware
+    cdef dict plans
+    cdef object wait, admission
+    cdef double default_timeout
+    cdef Py_ssize_t max_bytes, max_nesting
+    cdef readonly object registry, host
+    cdef public object on_start
+    cdef public Run current
+
+    def __init__(self, registry, table, wait, *, admission=None, host=None, default_timeout=0):
+        self.registry, self.table, self.wait = registry, table, wait
+        self.admission, self.host, self.default_timeout = admission, host, default_timeout
+        self.middleware, self.plans = registry.middleware, {}
+        self.max_bytes, self.max_nesting = registry.payload_limits.max_bytes, registry.payload_limits.max_nesting
+
+    cpdef bint perform(self, Run run, bint has_permits=False) except -1:
+        """False if the job was not admitted. Raises what it does, or Unreadable if it can never run.
+
+        `has_permits` says that the worker holds some, which this job must either need or free.
+        """
+        cdef bint admits = self.admission is not None
+        context = run.enter_context()
+        try:
+            self.read(run)
+            if admits and run.has_rules and not self.admission.before_decoding(run):
+                return False
+            self.decode(run)
+            if run.has_rules:
+                run.result_ttl = run.plan.definition.result_ttl_of(run.job)
+            if admits and (run.has_rules or has_permits):
+                if not self.admission.before_calling(run):
+                    return False
+                self.table.lap()
+            if self.on_start is not None:
+                self.on_start(run)
+            run.watched(call_job, 0, run.plan.timeout)
+            run.has_returned = True
+            if run.result_ttl:
+                run.stored_result = run.plan.definition.encode_result(run.result, self.registry.payload_limits)
+            return True
+        finally:
             PyContext_Exit(context)
 
+    cpdef read(self, Run run):
+        """Find the job's plan, and the texts of its arguments."""
+        envelope = None
+        if len(run.text) <= self.max_bytes and not nested_past(run.text, self.max_nesting):
+            try:
+                envelope = decode_plain(run.text)
+            except ValueError:
+                pass
+        if envelope is None:
+            name, run.has_rules = run.job.name, True
+            run.args_text, run.kwargs_texts = run.job.argument_texts(self.registry.payload_limits)
+        else:
+            name, run.args_text, run.kwargs_texts = envelope.name, envelope.args, envelope.kwargs
+        run.plan = self.plans.get(name)
+        if run.plan is None and name in self.registry.jobs:
+            run.plan = self.plans[name] = Plan(self.registry.jobs[name], self.default_timeout)
+        run.has_rules |= run.plan is not None and run.plan.has_rules
 
-cdef class JobMetrics:
-    """One job's shared counters: each outcome, total nanoseconds, then buckets from 1 ms up by fours."""
-
-    cdef int64_t[::1] words
-
-    def __init__(self, int64_t[::1] words):
-        self.words = words
-
-    cpdef void record(self, int outcome, int64_t elapsed_ns) noexcept:
-        cdef int64_t bucket = 0, bound = 1_000_000
-        while elapsed_ns > bound and bucket < BUCKETS:
-            bucket += 1
-            bound *= 4
-        self.words[outcome] += 1
-        self.words[OUTCOMES] += elapsed_ns
-        if bucket < BUCKETS:
-            self.words[OUTCOMES + 1 + bucket] += 1
-
-
-cdef class Route:
-    """How to run a job that needs nothing but a call and an acknowledgement."""
-
-    cdef object function, decode_positional, decode_any
-    cdef double timeout
-    cdef JobMetrics of_job
-
-    def __init__(self, function, decode_positional, decode_any, double timeout, JobMetrics of_job):
-        self.function = function
-        self.decode_positional = decode_positional
-        self.decode_any = decode_any
-        self.timeout = timeout
-        self.of_job = of_job
+    cpdef decode(self, Run run):
+        try:
+            run.watched(decode_arguments, None, run.timeout())
+        except BaseException:
+            try:
+                run.args, run.kwargs = run.job.plain_arguments(self.registry.payload_limits)
+            except Unreadable as reason:  # No deploy would help.
+                raise reason from None
+            raise
 
 
 cdef class Loop:
-    """`run_other(payload)` takes what no route fits, and returns whether it is to be acknowledged.
+    """Runs the jobs of one fetch, marking each in the progress table."""
 
-    `on_raise(payload, error, elapsed_ns)` takes a routed job's exception.
-    """
+    cdef Executor executor
+    cdef object fetcher, outcomes
+    cdef int64_t prefetch
+    cdef readonly int64_t fetch_size, jobs_run
+    cdef public object on_success
 
-    cdef ProgressTable table
-    cdef dict routes
-    cdef object decode, run_other, on_raise
-    cdef Py_ssize_t max_bytes, max_nesting
-    cdef int64_t prefetch, size
-    cdef list held, done
-    cdef readonly bytes running
-    cdef readonly int64_t jobs_run
-    cdef public bint abandoned
+    def __init__(self, executor, fetcher, outcomes, prefetch):
+        self.executor, self.fetcher, self.outcomes, self.prefetch = executor, fetcher, outcomes, prefetch
+        self.fetch_size = 1
 
-    def __init__(self, table, routes, decode, run_other, on_raise, max_bytes, max_nesting, prefetch):
-        self.table, self.routes, self.decode = table, routes, decode
-        self.run_other, self.on_raise = run_other, on_raise
-        self.max_bytes, self.max_nesting, self.prefetch = max_bytes, max_nesting, prefetch
-        self.size = 1
-        self.held, self.done = [], []
-
-    cpdef forget_done(self):
-        self.done.clear()
-
-    def fetch(self, resp, tuple command, int64_t most):
-        """Acknowledge the last batch and fetch the next. Returns its size, or None if the fence is shut.
-
-        `command` is fetch.lua's call up to the fetch number.
-        """
-        cdef Progress *shared = self.table.shared
-        cdef int64_t at, fetch_number = shared.fetch_number + 1
-        command += (shared.queue, fetch_number, min(self.size, most), *self.done)
-        self.forget_done()  # If the reply is lost, the table still knows.
-        self.abandoned = False
-        reply = resp.request(command)
-        if reply is None:
-            return None
-        self.held = reply
-        store(&shared.count, 0)
-        shared.queue = self.held.pop()
-        for at in range(len(self.held)):
-            shared.entries[at].text_hash = hash(self.held[at])
-            store(&shared.entries[at].state, fetch_number << MARK_BITS)
-        shared.fetched_at = shared.job_started = clock_ns()
-        store(&shared.fetch_number, fetch_number)
-        store(&shared.count, len(self.held))
-        if not self.held:
-            self.size = 1
-        return len(self.held)
-
-    def run(self):
-        """Run the batch. Whatever this leaves unstarted, the next fetch gives back."""
-        cdef Progress *shared = self.table.shared
-        cdef int64_t ran = 0, base = shared.fetch_number << MARK_BITS
-        cdef int64_t *state
-        for payload in self.held:
-            state = &shared.entries[ran].state
-            if load(&shared.halted) or not compare_and_swap(state, base + <int>UNSTARTED, base + <int>RUNNING):
+    def run(self, list jobs, str queue):
+        """Whatever this leaves unstarted, the next fetch gives back."""
+        cdef ProgressTable table = self.executor.table
+        cdef int64_t ran = 0
+        cdef bint done
+        cdef Run run
+        for text in jobs:
+            if not table.start(ran):
                 break
-            if self.run_one(payload):
-                store(state, base + <int>DONE)
-                self.done.append(payload)
-            else:
-                store(state, base + <int>MOVED)
+            run = self.executor.current = Run.__new__(Run, self.executor, text, queue, ran)
+            done = self.carry_out(run)
+            self.executor.current = run._job_context = None  # The context refers back to its run.
+            table.finish(ran, Mark.DONE if done else Mark.MOVED)
             ran += 1
-            if self.abandoned or shared.job_started - shared.fetched_at > 2 * FETCH_TARGET_NS:
+            if not done:
+                table.lap()
+                if not self.fetcher.has_session:
+                    break
+            if table.fetch_ns() > 2 * FETCH_TARGET_NS:
                 break
-        self.held.clear()
         self.jobs_run += ran
-        self.size = next_fetch_size(self.size, ran, shared.job_started - shared.fetched_at, self.prefetch)
+        self.fetch_size = next_fetch_size(self.fetch_size, ran, table.fetch_ns(), self.prefetch)
 
-    cdef bint run_one(self, bytes payload) except -1:
-        cdef Route route = None
-        cdef tuple args = None
-        cdef dict kwargs = None
-        if len(payload) <= self.max_bytes and not nested_past(payload, self.max_nesting):
-            try:
-                envelope = self.decode(payload)
-                route = self.routes.get(envelope.name)
-                if route is not None:
-                    if not envelope.kwargs:
-                        try:
-                            args = route.decode_positional(envelope.args)
-                        except ValueError:
-                            pass  # Perhaps it leaves some parameters to their defaults.
-                    if args is None:
-                        args, kwargs = route.decode_any(envelope.args, envelope.kwargs)
-            except Exception:
-                route = None  # run_other finds out what is special or wrong.
-        if route is None:
-            acknowledge = self.run_other(payload)
-            self.lap()
-            return acknowledge
-        self.running = payload
+    cdef bint carry_out(self, Run run) except -1:
+        """True if the job succeeded and the next exchange is to say so. Else Redis has been told what happened."""
+        cdef int64_t elapsed_ns
         try:
-            self.table.call(route.function, args, kwargs, route.timeout)
+            if not self.executor.perform(run, self.fetcher.permits):
+                return False
         except BaseException as error:
-            self.on_raise(payload, error, self.lap())
-            self.lap()
+            self.outcomes.raised(run, error, self.executor.table.lap())
             return False
-        finally:
-            self.running = None
-        route.of_job.record(0, self.lap())
+        elapsed_ns = self.executor.table.lap()
+        if run.plan.metrics is None:
+            run.plan.metrics = self.outcomes.metrics_of(run.plan.definition)
+        run.plan.metrics.record(SUCCEEDED, elapsed_ns)
+        if self.on_success is not None:
+            self.on_success(run, elapsed_ns)
+        if run.has_rules:
+            return self.outcomes.succeeded(run)
+        (<list>self.fetcher.done).append(run.text)
         return True
-
-    cdef inline int64_t lap(self) noexcept:
-        cdef int64_t started = self.table.shared.job_started
-        self.table.shared.job_started = clock_ns()
-        return self.table.shared.job_started - started

@@ -1,6 +1,6 @@
 """The Lua moves against a model, with calls that are repeated or late: each job is always in exactly one place."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import hypothesis
 import pytest
@@ -11,15 +11,18 @@ from forkfetch.encoding.payloads import Lock, Payload, encode
 from forkfetch.store import limits, moves, places, registry
 from forkfetch.store.connection import Connection, address
 from forkfetch.store.enqueue import EnqueueOptions, PreparedJob, enqueue
-from forkfetch.store.limits import Limit, Start, Version, Wait
+from forkfetch.store.exchange import Exchange, Reply
+from forkfetch.store.keys import Keys
+from forkfetch.store.limits import FetchRule, Limit, LimitPattern, Start, Version, Wait
 from forkfetch.store.moves import Answer, Guard
 from forkfetch.store.registry import Counts, Entry, PeerStatus
-from forkfetch.store.sessions import FETCH, Session
+from forkfetch.store.sessions import Session
 
 QUEUES = ("a", "a:b")
 MASTERS = ("host:1:x", "host:1:y")
 SETS = ("schedule", "retry", "dead")
 LIMIT = Limit("one at a time", 1)
+RULES = limits.encode_fetch_rules([FetchRule("limited", [LimitPattern(LIMIT)])])
 ENTRY = Entry(ttl=3600)
 
 picks = st.integers(0, 1000)
@@ -33,9 +36,12 @@ def pick(number, choices):
 class Worker:
     session: Session
     fenced_in: bool = True
-    fetch_number: int | None = 0  # As Redis has it.
-    next_fetch: int = 1
+    # As Redis has them: the last exchange, the last one to fetch, and the reply.
+    last: int = 0
+    fetch_number: int | None = 0
+    reply: Reply | None = None
     position: int = 0
+    unanswered: object = None
 
     @property
     def place(self):
@@ -75,7 +81,6 @@ class Model:
             del self.locks[job.lock.digest]
 
     def move(self, source, text, to, new, since=None):
-        self.release(source.key)
         if text not in self.container(source):
             return Answer.GONE
         job = Payload(text)
@@ -101,7 +106,7 @@ class Moves(RuleBasedStateMachine):
 
     def __init__(self, connection):
         super().__init__()
-        self.connection, self.model = connection, Model()
+        self.connection, self.keys, self.model = connection, connection.keys, Model()
         self.workers, self.calls, self.jids, self.counter = [], [], [], 0
         connection.call("FLUSHALL")
         connection.call("CONFIG", "SET", "maxmemory", 0)
@@ -141,7 +146,8 @@ class Moves(RuleBasedStateMachine):
     def enqueue(self, queue, keys):
         for key in keys:
             jid, lock = f"jid{self.fresh()}", Lock(key * 32, "until_executed", "log") if key else None
-            text = encode({"class": "job", "args": [2**63, [], {}], "queue": queue, "jid": jid, "unique_lock": lock})
+            name = "limited" if self.counter % 3 else "job"
+            text = encode({"class": name, "args": [2**63, [], {}], "queue": queue, "jid": jid, "unique_lock": lock})
             [holder] = enqueue(
                 self.connection, [PreparedJob(text, queue, jid, lock and EnqueueOptions(queue, jid, "job", lock=lock))]
             )
@@ -170,73 +176,102 @@ class Moves(RuleBasedStateMachine):
     def recent_worker(self, which):
         return pick(which, self.workers[-3:])
 
-    @rule(which=picks, most=st.integers(1, 4), order=st.permutations(range(2)), done=st.integers(0, 2))
-    def fetch(self, which, most, order, done):
-        """A worker never sends a fetch again, or a second before the first is answered, unless it has sealed."""
-        worker, model = self.recent_worker(which), self.model
-        held = model.container(worker.place)
-        finished = [] if model.permit == worker.place.key else held[:done]
+    def exchange(self, worker, done, late, outcome=None, *, admit=None, most=0, order=(), rules=b""):
+        """Acknowledge `done` jobs. `outcome` is where the job after them goes, and `admit` that it asks to start."""
+        if worker.unanswered:  # A worker sends it again before it sends another.
+            worker.unanswered()
+        model, place, number = self.model, worker.place, worker.last + 1
+        held = model.container(place)
+        finished, in_hand = held[:done], next(iter(held[done:]), None)
         locked = [job for job in map(Payload, finished) if job.lock]
-        unlocks = len(locked), *(part for job in locked for part in (job.text, job.lock.digest, job.jid))
-        worker.next_fetch += 1
-        arguments = *worker.session.fetch_command[4:], *order, *unlocks
-        arguments += worker.position, worker.next_fetch, most, *finished
+        ready = [moves.success(place, job, b"") for job in locked]
+        if outcome and in_hand:
+            move, expect_move = self.planned_move(place, in_hand, outcome)
+            ready.insert(0, move)
+        plain = [text for text in finished if not Payload(text).lock]
+        exchange = Exchange(worker.session, number, place.queue, ready, plain, model.permit == place.key)
+        frees_permit, first_move = model.permit == place.key, []
+        if admit and in_hand:
+            exchange.then_admit(Start([LIMIT], Payload(in_hand).jid, "limited"), in_hand)
+        elif most:
+            exchange.then_fetch(most, [QUEUES[position] for position in order], rules)
+
+        def take_permit(reply):
+            model.permit = model.permit or worker.place.key
+            reply.permits = (LIMIT.id,) if model.permit == worker.place.key else ()
+            return bool(reply.permits)
+
+        def fetch(reply):
+            model.queues[place.queue][:0] = model.container(place)
+            model.container(place).clear()
+            worker.fetch_number = number
+            worker.position = next((at for at in order if model.queues[QUEUES[at]]), worker.position)
+            queue = model.queues[worker.place.queue]
+            jobs, queue[:most] = queue[:most], []
+            model.lists[worker.place.key], reply.queue = jobs, worker.place.queue if jobs else None
+            limited = {at for at, text in enumerate(jobs) if Payload(text).name == "limited"}
+            if rules and 0 in limited and take_permit(reply):
+                reply.admitted = limited
+
+        def act():
+            reply = worker.reply = Reply()
+            if frees_permit:
+                model.release(place.key)
+            if outcome and in_hand:
+                first_move.append(expect_move())
+            if not (admit and in_hand and len(model.container(place)) == 1):
+                answers = [model.move(place, text, "nowhere", text) for text in finished]
+                first_move.extend(answer for text, answer in zip(finished, answers, strict=True) if text not in plain)
+            reply.first_move = next(iter(first_move), None)
+            if admit and in_hand:
+                reply.verdict = "gone" if in_hand not in model.container(place) else "go" if take_permit(reply) else 0
+            elif most:
+                fetch(reply)
 
         def call():
-            reply = self.connection.call(*FETCH[""].by_source, *arguments)
-            if not worker.fenced_in:
-                assert reply is None
-                return
-            model.ended += finished
-            for job in locked:
-                model.unlock(job)
-            model.queues[worker.place.queue][:0] = [text for text in held if text not in finished]
-            held.clear()
-            worker.fetch_number = worker.next_fetch
-            worker.position = next((position for position in order if model.queues[QUEUES[position]]), 0)
-            queue = model.queues[worker.place.queue]
-            model.lists[worker.place.key], queue[:most] = queue[:most], []
-            assert reply == [*model.lists[worker.place.key], worker.position]
+            answered = exchange.send(self.connection)
+            if worker.unanswered is call:
+                worker.unanswered = None
+            if worker.fenced_in and number == worker.last + 1:
+                worker.last = number
+                act()
+            if worker.fenced_in and number == worker.last:
+                assert answered == (worker.reply, model.container(worker.place) if worker.reply.queue else [])
+            else:
+                assert answered is None
 
-        call()
-        self.calls.append(lambda: worker.fenced_in or call())
+        worker.unanswered = call
+        self.send(call, late)
+
+    @rule(
+        which=picks, done=st.integers(0, 2), late=st.booleans(), most=st.integers(1, 4),
+        order=st.permutations(range(2)), rules=st.sampled_from([b"", RULES]),
+    )  # fmt: skip
+    def fetch(self, which, done, late, most, order, rules):
+        self.exchange(self.recent_worker(which), done, late, most=most, order=order, rules=rules)
 
     def holders(self):
         return [worker for worker in self.workers if self.model.container(worker.place)]
 
     @precondition(holders)
-    @rule(which=picks, late=st.booleans())
-    def take_the_permit(self, which, late):
-        place, model = pick(which, self.holders()).place, self.model
-        text = model.container(place)[0]
-        start = Start([LIMIT], place.key, Payload(text).jid, "job", str(self.fresh()))
+    @rule(which=picks, done=st.integers(0, 1), late=st.booleans())
+    def take_the_permit(self, which, done, late):
+        self.exchange(pick(which, self.holders()), done, late, admit=True)
 
-        def call():
-            expected = "gone" if text not in model.container(place) else "go"
-            if expected == "go":
-                model.permit = model.permit or place.key
-            assert limits.admit(self.connection, start, text) == (
-                LIMIT if expected == "go" and model.permit != place.key else expected
-            )
-
-        self.send(call, late)
-
-    def send_move(self, source, text, to, late):
+    def planned_move(self, source, text, to):
+        """A move, and the function that makes it in the model."""
         job, since = Payload(text), self.fresh()
         new = job.edited(edit=since)
-        waiting = {"wait": Wait(LIMIT, since, Version("a", 1))} if to == "waiting" else {}
-        move = moves.move(source, job, to, text=new, **waiting)
-
-        def call():
-            assert moves.apply(self.connection, [move]) == [self.model.move(source, text, to, new, since)]
-
-        self.send(call, late)
+        wait = Wait(LIMIT, since, Version("a", 1)) if to == "waiting" else None
+        return moves.move(source, job, to, text=new, wait=wait), lambda: self.model.move(source, text, to, new, since)
 
     @precondition(holders)
-    @rule(which=picks, to=st.sampled_from(["front", "waiting", "waiting", "nowhere", *SETS]), late=st.booleans())
-    def end_a_run(self, which, to, late):
-        place = pick(which, self.holders()).place
-        self.send_move(place, self.model.container(place)[0], to, late)
+    @rule(
+        which=picks, done=st.integers(0, 1), late=st.booleans(),
+        to=st.sampled_from(["front", "waiting", "waiting", "nowhere", *SETS]),
+    )  # fmt: skip
+    def end_a_run(self, which, done, late, to):
+        self.exchange(pick(which, self.holders()), done, late, to)
 
     def stored(self):
         return [(places.of_set(self.connection.keys, name), text) for name in SETS for text in self.model.sets[name]]
@@ -244,9 +279,14 @@ class Moves(RuleBasedStateMachine):
     @precondition(stored)
     @rule(which=picks, to=st.sampled_from(["back", "nowhere"]), late=st.booleans())
     def promote_revive_or_delete(self, which, to, late):
-        self.send_move(*pick(which, self.stored()), to, late)
+        move, expect_move = self.planned_move(*pick(which, self.stored()), to)
 
-    def give_back(self, held, texts, guard, allowed):
+        def call():
+            assert moves.apply(self.connection, [move]) == [expect_move()]
+
+        self.send(call, late)
+
+    def give_back(self, held, texts, guard, allowed, *, list_in_use=False):
         """A call that returns `texts`, which are newest first, to the front if `allowed()`."""
 
         def call():
@@ -254,9 +294,11 @@ class Moves(RuleBasedStateMachine):
                 self.connection,
                 [moves.move_entry(held.place, text, "front") for text in texts],
                 guard,
-                list_in_use=True,
+                list_in_use=list_in_use,
             )
             jobs = self.model.container(held.place)
+            if texts and allowed() and not list_in_use:
+                self.model.release(held.place.key)
             expected = [text in jobs for text in texts] if allowed() else [False] * len(texts)
             assert moved == expected
             for text, was_there in zip(texts, expected, strict=True):
@@ -275,7 +317,8 @@ class Moves(RuleBasedStateMachine):
         def unchanged():
             return worker.fetch_number == fetch_number and len(self.model.container(held.place)) == len(held.jobs)
 
-        self.send(self.give_back(held, held.jobs[:-1], worker.session.unchanged(held, fetch_number), unchanged), late)
+        guard = worker.session.unchanged(held, fetch_number)
+        self.send(self.give_back(held, held.jobs[:-1], guard, unchanged, list_in_use=True), late)
 
     def holds_nothing(self, workers):
         return not any(self.model.container(place) for worker in workers for place in worker.session.places)
@@ -307,7 +350,7 @@ class Moves(RuleBasedStateMachine):
     def recover(self, master, lapsed, late):
         model = self.model
         if lapsed:
-            self.connection.call("DEL", master)
+            self.connection.call("DEL", self.keys.heartbeat + master)
             model.beating.discard(master)
 
         def its_workers():
@@ -335,12 +378,13 @@ class Moves(RuleBasedStateMachine):
 
     @invariant()
     def redis_agrees_with_the_model(self):
-        model, call = self.model, self.connection.call
-        working = {key.decode(): ("LRANGE", key, 0, -1) for key in call("KEYS", "forkfetch:working:*")}
+        model, keys, call = self.model, self.keys, self.connection.call
+        assert all(key.startswith(keys.prefix.encode()) for key in call("KEYS", "*"))
+        working = {key.decode(): ("LRANGE", key, 0, -1) for key in call("KEYS", keys.working + "*")}
         lists = self.read(working)
-        queues = self.read({queue: ("LRANGE", f"queue:{queue}", 0, -1) for queue in QUEUES})
-        sets = self.read({name: ("ZRANGE", name, 0, -1) for name in SETS})
-        waiting = [entry.split(b"\n", 1)[1] for entry in call("ZRANGE", f"forkfetch:waiting:{LIMIT.id}", 0, -1)]
+        queues = self.read({queue: ("LRANGE", keys.queue + queue, 0, -1) for queue in QUEUES})
+        sets = self.read({name: ("ZRANGE", keys.prefix + name, 0, -1) for name in SETS})
+        waiting = [entry.split(b"\n", 1)[1] for entry in call("ZRANGE", keys.waiting + LIMIT.id, 0, -1)]
 
         everywhere = [*lists.values(), *queues.values(), *sets.values(), waiting, model.ended]
         assert sorted(Payload(text).jid for texts in everywhere for text in texts) == sorted(self.jids)
@@ -349,22 +393,22 @@ class Moves(RuleBasedStateMachine):
         assert {queue: texts[::-1] for queue, texts in queues.items()} == model.queues
         assert all(sorted(sets[name]) == sorted(model.sets[name]) for name in SETS)
         assert waiting == [text for _, _, text in model.waiting]
-        assert sum(map(int, call("HVALS", "forkfetch:waiting-counts"))) == len(waiting)
-        permits = call("ZRANGE", f"forkfetch:permits:{LIMIT.id}", 0, -1)
+        assert sum(map(int, call("HVALS", keys.waiting_counts))) == len(waiting)
+        permits = call("ZRANGE", keys.permits + LIMIT.id, 0, -1)
         assert permits == ([model.permit.encode()] if model.permit else [])
-        digests = [digest.decode() for digest in call("ZRANGE", "forkfetch:locks", 0, -1)]
-        assert {each: call("HGET", f"forkfetch:lock:{each}", "jid").decode() for each in digests} == model.locks
+        digests = [digest.decode() for digest in call("ZRANGE", keys.locks, 0, -1)]
+        assert {each: call("HGET", keys.lock + each, "jid").decode() for each in digests} == model.locks
 
-        registered = [master.decode() for master in call("HKEYS", "forkfetch:registry")]
-        findable = {key.decode() for master in registered for key in call("HKEYS", f"forkfetch:lists:{master}")}
+        registered = [master.decode() for master in call("HKEYS", keys.registry)]
+        findable = {key.decode() for master in registered for key in call("HKEYS", keys.lists + master)}
         assert lists.keys() <= findable
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_each_job_is_in_exactly_the_place_that_the_model_says(server, seed):
+@pytest.mark.parametrize(("seed", "prefix"), [(1, ""), (2, "{shop}:")])
+def test_each_job_is_in_exactly_the_place_that_the_model_says(server, seed, prefix):
     settings = hypothesis.settings(
         max_examples=40, stateful_step_count=60, deadline=None, database=None,
         suppress_health_check=list(hypothesis.HealthCheck),
     )  # fmt: skip
-    with Connection(address.parse(server.url), timeout=30) as connection:
+    with Connection(replace(address.parse(server.url), keys=Keys(prefix)), timeout=30) as connection:
         run_state_machine_as_test(hypothesis.seed(seed)(lambda: Moves(connection)), settings=settings)

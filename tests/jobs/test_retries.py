@@ -11,7 +11,7 @@ import pytest
 from forkfetch.encoding.failures import MAX_MESSAGE, stored_traceback
 from forkfetch.encoding.payloads import Payload
 from forkfetch.runtime import policy
-from forkfetch.worker.retries import has_retries_left
+from forkfetch.worker.decisions import has_retries_left
 from harness.waiting import wait_for
 
 FAILING = """

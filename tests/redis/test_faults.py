@@ -29,6 +29,9 @@ def failing(value=None, gate="open"):
 @app.job(limits=[Rate(1, per=3600, key="value"), Concurrency(1)])
 def limited(value):
     note("done", value)
+
+# Only the worker can work out this key, so the job is not admitted as it is fetched.
+computed = app.job(quick, name="computed", limits=[Rate(1, per=3600, key=lambda value: value), Concurrency(1)])
 """
 
 
@@ -164,10 +167,11 @@ def test_a_fetch_an_ack_a_start_and_a_move_that_go_astray(project, proxy, mishap
 
     go_astray(jobs.quick, "fetched", b"forkfetch:working:")
     go_astray(jobs.quick, "acknowledged", b"forkfetch:working:", b'"acknowledged"')
-    go_astray(jobs.limited, "started", b'"token":')
+    go_astray(jobs.limited, "admitted by its fetch", b'"most":')
+    go_astray(jobs.computed, "admitted", b'"admit":')
     go_astray(jobs.failing, "moved", b'"to":"retry"')
     assert master.stop() == 0
-    assert project.values("done") == ["fetched", "acknowledged", "started"]
+    assert project.values("done") == ["fetched", "acknowledged", "admitted by its fetch", "admitted"]
     assert project.values("failed") == ["moved"]
     assert [(job["args"], job["retry_count"]) for job in project.stored("retry")] == [(["moved"], 0)]
     assert project.queued() == []

@@ -14,7 +14,9 @@ from forkfetch.api.rules import lock_for
 from forkfetch.encoding.codecs import PLAIN
 from forkfetch.encoding.payloads import NewPayload, encode, new_jid, without_markup
 from forkfetch.errors import DuplicateJob, EnqueueError
+from forkfetch.runtime import running
 from forkfetch.runtime.logs import log
+from forkfetch.store import status
 from forkfetch.store.connection import address
 from forkfetch.store.connection.errors import Misconfigured, Refused, StoreError
 from forkfetch.store.connection.pool import Pool, Unreachable
@@ -87,12 +89,18 @@ class Client:
     def submit(self, jobs: Sequence[PreparedJob]) -> list[bytes]:
         """For each job, the jid that kept it out, or b"". An error's `enqueued` counts those that are in."""
         try:
+            if (options := jobs[0].options) and options.lock:
+                running.acknowledge_finished()
             holders = self.pool.use(enqueue, jobs)
         except StoreError as error:
             raise _enqueue_error(error) from None
         if any(holders):
             self._report_duplicates(jobs, holders)
         return holders
+
+    def read_status(self, jid: str) -> status.Record:
+        running.acknowledge_finished()
+        return self.pool.use(status.read, jid)
 
     def _report_duplicates(self, jobs: Sequence[PreparedJob], holders: list[bytes]) -> None:
         for job, holder in zip(jobs, holders, strict=False):

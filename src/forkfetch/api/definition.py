@@ -8,6 +8,7 @@ from typing import Any, Literal
 from forkfetch.api.rules import Concurrency, Rate, Unique, check_key
 from forkfetch.api.values import Duration, queue_name, seconds, whole_number
 from forkfetch.encoding.arguments import Arguments
+from forkfetch.encoding.payloads import Payload, PayloadLimits
 
 Backoff = Callable[[int, BaseException], Duration]
 
@@ -59,6 +60,13 @@ class Definition:
             if rule is not None:
                 check_key(rule.key, self.arguments)
 
-    @property
-    def needs_only_a_call(self) -> bool:
-        return not (inspect.iscoroutinefunction(self.function) or self.result_ttl or self.unique or self.limits)
+    def result_ttl_of(self, job: Payload) -> float | None:
+        """A payload's own wins, since its producer is waiting on that."""
+        ttl = job.get("result_ttl", float)
+        return ttl if ttl and 0 < ttl < 1e10 else self.result_ttl
+
+    def encode_result(self, result: object, limits: PayloadLimits) -> bytes:
+        text = self.arguments.result.encode(result, "Its result")
+        if breach := limits.breach(text):
+            raise ValueError(f"Its result cannot be stored: {breach}.")
+        return text

@@ -46,7 +46,7 @@ class Handle(Generic[R_co]):
     def _record(self) -> status.Record:
         if self._untracked:
             raise ConfigError(f"{self._untracked} keeps no status or result. Add result_ttl=SECONDS to its @app.job.")
-        return self._client.pool.use(status.read, self.jid)
+        return self._client.read_status(self.jid)
 
     def status(self) -> Status:
         return self._record().status

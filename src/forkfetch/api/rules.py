@@ -9,11 +9,10 @@ from forkfetch.api.values import Duration, seconds, whole_number
 from forkfetch.encoding.arguments import Arguments, Call
 from forkfetch.encoding.codecs import encode_canonically, same
 from forkfetch.encoding.payloads import Lock, LockType, OnConflict
-from forkfetch.store.limits import Limit
+from forkfetch.store.keys import LONGEST_READABLE_KEY
+from forkfetch.store.limits import KeyParameter, Limit, LimitPattern
 
 Key = str | tuple[str, ...] | Callable[..., object] | None
-
-_LONGEST_READABLE_KEY = 64
 
 
 def _choose(rule: object, field: str, choices: Any) -> None:
@@ -120,14 +119,28 @@ def lock_for(unique: Unique, arguments: Arguments, call: Call) -> Lock:
     return Lock(short_hash(scope + _key_text(unique.key, arguments, call)), unique.type, unique.on_conflict, ttl)
 
 
-def limit_for(rule: Concurrency | Rate, position: int, arguments: Arguments, call: Call) -> Limit:
+def _without_key(rule: Concurrency | Rate, position: int, job_name: str) -> Limit:
     """The size is no part of the id, so that old and new code share permits during a deploy."""
     per = seconds(rule.per, "per") if isinstance(rule, Rate) else None
     kind = "concurrency" if per is None else f"rate/{per:g}s"
-    scope = rule.name or f"{arguments.job_name}#{position}"
+    return Limit(f"{kind} {rule.name or f'{job_name}#{position}'}", rule.limit, per)
+
+
+def limit_for(rule: Concurrency | Rate, position: int, arguments: Arguments, call: Call) -> Limit:
+    limit = _without_key(rule, position, arguments.job_name)
     if rule.key is None:
-        return Limit(f"{kind} {scope}", rule.limit, per)
+        return limit
     key = _key_text(rule.key, arguments, call)
     # A waiter's payload names its limit, and Sidekiq's pages show that field unescaped.
-    readable = len(key) <= _LONGEST_READABLE_KEY and b"<" not in key
-    return Limit(f"{kind} {scope} {key.decode() if readable else short_hash(key)}", rule.limit, per)
+    readable = len(key) <= LONGEST_READABLE_KEY and b"<" not in key
+    return Limit(f"{limit.id} {key.decode() if readable else short_hash(key)}", limit.size, limit.per)
+
+
+def limit_pattern(rule: Concurrency | Rate, position: int, arguments: Arguments) -> LimitPattern:
+    """How Redis can work out `limit_for`, for a key that is not a function."""
+    limit = _without_key(rule, position, arguments.job_name)
+    if not isinstance(rule.key, str | tuple):
+        return LimitPattern(limit)
+    positions = {name: at for at, name in enumerate(arguments.positional, 1)}
+    names = (rule.key,) if isinstance(rule.key, str) else rule.key
+    return LimitPattern(limit, [KeyParameter(name, positions.get(name)) for name in names], isinstance(rule.key, tuple))

@@ -28,7 +28,7 @@ from forkfetch.encoding.failures import Failure
 from forkfetch.encoding.payloads import encode
 from forkfetch.errors import Discard, EnqueueError, Requeue
 from forkfetch.runtime.logs import log
-from forkfetch.store import notes, status
+from forkfetch.store import notes
 from forkfetch.store.connection.errors import StoreError
 
 __all__ = ["ForkfetchBackend"]
@@ -94,7 +94,9 @@ class ForkfetchBackend(BaseTaskBackend):
 
     def get_result(self, result_id: str) -> "TaskResult[..., Any]":
         pool, jid = app._client.pool, str(result_id).strip()
-        record = pool.use(status.read, jid)  # Before the notes, which are written before the status that they explain.
+        record = app._client.read_status(
+            jid
+        )  # Before the notes, which are written before the status that they explain.
         events = [decode_event(note) for note in pool.use(notes.read, jid)]
         call = next((event for event in events if isinstance(event, Call)), None)
         if call is None or record.name != self._definition.name:

@@ -20,7 +20,7 @@ _NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 _LONGEST_NUMBER = 4300  # In characters. The decoder refuses a longer one.
 
 _split_args = msgspec.json.Decoder(list[Raw]).decode
-_split_kwargs = msgspec.json.Decoder(dict[str, Raw] | None).decode
+_split_kwargs = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
@@ -69,9 +69,21 @@ class Arguments:
 
     @cached_property
     def decode_positional(self) -> Callable[[Raw], tuple[Any, ...]]:
-        """Decodes `args` in one call if it has every positional parameter; else raises ValueError."""
+        """Decodes `args` at once. Raises ValueError if that is wrong, or is more than the positional parameters."""
         types = tuple(self.codecs[name].type for name in self.positional)
-        return msgspec.json.Decoder(tuple[types]).decode  # type: ignore[valid-type]
+        counts = {len(types), *self.counts_that_fit}
+        decoders: dict[int, Callable[[Raw], tuple[Any, ...]]]
+        decoders = {count: msgspec.json.Decoder(tuple[types[:count]]).decode for count in counts}  # type: ignore[misc]
+        if len(decoders) == 1 and Parameter.VAR_POSITIONAL not in (each.kind for each in self.parameters):
+            return decoders[len(types)]
+
+        def decode(args: Raw) -> tuple[Any, ...]:
+            # Counted first, since decoding an argument can run the app's code, which should not run twice.
+            if (decoder := decoders.get(len(_split_args(args)))) is None:
+                raise ValueError("another number of arguments")
+            return decoder(args)
+
+        return decode
 
     def _variadic(self, kind: object) -> Codec:
         return next((self.codecs[each.name] for each in self.parameters if each.kind is kind), PLAIN)
@@ -115,14 +127,16 @@ class Arguments:
         named = {name: part(*self._named(name), value) for name, value in kwargs.items()}
         return Raw(encode(positional)), Raw(encode(named)) if named else None
 
-    def decode(self, args: Raw, kwargs: Raw | bytes | None) -> Call:
+    def decode(self, args: Raw, kwargs: Raw | None) -> Call:
+        return self.decode_parts(args, _split_kwargs(kwargs) if kwargs else {})
+
+    def decode_parts(self, args: Raw, named: dict[str, Raw]) -> Call:
         def part(what: str, codec: Codec, text: Raw) -> Any:
             try:
                 return codec.decode(text)
             except ValueError as error:
                 raise TypeError(f"{what} does not match its annotation: {error}") from None
 
-        named = (_split_kwargs(kwargs) if kwargs else None) or {}
         return (
             tuple([part(*self._at(position), text) for position, text in enumerate(_split_args(args))]),
             {name: part(*self._named(name), text) for name, text in named.items()},

@@ -16,7 +16,6 @@ OnConflict = Literal["log", "raise", "reject", "replace", "reschedule"]
 
 NESTING_CEILING = 500  # Well within the stack of the recursive decoder.
 NO_ARGS = Raw(b"[]")
-NO_KWARGS = Raw()
 
 # What we add on a job's way. It does not count against the size limit, or an accepted job could outgrow it.
 BOOKKEEPING = (
@@ -83,11 +82,11 @@ def without_markup(value: Raw | None) -> Raw | None:
 
 
 class PlainEnvelope(msgspec.Struct, gc=False):
-    """All that the compiled loop reads. A payload with any of the `None` fields fails, and goes to Python."""
+    """All that is read of most jobs. A payload with any of the `None` fields fails, and is read as a Payload."""
 
     name: str = msgspec.field(name="class")
     args: Raw = NO_ARGS
-    kwargs: Raw = NO_KWARGS
+    kwargs: dict[str, Raw] | None = None
     crashes: None = None
     killed_for_timeout: None = None
     result_ttl: None = None
@@ -103,6 +102,13 @@ class Unreadable(Exception):
     """Bytes that cannot be run or edited as a job."""
 
 
+def _decode_arguments(text: bytes | Raw, kind: Any) -> Any:
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except ValueError as error:
+        raise Unreadable(f"its arguments cannot be decoded ({error})") from None
+
+
 def new_jid() -> str:
     return os.urandom(12).hex()
 
@@ -110,7 +116,7 @@ def new_jid() -> str:
 class Payload:
     """A stored job. Anyone may have written it, so a field of the wrong type reads as absent."""
 
-    __slots__ = ("fields", "jid", "name", "text")
+    __slots__ = ("fields", "has_jid", "jid", "name", "text")
 
     def __init__(self, text: bytes) -> None:
         if nested_past(text, NESTING_CEILING):
@@ -121,7 +127,8 @@ class Payload:
             raise Unreadable(f"it is not a JSON object ({error})") from None
         self.text = text
         self.name = self.get("class", str) or ""
-        self.jid = self.get("jid", str) or new_jid()
+        jid = self.get("jid", str)
+        self.jid, self.has_jid = jid or new_jid(), bool(jid)
         if not self.name:
             raise Unreadable('it has no "class"')
 
@@ -171,20 +178,25 @@ class Payload:
         count = self.get("retry_count", int)
         return 1 if count is None else max(count + 2, 1)
 
-    def arguments(self, limits: PayloadLimits) -> tuple[list[Any], dict[str, Any]]:
-        """The arguments as plain JSON. Raises Unreadable if no job could ever take them."""
+    def argument_texts(self, limits: PayloadLimits) -> tuple[Raw, dict[str, Raw]]:
+        """The JSON of `args`, and of each of `kwargs`. Raises Unreadable if no job could ever take them."""
         added = 0
         if len(self.text) > limits.max_bytes:
             added = sum(len(name) + len(self.fields[name]) + 4 for name in BOOKKEEPING if name in self.fields)
-        named = self.object_text("kwargs")
-        if breach := limits.breach(self.text, allowance=added) or limits.breach(named):
+        if breach := limits.breach(self.text, allowance=added):
             raise Unreadable(breach)
-        try:
-            args = msgspec.json.decode(self.fields.get("args", NO_ARGS), type=list[Any])
-            kwargs = msgspec.json.decode(named, type=dict[str, Any] | None)
-        except ValueError as error:
-            raise Unreadable(f"its arguments cannot be decoded ({error})") from None
-        return args, kwargs or {}
+        args = self.fields.get("args", NO_ARGS)
+        if "kwargs" not in self.fields:
+            return args, {}
+        if breach := limits.breach(named := self.object_text("kwargs")):
+            raise Unreadable(breach)
+        return args, _decode_arguments(named, dict[str, Raw] | None) or {}
+
+    def plain_arguments(self, limits: PayloadLimits) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """With no regard to annotations. Raises Unreadable as `argument_texts` does."""
+        args, named = self.argument_texts(limits)
+        kwargs = {name: _decode_arguments(text, Any) for name, text in named.items()}
+        return _decode_arguments(args, tuple[Any, ...]), kwargs
 
     def edited(self, **changes: object) -> bytes:
         """The text with these fields set, or removed where the value is None."""

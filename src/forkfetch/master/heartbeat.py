@@ -9,7 +9,6 @@ from forkfetch.encoding.payloads import encode, readable
 from forkfetch.master.signals import Signals
 from forkfetch.runtime import system
 from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.runtime.session_cleanup import Snapshot
 from forkfetch.runtime.shared_state import Outcome, WorkerSlot
 from forkfetch.store import registry
 from forkfetch.store.connection import Connection
@@ -58,9 +57,7 @@ class Heartbeat:
     def beat(self, connection: Connection) -> list[str]:
         """Returns the sessions that Redis has for this master."""
         shared, started = self.context.shared, time.monotonic()
-        running = {
-            slot: text_hash for slot in shared.slots if (text_hash := Snapshot.of(slot.table).running) is not None
-        }
+        running = {slot: text_hash for slot in shared.slots if (text_hash := slot.table.running) is not None}
         counts = Counts(
             sum(slot.metrics.total(*Outcome) for slot in shared.slots),
             sum(slot.metrics.total(Outcome.RETRIED, Outcome.DEAD) for slot in shared.slots),

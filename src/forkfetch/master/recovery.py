@@ -6,7 +6,7 @@ from forkfetch.encoding.payloads import readable
 from forkfetch.runtime import system
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.runtime.session_cleanup import Plan, newest_first
+from forkfetch.runtime.session_cleanup import MovePlan, newest_first
 from forkfetch.store import registry
 from forkfetch.store.connection import Connection
 from forkfetch.store.moves import Guard
@@ -71,7 +71,7 @@ class Recovery:
             return
         requeued = 0
         for held in sorted(lists, key=newest_first):
-            plan = Plan(held.place)
+            plan = MovePlan(held.place)
             for text in held.jobs:
                 job = readable(text) if held.suspect else None
                 seen = job is not None and job.jid == held.suspect

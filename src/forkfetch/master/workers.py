@@ -5,15 +5,16 @@ import selectors
 import socket
 from collections.abc import Callable
 
-from forkfetch._fast import Mark
 from forkfetch.master.children import Forker
 from forkfetch.master.supervised_child import SupervisedChild
+from forkfetch.runtime._progress import Mark
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.runtime.session_cleanup import Plan, SessionCleanup, Snapshot
+from forkfetch.runtime.session_cleanup import MovePlan, SessionCleanup, Snapshot
 from forkfetch.runtime.shared_state import WorkerSlot
 from forkfetch.store.connection import Connection
-from forkfetch.worker.process import FOUND_WORK, IDLE, LEAVING, READY, TIMEOUT_SIGNAL, Worker
+from forkfetch.worker.channel import FOUND_WORK, IDLE, LEAVING, READY, TIMEOUT_SIGNAL
+from forkfetch.worker.process import Worker
 
 SLOW_FETCH = 0.05
 KILL_GRACE = 5.0
@@ -123,7 +124,7 @@ class WorkerHandle:
         self.close_channel()
         self._answer(True)
         self.slot.state.can_fetch = False
-        snapshot = Snapshot.of(self.slot.table)
+        snapshot, was_running = Snapshot.of(self.slot.table), self.slot.table.running is not None
         self.slot.table.forget_fetch()
         crash = None
         if self.last_word == LEAVING or self.killed_for:
@@ -132,7 +133,7 @@ class WorkerHandle:
             child.kill()  # What its job started must not run on beside the job's next try.
             crash = f"its worker {ending}"
             self.context.shared.master_state.crashes += 1
-            pause = self.supervised.forget_child(pause=None if snapshot.running is None else PAUSE_AFTER_BAD_JOB)
+            pause = self.supervised.forget_child(pause=PAUSE_AFTER_BAD_JOB if was_running else None)
             log.warning("The %s (pid %d) %s. Starting another in %g s.", self.supervised.role, child.pid, ending, pause)
         session, settings = self.context.session(self.slot.serial), self.context.settings
         self.unsettled.append(
@@ -156,10 +157,10 @@ class WorkerHandle:
         # If the worker has moved on since `fetch_number` was read, these may not agree, and the guard then fails.
         snapshot, session = Snapshot.of(table), self.context.session(serial)
         held = session.read(connection, table.queue)
-        plan = Plan(held.place)
-        for text, mark in zip(held.jobs, snapshot.marks(held.jobs), strict=True):
+        plan = MovePlan(held.place)
+        for text, mark, result in snapshot.match(held.jobs):
             if mark == Mark.DONE:
-                plan.acknowledge(text)
+                plan.acknowledge(text, result)
             elif mark == Mark.RECLAIMED:
                 plan.give_back(text)
         plan.carry_out(connection, session.unchanged(held, fetch_number), list_in_use=True)

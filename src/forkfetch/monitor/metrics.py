@@ -10,7 +10,6 @@ from prometheus_client.registry import Collector
 
 from forkfetch.monitor import health
 from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.runtime.session_cleanup import Snapshot
 from forkfetch.runtime.shared_state import BUCKET_BOUNDS, Outcome, SharedState
 from forkfetch.store import stats
 from forkfetch.store.connection.errors import StoreError
@@ -52,7 +51,7 @@ class Exporter(Collector):
 
     def _of_master(self) -> Iterator[Metric]:
         master_state, slots = self.context.shared.master_state, self.context.shared.slots
-        busy = sum(Snapshot.of(slot.table).running is not None for slot in slots)
+        busy = sum(slot.table.running is not None for slot in slots)
         yield GaugeMetricFamily("forkfetch_ready", "1 if /readyz passes.", not health.unreadiness(self.context))
         yield GaugeMetricFamily("forkfetch_workers", "Workers that this master keeps.", len(slots))
         yield GaugeMetricFamily("forkfetch_workers_busy", "Workers that are running a job.", busy)

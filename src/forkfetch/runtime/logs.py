@@ -4,8 +4,8 @@ import logging
 import re
 from datetime import datetime, timezone
 
-from forkfetch.api.context import running_job
 from forkfetch.encoding.payloads import Payload, encode
+from forkfetch.runtime import running
 
 log = logging.getLogger("forkfetch")
 
@@ -49,8 +49,8 @@ class _Formatter(logging.Formatter):
         }
         if hasattr(record, "job") and hasattr(record, "jid"):
             fields.update(job=record.job, jid=record.jid)
-        elif job := running_job():
-            fields.update(job=job.name, jid=job.jid)
+        elif run := running.find_run():
+            fields.update(job=run.job.name, jid=run.job.jid)
         if details := self.formatException(record.exc_info) if record.exc_info else record.exc_text:
             fields["traceback"] = details
         return fields

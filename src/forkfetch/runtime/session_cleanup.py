@@ -1,4 +1,4 @@
-"""Emptying the working lists of a session that is over: its connection, worker or master is gone."""
+"""Emptying the working lists of a session that is over, or whose worker is busy with a slow job."""
 
 import logging
 import time
@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from forkfetch._fast import Mark, ProgressTable
 from forkfetch.encoding.failures import Failure
 from forkfetch.encoding.payloads import readable
 from forkfetch.runtime import policy
+from forkfetch.runtime._progress import Mark, ProgressTable
 from forkfetch.runtime.logs import log_job
 from forkfetch.store import moves
 from forkfetch.store.connection import Connection
-from forkfetch.store.moves import Guard, Move
+from forkfetch.store.moves import Answer, Guard, Move
 from forkfetch.store.places import Place
 from forkfetch.store.sessions import Held, Session
 
@@ -27,38 +27,31 @@ class Snapshot:
     """A copy of a progress table."""
 
     fetch_number: int = -1
-    entries: Sequence[tuple[int, int]] = ()
+    entries: Sequence[tuple[int, Mark, bytes]] = ()
 
     @classmethod
     def of(cls, table: ProgressTable) -> "Snapshot":
         return cls(table.fetch_number, table.entries())
 
-    @property
-    def running(self) -> int | None:
-        """The hash of the running job's text."""
-        return next((text_hash for text_hash, mark in self.entries if mark == Mark.RUNNING), None)
-
-    def marks(self, jobs: Sequence[bytes]) -> list[Mark | None]:
-        """The mark of each job of a list that is newest first, or None for one that the table never saw."""
-        by_hash: defaultdict[int, list[Mark]] = defaultdict(list)
-        for text_hash, mark in self.entries:
-            by_hash[text_hash].append(Mark(mark))
-        for marks in by_hash.values():
-            marks.sort(key=_LEAST_FINISHED_FIRST.__getitem__, reverse=True)
-        return [marks.pop() if (marks := by_hash[hash(job)]) else None for job in reversed(jobs)][::-1]
+    def match(self, jobs: Sequence[bytes]) -> list[tuple[bytes, Mark | None, bytes]]:
+        """Each job of a list that is newest first, with its mark (None if the table never saw it) and its result."""
+        by_hash: defaultdict[int, list[tuple[Mark | None, bytes]]] = defaultdict(list)
+        for text_hash, mark, result in sorted(self.entries, key=lambda entry: -_LEAST_FINISHED_FIRST[entry[1]]):
+            by_hash[text_hash].append((mark, result))
+        return [(job, *(found.pop() if (found := by_hash[hash(job)]) else (None, b""))) for job in jobs[::-1]][::-1]
 
 
 @dataclass
-class Plan:
+class MovePlan:
     """The moves that empty one working list. Add its jobs newest first, so that the oldest ends up in front."""
 
     place: Place
     steps: list[tuple[Move, bool, Callable[[], None] | None]] = field(default_factory=list)
 
-    def acknowledge(self, text: bytes) -> None:
+    def acknowledge(self, text: bytes, result: bytes) -> None:
         job = readable(text)
         self.steps.append(
-            (moves.success(self.place, job, b"") if job else moves.removal(self.place, text), False, None)
+            (moves.success(self.place, job, result) if job else moves.removal(self.place, text), False, None)
         )
 
     def give_back(self, text: bytes) -> None:
@@ -94,8 +87,8 @@ class Plan:
 
     def carry_out(self, connection: Connection, guard: Guard | None = None, *, list_in_use: bool = False) -> int:
         """Returns how many jobs it put back to run again."""
-        moved = moves.apply(connection, [move for move, _, _ in self.steps], guard, list_in_use=list_in_use)
-        done = [step for step, was_there in zip(self.steps, moved, strict=True) if was_there]
+        answers = moves.apply(connection, [move for move, _, _ in self.steps], guard, list_in_use=list_in_use)
+        done = [step for step, answer in zip(self.steps, answers, strict=True) if answer is Answer.MOVED]
         for _, _, report in done:
             if report is not None:
                 report()
@@ -127,11 +120,11 @@ class SessionCleanup:
         self.session.close(connection)
         return requeued
 
-    def _plan(self, held: Held, snapshot: Snapshot) -> Plan:
-        plan = Plan(held.place)
-        for text, mark in zip(held.jobs, snapshot.marks(held.jobs), strict=True):
+    def _plan(self, held: Held, snapshot: Snapshot) -> MovePlan:
+        plan = MovePlan(held.place)
+        for text, mark, result in snapshot.match(held.jobs):
             if mark == Mark.DONE:
-                plan.acknowledge(text)
+                plan.acknowledge(text, result)
             elif self.crash and mark in (Mark.RUNNING, None):
                 seen = mark is not None or len(held.jobs) == 1
                 plan.blame(text, self.crash, self.max_crashes, seen=seen)

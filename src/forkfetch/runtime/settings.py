@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from forkfetch._fast import MAX_FETCH
 from forkfetch.api.values import MAX_SECONDS, queue_name
 from forkfetch.errors import ConfigError
 from forkfetch.runtime import system
+from forkfetch.runtime._progress import MAX_FETCH
 from forkfetch.store.registry import BEATS_PER_TTL
 
 Parser = Callable[[Any], Any]

@@ -5,7 +5,7 @@ import enum
 import mmap
 from collections.abc import Iterator
 
-from forkfetch._fast import METRIC_WORDS, TABLE_BYTES, JobMetrics, ProgressTable
+from forkfetch.runtime._progress import METRIC_WORDS, TABLE_BYTES, JobMetrics, ProgressTable
 
 BUCKET_BOUNDS = tuple(0.001 * 4**step for step in range(10))  # In seconds, as JobMetrics counts them.
 OTHER_JOBS = "(other)"

@@ -4,6 +4,7 @@
 WORK_SUFFIX = ":work"
 OLD_WORK_SUFFIX = ":workers"
 SIGNALS_SUFFIX = "-signals"
+LONGEST_READABLE_KEY = 64  # In a limit's id, a longer key is hashed.
 SUSPECT_LIMIT = "suspect:"  # Before an identity, this names the limit that lets one suspect run there.
 
 
@@ -54,6 +55,6 @@ class Keys:
         self.waiting_counts = ours + "waiting-counts"
         self.limit_versions = ours + "rulebooks"
 
-    def for_lua(self) -> dict[str, str]:
+    def for_lua(self) -> dict[str, str | int]:
         constants = {name: value for name, value in globals().items() if name.isupper()}
         return constants | {name.upper(): value for name, value in vars(self).items()}

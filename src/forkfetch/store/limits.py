@@ -1,18 +1,20 @@
-"""Starting a job under its limits, and the housekeeper's care of those that wait."""
+"""What a job needs in order to start, and the housekeeper's care of those that wait."""
 
 from typing import Literal
 
 import msgspec
 
-from forkfetch.encoding.payloads import Lock
+from forkfetch.encoding.payloads import Lock, encode
 from forkfetch.store.connection import Connection
 from forkfetch.store.keys import SUSPECT_LIMIT
 from forkfetch.store.scripts import Script
 
-_ADMIT = Script("workers/admit")
 _WAKE = Script("limits/wake_limits")
 _RECHECK = Script("limits/recheck_limits")
 _RENEW_VERSION = Script("limits/renew_version")
+
+
+Verdict = Literal["go", "gone", "locked"]
 
 
 class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -43,29 +45,47 @@ def suspect_limit(identity: str) -> Limit:
 
 
 class Start(msgspec.Struct, omit_defaults=True):
-    """`token` names this one start. The job may not start while another holds `claim`."""
+    """The job may not start while another holds `claim`. `unlock` is the digest of a lock that ends as it starts.
+
+    `tried_at_fetch` says that the fetch may have taken its place in a rate already.
+    """
 
     limits: list[Limit]
-    list: str
     jid: str
     name: str
-    token: str
-    claim: Lock | None = None
-    unlock: Lock | None = None
     result_ttl: float | None = None
     woken_by: str | None = None
+    claim: Lock | None = None
+    locked_since: float | None = None
+    unlock: str | None = None
+    tried_at_fetch: bool = False
 
-    @property
-    def needs_redis(self) -> bool:
-        return bool(self.limits or self.claim or self.unlock or self.result_ttl or self.woken_by)
+
+class KeyParameter(msgspec.Struct, omit_defaults=True):
+    """`position` counts from 1."""
+
+    name: str
+    position: int | None = None
 
 
-def admit(connection: Connection, start: Start, text: bytes) -> Literal["go", "gone", "locked"] | Limit:
-    """Returns the limit that is full, if that is why the job may not start."""
-    verdict = connection.run(_ADMIT, start, text)
-    if isinstance(verdict, int):
-        return start.limits[verdict]
-    return "go" if verdict == b"go" else "gone" if verdict == b"gone" else "locked"
+class LimitPattern(msgspec.Struct, omit_defaults=True):
+    """A limit, and the arguments that complete its id."""
+
+    limit: Limit
+    key: list[KeyParameter] | None = None
+    key_is_tuple: bool = False
+
+
+class FetchRule(msgspec.Struct, omit_defaults=True):
+    """What lets a fetch work out the Start of a job of this name."""
+
+    name: str
+    limits: list[LimitPattern]
+    result_ttl: float | None = None
+
+
+def encode_fetch_rules(rules: list[FetchRule]) -> bytes:
+    return b"".join(b"\n" + encode(rule.name) + encode(rule) for rule in rules)
 
 
 def wake_due(connection: Connection) -> None:

@@ -26,8 +26,8 @@ def _with_libraries(path: Path, included: set[str]) -> str:
     return re.sub(r"^-- uses: (.+)$", include, path.read_text(encoding="utf-8"), flags=re.MULTILINE)
 
 
-def _lua_string(text: str) -> str:
-    return '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"'
+def _literal(value: str | int) -> str:
+    return str(value) if isinstance(value, int) else '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
 
 
 class Rendered(NamedTuple):
@@ -46,7 +46,7 @@ class Script(dict[str, Rendered]):
 
     def __missing__(self, prefix: str) -> Rendered:
         keys = Keys(prefix)
-        source = self._template.substitute({name: _lua_string(key) for name, key in keys.for_lua().items()}).encode()
+        source = self._template.substitute({name: _literal(key) for name, key in keys.for_lua().items()}).encode()
         sha = sha1(source, usedforsecurity=False).hexdigest().encode()
         declared = b"1", keys.nothing.encode()  # A server or proxy that routes by key needs one to go by.
         rendered = self[prefix] = Rendered((b"EVALSHA", sha, *declared), (b"EVAL", source, *declared))

@@ -1,4 +1,4 @@
-"""A session: the working lists, one for each queue, that a worker uses over one connection."""
+"""A session: the working lists, one for each queue, that a worker fetches onto."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +9,6 @@ from forkfetch.store.moves import Guard
 from forkfetch.store.places import Place
 from forkfetch.store.scripts import Script
 
-FETCH = Script("workers/fetch")
 _OPEN = Script("workers/open_session")
 _SEAL = Script("workers/seal_session")
 _CLOSE = Script("workers/close_session")
@@ -27,16 +26,13 @@ class Session:
     def __init__(self, keys: Keys, identity: str, serial: str, queues: Sequence[str]) -> None:
         self.identity = identity
         self.serial = serial
-        prefix = f"{keys.working}{identity}:{serial}:"
-        self.places = [Place("working", prefix + queue, queue) for queue in queues]
-        words = identity, serial, prefix, len(queues), *queues
-        self.fetch_command = *FETCH[keys.prefix].by_hash, *words  # The order of queues comes next.
+        self.list_prefix = f"{keys.working}{identity}:{serial}:"
+        self.places = [Place("working", self.list_prefix + queue, queue) for queue in queues]
         self._request = {"identity": identity, "session": serial, "lists": self.places}
 
-    def open(self, connection: Connection, fetch_number: int) -> bool:
+    def open(self, connection: Connection, last_exchange: int) -> bool:
         """False if the master is not registered, in which case nothing may be fetched."""
-        connection.call("SCRIPT", "LOAD", FETCH[connection.keys.prefix].by_source[1])
-        return bool(connection.run(_OPEN, self._request | {"last": fetch_number}))
+        return bool(connection.run(_OPEN, self._request | {"last": last_exchange}))
 
     def seal(self, connection: Connection) -> tuple[int | None, list[Held]]:
         """Let no more jobs in. Returns the number of the last fetch, and the lists that hold jobs."""

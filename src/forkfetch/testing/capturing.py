@@ -2,29 +2,29 @@
 
 import contextlib
 import contextvars
-import inspect
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any, cast
 
-from forkfetch.api import context, handle
+from forkfetch._fast import Executor, Run
+from forkfetch.api import handle
 from forkfetch.api.app import App
-from forkfetch.api.context import JobContext
-from forkfetch.api.definition import Definition
-from forkfetch.api.registry import Hook, JobRegistry
 from forkfetch.api.values import whole_number
 from forkfetch.encoding.failures import Failure
-from forkfetch.encoding.payloads import Payload
 from forkfetch.errors import Discard, JobFailed, Requeue, Retry, UnknownJob
-from forkfetch.store import enqueue, notes, status
+from forkfetch.runtime import running
+from forkfetch.runtime._progress import TABLE_BYTES, ProgressTable
+from forkfetch.runtime.shared_state import Outcome
+from forkfetch.store import enqueue, moves, notes, status
 from forkfetch.store.connection.pool import Pool
+from forkfetch.store.places import Place
 from forkfetch.testing.memory_store import Entry, Memory
-from forkfetch.worker import retries
-from forkfetch.worker.runner import Runner
+from forkfetch.worker import decisions
+from forkfetch.worker.event_loop import EventLoop
 
 _MOST_EXTRA_RUNS = 10_000
 
@@ -45,18 +45,15 @@ class CapturedJob:
     error: str | None
 
 
-class _Runner(Runner):
-    """Coroutines run on a thread of their own, since the test may have an event loop too."""
+class _LoopOnAThread(EventLoop):
+    """The test may have an event loop of its own."""
 
-    def __init__(self, registry: JobRegistry) -> None:
-        super().__init__(registry)
+    def __init__(self) -> None:
+        super().__init__()
         self._thread = ThreadPoolExecutor(1, "forkfetch-capture")
 
-    def call(self, function: Hook, /, *args: Any, **kwargs: Any) -> Any:
-        result = function(*args, **kwargs)
-        if not inspect.isawaitable(result):
-            return result
-        return self._thread.submit(contextvars.copy_context().run, super().call, lambda: result).result()
+    def wait(self, awaitable: Awaitable[Any]) -> Any:
+        return self._thread.submit(contextvars.copy_context().run, super().wait, awaitable).result()
 
     def close(self) -> None:
         with self._thread:
@@ -79,7 +76,8 @@ class Capture:
     def __init__(self, app: App) -> None:
         self._app = app
         self._memory = memory = Memory()
-        self._runner = _Runner(app._registry)
+        self._event_loop = _LoopOnAThread()
+        self._table = ProgressTable(memoryview(bytearray(TABLE_BYTES)))  # No master reads it, so nothing times out.
         self._diversion = _Diversion(
             {
                 enqueue.enqueue: memory.enqueue,
@@ -123,11 +121,16 @@ class Capture:
         if not self.drain(limit=1, raise_errors=False):
             time.sleep(min(seconds, 0.01))  # Another thread is running it.
 
+    def _executor(self, event_loop: EventLoop) -> Executor:
+        return Executor(self._app._registry, self._table, event_loop.wait)
+
     def _show(self, entry: Entry) -> CapturedJob:
-        job = self._runner.describe(entry.job, entry.queue)
+        executor = self._executor(self._event_loop)
+        run = Run(executor, entry.job.text, entry.queue)
+        executor.read(run)
         with contextlib.suppress(UnknownJob):
-            self._runner.look_up(entry.job, job)
-        kind, message = entry.job.get("error_class", str), entry.job.get("error_message", str)
+            executor.decode(run)
+        job, kind, message = run.job_context, run.job.get("error_class", str), run.job.get("error_message", str)
         return CapturedJob(
             name=job.name, args=job.args, kwargs=job.kwargs, queue=job.queue, jid=job.jid, meta=job.meta,
             attempt=job.attempt, delay=entry.delay, error=kind and str(Failure(kind, message or "")),
@@ -136,62 +139,33 @@ class Capture:
 
     def _run_next(self) -> BaseException | None:
         self._app._import_included()
-        if context.active.get() is None:
-            return self._run(self._runner, self._memory.start_next())
-        with contextlib.closing(_Runner(self._app._registry)) as another:  # One job is waiting for another's result.
-            return self._run(another, self._memory.start_next())
+        with contextlib.ExitStack() as cleanup:
+            event_loop = self._event_loop
+            if running.current_run.get() is not None:  # One job is waiting for another's result.
+                event_loop = cleanup.enter_context(contextlib.closing(_LoopOnAThread()))
+            executor, entry = self._executor(event_loop), self._memory.start_next()
+            run = executor.current = Run(executor, entry.job.text, entry.queue)
+            running.executors.append(executor)
+            cleanup.callback(running.executors.remove, executor)
+            return self._carry_out(run, entry)
 
-    def _run(self, runner: Runner, entry: Entry) -> BaseException | None:
-        job, definition, succeeded = runner.describe(entry.job, entry.queue), None, False
+    def _carry_out(self, run: Run, entry: Entry) -> BaseException | None:
+        """Returns what a test should hear of. A worker only logs what a hook or a backoff raises; here it fails."""
+        place = Place("working", "", run.queue)
         try:
-            definition = runner.look_up(entry.job, job)
-            result = contextvars.copy_context().run(runner.perform, definition, job)
-            succeeded = True
-            value = definition.arguments.result.encode(result, "Its result") if definition.result_ttl else b""
-        except Requeue as requeue:
-            self._memory.put(entry.job, entry.queue, delay=requeue.delay or None, front=True)
-        except Discard as discard:
-            self._memory.end(entry.job, "cancelled", f"it was discarded: {Failure.of(discard).message}".encode())
+            run.executor.perform(run)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            if not succeeded and retries.has_retries_left(entry.job, definition):
-                return self._retry(runner, entry, job, definition, error)
-            return self._bury(runner, entry, job, error)
-        else:
-            self._memory.end(entry.job, "succeeded", value)
+            decision = decisions.decide(run, place, error, decisions.retry_delay)
+            self._memory.apply(entry, decision.move)
+            for hook in decision.hooks(self._app._registry):
+                run.call(hook, run.job_context, error)
+            if decision.outcome is Outcome.DEAD and isinstance(error, Retry):
+                return JobFailed(f"{entry.job} raised Retry and has no retries left.")
+            return None if isinstance(error, Retry | Requeue | Discard) else error
+        self._memory.apply(entry, moves.success(place, run.job, run.stored_result))
         return None
-
-    def _retry(
-        self, runner: Runner, entry: Entry, job: JobContext, definition: Definition | None, error: BaseException
-    ) -> BaseException | None:
-        delay = retries.retry_delay(entry.job, definition, error)
-        self._memory.put(
-            Payload(Failure.of(error).written_into(entry.job)), entry.queue, delay=delay, status="retrying"
-        )
-        if isinstance(error, Retry):
-            return None
-        _tell(runner, runner.registry.on_error, job, error)
-        return error
-
-    def _bury(self, runner: Runner, entry: Entry, job: JobContext, error: BaseException) -> BaseException:
-        failure, registry = Failure.of(error), runner.registry
-        entry.job = Payload(failure.written_into(entry.job))
-        self._memory.dead.append(entry)
-        self._memory.end(entry.job, "dead", str(failure).encode())
-        if isinstance(error, Retry):
-            _tell(runner, registry.on_dead, job, error)
-            return JobFailed(f"{entry.job} raised Retry and has no retries left.")
-        _tell(runner, registry.on_error + registry.on_dead, job, error)
-        return error
-
-
-def _tell(runner: Runner, hooks: list[Hook], job: JobContext, error: BaseException) -> None:
-    """A worker logs what a hook raises. A test should fail on it."""
-    for hook in hooks:
-        own = contextvars.copy_context()
-        own.run(context.active.set, job)
-        own.run(runner.call, hook, job, error)
 
 
 @contextlib.contextmanager
@@ -205,4 +179,4 @@ def capture(app: App, /) -> Iterator[Capture]:
         yield jobs
     finally:
         client.connections = connections
-        jobs._runner.close()
+        jobs._event_loop.close()

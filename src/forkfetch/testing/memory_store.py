@@ -1,5 +1,6 @@
 """What stands in for Redis in users' tests. Its clock jumps to each job's time, so nothing waits."""
 
+import dataclasses
 import heapq
 import itertools
 import math
@@ -9,7 +10,10 @@ from dataclasses import dataclass, field
 
 from forkfetch.encoding.payloads import Payload
 from forkfetch.runtime.policy import RESCHEDULE_SECONDS
+from forkfetch.store import moves
 from forkfetch.store.enqueue import REJECTED, EnqueueOptions, PreparedJob
+from forkfetch.store.moves import Destination, Move
+from forkfetch.store.places import Place
 from forkfetch.store.status import Record, Status
 
 
@@ -27,10 +31,11 @@ class Memory:
     def __init__(self) -> None:
         self.pending: dict[str, Entry] = {}
         self.dead: list[Entry] = []
-        self._heap: list[Entry] = []  # A heap. Entries that have left `waiting` are skipped.
+        self._heap: list[Entry] = []  # A heap. Entries that have left `pending` are skipped.
         self._turns = itertools.count(1)
         self._now = 0.0
         self._locks: dict[str, tuple[str, float]] = {}
+        self._lock_ends: dict[str, float] = {}  # By jid, for a job that takes its lock again.
         self._records: dict[str, Record] = {}
         self._notes: dict[str, list[bytes]] = {}
 
@@ -38,13 +43,14 @@ class Memory:
         holders = []
         for job in jobs:
             options = job.options or EnqueueOptions(job.queue, job.jid, "")
-            holders.append(self._admit(Payload(job.text), options).encode())
+            holders.append(self._add(Payload(job.text), options).encode())
             if holders[-1] and options.lock and options.lock.on_conflict == "raise":
                 break
         return holders
 
-    def _admit(self, job: Payload, options: EnqueueOptions) -> str:
-        lock, delay = options.lock, options.delay
+    def _add(self, job: Payload, options: EnqueueOptions) -> str:
+        """Returns the jid that keeps it out, or ""."""
+        lock, delay, entry = options.lock, options.delay, Entry(self._now, 0, job, options.queue)
         if lock is not None:
             holder, lapses = self._locks.get(lock.digest, ("", -math.inf))
             replaces = lock.on_conflict == "replace" and holder in self.pending
@@ -54,50 +60,46 @@ class Memory:
                 delay = max(delay or 0, RESCHEDULE_SECONDS)
             else:
                 if lock.on_conflict == "reject":
-                    self.dead.append(Entry(self._now, 0, Payload(REJECTED.written_into(job)), options.queue))
+                    self._track(job, options)
+                    self._end_unstarted(entry, "dead", str(REJECTED), REJECTED.written_into(job))
                 return holder
-        if options.result_ttl:
-            self._records[job.jid] = Record("queued", job.name, b"")
-        self.put(job, options.queue, delay=delay, at=options.at)
+            self._lock_ends[job.jid] = self._now + (lock.ttl or math.inf)
+        self._track(job, options)
+        wait = delay or 0 if options.at is None else max(options.at - time.time(), 0)
+        self._put(Entry(self._now + wait, next(self._turns), job, options.queue, delay, options.at))
+        self._set_status(job, "scheduled" if wait else "queued")
         return ""
 
-    def put(
-        self,
-        job: Payload,
-        queue: str,
-        *,
-        delay: float | None = None,
-        at: float | None = None,
-        status: Status | None = None,
-        front: bool = False,
-    ) -> None:
-        wait = delay or 0 if at is None else max(at - time.time(), 0)
-        turn = next(self._turns)
-        entry = self.pending[job.jid] = Entry(self._now + wait, -turn if front else turn, job, queue, delay, at)
-        heapq.heappush(self._heap, entry)
-        if (lock := job.lock) and lock.ends_at_start:  # It may be back from a run.
-            self._locks.setdefault(lock.digest, (job.jid, self._now + (lock.ttl or math.inf)))
-        self._set_status(job, status or ("scheduled" if wait else "queued"))
-
     def start_next(self) -> Entry:
-        """Only while something is waiting."""
+        """Only while something is pending."""
         while (entry := heapq.heappop(self._heap)).job.jid not in self.pending:
             pass
         del self.pending[entry.job.jid]
         self._now = entry.due
         self._set_status(entry.job, "running")
         if (lock := entry.job.lock) and lock.ends_at_start:
-            self._unlock(entry.job)
+            self._unlock(lock.digest, entry.job.jid)
         return entry
 
-    def end(self, job: Payload, status: Status, value: bytes) -> None:
-        self._set_status(job, status, value)
-        if (lock := job.lock) and lock.type != "until_expired":
-            self._unlock(job)
+    def apply(self, entry: Entry, move: Move) -> None:
+        """Make a move as lua/lib/moves.lua does, for an entry that is not pending."""
+        how, job = move.how, Payload(move.new_text or move.text)
+        if how.to == "dead":
+            self.dead.append(dataclasses.replace(entry, job=job))
+        elif how.to == "front":
+            self._put(Entry(self._now, -next(self._turns), job, job.queue))
+        elif how.to != "nowhere":
+            self._put(Entry(self._now + how.delay, next(self._turns), job, job.queue, how.delay))
+        if how.unlock:
+            self._unlock(how.unlock, job.jid)
+        elif how.relock and self._locks.get(how.relock.digest, ("", -math.inf))[1] <= self._now:
+            self._locks[how.relock.digest] = job.jid, self._lock_ends[job.jid]
+        if how.status:
+            self._set_status(job, how.status, move.value)
 
-    def cancel(self, jid: str, why: str = "it was cancelled") -> bool:
+    def cancel(self, jid: str, reason: str = "it was cancelled") -> bool:
         if (entry := self.pending.pop(jid, None)) is not None:
-            self.end(entry.job, "cancelled", why.encode())
+            self._end_unstarted(entry, "nowhere", reason)
         return entry is not None
 
     def record(self, jid: str) -> Record:
@@ -114,6 +116,17 @@ class Memory:
         if job.jid in self._records:
             self._records[job.jid] = Record(status, job.name, value)
 
-    def _unlock(self, job: Payload) -> None:
-        if (lock := job.lock) and self._locks.get(lock.digest, ("",))[0] == job.jid:
-            del self._locks[lock.digest]
+    def _track(self, job: Payload, options: EnqueueOptions) -> None:
+        if options.result_ttl:
+            self._records[job.jid] = Record("queued", job.name, b"")
+
+    def _put(self, entry: Entry) -> None:
+        self.pending[entry.job.jid] = entry
+        heapq.heappush(self._heap, entry)
+
+    def _end_unstarted(self, entry: Entry, to: Destination, reason: str, text: bytes = b"") -> None:
+        self.apply(entry, moves.move(Place("queue", "", entry.queue), entry.job, to, text=text, reason=reason))
+
+    def _unlock(self, digest: str, jid: str) -> None:
+        if self._locks.get(digest, ("",))[0] == jid:
+            del self._locks[digest]

@@ -1,35 +1,129 @@
-"""What a fetched job needs before it may start: its lock, its permits, and its turn as the suspect."""
+"""What a fetched job needs before it may start: its turn as the suspect, its lock, its permits and its status."""
 
-from forkfetch.api.context import JobContext
+import logging
+import time
+
+from forkfetch._fast import Run
 from forkfetch.api.definition import Definition
-from forkfetch.api.rules import limit_for, lock_for
-from forkfetch.encoding.payloads import Payload, new_jid
+from forkfetch.api.registry import JobRegistry
+from forkfetch.api.rules import limit_for, limit_pattern, lock_for
+from forkfetch.encoding.payloads import Payload
+from forkfetch.errors import DuplicateJob, JobTimeout
 from forkfetch.runtime import policy
-from forkfetch.store.limits import Limit, Start, suspect_limit
-from forkfetch.store.places import Place
+from forkfetch.runtime.logs import log_job
+from forkfetch.runtime.process_context import ProcessContext
+from forkfetch.store import limits, moves
+from forkfetch.store.enqueue import REJECTED
+from forkfetch.store.limits import FetchRule, Limit, Start, Version, Wait
+from forkfetch.store.moves import Answer
+from forkfetch.worker.fetcher import Fetcher
+
+
+def fetch_rules(registry: JobRegistry) -> bytes:
+    """For the jobs that Redis can admit as it fetches them: those whose limits need none of the app's code."""
+    rules = []
+    for job in registry.jobs.values():
+        locks_at_start = job.unique and (
+            job.unique.type not in ("until_executed", "until_expired") or job.unique.on_conflict == "reschedule"
+        )
+        if (job.result_ttl or job.limits) and not locks_at_start and not any(callable(r.key) for r in job.limits):
+            patterns = [limit_pattern(rule, position, job.arguments) for position, rule in enumerate(job.limits)]
+            rules.append(FetchRule(job.name, patterns, job.result_ttl))
+    return limits.encode_fetch_rules(rules)
+
+
+def _has_run(job: Payload) -> bool:
+    return bool(job.attempt > 1 or job.crashes or job.get("resumed", bool))
+
+
+def _excludes_duplicates(definition: Definition) -> bool:
+    return definition.unique is not None and "while_executing" in definition.unique.type
+
+
+def _limits_of(run: Run, definition: Definition) -> list[Limit]:
+    """Key functions run in here. A lock that lasts while the job runs is a limit of one, and comes first."""
+    call, arguments = (run.args or (), run.kwargs or {}), definition.arguments
+    found = [limit_for(rule, position, arguments, call) for position, rule in enumerate(definition.limits)]
+    if definition.unique is not None and _excludes_duplicates(definition):
+        found.insert(0, Limit(f"unique {lock_for(definition.unique, arguments, call).digest}", 1))
+    return found
 
 
 class Admission:
-    """Key functions run in here, so building one can raise whatever they do."""
+    """Each step returns whether the run may go on. If not, its job has been moved, or was gone."""
 
-    def __init__(
-        self, job: Payload, described: JobContext, definition: Definition, place: Place, identity: str, max_crashes: int
-    ) -> None:
-        call, arguments, unique = (described.args, described.kwargs), definition.arguments, definition.unique
-        self.suspect = suspect_limit(identity) if policy.is_suspect(job.crashes, max_crashes) else None
-        self.exclusion = None
-        if unique is not None and unique.type in ("while_executing", "until_and_while_executing"):
-            self.exclusion = Limit(f"unique {lock_for(unique, arguments, call).digest}", 1)
-        # Only a newcomer is a duplicate. One that was let in before waits its turn.
-        newcomer = not (job.attempt > 1 or job.crashes or job.get("resumed", bool) or "waiting_on" in job.fields)
-        self.on_conflict = unique.on_conflict if unique and unique.type == "while_executing" and newcomer else None
+    def __init__(self, context: ProcessContext, registry: JobRegistry, fetcher: Fetcher) -> None:
+        self._fetcher = fetcher
+        self._max_crashes = context.settings.max_crashes
+        self._suspect_limit = limits.suspect_limit(context.identity)
+        self._version = Version(registry.limits_version(), context.settings.heartbeat_ttl)
 
-        limits = [limit for limit in (self.exclusion, self.suspect) if limit is not None]
-        limits += [limit_for(rule, position, arguments, call) for position, rule in enumerate(definition.limits)]
-        self.start = Start(limits, place.key, job.jid, job.name, new_jid() if limits else "")
-        self.start.woken_by = job.get("waiting_on", str)
-        ttl = job.get("result_ttl", float)
-        self.start.result_ttl = ttl if ttl and 0 < ttl < 1e10 else definition.result_ttl
+    def before_decoding(self, run: Run) -> bool:
+        """Decoding runs the app's code too, so a suspect must be known as one by then."""
+        job = run.job
+        if not policy.is_suspect(job.crashes, self._max_crashes):
+            return True
+        verdict = self._fetcher.admit(Start([self._suspect_limit], job.jid, job.name), run.text)
+        if isinstance(verdict, Limit):
+            self._put_off(run, policy.crash_pause())
+        return verdict == "go"
+
+    def before_calling(self, run: Run) -> bool:
+        """Raises what a key function does, and the failures that a job can have without running."""
+        definition = run.definition
+        assert definition is not None
+        if run.job.get("killed_for_timeout", bool):
+            raise JobTimeout("the job ran past its timeout, did not stop when told, and its worker was killed")
+        start = self._start(run, definition)
+        if self._has_all(run, start):
+            return True
+        verdict = self._fetcher.admit(start, run.text)
+        if verdict == "locked":
+            self._put_off(run, policy.RESCHEDULE_SECONDS)
+        elif isinstance(verdict, Limit):
+            is_duplicate = _excludes_duplicates(definition) and verdict is start.limits[0]
+            self._turn_away(run, definition, verdict, is_duplicate=is_duplicate)
+        return verdict == "go"
+
+    def _start(self, run: Run, definition: Definition) -> Start:
+        job = run.job
+        start = Start([], job.jid, job.name, run.result_ttl, job.get("waiting_on", str))
+        start.tried_at_fetch = run.position == 0
+        if definition.limits or _excludes_duplicates(definition):
+            start.limits = run.call(_limits_of, run, definition)
+        if policy.is_suspect(job.crashes, self._max_crashes):
+            start.limits.append(self._suspect_limit)
         if (lock := job.lock) and lock.type != "while_executing":
-            self.start.claim = lock if lock.on_conflict == "reschedule" else None
-            self.start.unlock = lock if lock.ends_at_start else None
+            start.unlock = lock.digest if lock.ends_at_start else None
+            if lock.on_conflict == "reschedule":
+                start.claim, start.locked_since = lock, job.timestamp("created_at") if _has_run(job) else None
+        return start
+
+    def _has_all(self, run: Run, start: Start) -> bool:
+        """Whether it needs nothing of Redis, or just what its fetch gave it."""
+        if start.claim or start.unlock or self._fetcher.permits != tuple([limit.id for limit in start.limits]):
+            return False
+        return run.position in self._fetcher.admitted or not (start.limits or start.result_ttl or start.woken_by)
+
+    def _put_off(self, run: Run, delay: float) -> None:
+        text = run.job.edited(queue=run.queue)
+        self._fetcher.move(moves.move(self._fetcher.place, run.job, "schedule", text=text, delay=delay))
+
+    def _turn_away(self, run: Run, definition: Definition, limit: Limit, *, is_duplicate: bool) -> None:
+        job, place, unique = run.job, self._fetcher.place, definition.unique
+        # Only a newcomer is a duplicate. One that was let in before waits its turn.
+        is_duplicate = is_duplicate and not (_has_run(job) or "waiting_on" in job.fields)
+        on_conflict = unique.on_conflict if unique and unique.type == "while_executing" and is_duplicate else None
+        if on_conflict == "raise":
+            raise DuplicateJob(REJECTED.message)
+        if on_conflict == "reject":
+            text = REJECTED.written_into(job, queue=run.queue)
+            move = moves.move(place, job, "dead", text=text, reason=str(REJECTED))
+        elif on_conflict == "log":
+            move = moves.move(place, job, "nowhere", reason=REJECTED.message)
+        else:
+            since = job.timestamp("waiting_since") or time.time()
+            text = job.edited(queue=run.queue, waiting_on=limit.id, waiting_since=since)
+            move = moves.move(place, job, "waiting", text=text, wait=Wait(limit, since, self._version))
+        if self._fetcher.move(move) is Answer.MOVED and move.how.to != "waiting":
+            log_job(logging.INFO, job, "not run: %s", REJECTED.message)

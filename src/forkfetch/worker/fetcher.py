@@ -1,12 +1,11 @@
-"""A worker's line to Redis: its connection, and the session that lasts as long as that does."""
+"""A worker's side of the exchange: what it still has to tell Redis, and what it does when Redis does not answer."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from random import Random
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import TypeVar
 
-from forkfetch._fast import Loop
-from forkfetch.encoding.payloads import Payload
 from forkfetch.runtime import policy
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.process_context import ProcessContext
@@ -14,127 +13,171 @@ from forkfetch.runtime.session_cleanup import SessionCleanup, Snapshot
 from forkfetch.runtime.shared_state import WorkerSlot
 from forkfetch.store import moves
 from forkfetch.store.connection import Connection
-from forkfetch.store.connection.errors import SOCKET_ERRORS, Refused, StoreError, Unavailable
-from forkfetch.store.moves import Move
+from forkfetch.store.connection.errors import Refused, StoreError, Unavailable
+from forkfetch.store.connection.pool import Pool
+from forkfetch.store.exchange import Exchange, Reply
+from forkfetch.store.limits import Limit, Start, Verdict
+from forkfetch.store.moves import Answer, Move
 from forkfetch.store.places import Place
 from forkfetch.store.sessions import Session
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 
 class Fetcher:
-    """After any error the session is settled and a new one opened.
+    """An exchange in doubt is sent again, so a session outlasts its connection.
 
-    That finds a job whose reply was lost, and voids any request that is still on its way.
+    It ends when its master is taken for dead, or Redis forgets or fails part way through an exchange. Its lists are
+    then emptied by the progress table, as those of a dead worker are, and a new one is opened.
     """
 
-    loop: Loop  # Set once it is built, which takes this line.
+    def __init__(self, context: ProcessContext, slot: WorkerSlot, pool: Pool, rules: bytes) -> None:
+        self.queue = context.queues.names[0]  # Of the last fetch.
+        self.has_session = False
+        self.permits: tuple[str, ...] = ()
+        self.admitted: frozenset[int] = frozenset()  # The positions of the jobs that the last fetch admitted.
+        # The successes that the next exchange carries: those that need only be removed, and the others.
+        self.done: list[bytes] = []
+        self.endings: list[Move] = []
 
-    def __init__(self, context: ProcessContext, slot: WorkerSlot) -> None:
-        self.context = context
-        self.slot = slot
-        self.connection = Connection(context.address, timeout=max(context.settings.redis_patience, 3))
-        self.under_sentinel = bool(context.address.sentinels)
-        self.session: Session | None = None
-        self.trusted = False
-        self.failures = 0
-        self.last_complaint = ""
-        self.unlocks: list[bytes | str] = []
-        self.random = Random()
-        self.strict_order = tuple(b"%d" % position for position in range(len(context.queues.names)))
+        self._context = context
+        self._slot = slot
+        self._pool = pool
+        self._connection = Connection(context.address, timeout=max(context.settings.redis_patience, 3))
+        self._positions = {name: position for position, name in enumerate(context.queues.names)}
+        self._random = Random()
+        self._rules = rules
+        self._rules_were_needed = False
+        self._session: Session | None = None
+        self._number = 0
+        self._unanswered_fetch: Exchange | None = None
+        self._in_doubt = False  # The last exchange was tried without an answer.
+        self._failures = 0
+        self._last_complaint = ""
 
     @property
     def place(self) -> Place:
-        """The working list of the current batch."""
-        assert self.session is not None
-        return self.session.places[self.slot.table.queue]
+        """The working list of the last fetch."""
+        assert self._session is not None
+        return self._session.places[self._positions[self.queue]]
 
-    def fetch(self, most: int) -> int | None:
-        """The size of the next batch; None, after a pause, if Redis could not be asked."""
+    def fetch(self, most: int) -> list[bytes] | None:
+        """None, after a pause, if Redis could not be asked."""
         try:
-            if not self.trusted:
+            if not self.has_session:
                 self._open_session()
-            elif self.under_sentinel:
-                self.connection.check_for_failover()
-            assert self.session is not None and self.connection.resp is not None
-            weights = self.context.queues.weights
-            order = policy.weighted_order(weights, self.random) if weights else self.strict_order
-            command = (*self.session.fetch_command, *order, len(self.unlocks) // 3 or b"0", *self.unlocks)
-            self.unlocks.clear()
-            try:
-                count = self.loop.fetch(self.connection.resp, command, most)
-            except SOCKET_ERRORS as error:
-                raise self.connection.failed(error) from None
-            if count is None:
-                raise Unavailable("this master was taken for dead")
+            if self._unanswered_fetch is None:
+                names, weights = self._context.queues.names, self._context.queues.weights
+                order = [names[at] for at in policy.weighted_order(weights, self._random)] if weights else names
+                # Looking for rules would slow a stream of very short plain jobs.
+                rules = self._rules if most == 1 or self._rules_were_needed else b""
+                self._unanswered_fetch = self._next_exchange().then_fetch(most, order, rules)
+            answered = self._send(self._unanswered_fetch)
+            if answered is None:
+                raise Unavailable("this worker's session is over")
         except StoreError as error:
             self._back_off(error)
             return None
-        if self.failures or not self.slot.state.can_fetch:
-            self.failures, self.last_complaint, self.slot.state.can_fetch = 0, "", True
-        return count
+        reply, jobs = answered
+        self.queue, self.admitted, self._unanswered_fetch = reply.queue or self.queue, reply.admitted, None
+        self._rules_were_needed = bool(reply.admitted)
+        self._slot.table.fill(jobs, self._number, self._positions[self.queue])
+        if self._failures or not self._slot.state.can_fetch:
+            self._failures, self._last_complaint, self._slot.state.can_fetch = 0, "", True
+        return jobs
 
-    def retry_until_confirmed(
-        self, action: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
-    ) -> T:
-        """Repeat a call until Redis confirms it. A finished job's outcome is held for as long as that takes."""
+    def admit(self, start: Start, text: bytes) -> Verdict | Limit:
+        """Trade the permits held for those of `start`. Returns the limit that is full, if one is."""
+        self._rules_were_needed = True
+        reply = self._exchange_until_answered(self._next_exchange().then_admit(start, text))
+        if reply is None or reply.verdict is None:
+            return "gone"
+        return start.limits[reply.verdict] if isinstance(reply.verdict, int) else reply.verdict
+
+    def move(self, move: Move) -> Answer:
+        """Store the outcome of the job in hand, which is held for as long as that takes."""
+        reply = self._exchange_until_answered(self._next_exchange(move))
+        if reply is None or reply.first_move is None:
+            return self.retry_until_confirmed(lambda: self._move_without_session(move))
+        return reply.first_move
+
+    def acknowledge_finished(self) -> None:
+        """Free the locks and store the results of the jobs done, ahead of the exchange. Any thread may call it."""
+        if endings := self.endings[:]:
+            self._pool.use(moves.apply, endings, list_in_use=True)
+            for ending in endings:
+                with contextlib.suppress(ValueError):
+                    self.endings.remove(ending)
+
+    def retry_until_confirmed(self, action: Callable[[], T]) -> T:
         while True:
             try:
-                return action(self.connection, *args, **kwargs)
+                return action()
             except StoreError as error:
-                self.loop.abandoned = True
                 self._back_off(error)
 
-    def move(self, move: Move) -> None:
-        self.retry_until_confirmed(self._move_unless_in_doubt, move)
-
-    def _move_unless_in_doubt(self, connection: Connection, move: Move) -> None:
-        """Repeating a move would take a second job with the very same bytes. Settling counts them instead."""
-        try:
-            moves.apply(connection, [move])
-        except StoreError as error:
-            hashes = [text_hash for text_hash, _ in self.slot.table.entries()]
-            if isinstance(error, Refused) or hashes.count(hash(move.text)) < 2:
-                raise
-            self.loop.abandoned = True
-            self._back_off(error)
-
-    def unlock_with_acknowledgement(self, job: Payload) -> None:
-        if (lock := job.lock) and lock.ends_with_job:
-            self.unlocks += job.text, lock.digest, job.jid
-
     def check_after_sleep(self) -> None:
-        if self.connection.is_closed_by_peer():
-            self.connection.close()
-            self.trusted = False
+        if self._connection.is_closed_by_peer():
+            self._connection.close()
 
-    def settle(self) -> None:
-        if self.session is not None:
-            SessionCleanup(self.session, Snapshot.of(self.slot.table)).carry_out(self.connection)
-            self.session = None
-            self.slot.table.forget_fetch()
-            self.loop.forget_done()
-            self.unlocks.clear()
+    def end_session(self) -> None:
+        if self._session is not None:
+            SessionCleanup(self._session, Snapshot.of(self._slot.table)).carry_out(self._connection)
+            self._slot.table.forget_fetch()
+            self._session = self._unanswered_fetch = None
+            self.has_session, self.permits, self.done, self.endings = False, (), [], []
 
     def _open_session(self) -> None:
-        self.settle()
-        self.connection.connect()
-        self.slot.state.session += 1
-        self.session = self.context.session(self.slot.serial)
-        if not self.session.open(self.connection, self.slot.table.fetch_number):
+        self.end_session()
+        self._connection.connect()
+        self._slot.state.session += 1
+        self._session = self._context.session(self._slot.serial)
+        if not self._session.open(self._connection, self._number):
             raise Unavailable("this master is not registered")
-        self.trusted = True
+        self.has_session = True
+
+    def _next_exchange(self, *in_hand: Move) -> Exchange:
+        """Should it never be answered, the progress table still has every success that it carries."""
+        assert self._session is not None
+        ready, done = [*in_hand, *self.endings], self.done
+        self.done, self.endings, self._in_doubt = [], [], False
+        self._number += 1
+        return Exchange(self._session, self._number, self.queue, ready, done, bool(self.permits))
+
+    def _send(self, exchange: Exchange) -> tuple[Reply, list[bytes]] | None:
+        """None once the session is over."""
+        try:
+            answered = exchange.send(self._connection) if self.has_session else None
+        except StoreError as error:
+            self._in_doubt = True
+            if isinstance(error, Refused) and not isinstance(error, Unavailable):
+                self.has_session = False  # The script may have stopped half way, and cannot be repeated.
+            raise
+        if answered is None:
+            self.has_session = False
+        else:
+            self.permits = answered[0].permits
+        return answered
+
+    def _exchange_until_answered(self, exchange: Exchange) -> Reply | None:
+        answered = self.retry_until_confirmed(lambda: self._send(exchange))
+        return None if answered is None else answered[0]
+
+    def _move_without_session(self, move: Move) -> Answer:
+        was_in_doubt, self._in_doubt = self._in_doubt, True
+        # A repeat could take a second job with the very same bytes. The session's clean-up counts them instead.
+        twins = [text_hash for text_hash, _, _ in self._slot.table.entries()].count(hash(move.text)) > 1
+        if not (was_in_doubt and twins) and moves.apply(self._connection, [move]) == [Answer.MOVED]:
+            return Answer.MOVED
+        if not was_in_doubt:
+            return Answer.GONE
+        return Answer.MOVED if moves.has_arrived(self._connection, move) else Answer.IN_DOUBT
 
     def _back_off(self, error: StoreError) -> None:
-        self.trusted = self.slot.state.can_fetch = False
+        self._slot.state.can_fetch = False
         # The master reports an outage, once. Only what it would not notice is reported here.
-        if (
-            not isinstance(error, Unavailable)
-            and not str(error).startswith("NOSCRIPT")
-            and str(error) != self.last_complaint
-        ):
-            self.last_complaint = str(error)
+        if not isinstance(error, Unavailable) and str(error) != self._last_complaint:
+            self._last_complaint = str(error)
             log.warning("Redis refuses this worker, which will keep trying: %s", error)
-        time.sleep(policy.doubling(self.failures, first=0.02, most=0.5))
-        self.failures += 1
+        time.sleep(policy.doubling(self._failures, first=0.02, most=0.5))
+        self._failures += 1

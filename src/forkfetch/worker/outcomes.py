@@ -1,214 +1,87 @@
-"""Everything that the compiled loop hands to Python: jobs that need more than a call, and failures."""
+"""Settling a run: its move, and then the count, the log line and the hooks that Redis's answer allows."""
 
+import contextlib
 import logging
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeVar
 
-from forkfetch.api import context
-from forkfetch.api.context import JobContext
+from forkfetch._fast import Run
 from forkfetch.api.definition import Definition
-from forkfetch.api.registry import Hook
+from forkfetch.api.registry import JobRegistry
 from forkfetch.encoding.failures import Failure
-from forkfetch.encoding.payloads import Payload, Unreadable
-from forkfetch.errors import Discard, DuplicateJob, JobTimeout, Requeue, Retry
+from forkfetch.encoding.payloads import Unreadable
 from forkfetch.runtime import policy
+from forkfetch.runtime._progress import JobMetrics
 from forkfetch.runtime.logs import log, log_job
-from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.runtime.shared_state import OTHER_JOBS, Outcome, WorkerSlot
-from forkfetch.store import limits, moves
-from forkfetch.store.enqueue import REJECTED
-from forkfetch.store.limits import Limit
-from forkfetch.store.moves import Destination
-from forkfetch.worker import retries
-from forkfetch.worker.admission import Admission
+from forkfetch.runtime.shared_state import OTHER_JOBS, WorkerSlot
+from forkfetch.store import moves
+from forkfetch.store.moves import Answer
+from forkfetch.worker import decisions
 from forkfetch.worker.fetcher import Fetcher
-from forkfetch.worker.runner import Runner
-
-T = TypeVar("T")
 
 LEAST_HOOK_TIMEOUT = 5.0  # A job's short timeout must not cut off the report of that timeout.
 
+_NOT_STORED = {
+    Answer.GONE: "this worker no longer held the job, so that was not stored",
+    Answer.IN_DOUBT: "this worker lost Redis and then the job, so that may not have been stored",
+}
 
-@dataclass
-class Run:
-    job: Payload
-    described: JobContext
-    definition: Definition | None
-    started: int
+
+def log_start(run: Run) -> None:
+    with contextlib.suppress(Unreadable):
+        log_job(logging.DEBUG, run.job, "started")
+
+
+def log_success(run: Run, elapsed_ns: int) -> None:
+    with contextlib.suppress(Unreadable):
+        log_job(logging.DEBUG, run.job, "done in %.3f s", elapsed_ns / 1e9)
+
+
+def _retry_delay(run: Run, error: BaseException) -> float:
+    try:
+        return run.call(decisions.retry_delay, run, error, least_timeout=LEAST_HOOK_TIMEOUT)
+    except BaseException as problem:
+        log_job(logging.ERROR, run.job, "its backoff failed, so the default applies: %s", Failure.of(problem))
+        return policy.retry_delay(run.job.attempt)
 
 
 class Outcomes:
-    def __init__(self, context: ProcessContext, slot: WorkerSlot, runner: Runner, fetcher: Fetcher) -> None:
-        self.context = context
-        self.slot = slot
-        self.runner = runner
-        self.fetcher = fetcher
-        self.registry = runner.registry
-        self.metrics = {name: slot.metrics.of_job(name) for name in (OTHER_JOBS, *self.registry.jobs)}
-        self.current: Run | None = None
-        self.version = limits.Version(self.registry.limits_version(), context.settings.heartbeat_ttl)
+    def __init__(self, registry: JobRegistry, slot: WorkerSlot, fetcher: Fetcher) -> None:
+        self._registry = registry
+        self._table = slot.table
+        self._fetcher = fetcher
+        self._metrics = {name: slot.metrics.of_job(name) for name in (OTHER_JOBS, *registry.jobs)}
 
-    def timeout_of(self, definition: Definition | None) -> float:
-        own = None if definition is None else definition.timeout
-        return (self.context.settings.timeout or 0) if own is None else own
+    def metrics_of(self, definition: Definition | None) -> JobMetrics:
+        return self._metrics.get(definition.name if definition else OTHER_JOBS, self._metrics[OTHER_JOBS])
 
-    def read(self, text: bytes) -> Run:
-        job = Payload(text)
-        described = self.runner.describe(job, self.fetcher.place.queue or job.queue)
-        return Run(job, described, self.registry.jobs.get(job.name), time.monotonic_ns())
+    def succeeded(self, run: Run) -> bool:
+        """For a job that may have a lock or a result. True if the next exchange is to carry its ending."""
+        ending = moves.success(self._fetcher.place, run.job, run.stored_result)
+        if not (ending.how.unlock or ending.value):
+            self._fetcher.done.append(run.text)
+        elif run.job.has_jid and self._table.keep_result(run.position, ending.value):
+            self._fetcher.endings.append(ending)
+        else:  # The master could not make this ending in our place.
+            self._fetcher.move(ending)
+            return False
+        return True
 
-    def run_other(self, text: bytes) -> bool:
-        """Run a job in Python. True if it was a plain success, which the next fetch acknowledges."""
-        try:
-            run = self.current = self.read(text)
-        except Unreadable as reason:
-            self.bury_unreadable(text, reason)
-            return False
-        try:
-            return self._admit_and_perform(run)
-        finally:
-            self.current = None
-
-    def bury_unreadable(self, text: bytes, reason: Unreadable) -> None:
-        self.fetcher.move(moves.move_entry(self.fetcher.place, text, "dead", reason=str(reason)))
-        log.error("Moved an entry of queue %s to the dead set, unchanged: %s.", self.fetcher.place.queue, reason)
-        self.metrics[OTHER_JOBS].record(Outcome.DEAD, 0)
-
-    def _admit_and_perform(self, run: Run) -> bool:
-        try:
-            definition, admission = self._as_user(run, self._prepare, run)
-        except BaseException as error:
-            self.raised(run, error)
-            return False
-        start = admission.start
-        verdict = self.fetcher.retry_until_confirmed(limits.admit, start, run.job.text) if start.needs_redis else "go"
-        if verdict != "go":
-            self._turn_away(run, admission, verdict)
-            return False
-        log_job(logging.DEBUG, run.job, "started")
-        run.started = time.monotonic_ns()
-        try:
-            result = self._as_user(run, self.runner.perform, definition, run.described)
-        except BaseException as error:
-            self.raised(run, error)
-            return False
-        try:
-            value = definition.arguments.result.encode(result, "Its result") if start.result_ttl else b""
-            if breach := self.registry.payload_limits.breach(value):
-                raise ValueError(f"Its result cannot be stored: {breach}.")
-        except Exception as error:
-            self._fail(run, error, may_retry=False)  # A retry would repeat its work and end the same way.
-            return False
-        plain = not start.needs_redis
-        if plain:
-            self.fetcher.unlock_with_acknowledgement(run.job)
+    def raised(self, run: Run, error: BaseException, elapsed_ns: int) -> None:
+        decision = decisions.decide(run, self._fetcher.place, error, _retry_delay)
+        answer = self._fetcher.move(decision.move)
+        if answer is not Answer.MOVED:
+            if decision.job is not None:
+                raised = Failure.of(error)
+                log_job(logging.WARNING, decision.job, "it raised, but %s: %s", _NOT_STORED[answer], raised)
+            return
+        self.metrics_of(run.definition).record(decision.outcome, elapsed_ns)
+        if decision.job is None:
+            log.log(decision.level, "%s", decision.message)
         else:
-            self.fetcher.move(moves.success(self.fetcher.place, run.job, value))
-        log_job(logging.DEBUG, run.job, "done in %.3f s", self._count(run, Outcome.SUCCEEDED))
-        return plain
-
-    def _prepare(self, run: Run) -> tuple[Definition, Admission]:
-        definition = self.runner.look_up(run.job, run.described)
-        if run.job.get("killed_for_timeout", bool):
-            raise JobTimeout("the job ran past its timeout, did not stop when told, and its worker was killed")
-        where = self.fetcher.place, self.context.identity, self.context.settings.max_crashes
-        return definition, Admission(run.job, run.described, definition, *where)
-
-    def _as_user(self, run: Run, function: Callable[..., T], *args: Any) -> T:
-        return self.slot.table.call(function, args, None, self.timeout_of(run.definition))
-
-    def _as_hook(self, run: Run, function: Callable[..., T], *args: Any) -> T:
-        timeout = self.timeout_of(run.definition)
-        return self.slot.table.call(function, args, None, timeout and max(timeout, LEAST_HOOK_TIMEOUT))
-
-    def _turn_away(self, run: Run, admission: Admission, why: str | Limit) -> None:
-        job = run.job
-        if not isinstance(why, Limit):
-            if why == "locked":
-                self._move(run, "schedule", delay=policy.RESCHEDULE_SECONDS, text=self._edited(run))
-        elif why is admission.suspect:
-            self._move(run, "schedule", delay=policy.crash_pause(), text=self._edited(run))
-        elif why is not admission.exclusion or admission.on_conflict in (None, "replace", "reschedule"):
-            since = job.timestamp("waiting_since") or time.time()
-            text = self._edited(run, waiting_on=why.id, waiting_since=since)
-            self._move(run, "waiting", wait=limits.Wait(why, since, self.version), text=text)
-        elif admission.on_conflict == "raise":
-            self.raised(run, DuplicateJob(REJECTED.message))
-        else:
-            log_job(logging.INFO, job, "not run: %s", REJECTED.message)
-            if admission.on_conflict == "reject":
-                self._move(
-                    run, "dead", text=REJECTED.written_into(job, queue=run.described.queue), reason=str(REJECTED)
-                )
-            else:
-                self._move(run, "nowhere", reason=REJECTED.message)
-
-    def raised(self, run: Run, error: BaseException) -> None:
-        if isinstance(error, Requeue):
-            text = self._edited(run, resumed=True if run.job.lock else None, waiting_on=None, waiting_since=None)
-            self._move(run, "schedule" if error.delay else "front", delay=error.delay, text=text)
-            self._count(run, Outcome.REQUEUED)
-            log_job(logging.DEBUG, run.job, "requeued")
-        elif isinstance(error, Discard):
-            reason = Failure.of(error).message
-            self._move(run, "nowhere", reason=f"it was discarded: {reason}")
-            self._count(run, Outcome.DISCARDED)
-            log_job(logging.INFO, run.job, "discarded: %s", reason)
-        else:
-            self._fail(run, error, may_retry=retries.has_retries_left(run.job, run.definition))
-
-    def _fail(self, run: Run, error: BaseException, *, may_retry: bool) -> None:
-        job, failure = run.job, Failure.of(error)
-        asked = isinstance(error, Retry)
-        self._count(run, Outcome.RETRIED if may_retry else Outcome.DEAD)
-        text = failure.written_into(job, queue=job.get("retry_queue", str) or run.described.queue)
-        details = None if asked else failure.traceback
-        if may_retry:
-            delay = self._retry_delay(run, error)
-            self._move(run, "retry", delay=delay, text=text)
-            level = logging.INFO if asked else logging.WARNING
-            log_job(
-                level, job, "attempt %d failed, retrying in %g s: %s", job.attempt, delay, failure, traceback=details
-            )
-        else:
-            buried = retries.wants_burial(job)
-            self._move(run, "dead" if buried else "nowhere", text=text, status="dead", reason=str(failure))
-            fate = "moved to the dead set" if buried else "dropped, as its payload asks"
-            log_job(logging.ERROR, job, "attempt %d failed, %s: %s", job.attempt, fate, failure, traceback=details)
+            log_job(decision.level, decision.job, "%s", decision.message, traceback=decision.traceback)
         # After the move: a hook that hangs or crashes would otherwise have the job fail again, for ever.
-        if not asked:
-            self._tell(self.registry.on_error, run, error)
-        if not may_retry:
-            self._tell(self.registry.on_dead, run, error)
-
-    def _retry_delay(self, run: Run, error: BaseException) -> float:
-        try:
-            return self._as_hook(run, retries.retry_delay, run.job, run.definition, error)
-        except BaseException as problem:
-            log_job(logging.ERROR, run.job, "its backoff failed, so the default applies: %s", Failure.of(problem))
-            return policy.retry_delay(run.job.attempt)
-
-    def _tell(self, hooks: list[Hook], run: Run, error: BaseException) -> None:
-        def call(hook: Hook) -> None:
-            context.active.set(run.described)
-            self.runner.call(hook, run.described, error)
-
-        for hook in hooks:
+        for hook in decision.hooks(self._registry):
             try:
-                self._as_hook(run, call, hook)
+                run.call(hook, run.job_context, error, least_timeout=LEAST_HOOK_TIMEOUT)
             except BaseException as problem:
                 failure = Failure.of(problem)
                 log_job(logging.ERROR, run.job, "a hook raised %s", failure, traceback=failure.traceback)
-
-    def _edited(self, run: Run, **changes: object) -> bytes:
-        return run.job.edited(queue=run.described.queue, **changes)
-
-    def _move(self, run: Run, to: Destination, **how: Any) -> None:
-        self.fetcher.move(moves.move(self.fetcher.place, run.job, to, **how))
-
-    def _count(self, run: Run, outcome: Outcome) -> float:
-        elapsed = time.monotonic_ns() - run.started
-        self.metrics.get(run.job.name, self.metrics[OTHER_JOBS]).record(outcome, elapsed)
-        return elapsed / 1e9

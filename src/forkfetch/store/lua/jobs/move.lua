@@ -2,7 +2,7 @@
 -- request    source; moves; guard, without which nothing moves; frees_permits
 -- ARGV[2..]  three for each move
 -- Returns    for each, 1 if it moved, 0 if it was not there, 2 if another job holds the lock that it needs
--- uses: moves
+-- uses: moves sessions
 local request = cjson.decode(ARGV[1])
 
 local function allowed(guard)
@@ -10,7 +10,7 @@ local function allowed(guard)
     return false
   end
   return not guard.session
-    or redis.call("HGET", $SESSIONS .. guard.identity, guard.session) == guard.fetch_number
+    or last_fetch_of(guard.identity, guard.session) == guard.fetch_number
       and redis.call("LLEN", request.source.key) == guard.length
 end
 

@@ -1,20 +1,14 @@
-"""Calling users' code: middleware, hooks, and coroutines on one lasting event loop. It needs no Redis."""
+"""Awaiting jobs and hooks, on one event loop that lasts as long as its worker."""
 
 import asyncio
 import contextlib
-import functools
 import inspect
 import sys
 import types
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any
 
-from forkfetch.api import context
-from forkfetch.api.context import Host, JobContext
-from forkfetch.api.definition import Definition
-from forkfetch.api.registry import Hook, JobRegistry
-from forkfetch.encoding.payloads import NO_ARGS, Payload
-from forkfetch.errors import Discard, JobTimeout, Requeue, Retry, UnknownJob
+from forkfetch.errors import Discard, JobTimeout, Requeue, Retry
 
 # asyncio's own clean-up, in task groups, locks and wait_for, runs only for a CancelledError.
 _CancellingTimeout = type("JobTimeout", (JobTimeout, asyncio.CancelledError), {"__module__": JobTimeout.__module__})
@@ -28,53 +22,15 @@ def _ungrouped(error: BaseException) -> BaseException:
     return inner if isinstance(inner, Retry | Requeue | Discard | JobTimeout) else error
 
 
-class Runner:
-    def __init__(self, registry: JobRegistry, host: Host | None = None) -> None:
-        self.registry = registry
-        self.host = host
+class EventLoop:
+    def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._task: asyncio.Task[Any] | None = None
         self._in_loop = False
         self._pending_timeout: BaseException | None = None
 
-    def describe(self, job: Payload, queue: str) -> JobContext:
-        """The job with its arguments as plain JSON. Raises Unreadable if it can never run."""
-        args, kwargs = job.arguments(self.registry.payload_limits)
-        return JobContext(
-            jid=job.jid, name=job.name, queue=queue, args=tuple(args), kwargs=kwargs,
-            attempt=job.attempt, meta=job.meta, _host=self.host,
-        )  # fmt: skip
-
-    def look_up(self, job: Payload, described: JobContext) -> Definition:
-        """The job's definition. The arguments in `described` become what its annotations say."""
-        definition = self.registry.jobs.get(job.name)
-        if definition is None:
-            raise UnknownJob(
-                f"This worker has no job named {job.name[:200]!r}. "
-                "Import its module from the app's, or list it in App(include=[...])."
-            )
-        texts = job.fields.get("args", NO_ARGS), job.object_text("kwargs")
-        described.args, described.kwargs = definition.arguments.decode(*texts)
-        return definition
-
-    def perform(self, definition: Definition, job: JobContext) -> Any:
-        """Run the job inside its middleware, and return the job's own result. Call it in a context of its own."""
-        context.active.set(job)
-        result = None
-
-        def call_job() -> Any:
-            nonlocal result
-            result = self.call(definition.function, *job.args, **job.kwargs)
-            return result
-
-        call_next: Callable[[], Any] = call_job
-        for middleware in reversed(self.registry.middleware):
-            call_next = functools.partial(middleware, job, call_next)
-        call_next()
-        return result
-
-    def call(self, function: Hook, /, *args: Any, **kwargs: Any) -> Any:
-        result = function(*args, **kwargs)
+    def call(self, hook: Callable[[], Any]) -> Any:
+        result = hook()
         return self.wait(result) if inspect.isawaitable(result) else result
 
     def interrupt(self, timeout: JobTimeout) -> None:
@@ -130,7 +86,8 @@ class Runner:
     @types.coroutine
     def _delivering_timeout(self, awaitable: Awaitable[Any]) -> Generator[Any, Any, Any]:
         """Await, but where our own cancellation arrives the job sees JobTimeout."""
-        steps = awaitable.__await__()
+        # A generator under @types.coroutine is awaitable, and has no __await__.
+        steps = awaitable if inspect.isgenerator(awaitable) else awaitable.__await__()
         try:
             waiting_for = next(steps)
             while True:

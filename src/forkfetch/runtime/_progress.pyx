@@ -1,0 +1,191 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+"""What a worker writes for each job in memory that it shares with its master."""
+
+from libc.string cimport memcpy
+from posix.unistd cimport pause
+
+from forkfetch._clock cimport clock_ns
+
+cdef extern from *:
+    """
+    #define ff_load(p) __atomic_load_n(p, __ATOMIC_ACQUIRE)
+    #define ff_store(p, v) __atomic_store_n(p, v, __ATOMIC_RELEASE)
+    #define ff_swap(p, v) __atomic_exchange_n(p, v, __ATOMIC_SEQ_CST)
+    """
+    int64_t load "ff_load"(int64_t *word)
+    void store "ff_store"(int64_t *word, int64_t value)
+    int64_t swap "ff_swap"(int64_t *word, int64_t value)
+    bint compare_and_swap "__sync_bool_compare_and_swap"(int64_t *word, int64_t old, int64_t new)
+
+cdef enum:
+    MARK_BITS = 3
+    BEING_KILLED = -1
+    BUCKETS = 10
+    OUTCOMES = 5
+
+MAX_FETCH = CAPACITY
+METRIC_WORDS = OUTCOMES + 1 + BUCKETS
+TABLE_BYTES = sizeof(Progress)
+
+
+cdef inline int64_t state(int64_t fetch_number, Mark mark) noexcept:
+    return (fetch_number << MARK_BITS) + <int>mark
+
+
+cdef inline Mark mark_of(Entry *entry) noexcept:
+    return <Mark>(load(&entry.state) % (1 << MARK_BITS))
+
+
+cdef class ProgressTable:
+    """One worker's progress through the jobs of its last fetch, and the results that Redis does not have yet."""
+
+    def __init__(self, unsigned char[::1] memory):
+        self.memory = memory
+        self.shared = <Progress *>&memory[0]
+
+    # The worker's side.
+
+    def fill(self, list jobs, int64_t fetch_number, int64_t queue):
+        cdef Progress *shared = self.shared
+        cdef Py_ssize_t at
+        store(&shared.count, 0)
+        for at in range(len(jobs)):
+            shared.entries[at].text_hash = hash(jobs[at])
+            shared.entries[at].result_start = shared.entries[at].result_end = 0
+            store(&shared.entries[at].state, state(fetch_number, UNSTARTED))
+        shared.queue, shared.results_used = queue, 0
+        shared.fetched_at = shared.job_started = clock_ns()
+        store(&shared.fetch_number, fetch_number)
+        store(&shared.count, len(jobs))
+
+    cdef bint start(self, Py_ssize_t position) noexcept:
+        """False if the master has halted this worker, or taken that job back."""
+        cdef int64_t number = self.shared.fetch_number
+        if load(&self.shared.halted):
+            return False
+        return compare_and_swap(&self.shared.entries[position].state, state(number, UNSTARTED), state(number, RUNNING))
+
+    def keep_result(self, Py_ssize_t position, bytes result):
+        """Before the job is marked done, so that the master can acknowledge it. False if there is no room."""
+        cdef int64_t start = self.shared.results_used, end = start + len(result)
+        if end > RESULT_BYTES:
+            return False
+        memcpy(&self.shared.results[start], <const char *>result, len(result))
+        self.shared.entries[position].result_start = start
+        self.shared.entries[position].result_end = self.shared.results_used = end
+        return True
+
+    cdef void finish(self, Py_ssize_t position, Mark mark) noexcept:
+        store(&self.shared.entries[position].state, state(self.shared.fetch_number, mark))
+
+    cdef int64_t lap(self) noexcept:
+        """The nanoseconds since the last lap, or the fetch."""
+        cdef int64_t started = self.shared.job_started
+        self.shared.job_started = clock_ns()
+        return self.shared.job_started - started
+
+    cdef int64_t fetch_ns(self) noexcept:
+        """From the fetch to the last lap."""
+        return self.shared.job_started - self.shared.fetched_at
+
+    cdef void set_deadline(self, double timeout) noexcept:
+        store(&self.shared.deadline, clock_ns() + <int64_t>(timeout * 1e9))
+
+    cdef void clear_deadline(self) noexcept:
+        if swap(&self.shared.deadline, 0) == BEING_KILLED:
+            while True:
+                pause()
+
+    @property
+    def interrupted(self):
+        return load(&self.shared.deadline) < 0
+
+    # Both sides.
+
+    def forget_fetch(self):
+        store(&self.shared.count, 0)
+
+    @property
+    def halted(self):
+        return load(&self.shared.halted) != 0
+
+    @property
+    def fetch_number(self):
+        return load(&self.shared.fetch_number)
+
+    @property
+    def count(self):
+        return load(&self.shared.count)
+
+    @property
+    def queue(self):
+        return load(&self.shared.queue)
+
+    def entries(self):
+        """Each job's hash, mark and result. The mark is read first, so a job that is done has its result."""
+        cdef Entry *entry
+        cdef Py_ssize_t at
+        found = []
+        for at in range(load(&self.shared.count)):
+            entry = &self.shared.entries[at]
+            mark = mark_of(entry)
+            found.append((entry.text_hash, mark, self.shared.results[entry.result_start:entry.result_end]))
+        return found
+
+    # The master's side.
+
+    def reset(self):
+        self.shared.halted = self.shared.fetch_number = self.shared.count = self.shared.deadline = 0
+
+    def halt(self):
+        store(&self.shared.halted, 1)
+
+    @property
+    def running(self):
+        """The hash of the running job's text, or None."""
+        cdef Py_ssize_t at
+        for at in range(load(&self.shared.count)):
+            if mark_of(&self.shared.entries[at]) == RUNNING:
+                return self.shared.entries[at].text_hash
+
+    @property
+    def fetch_age(self):
+        return (clock_ns() - load(&self.shared.fetched_at)) / 1e9
+
+    @property
+    def job_age(self):
+        return (clock_ns() - load(&self.shared.job_started)) / 1e9
+
+    def reclaim_unstarted(self, int64_t fetch_number):
+        cdef int64_t at, unstarted = state(fetch_number, UNSTARTED)
+        for at in reversed(range(load(&self.shared.count))):
+            compare_and_swap(&self.shared.entries[at].state, unstarted, state(fetch_number, RECLAIMED))
+
+    def claim_interrupt(self):
+        """True, once, when the running job is past its timeout."""
+        cdef int64_t deadline = load(&self.shared.deadline), now = clock_ns()
+        return 0 < deadline < now and compare_and_swap(&self.shared.deadline, deadline, -now)
+
+    def claim_kill(self, double grace):
+        """True, once, when an interrupted job has run on for `grace`. The worker then starts no other."""
+        cdef int64_t deadline = load(&self.shared.deadline)
+        if deadline >= BEING_KILLED or clock_ns() + deadline < grace * 1e9:
+            return False
+        return compare_and_swap(&self.shared.deadline, deadline, BEING_KILLED)
+
+
+cdef class JobMetrics:
+    """One job's shared counters: each outcome, total nanoseconds, then buckets from 1 ms up by fours."""
+
+    def __init__(self, int64_t[::1] words):
+        self.words = words
+
+    cpdef void record(self, int outcome, int64_t elapsed_ns) noexcept:
+        cdef int64_t bucket = 0, bound = 1_000_000
+        while elapsed_ns > bound and bucket < BUCKETS:
+            bucket += 1
+            bound *= 4
+        self.words[outcome] += 1
+        self.words[OUTCOMES] += elapsed_ns
+        if bucket < BUCKETS:
+            self.words[OUTCOMES + 1 + bucket] += 1

@@ -1,0 +1,24 @@
+"""Which job this process is running, for the code that the job calls."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+from forkfetch.encoding.payloads import Unreadable
+
+if TYPE_CHECKING:
+    from forkfetch._fast import Executor, Run
+
+current_run: "ContextVar[Run | None]" = ContextVar("forkfetch_run", default=None)
+# A job's own threads lack its context, and go by the last of these.
+executors: "list[Executor]" = []
+# A worker sets this. A job that asks Redis about a lock or a status must find the jobs before it ended.
+acknowledge_finished: Callable[[], None] = lambda: None  # noqa: E731
+
+
+def find_run() -> "Run | None":
+    run = current_run.get() or next((executor.current for executor in executors[-1:]), None)
+    try:
+        return run if run is not None and run.job else None
+    except Unreadable:
+        return None

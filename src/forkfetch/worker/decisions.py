@@ -1,0 +1,105 @@
+"""What an exception leads to, for a worker and for `capture` alike. Deciding changes nothing."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from forkfetch._fast import Run
+from forkfetch.api.definition import Definition
+from forkfetch.api.registry import Hook, JobRegistry
+from forkfetch.api.values import seconds
+from forkfetch.encoding.failures import Failure
+from forkfetch.encoding.payloads import Payload, Unreadable
+from forkfetch.errors import Discard, Requeue, Retry
+from forkfetch.runtime import policy
+from forkfetch.runtime.shared_state import Outcome
+from forkfetch.store import moves
+from forkfetch.store.moves import Move
+from forkfetch.store.places import Place
+
+# The run ended without a crash, so the job is no suspect any more.
+_CLEARED = dict.fromkeys(("crashes", "crashed_at"))
+
+
+@dataclass(frozen=True)
+class Decision:
+    """All but the move applies only once that is made. `job` is None for an entry that is not one."""
+
+    outcome: Outcome
+    move: Move
+    job: Payload | None
+    level: int
+    message: str
+    traceback: str | None = None
+    calls_on_error: bool = False
+    calls_on_dead: bool = False
+
+    def hooks(self, registry: JobRegistry) -> list[Hook]:
+        return (registry.on_error if self.calls_on_error else []) + (registry.on_dead if self.calls_on_dead else [])
+
+
+def has_retries_left(job: Payload, definition: Definition | None) -> bool:
+    """A payload's own number wins. `true` leaves it to the job's definition."""
+    if job.get("retry", bool) is False:
+        return False
+    if window := job.get("retry_for", float):
+        return time.time() < (job.timestamp("failed_at") or time.time()) + window
+    allowed = job.get("retry", int)
+    if allowed is None:
+        allowed = policy.DEFAULT_RETRIES if definition is None or definition.retries is None else definition.retries
+    return job.attempt <= allowed
+
+
+def retry_delay(run: Run, error: BaseException) -> float:
+    """Raises whatever the job's own backoff does."""
+    if isinstance(error, Retry) and error.delay is not None:
+        return seconds(error.delay, "Retry's delay")
+    if run.definition is not None and run.definition.backoff is not None:
+        return seconds(run.definition.backoff(run.job.attempt, error), "What backoff returns")
+    return policy.retry_delay(run.job.attempt)
+
+
+def decide(run: Run, place: Place, error: BaseException, delay_of: Callable[[Run, BaseException], float]) -> Decision:
+    """`delay_of` is `retry_delay`, with whatever care the caller takes of the app's code."""
+    try:
+        job = run.job
+    except Unreadable as reason:
+        return _burial_unread(run, place, None, reason)
+    if isinstance(error, Unreadable):
+        return _burial_unread(run, place, job, error)
+    if isinstance(error, Requeue):
+        resumed = True if job.lock or (run.definition and run.definition.unique) else None
+        text = job.edited(queue=run.queue, resumed=resumed, waiting_on=None, waiting_since=None, **_CLEARED)
+        move = moves.move(place, job, "schedule" if error.delay else "front", text=text, delay=error.delay)
+        return Decision(Outcome.REQUEUED, move, job, logging.DEBUG, "requeued")
+    failure = Failure.of(error)
+    if isinstance(error, Discard):
+        move = moves.move(place, job, "nowhere", reason=f"it was discarded: {failure.message}")
+        return Decision(Outcome.DISCARDED, move, job, logging.INFO, f"discarded: {failure.message}")
+
+    asked = isinstance(error, Retry)
+    text = failure.written_into(job, queue=job.get("retry_queue", str) or run.queue, **_CLEARED)
+    traceback = None if asked else failure.traceback
+    # Once it has returned, its result is at fault. A retry would repeat its work and end the same way.
+    if not run.has_returned and has_retries_left(job, run.definition):
+        delay = delay_of(run, error)
+        move = moves.move(place, job, "retry", text=text, delay=delay)
+        message = f"attempt {job.attempt} failed, retrying in {delay:g} s: {failure}"
+        level = logging.INFO if asked else logging.WARNING
+        return Decision(Outcome.RETRIED, move, job, level, message, traceback, calls_on_error=not asked)
+
+    # In Sidekiq's format, `retry: false` and `dead: false` both keep a job out of the dead set.
+    buried = job.get("retry", bool) is not False and job.get("dead", bool) is not False
+    move = moves.move(place, job, "dead" if buried else "nowhere", text=text, status="dead", reason=str(failure))
+    fate = "moved to the dead set" if buried else "dropped, as its payload asks"
+    message = f"attempt {job.attempt} failed, {fate}: {failure}"
+    return Decision(
+        Outcome.DEAD, move, job, logging.ERROR, message, traceback, calls_on_error=not asked, calls_on_dead=True
+    )
+
+
+def _burial_unread(run: Run, place: Place, job: Payload | None, reason: Unreadable) -> Decision:
+    move = moves.move_entry(place, run.text, "dead", reason=str(reason))
+    message = f"Moved an entry of queue {run.queue} to the dead set, unchanged: {reason}."
+    return Decision(Outcome.DEAD, move, job, logging.ERROR, message)
