@@ -10,12 +10,16 @@ from pathlib import Path
 from benchmarks import report, runner
 from benchmarks.chart import chart
 from benchmarks.contenders.install import install
+from benchmarks.contenders.ours import FORKFETCH
+from benchmarks.contenders.peers import PEERS
 from benchmarks.measures import MEASURES, SLOW, drain
 from benchmarks.results import Results
 from benchmarks.rows import Outcome, outcome
 from benchmarks.trials import FULL, QUICK, Trial
+from harness import release
 from harness.servers import server_binary
 
+CHARTED = {contender.name for contender in (FORKFETCH, *PEERS)}
 RESULTS = Path(__file__).with_name("results")
 
 
@@ -38,6 +42,7 @@ def prepare(trials: list[Trial]) -> None:
         sys.exit("The benchmark reads /proc for memory and CPU, so it needs Linux.")
     try:
         server_binary()
+        release.install()
         for trial in trials:
             if trial.contender.requirements:
                 install(trial.contender)
@@ -49,7 +54,7 @@ def write_chart(path: Path, trials: list[Trial], results: Results) -> None:
     rates = {
         trial.contender.name: results.samples[trial.name]["jobs/s"]
         for trial in trials
-        if trial.title == drain.TITLE and trial.name not in results.failures
+        if trial.title == drain.TITLE and trial.contender.name in CHARTED and trial.name not in results.failures
     }
     path.unlink(missing_ok=True)  # An older chart must not pass for this run's.
     if rates:

@@ -39,7 +39,7 @@ class Rig:
             "BENCH_FOLDER": str(folder),
             "BENCH_REDIS_URL": server.url,
             "REDIS_URL": server.url,
-            "PYTHONPATH": str(ROOT),
+            "PYTHONPATH": os.pathsep.join(filter(None, [contender.env.get("PYTHONPATH"), str(ROOT)])),
             "TMPDIR": str(folder),
         }
 
@@ -125,6 +125,10 @@ class Rig:
         """All so far, those inside scripts included, less the INFO calls that count them."""
         stats = self.info("commandstats")
         return sum(stat["calls"] for name, stat in stats.items() if name != "cmdstat_info")
+
+    def scripts_called(self) -> int:
+        stats = self.info("commandstats")
+        return sum(stats.get(f"cmdstat_{name}", {"calls": 0})["calls"] for name in ("eval", "evalsha"))
 
     def redis_cpu_seconds(self) -> float:
         cpu = self.info("cpu")

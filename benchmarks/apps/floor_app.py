@@ -1,4 +1,4 @@
-"""The floor: what LMOVE and LREM allow, with the same payloads, batch size and decoder as forkfetch."""
+"""The floor: what LMOVE and LREM allow, with the same payloads, fetch size and decoder as forkfetch."""
 
 import os
 

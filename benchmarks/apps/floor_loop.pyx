@@ -1,11 +1,11 @@
 # cython: language_level=3
-"""forkfetch's loop with no bookkeeping: no fence, progress table, limits on payloads, context or meters."""
+"""forkfetch's loop with no bookkeeping: no fence, progress table, limits on payloads, context or metrics."""
 
 
-def drain(wire, tuple command, decode, dict routes):
+def drain(resp, tuple command, decode, dict routes):
     cdef list done = []
     while True:
-        done = wire.request((*command, *done))
+        done = resp.request((*command, *done))
         if not done:
             return
         for payload in done:

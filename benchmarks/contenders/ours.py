@@ -1,9 +1,11 @@
 """forkfetch through its real command, on default settings but for the flags that a measure names."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.contenders.contender import Command, Contender, producer
+from harness import release
 
 PROGRAM = str(Path(sys.executable).with_name("forkfetch"))
 
@@ -16,4 +18,23 @@ def forkfetch(variant: str = "", *flags: str, app: str = "forkfetch_app", backlo
     return Contender(name, " ".join(flags) or "defaults", workers, producer(app), backlog, "send_many")
 
 
+def with_options(options: str, *flags: str, backlog: int) -> Contender:
+    ours = forkfetch(" ".join([options, *flags]), *flags, app="forkfetch_options_app", backlog=backlog)
+    return replace(ours, env={"BENCH_OPTIONS": options})
+
+
+def as_released(ours: Contender) -> Contender:
+    return replace(ours, name=f"{ours.name}, at {release.COMMIT}", env={"PYTHONPATH": str(release.FOLDER)})
+
+
 FORKFETCH = forkfetch()
+
+UNDER_DJANGO = Contender(
+    "forkfetch, under Django",
+    "manage.py forkfetch",
+    lambda count, url: [[sys.executable, "-m", "django", "forkfetch", "--workers", str(count)]],
+    producer("forkfetch_django_app"),
+    backlog=120_000,
+    fills_with="send_many",
+    env={"DJANGO_SETTINGS_MODULE": "benchmarks.apps.django_settings"},
+)

@@ -2,14 +2,30 @@
 
 from collections.abc import Callable
 
-from benchmarks.measures import backlog, crash, drain, enqueue, idle, masters, memory, metrics, pickup, reaper, schedule
+from benchmarks.measures import (
+    backlog,
+    crash,
+    drain,
+    enqueue,
+    idle,
+    masters,
+    memory,
+    metrics,
+    options,
+    pickup,
+    reaper,
+    schedule,
+)
 from benchmarks.rows import Row
 from benchmarks.trials import Mode
 
 MEASURES: dict[str, Callable[[Mode], list[Row]]] = {
     "drain": drain.noop,
     "plain-loop": drain.plain_loop,
-    "prefetch-1": drain.unbatched,
+    "prefetch-1": drain.one_at_a_time,
+    "release": drain.since_release,
+    "options": options.shares,
+    "round-trips": options.round_trips,
     "rich": drain.rich,
     "unique": drain.unique,
     "cpu": drain.cpu_bound,

@@ -6,13 +6,14 @@ from functools import partial
 from benchmarks import processes
 from benchmarks.contenders.baselines import BARE_PROCESSES, FLOOR, PLAIN_LOOP
 from benchmarks.contenders.contender import Contender
-from benchmarks.contenders.ours import FORKFETCH, forkfetch
+from benchmarks.contenders.ours import FORKFETCH, as_released, forkfetch
 from benchmarks.contenders.peers import PEERS, PYTHON_PEERS, RUBY_PEERS
 from benchmarks.rig import Rig
 from benchmarks.rows import Ratio, Reading, Row, at_least
 from benchmarks.trials import Mode, Readings, Trial
 
 TITLE = "no-op drain"
+ONE_AT_A_TIME = forkfetch("prefetch 1", "--prefetch", "1", backlog=25_000)
 
 
 def steady_rate(times: list[float]) -> float:
@@ -25,7 +26,7 @@ def steady_rate(times: list[float]) -> float:
 def fill_and_drain(rig: Rig, job: str = "noop") -> Readings:
     jobs = rig.ran.count
     filling = rig.enqueue(jobs, job=job)
-    cpu, commands = rig.redis_cpu_seconds(), rig.redis_commands()
+    cpu, commands, scripts = rig.redis_cpu_seconds(), rig.redis_commands(), rig.scripts_called()
     rig.start()
     rig.wait_until_ran(jobs // 2)
     memory = processes.anonymous_mib(rig.pids())
@@ -35,6 +36,7 @@ def fill_and_drain(rig: Rig, job: str = "noop") -> Readings:
         "jobs/s": steady_rate(rig.ran.times()),
         "µs of Redis CPU/job": cpu / jobs * 1e6,
         "commands/job": commands / jobs,
+        "scripts called/job": round((rig.scripts_called() - scripts) / jobs, 2),  # To hide the heartbeats.
         "worker MiB": memory,
         "enqueues/s": jobs / filling["seconds"],
         "producer MiB": filling["peak_kib"] / 1024,
@@ -66,9 +68,15 @@ def plain_loop(mode: Mode) -> list[Row]:
     return [versus("no-op drain / plain redis-py loop", FORKFETCH, [PLAIN_LOOP], 20, mode)]
 
 
-def unbatched(mode: Mode) -> list[Row]:
-    ours = forkfetch("prefetch 1", "--prefetch", "1", backlog=25_000)
-    return [versus("--prefetch 1 / fastest Python peer", ours, PYTHON_PEERS, 2.5, mode)]
+def one_at_a_time(mode: Mode) -> list[Row]:
+    return [versus("--prefetch 1 / fastest Python peer", ONE_AT_A_TIME, PYTHON_PEERS, 2.5, mode)]
+
+
+def since_release(mode: Mode) -> list[Row]:
+    return [
+        versus(f"{label} / the last release", ours, [as_released(ours)], 1, mode)
+        for label, ours in (("no-op drain", FORKFETCH), ("--prefetch 1", ONE_AT_A_TIME))
+    ]
 
 
 def rich(mode: Mode) -> list[Row]:

@@ -12,7 +12,8 @@ from forkfetch.runtime._progress cimport JobMetrics, Mark, ProgressTable
 from inspect import isawaitable
 
 from forkfetch.api.context import RunContext
-from forkfetch.encoding.payloads import Payload, Unreadable, decode_plain
+from forkfetch.encoding import payloads
+from forkfetch.encoding.payloads import Payload, Unreadable
 from forkfetch.errors import UnknownJob
 from forkfetch.runtime import running
 
@@ -31,7 +32,7 @@ cdef enum:
 
 ctypedef object (*Step)(Run, object)
 
-cdef object current_run = running.current_run
+cdef object current_run = running.current_run, decode_plain = payloads.decode_plain
 cdef int64_t forks = 0
 
 

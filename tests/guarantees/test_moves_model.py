@@ -189,12 +189,10 @@ class Moves(RuleBasedStateMachine):
             move, expect_move = self.planned_move(place, in_hand, outcome)
             ready.insert(0, move)
         plain = [text for text in finished if not Payload(text).lock]
-        exchange = Exchange(worker.session, number, place.queue, ready, plain, model.permit == place.key)
         frees_permit, first_move = model.permit == place.key, []
-        if admit and in_hand:
-            exchange.then_admit(Start([LIMIT], Payload(in_hand).jid, "limited"), in_hand)
-        elif most:
-            exchange.then_fetch(most, [QUEUES[position] for position in order], rules)
+        start = (Start([LIMIT], Payload(in_hand).jid, "limited"), in_hand) if admit and in_hand else None
+        fetching = most, [QUEUES[position].encode() for position in order], rules
+        exchange = Exchange(worker.session, number, place.queue.encode(), ready, plain, frees_permit, start, *fetching)
 
         def take_permit(reply):
             model.permit = model.permit or worker.place.key
@@ -205,10 +203,10 @@ class Moves(RuleBasedStateMachine):
             model.queues[place.queue][:0] = model.container(place)
             model.container(place).clear()
             worker.fetch_number = number
-            worker.position = next((at for at in order if model.queues[QUEUES[at]]), worker.position)
+            worker.position = next((at for at in order if model.queues[QUEUES[at]]), order[0])
             queue = model.queues[worker.place.queue]
             jobs, queue[:most] = queue[:most], []
-            model.lists[worker.place.key], reply.queue = jobs, worker.place.queue if jobs else None
+            model.lists[worker.place.key], reply.turn = jobs, order.index(worker.position)
             limited = {at for at, text in enumerate(jobs) if Payload(text).name == "limited"}
             if rules and 0 in limited and take_permit(reply):
                 reply.admitted = limited
@@ -236,7 +234,7 @@ class Moves(RuleBasedStateMachine):
                 worker.last = number
                 act()
             if worker.fenced_in and number == worker.last:
-                assert answered == (worker.reply, model.container(worker.place) if worker.reply.queue else [])
+                assert answered == (worker.reply, model.container(worker.place) if most else [])
             else:
                 assert answered is None
 

@@ -89,20 +89,22 @@ def check_key(key: Key, arguments: Arguments) -> None:
             raise ValueError(f"key {name!r} is not a parameter of {arguments.job_name}{arguments.signature}.")
 
 
-def _key_text(key: Key, arguments: Arguments, call: Call) -> bytes:
-    """The same text however the call was spelled. No key means all the arguments."""
+def _key_value(key: Key, arguments: Arguments, call: Call) -> object:
+    """The same however the call was spelled. No key means all the arguments."""
+    if key in arguments.positional[: len(call[0])]:  # The usual case, for which binding would take longer than a job.
+        return call[0][arguments.positional.index(key)]
     bound = arguments.bind(*call)
     if key is None:
         defaults = arguments.signature.parameters
-        value: object = {
-            name: given for name, given in bound.arguments.items() if not same(defaults[name].default, given)
-        }
-    else:
-        bound.apply_defaults()
-        if callable(key):
-            value = key(*bound.args, **bound.kwargs)
-        else:
-            value = bound.arguments[key] if isinstance(key, str) else [bound.arguments[name] for name in key]
+        return {name: given for name, given in bound.arguments.items() if not same(defaults[name].default, given)}
+    bound.apply_defaults()
+    if callable(key):
+        return key(*bound.args, **bound.kwargs)
+    return bound.arguments[key] if isinstance(key, str) else [bound.arguments[name] for name in key]
+
+
+def _key_text(key: Key, arguments: Arguments, call: Call) -> bytes:
+    value = _key_value(key, arguments, call)
     try:
         return encode_canonically(value)
     except TypeError as error:

@@ -1,10 +1,7 @@
 """A wait for a queue to have a job, whose reply is read only once it has come."""
 
-from typing import Any
-
-import hiredis
-
 from forkfetch.store.connection import Connection
+from forkfetch.store.connection._resp import pack
 from forkfetch.store.connection.errors import SOCKET_ERRORS
 
 _BLOCK_SECONDS = 4
@@ -14,8 +11,7 @@ class QueueWatch:
     def __init__(self, connection: Connection, queue: str) -> None:
         key = connection.keys.queue + queue
         self.connection = connection
-        command: tuple[Any, ...] = ("BLMOVE", key, key, "RIGHT", "RIGHT", _BLOCK_SECONDS)
-        self.request = hiredis.pack_command(command)
+        self.request = pack(("BLMOVE", key, key, "RIGHT", "RIGHT", _BLOCK_SECONDS))
         self.longest_wait = _BLOCK_SECONDS + connection.timeout
 
     def arm(self) -> int:

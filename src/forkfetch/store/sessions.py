@@ -26,8 +26,9 @@ class Session:
     def __init__(self, keys: Keys, identity: str, serial: str, queues: Sequence[str]) -> None:
         self.identity = identity
         self.serial = serial
-        self.list_prefix = f"{keys.working}{identity}:{serial}:"
-        self.places = [Place("working", self.list_prefix + queue, queue) for queue in queues]
+        prefix = f"{keys.working}{identity}:{serial}:"
+        self.places = [Place("working", prefix + queue, queue) for queue in queues]
+        self.names = identity.encode(), serial.encode(), prefix.encode()  # As each exchange sends them.
         self._request = {"identity": identity, "session": serial, "lists": self.places}
 
     def open(self, connection: Connection, last_exchange: int) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable
 from random import Random
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from forkfetch.runtime import policy
 from forkfetch.runtime.logs import log
@@ -44,7 +44,9 @@ class Fetcher:
         self._slot = slot
         self._pool = pool
         self._connection = Connection(context.address, timeout=max(context.settings.redis_patience, 3))
-        self._positions = {name: position for position, name in enumerate(context.queues.names)}
+        self._queues = [name.encode() for name in context.queues.names]
+        self._order = list(range(len(self._queues)))  # In which the last fetch tried them.
+        self._position = 0
         self._random = Random()
         self._rules = rules
         self._rules_were_needed = False
@@ -59,7 +61,7 @@ class Fetcher:
     def place(self) -> Place:
         """The working list of the last fetch."""
         assert self._session is not None
-        return self._session.places[self._positions[self.queue]]
+        return self._session.places[self._position]
 
     def fetch(self, most: int) -> list[bytes] | None:
         """None, after a pause, if Redis could not be asked."""
@@ -67,11 +69,7 @@ class Fetcher:
             if not self.has_session:
                 self._open_session()
             if self._unanswered_fetch is None:
-                names, weights = self._context.queues.names, self._context.queues.weights
-                order = [names[at] for at in policy.weighted_order(weights, self._random)] if weights else names
-                # Looking for rules would slow a stream of very short plain jobs.
-                rules = self._rules if most == 1 or self._rules_were_needed else b""
-                self._unanswered_fetch = self._next_exchange().then_fetch(most, order, rules)
+                self._unanswered_fetch = self._next_fetch(most)
             answered = self._send(self._unanswered_fetch)
             if answered is None:
                 raise Unavailable("this worker's session is over")
@@ -79,9 +77,10 @@ class Fetcher:
             self._back_off(error)
             return None
         reply, jobs = answered
-        self.queue, self.admitted, self._unanswered_fetch = reply.queue or self.queue, reply.admitted, None
-        self._rules_were_needed = bool(reply.admitted)
-        self._slot.table.fill(jobs, self._number, self._positions[self.queue])
+        self._position = self._order[reply.turn]
+        self.queue, self.admitted = self._context.queues.names[self._position], reply.admitted
+        self._unanswered_fetch, self._rules_were_needed = None, bool(reply.admitted)
+        self._slot.table.fill(jobs, self._number, self._position)
         if self._failures or not self._slot.state.can_fetch:
             self._failures, self._last_complaint, self._slot.state.can_fetch = 0, "", True
         return jobs
@@ -89,14 +88,14 @@ class Fetcher:
     def admit(self, start: Start, text: bytes) -> Verdict | Limit:
         """Trade the permits held for those of `start`. Returns the limit that is full, if one is."""
         self._rules_were_needed = True
-        reply = self._exchange_until_answered(self._next_exchange().then_admit(start, text))
+        reply = self._exchange_until_answered(self._next_exchange([], (start, text)))
         if reply is None or reply.verdict is None:
             return "gone"
         return start.limits[reply.verdict] if isinstance(reply.verdict, int) else reply.verdict
 
     def move(self, move: Move) -> Answer:
         """Store the outcome of the job in hand, which is held for as long as that takes."""
-        reply = self._exchange_until_answered(self._next_exchange(move))
+        reply = self._exchange_until_answered(self._next_exchange([move]))
         if reply is None or reply.first_move is None:
             return self.retry_until_confirmed(lambda: self._move_without_session(move))
         return reply.first_move
@@ -136,13 +135,22 @@ class Fetcher:
             raise Unavailable("this master is not registered")
         self.has_session = True
 
-    def _next_exchange(self, *in_hand: Move) -> Exchange:
+    def _next_fetch(self, most: int) -> Exchange:
+        order = self._queues
+        if weights := self._context.queues.weights:
+            self._order = policy.weighted_order(weights, self._random)
+            order = [order[position] for position in self._order]
+        # Looking for rules would slow a stream of very short plain jobs.
+        rules = self._rules if most == 1 or self._rules_were_needed else b""
+        return self._next_exchange([], None, most, order, rules)
+
+    def _next_exchange(self, in_hand: list[Move], *then: Any) -> Exchange:
         """Should it never be answered, the progress table still has every success that it carries."""
         assert self._session is not None
-        ready, done = [*in_hand, *self.endings], self.done
+        ready, done, queue = in_hand + self.endings, self.done, self._queues[self._position]
         self.done, self.endings, self._in_doubt = [], [], False
         self._number += 1
-        return Exchange(self._session, self._number, self.queue, ready, done, bool(self.permits))
+        return Exchange(self._session, self._number, queue, ready, done, bool(self.permits), *then)
 
     def _send(self, exchange: Exchange) -> tuple[Reply, list[bytes]] | None:
         """None once the session is over."""

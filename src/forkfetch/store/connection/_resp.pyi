@@ -3,6 +3,8 @@ from typing import Any
 
 from hiredis import Reader
 
+def pack(command: tuple[object, ...]) -> bytes: ...
+
 class RespSocket:
     sock: socket
     reader: Reader

@@ -1,11 +1,13 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 """Redis's protocol on a socket."""
 
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
 from forkfetch._clock cimport clock_ns
 
-from hiredis import Reader, ReplyError, pack_command
+from hiredis import Reader, ReplyError
 
 cdef extern from "<poll.h>" nogil:
     enum: POLLIN
@@ -17,6 +19,38 @@ cdef extern from "<poll.h>" nogil:
 cdef enum:
     SPIN_NS = 100_000
     MOST_SKIPPED_SPINS = 127
+
+
+cdef inline Py_ssize_t line_size(Py_ssize_t number) noexcept:
+    """Of a line such as "$12\\r\\n"."""
+    return 4 if number < 10 else 1 + line_size(number // 10)
+
+
+cdef inline char *write_line(char *out, char kind, Py_ssize_t number) noexcept:
+    cdef Py_ssize_t at, size = line_size(number)
+    out[0] = kind
+    for at in range(size - 3, 0, -1):
+        out[at] = c"0" + number % 10
+        number //= 10
+    memcpy(out + size - 2, b"\r\n", 2)
+    return out + size
+
+
+cpdef bytes pack(tuple command):
+    """Every job that is enqueued or acknowledged is an argument, and hiredis takes ten times as long over each."""
+    cdef list parts = [part if type(part) is bytes else str(part).encode() for part in command]
+    cdef Py_ssize_t size = line_size(len(parts))
+    cdef bytes text
+    for text in parts:
+        size += line_size(len(text)) + len(text) + 2
+    cdef bytes packed = PyBytes_FromStringAndSize(NULL, size)
+    cdef char *out = write_line(PyBytes_AS_STRING(packed), c"*", len(parts))
+    for text in parts:
+        out = write_line(out, c"$", len(text))
+        memcpy(out, PyBytes_AS_STRING(text), len(text))
+        memcpy(out + len(text), b"\r\n", 2)
+        out += len(text) + 2
+    return packed
 
 
 cdef class RespSocket:
@@ -33,7 +67,7 @@ cdef class RespSocket:
         self.buffer = bytearray(32768)
 
     cpdef request(self, tuple command):
-        self.sock.sendall(pack_command(command))
+        self.sock.sendall(pack(command))
         if self.to_skip:
             self.to_skip -= 1
         elif self.spins and self.spin():

@@ -8,11 +8,10 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-import hiredis
 import redis
 
 from forkfetch.encoding.payloads import encode
-from forkfetch.store.connection._resp import RespSocket
+from forkfetch.store.connection._resp import RespSocket, pack
 from forkfetch.store.connection.address import Address
 from forkfetch.store.connection.errors import SOCKET_ERRORS, Demoted, Refused, StoreError, explain
 from forkfetch.store.connection.sentinels import Sentinels
@@ -142,7 +141,7 @@ class Connection:
         return self.call(*rendered.by_source, header, *payloads, timeout=timeout)
 
     def pipeline(self, commands: Iterable[tuple[Any, ...]]) -> list[Any]:
-        packed = [hiredis.pack_command(command) for command in commands]
+        packed = [pack(command) for command in commands]
         self.check_for_failover()
         resp = self.connect()
         try:

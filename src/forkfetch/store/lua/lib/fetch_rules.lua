@@ -87,6 +87,8 @@ local function admit_fetched(jobs, list, rules, token, reply)
       if start.result_ttl then
         track(start.jid, start.name, start.result_ttl, "running")
       end
+    elseif start then
+      break -- The worker will ask for this one, and give up the first one's permits to do so.
     end
   end
   reply.admitted = admitted[1] and admitted

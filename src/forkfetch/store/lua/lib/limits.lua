@@ -67,7 +67,9 @@ local function release_permits(list)
   local ids = redis.call("HKEYS", $HELD .. list)
   for _, id in ipairs(ids) do
     redis.call("ZREM", $PERMITS .. id, list)
-    wake(id, 1)
+    if redis.call("EXISTS", $WAITING .. id) == 1 then
+      wake(id, 1)
+    end
   end
   if #ids > 0 then
     redis.call("DEL", $HELD .. list)

@@ -1,100 +1,107 @@
 -- A worker's round trip: settle the jobs that it has run, and then admit its next job or fetch more.
--- request    identity, session; lists, the prefix of its working lists; queue, of the one in use; number;
---            frees_permits; moves; then either admit, a Start of limits.py, or most and order, to fetch
--- ARGV[2]    the rules by which a fetch admits jobs, as in lib/fetch_rules.lua, or ""
--- ARGV[3]    the text of the job to admit, or ""
--- ARGV[4..]  three for each move, and then each job that is done and needs nothing but to be removed
--- Returns    the jobs fetched, oldest first, then a Reply of exchange.py; or nil if the session is over
--- Invariant  a number is acted on once, and only straight after the one before it
-local request = cjson.decode(ARGV[1])
+-- request     frees_permits; moves; admit, a Start of limits.py
+-- ARGV[2..5]  the master's identity; the session; the prefix of its working lists; the queue of the one in use
+-- ARGV[6..9]  the exchange's number; the most to fetch; the rules of lib/fetch_rules.lua or ""; how many queues
+-- then        the queues, in the order to try them; the text of the job to admit, if any; three for each move;
+--             each job that is done and needs nothing but to be removed
+-- Returns     the jobs fetched, oldest first, then a Reply of exchange.py, or just its turn if that is all;
+--             or nil if the session is over
+-- Invariant   a number is acted on once, and only straight after the one before it
+local request = ARGV[1] == "{}" and {} or cjson.decode(ARGV[1])
+local identity, session, lists, last_queue, number, rules = ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6], ARGV[8]
+local first_queue, first_text = 10, 10 + ARGV[9]
 local MOST_BYTES = 1048576
 local JOB_NAME = '^{%s*"class":%s*("[^"]*")' -- Where forkfetch writes it.
-local call, rules = redis.call, ARGV[2]
+local call = redis.call
 
 -- Defining these takes a good part of a short exchange, and plain jobs need none of them.
-local library
 local function load_library()
 -- uses: fetch_rules moves
-  library = { admit = admit, admit_fetched = admit_fetched, give_back = give_back, holds = holds,
+  return { admit = admit, admit_fetched = admit_fetched, give_back = give_back, holds = holds,
     make_moves = make_moves, release_permits = release_permits }
-  return library
 end
 
-if call("SISMEMBER", $FENCE .. request.identity, request.session) == 0 then
+if call("SISMEMBER", $FENCE .. identity, session) == 0 then
   return false
 end
-local sessions, reply, jobs = $SESSIONS .. request.identity, {}, {}
-local last, last_fetch, last_reply = string.match(call("HGET", sessions, request.session) or "", "^(%d+) (%d+) (.*)")
-if tonumber(last) == request.number then
-  local queue = request.most and cjson.decode(last_reply).queue
-  local newest_first = queue and call("LRANGE", request.lists .. queue, "0", "-1") or {}
-  for at, job in ipairs(newest_first) do
-    jobs[#newest_first + 1 - at] = job
+local sessions, jobs = $SESSIONS .. identity, {}
+local last, last_fetch, last_reply = string.match(call("HGET", sessions, session) or "", "^(%d+) (%d+) (.*)")
+if last == number then
+  local turn = 0
+  for at = first_queue, first_text - 1 do
+    local newest_first = call("LRANGE", lists .. ARGV[at], "0", "-1")
+    for position, job in ipairs(newest_first) do
+      jobs[#newest_first + 1 - position], turn = job, at - first_queue
+    end
   end
-  jobs[#newest_first + 1] = last_reply
+  jobs[#jobs + 1] = last_reply == "" and turn or last_reply
   return jobs
-elseif tonumber(last) ~= request.number - 1 then
+elseif not last or last + 1 ~= number + 0 then
   return false
 end
 
--- Settle.
-local list = request.lists .. request.queue
-local source = { kind = "working", key = list }
-local first_done = 4 + 3 * (request.moves and #request.moves or 0)
-if #ARGV < first_done or request.moves or request.frees_permits or request.admit then
+local list, first_done, library, reply = lists .. last_queue, first_text, nil, nil
+if next(request) then
+  local source, first_move = { kind = "working", key = list }, first_text + (request.admit and 1 or 0)
+  first_done, library, reply = first_move + 3 * #(request.moves or {}), load_library(), {}
+  call("DEL", KEYS[1])
+  if request.frees_permits then
+    library.release_permits(list) -- First, so that a job given back lands ahead of the waiter woken.
+  end
+  if request.admit and call("LLEN", list) == 1 then
+    first_done = #ARGV + 1 -- The master has acknowledged the others, and one may have the same bytes as this job.
+  elseif request.moves then
+    reply.first_move = library.make_moves(source, request.moves, first_move)[1]
+  end
+elseif #ARGV < first_done then
   call("DEL", KEYS[1]) -- A full Redis lets a script write once it has removed something, or nothing.
 end
-if request.frees_permits then
-  load_library().release_permits(list) -- First, so that a job given back lands ahead of the waiter woken.
-end
--- If only the job to admit is left, the master has acknowledged the rest, and one of them may have the same bytes.
-if not (request.admit and call("LLEN", list) == 1) then
-  if request.moves then
-    reply.first_move = (library or load_library()).make_moves(source, request.moves, 4)[1]
-  end
-  for at = first_done, #ARGV do
-    call("LREM", list, "-1", ARGV[at])
-  end
+for at = first_done, #ARGV do
+  call("LREM", list, "-1", ARGV[at])
 end
 
+local turn, count = 0, 0
 if request.admit then
-  local start = request.admit
-  local token = request.lists .. (start.tried_at_fetch and last_fetch or request.number)
-  library = library or load_library()
-  reply.verdict = library.holds(source, ARGV[3]) and library.admit(start, list, token, reply) or "gone"
-elseif request.most then
-  last_fetch = request.number
+  local token = lists .. (request.admit.tried_at_fetch and last_fetch or number)
+  local held = library.holds({ kind = "working", key = list }, ARGV[first_text])
+  reply.verdict = held and library.admit(request.admit, list, token, reply) or "gone"
+elseif first_text > first_queue then
+  last_fetch = number
   if call("EXISTS", list) == 1 then
-    (library or load_library()).give_back(list, request.queue, rules)
+    library = library or load_library()
+    library.give_back(list, last_queue, rules)
   end
-  local paused, count = call("SMEMBERS", $PAUSED), 0
+  local paused, most, bytes = call("SMEMBERS", $PAUSED), tonumber(ARGV[7]), 0
   for at = 1, #paused do
     paused[paused[at]] = true
   end
-  for _, queue in ipairs(request.order) do
-    if not paused[queue] then
-      local from, to, most, bytes = $QUEUE .. queue, request.lists .. queue, request.most, 0
+  for at = first_queue, first_text - 1 do
+    if count == 0 and not paused[ARGV[at]] then
+      local queue = $QUEUE .. ARGV[at]
+      list = lists .. ARGV[at]
       while count < most and bytes < MOST_BYTES do
-        local job = call("LMOVE", from, to, "RIGHT", "LEFT")
+        local job = call("LMOVE", queue, list, "RIGHT", "LEFT")
         if not job then
           break
         end
         count, bytes = count + 1, bytes + #job
         jobs[count] = job
       end
-      if count > 0 then
-        reply.queue = queue
-        -- A single job is the usual case. Most have no rule, and this finds that out without the library.
-        if rules ~= "" and (count > 1 or string.find(rules, string.match(jobs[1], JOB_NAME) or "\0", 1, true)) then
-          (library or load_library()).admit_fetched(jobs, to, rules, request.lists .. request.number, reply)
-        end
-        break
-      end
+      turn = count > 0 and at - first_queue or 0
     end
+  end
+  -- A single job is the usual case. Most have no rule, and this finds that out without the library.
+  local name = count == 1 and rules ~= "" and string.match(jobs[1], JOB_NAME)
+  if count > 1 and rules ~= "" or name and string.find(rules, name, 1, true) then
+    library, reply = library or load_library(), reply or {}
+    library.admit_fetched(jobs, list, rules, lists .. number, reply)
   end
 end
 
-reply = cjson.encode(reply)
-call("HSET", sessions, request.session, string.format("%d %d %s", request.number, last_fetch, reply))
-jobs[#jobs + 1] = reply
+if reply then
+  reply.turn = turn
+  reply = cjson.encode(reply)
+end
+call("HSET", sessions, session, number .. " " .. last_fetch .. " " .. (reply or ""))
+jobs[count + 1] = reply or turn
 return jobs

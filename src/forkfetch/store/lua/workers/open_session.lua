@@ -12,6 +12,6 @@ end
 for _, list in ipairs(request.lists) do
   redis.call("HSET", $LISTS .. identity, list.key, list.queue)
 end
-redis.call("HSET", $SESSIONS .. identity, request.session, string.format("%d %d {}", request.last, request.last))
+redis.call("HSET", $SESSIONS .. identity, request.session, string.format("%d %d ", request.last, request.last))
 redis.call("SADD", $FENCE .. identity, request.session)
 return 1

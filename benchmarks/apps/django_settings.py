@@ -1,0 +1,6 @@
+import os
+
+SECRET_KEY = "for the benchmark"
+INSTALLED_APPS = ["django.contrib.auth", "django.contrib.contenttypes", "forkfetch.django"]
+DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}}
+FORKFETCH = {"REDIS_URL": os.environ["BENCH_REDIS_URL"], "INCLUDE": ["benchmarks.apps.forkfetch_django_app"]}
