@@ -83,10 +83,6 @@ cdef class Run:
     cdef bint has_rules  # Its definition or its payload asks for more than a call.
     cdef object args_text, kwargs_texts, result, _job, _job_context
 
-    def __cinit__(self, Executor executor, bytes text, str queue, Py_ssize_t position=0):
-        self.executor, self.text, self.queue, self.position = executor, text, queue, position
-        self.stored_result = b""
-
     @property
     def definition(self):
         return None if self.plan is None else self.plan.definition
@@ -207,6 +203,11 @@ cdef class Executor:
         self.middleware, self.plans = registry.middleware, {}
         self.max_bytes, self.max_nesting = registry.payload_limits.max_bytes, registry.payload_limits.max_nesting
 
+    cpdef Run new_run(self, bytes text, str queue, Py_ssize_t position=0):
+        cdef Run run = Run.__new__(Run)
+        run.executor, run.text, run.queue, run.position, run.stored_result = self, text, queue, position, b""
+        return run
+
     cpdef bint perform(self, Run run, bint has_permits=False) except -1:
         """False if the job was not admitted. Raises what it does, or Unreadable if it can never run.
 
@@ -270,6 +271,9 @@ cdef class Loop:
     cdef Executor executor
     cdef object fetcher, outcomes
     cdef int64_t prefetch
+    # The fetcher's, which change only in an exchange. Looking them up would slow each plain job.
+    cdef list done
+    cdef bint has_permits
     cdef readonly int64_t fetch_size, jobs_run
     cdef public object on_success
 
@@ -281,17 +285,20 @@ cdef class Loop:
         """Whatever this leaves unstarted, the next fetch gives back."""
         cdef ProgressTable table = self.executor.table
         cdef int64_t ran = 0
-        cdef bint done
+        cdef bint succeeded
         cdef Run run
+        self.follow_fetcher()
         for text in jobs:
             if not table.start(ran):
                 break
-            run = self.executor.current = Run.__new__(Run, self.executor, text, queue, ran)
-            done = self.carry_out(run)
+            run = self.executor.current = self.executor.new_run(text, queue, ran)
+            succeeded = self.carry_out(run)
+            if run.has_rules or self.has_permits or not succeeded:
+                self.follow_fetcher()
             self.executor.current = run._job_context = None  # The context refers back to its run.
-            table.finish(ran, Mark.DONE if done else Mark.MOVED)
+            table.finish(ran, Mark.DONE if succeeded else Mark.MOVED)
             ran += 1
-            if not done:
+            if not succeeded:
                 table.lap()
                 if not self.fetcher.has_session:
                     break
@@ -300,11 +307,14 @@ cdef class Loop:
         self.jobs_run += ran
         self.fetch_size = next_fetch_size(self.fetch_size, ran, table.fetch_ns(), self.prefetch)
 
+    cdef follow_fetcher(self):
+        self.done, self.has_permits = self.fetcher.done, self.fetcher.permits
+
     cdef bint carry_out(self, Run run) except -1:
         """True if the job succeeded and the next exchange is to say so. Else Redis has been told what happened."""
         cdef int64_t elapsed_ns
         try:
-            if not self.executor.perform(run, self.fetcher.permits):
+            if not self.executor.perform(run, self.has_permits):
                 return False
         except BaseException as error:
             self.outcomes.raised(run, error, self.executor.table.lap())
@@ -315,7 +325,7 @@ cdef class Loop:
         run.plan.metrics.record(SUCCEEDED, elapsed_ns)
         if self.on_success is not None:
             self.on_success(run, elapsed_ns)
-        if run.has_rules:
+        if run.has_rules or self.has_permits:
             return self.outcomes.succeeded(run)
-        (<list>self.fetcher.done).append(run.text)
+        self.done.append(run.text)
         return True

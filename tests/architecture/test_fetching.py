@@ -1,4 +1,4 @@
-"""Batches, queue order and waking."""
+"""The size of fetches, queue order and waking."""
 
 import json
 import time
@@ -50,7 +50,7 @@ def fetches(project):
     return project.redis.info("commandstats")["cmdstat_smembers"]["calls"]
 
 
-def test_very_short_jobs_are_fetched_in_batches_unless_prefetch_is_1(project):
+def test_very_short_jobs_are_fetched_together_unless_prefetch_is_1(project):
     jobs = project.define()
     jobs.noop.enqueue_many(() for _ in range(5000))
     project.burst()

@@ -56,7 +56,7 @@ def test_each_queue_comes_first_in_proportion_to_its_weight():
         (256, 1, 10_000 * MS, 1),
     ],
 )
-def test_batch_size(size, ran, elapsed, expected):
+def test_fetch_size(size, ran, elapsed, expected):
     assert next_fetch_size(size, ran, elapsed, 256) == expected
 
 

@@ -7,12 +7,12 @@ import pytest
 
 from harness.waiting import wait_for
 
-BOTH_PATHS = pytest.mark.parametrize(
-    "middleware", ["", "app.middleware(lambda job, call_next: call_next())"], ids=["compiled", "python"]
+WITH_AND_WITHOUT_MIDDLEWARE = pytest.mark.parametrize(
+    "middleware", ["", "app.middleware(lambda job, call_next: call_next())"], ids=["plain", "middleware"]
 )
 
 
-@BOTH_PATHS
+@WITH_AND_WITHOUT_MIDDLEWARE
 def test_a_job_knows_itself_and_leaves_no_context_behind(project, middleware):
     jobs = project.define(f"""
         import contextvars, threading
@@ -60,7 +60,7 @@ def test_a_job_knows_itself_and_leaves_no_context_behind(project, middleware):
     assert len(project.events("no job")) == 1
 
 
-@BOTH_PATHS
+@WITH_AND_WITHOUT_MIDDLEWARE
 def test_a_long_job_shows_its_progress_and_steps_aside_on_term(project, middleware):
     jobs = project.define(f"""
         {middleware}

@@ -40,7 +40,8 @@ def test_a_job_runs_once_more_than_its_retries_and_dies_with_its_error(project):
     assert (dead["jid"], dead["args"], dead["retry_count"]) == (handle.jid, ["a"], 2)
     assert (dead["error_class"], dead["error_message"]) == ("ValueError", "no good")
     assert dead["created_at"] < dead["failed_at"] < dead["enqueued_at"] < dead["retried_at"]
-    assert json.loads(zlib.decompress(base64.b64decode(dead["error_backtrace"])))[0].endswith(":in fails")
+    [frame] = json.loads(zlib.decompress(base64.b64decode(dead["error_backtrace"])))
+    assert frame.endswith(":in fails")
     assert 'raise ValueError("no good")' in stored_traceback(Payload(json.dumps(dead).encode()))
     assert f"jobs.fails jid={handle.jid}: attempt 3 failed, moved to the dead set: ValueError: no good" in master.log
     assert project.redis.mget("stat:processed", "stat:failed") == [b"3", b"3"]
@@ -75,10 +76,10 @@ def test_the_default_is_25_retries_over_about_three_weeks():
     assert 20 < sum(map(policy.retry_delay, range(1, 26))) / 86400 < 21
 
 
-@pytest.mark.parametrize("slow_path", ["", "app.middleware(lambda job, call_next: call_next())"])
-def test_retry_requeue_and_discard(project, slow_path):
+@pytest.mark.parametrize("middleware", ["", "app.middleware(lambda job, call_next: call_next())"])
+def test_retry_requeue_and_discard(project, middleware):
     jobs = project.define(f"""
-        {slow_path}
+        {middleware}
         app.on_error(lambda job, error: note("error", job.name))
 
         class Throttled(Retry):

@@ -198,7 +198,7 @@ def test_a_repeated_move_does_not_take_the_next_job_with_the_same_bytes(project,
         @app.job
         def once():
             note("start")
-            if (HERE / "events").read_text().count("start") == 8:  # Batches double, so this one heads a batch.
+            if (HERE / "events").read_text().count("start") == 8:  # Fetches double, so this one heads a fetch.
                 raise Discard
     """)
     project.redis.lpush("queue:default", *[b'{"class":"jobs.once","args":[]}'] * 30)

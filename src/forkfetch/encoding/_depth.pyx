@@ -8,15 +8,16 @@ cpdef bint nested_past(bytes text, Py_ssize_t limit) noexcept:
     """Whether JSON text nests deeper than `limit`, found without recursion."""
     cdef const char *chars = PyBytes_AS_STRING(text)
     cdef Py_ssize_t size = len(text), at, depth = 0
+    cdef unsigned int openers = 0  # Narrow, so that many are counted at a time.
     cdef bint quoted = False
     if size <= limit:
         return False
     # Setting bit 5 folds [ into { and ] into }. Counting them vectorises, and nearly always settles it.
     for at in range(size):
-        depth += (chars[at] | 32) == c"{"
-    if depth <= limit:
+        openers += (chars[at] | 32) == c"{"
+    if openers <= limit:
         return False
-    at = depth = 0
+    at = 0
     while at < size and depth <= limit:
         if chars[at] == c'"':
             quoted = not quoted

@@ -6,15 +6,24 @@ import time
 import traceback
 import zlib
 from dataclasses import dataclass
+from types import TracebackType
 
 from forkfetch.encoding.payloads import Payload, encode
 
 MAX_MESSAGE = 10_000
 MAX_FRAMES = 100
 MAX_TRACEBACK = 20_000
+_EXECUTOR = ("forkfetch._fast", "forkfetch.worker.event_loop")
 
 # Sidekiq puts backtrace lines and the error's class into its HTML unescaped, and code can be named anything.
 _UNSAFE_IN_HTML = re.compile(r"[^\w ./:+@-]")
+
+
+def _past_the_executor(start: TracebackType | None) -> TracebackType | None:
+    """Those frames are the same for every job, and would push the app's own down the page."""
+    while start is not None and start.tb_frame.f_globals.get("__name__") in _EXECUTOR:
+        start = start.tb_next
+    return start
 
 
 def _storable(text: str) -> str:
@@ -47,12 +56,13 @@ class Failure:
             message = str(error)
         except BaseException:
             message = "(its message could not be printed)"
-        places = list(traceback.walk_tb(error.__traceback__))[-MAX_FRAMES:]
+        start = _past_the_executor(error.__traceback__)
+        places = list(traceback.walk_tb(start))[-MAX_FRAMES:]
         frames = (f"{frame.f_code.co_filename}:{line}:in {frame.f_code.co_name}" for frame, line in places[::-1])
         try:
-            parts = traceback.format_exception(error, limit=-MAX_FRAMES)
+            parts = traceback.format_exception(type(error), error, start, limit=-MAX_FRAMES)
         except BaseException:
-            parts = traceback.format_tb(error.__traceback__, limit=-MAX_FRAMES)
+            parts = traceback.format_tb(start, limit=-MAX_FRAMES)
         return cls(
             _UNSAFE_IN_HTML.sub("_", type(error).__name__),
             _storable(message[:MAX_MESSAGE]),

@@ -126,7 +126,7 @@ class Capture:
 
     def _show(self, entry: Entry) -> CapturedJob:
         executor = self._executor(self._event_loop)
-        run = Run(executor, entry.job.text, entry.queue)
+        run = executor.new_run(entry.job.text, entry.queue)
         executor.read(run)
         with contextlib.suppress(UnknownJob):
             executor.decode(run)
@@ -144,7 +144,7 @@ class Capture:
             if running.current_run.get() is not None:  # One job is waiting for another's result.
                 event_loop = cleanup.enter_context(contextlib.closing(_LoopOnAThread()))
             executor, entry = self._executor(event_loop), self._memory.start_next()
-            run = executor.current = Run(executor, entry.job.text, entry.queue)
+            run = executor.current = executor.new_run(entry.job.text, entry.queue)
             running.executors.append(executor)
             cleanup.callback(running.executors.remove, executor)
             return self._carry_out(run, entry)

@@ -1,0 +1,184 @@
+"""What a worker's round trips carry, and what happens to that when the worker is slow or dies."""
+
+import json
+import signal
+
+import pytest
+
+from harness.waiting import wait_for
+from tests.locks_and_limits.test_unique import locks, waiting
+
+TRACKED = """
+    @app.job(result_ttl=60, unique=Unique())
+    def double(n, size=0):
+        note("done", n)
+        return "x" * size or 2 * n
+"""
+
+
+def exchanges(project):
+    """Each one checks its session's fence once. Nothing else does, except under --burst."""
+    return project.redis.info("commandstats")["cmdstat_sismember"]["calls"]
+
+
+def drain(project, count, *flags):
+    master = project.start(*flags)
+    project.wait_for("done", count)
+    master.wait_until_idle()
+    return master
+
+
+@pytest.mark.parametrize("prefetch", [1, 256])
+@pytest.mark.parametrize(
+    "limit", ["Concurrency(5)", "Concurrency(5, key='tenant')", "Rate(999, per=60, key=('tenant', 'n'))"]
+)
+def test_a_job_with_a_result_and_a_limit_takes_at_most_one_round_trip(project, limit, prefetch):
+    jobs = project.define(f"""
+        @app.job(result_ttl=60, limits=[{limit}])
+        def both(n, tenant):
+            note("done")
+            return n
+    """)
+    handles = [jobs.both.enqueue(n, f"t{n}") if n % 2 else jobs.both.enqueue(n, tenant=n) for n in range(200)]
+    master = drain(project, 200, "--prefetch", prefetch)
+    assert exchanges(project) <= 200 + 3  # The last finds nothing, as do any that a waking worker makes.
+    assert [handle.result(0) for handle in handles] == list(range(200))
+    assert master.stop() == 0
+    assert [key for key in project.leftovers() if "permits:rate" not in key] == []
+
+
+def test_many_short_jobs_share_one(project):
+    jobs = project.define("both = app.job(quick, name='both', result_ttl=60, limits=[Concurrency(1)], unique=Unique())")
+    jobs.both.enqueue_many((n,) for n in range(1000))
+    drain(project, 1000)
+    assert exchanges(project) < 500
+    assert locks(project) == []
+
+
+KEYS = ["a", "", 'quo"te', "sla/sh", "é", "<b>", "x" * 62, "x" * 63, "\x7f", 7, -7, 0, 7.5, 2**53 + 1, 10**14]
+KEYS += [10**14 - 1, True, False, None, [1], {"b": 1, "a": 2}]
+
+
+@pytest.mark.parametrize("annotation", ["", ": float"])
+def test_a_fetch_and_a_worker_agree_on_every_key(project, annotation):
+    """Each key lets one job through, whether its fetch or its worker admits it, and one admission spends one start."""
+    jobs = project.define(f"""
+        @app.job(limits=[Rate(1, per=600, key="key")])
+        def limited(key{annotation}):
+            note("done", key)
+    """)
+    keys = [7, 7.5] if annotation else KEYS
+    for key in keys:
+        jobs.limited.enqueue(key)
+        payload = {"args": [key], "class": "jobs.limited", "jid": "a"}  # In an order that no fetch looks into.
+        project.redis.lpush("queue:default", json.dumps(payload))
+    project.start("--prefetch", 1)
+    wait_for(lambda: waiting(project) + len(project.events("done")) == 2 * len(keys))
+    assert project.values("done") == keys
+
+
+def test_a_job_that_its_fetch_admitted_wrongly_spends_no_second_start_of_its_rate(project):
+    jobs = project.define("""
+        @app.job(limits=[Rate(1, per=600), Concurrency(1, key="price")])
+        def limited(price: float):
+            quick(price)
+    """)
+    project.push("jobs.limited", 7)  # To the worker its key is 7.0.
+    project.start()
+    project.wait_for("done")
+    jobs.limited.enqueue(8)
+    wait_for(lambda: waiting(project) == 1)
+    assert project.redis.keys("forkfetch:permits:concurrency*") == []
+
+
+def test_arguments_cannot_pass_for_the_fields_that_a_fetch_reads(project):
+    jobs = project.define(TRACKED + "    echo = app.job(quick, name='echo', result_ttl=60)")
+    other = jobs.double.using(queue="unserved").enqueue(1)
+    handle = jobs.echo.enqueue({"jid": other.jid, "class": "jobs.double", "result_ttl": 1})
+    project.burst("--queues", "default")
+    assert (handle.status(), other.status()) == ("succeeded", "queued")
+
+
+def test_a_permit_is_freed_before_a_job_that_does_not_need_it_starts(project):
+    jobs = project.define("""
+        import redis
+        limited = app.job(noop, name="limited", limits=[Concurrency(1)])
+        look = app.job(lambda: quick(redis.from_url(os.environ["REDIS_URL"]).keys("*permits*") != []), name="look")
+    """)
+    jobs.noop.enqueue_many([()] * 1000)
+    for _ in range(20):
+        jobs.limited.enqueue(), jobs.look.enqueue()
+    project.burst()
+    assert project.values("done") == [False] * 20
+
+
+def test_results_do_not_wait_for_a_slow_job_and_those_behind_it_are_queued_again(project):
+    jobs = project.define(TRACKED)
+    jobs.double.enqueue_many((-n,) for n in range(1, 512))
+    before = [jobs.double.enqueue(n) for n in range(5)]
+    jobs.gated.enqueue()
+    behind = [jobs.double.enqueue(n) for n in range(5, 10)]
+    project.start()
+    project.wait_for("start")
+    assert [handle.result(30) for handle in before] == [0, 2, 4, 6, 8]
+    wait_for(lambda: [handle.status() for handle in behind] == ["queued"] * 5)
+    assert sorted(locks(project)) == sorted(handle.jid for handle in behind)
+
+
+def test_jobs_that_a_worker_gives_back_itself_are_queued_again(project):
+    jobs = project.define(f"""{TRACKED}
+    import redis
+
+    @app.job
+    def pause():
+        redis.from_url(os.environ["REDIS_URL"]).sadd("forkfetch:paused", "default")
+        time.sleep(0.011)
+    """)
+    jobs.double.enqueue_many((-n,) for n in range(1, 512))
+    jobs.pause.enqueue()
+    behind = [jobs.double.enqueue(n) for n in range(5)]
+    drain(project, 511)
+    assert [handle.status() for handle in behind] == ["queued"] * 5
+
+
+@pytest.mark.parametrize("size", [0, 100_000, 300_000], ids=["small", "filling the table", "larger than it"])
+def test_a_workers_death_repeats_no_job_whose_result_it_held(project, size):
+    jobs = project.define(TRACKED + "    die = app.job(lambda: os.kill(os.getpid(), signal.SIGKILL), name='die')")
+    handles = []
+    for n in range(40):
+        handles.append(jobs.double.enqueue(n, size if n > 30 else 0))
+        if n in (20, 38):
+            jobs.die.enqueue()
+    project.burst("--max-crashes", 1)
+    assert project.values("done") == list(range(40))
+    assert [handle.result(0) for handle in handles] == ["x" * size or 2 * n if n > 30 else 2 * n for n in range(40)]
+    assert project.leftovers() == []
+
+
+def test_results_that_are_held_while_redis_is_away_are_stored_by_the_master(project, server):
+    jobs = project.define("tracked = app.job(lambda: gated() or 7, name='tracked', result_ttl=60)")
+    handle = jobs.tracked.enqueue()
+    master = project.start(ttl=None)
+    project.wait_for("start")
+    [worker] = master.children("worker")
+    server.process.send_signal(signal.SIGSTOP)
+    project.open_gate()
+    wait_for(lambda: master.children("worker", "waiting"), "the worker to give up on its exchange")
+    worker.kill()
+    server.process.send_signal(signal.SIGCONT)
+    assert handle.result(30) == 7
+    assert master.stop() == 0
+    assert (len(project.events("start")), project.leftovers()) == (1, [])
+
+
+def test_jobs_with_the_same_bytes_each_run_under_a_limit_and_each_spend_a_start(project):
+    project.define("""
+        @app.job(limits=[Rate(150, per=600, key=lambda: 1)], result_ttl=60)
+        def twin():
+            note("done")
+            time.sleep(0.1 if len((HERE / "events").read_text().splitlines()) % 25 == 0 else 0)
+    """)
+    project.redis.lpush("queue:default", *[b'{"class":"jobs.twin","args":[]}'] * 200)
+    project.start()
+    wait_for(lambda: waiting(project) == 50)
+    assert len(project.events("done")) == 150

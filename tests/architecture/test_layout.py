@@ -1,0 +1,54 @@
+"""Who imports whom, and the compiled plumbing against the library that it stands in for."""
+
+import ast
+import graphlib
+import subprocess
+import sys
+from pathlib import Path
+
+import hiredis
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import forkfetch
+from forkfetch.store.connection._resp import pack
+
+PACKAGE = Path(forkfetch.__file__).parent
+
+
+@pytest.mark.parametrize("module", ["forkfetch", "forkfetch.admin", "forkfetch.django.apps"])
+def test_a_producer_imports_none_of_the_server(module):
+    code = f"from forkfetch import *\nimport sys, {module}\nprint(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    server = tuple(f"forkfetch.{name}" for name in ("_fast", "master", "worker", "housekeeper", "monitor"))
+    assert module in imported
+    assert [name for name in imported if name.startswith(server)] == []
+
+
+def test_no_imports_go_in_a_circle():
+    def name(path):
+        return ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
+
+    sources = {name(path): ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py")}
+    graph = {
+        module: {
+            f"{node.module}.{each.name}" if f"{node.module}.{each.name}" in sources else node.module
+            for node in tree.body
+            if isinstance(node, ast.ImportFrom)
+            for each in node.names
+        }
+        for module, tree in sources.items()
+    }
+    assert "forkfetch.api.app" in graph["forkfetch"]
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+SIZES = st.sampled_from([0, 9, 10, 99, 100, 999, 1000, 100_000])
+PARTS = st.binary() | st.text() | st.integers() | st.floats(allow_nan=False) | SIZES.map(bytes)
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(PARTS, max_size=120))
+def test_commands_are_packed_as_hiredis_packs_them(parts):
+    assert pack((b"ECHO", *parts)) == hiredis.pack_command((b"ECHO", *parts))
