@@ -58,6 +58,18 @@ def wrongly_buried(history: History) -> Breaches:
         seen.add(job.number)
 
 
+def results_missing(history: History) -> Breaches:
+    """A tracked job returns its own number."""
+    yield from (
+        f"a status is still {status!r}" for status, _ in history.statuses if status not in (b"succeeded", b"dead")
+    )
+    kept = {int(value) for status, value in history.statuses if status == b"succeeded"}
+    buried = {entry["args"][0] for entry in history.dead}
+    for job in _of_kind(history, Kind.TRACKED):
+        if _succeeded(job) and job.number not in kept and job.number not in buried:
+            yield _describe(job)
+
+
 def repeats(history: History) -> Iterator[tuple[Job, str | None]]:
     """Each run of an attempt but one, with its cause if it has one.
 
@@ -136,6 +148,7 @@ CHECKS: dict[str, Callable[[History], Breaches]] = {
     "lost": lost,
     "stranded or left over": lambda history: iter(history.leftovers),
     "buried without a true reason": wrongly_buried,
+    "result or status not stored": results_missing,
     "repeated without a cause": repeated_without_cause,
     "poison not buried in three tries": poison_outlived,
     "ran out of turn": ran_out_of_turn,

@@ -57,6 +57,7 @@ class History:
     masters: dict[int, MasterLife] = field(default_factory=dict)
     jobs: dict[int, Job] = field(default_factory=dict)
     dead: list[dict[str, Any]] = field(default_factory=list)
+    statuses: list[tuple[bytes, bytes]] = field(default_factory=list)  # Each record's status and value.
     leftovers: list[str] = field(default_factory=list)
     mishaps: list[str] = field(default_factory=list)  # Processes that failed by themselves.
 

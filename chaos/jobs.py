@@ -67,9 +67,16 @@ def limited(number: int) -> None:
     work(Kind.LIMITED, number, 0.02)
 
 
-@app.job(limits=[Rate(terms.RATE, per=terms.RATE_PERIOD)])
+# A fetch cannot admit a job whose key is a function's, so this one asks.
+@app.job(limits=[Rate(terms.RATE, per=terms.RATE_PERIOD), Concurrency(1000, key=lambda number: number % 7)])
 def rated(number: int) -> None:
     work(Kind.RATED, number)
+
+
+@app.job(result_ttl=86400, limits=[Concurrency(1000)])
+def tracked(number: int) -> int:
+    work(Kind.TRACKED, number)
+    return number
 
 
 @app.job

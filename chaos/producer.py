@@ -20,6 +20,7 @@ MIX = {
     Kind.LIMITED: (jobs.limited, 10, 12),
     Kind.RATED: (jobs.rated, 4, 30),
     Kind.DELAYED: (jobs.delayed.using(delay=terms.DELAY), 20, 20),
+    Kind.TRACKED: (jobs.tracked, 30, 60),
     Kind.POISON: (jobs.poison, 2, 1),
 }
 CATCH_UP = 3  # How many times its pace it may go at after an outage.

@@ -25,6 +25,7 @@ SLOWEST_DRAIN = 100  # Jobs a second.
 # Redis writes the file before it replies, and only Redis is killed, never the machine: so this is as safe as `always`.
 _PERSISTENCE = ("--appendonly", "yes", "--appendfsync", "no", "--auto-aof-rewrite-min-size", "8mb")
 _LASTING_KEYS = ("stat:", "queues", "dead", "forkfetch:format", "forkfetch:rulebooks", "forkfetch:removals")
+_LASTING_KEYS += ("forkfetch:status:", "forkfetch:ended:")
 # In one step, since jobs move. It goes by the keys that exist, so a job that no index names is still counted.
 _COUNT_PENDING = """
 local count = redis.call("ZCARD", "schedule") + redis.call("ZCARD", "retry")
@@ -148,6 +149,10 @@ class Stage:
             self._note_exit(host)
         history.mishaps += [f"see {producer.log_path}" for producer in self.producers if producer.wait()]
         history.dead = [json.loads(text) for text in self.redis.zrange("dead", 0, -1)]
+        with self.redis.pipeline(transaction=False) as reads:
+            for key in self.redis.keys("forkfetch:status:*"):
+                reads.hmget(key, "status", "value")
+            history.statuses = reads.execute()
         history.leftovers += [key for key in map(bytes.decode, self.redis.keys()) if not key.startswith(_LASTING_KEYS)]
         history.leftovers += [f"process {child.pid}" for child in self._children if is_running(child)]
         history.read_journal(self.launcher.journal)

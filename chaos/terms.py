@@ -24,3 +24,4 @@ class Kind(enum.IntEnum):
     RATED = 6
     DELAYED = 7
     POISON = 8  # Kills its worker.
+    TRACKED = 9  # Fast, with a result and a limit that is never full.

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from harness.waiting import wait_for
-from tests.locks_and_limits.test_unique import locks, waiting
+from tests.support.state import locks, waiting
 
 TRACKED = """
     @app.job(result_ttl=60, unique=Unique())

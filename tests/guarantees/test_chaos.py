@@ -151,3 +151,17 @@ def test_a_rate_binds(story):
         assert story.breaches == []
         story.run(story.a, number, 1 + number / 100, 1.001 + number / 100, kind=Kind.RATED)
     assert story.breaches == ["limit exceeded"]
+
+
+@pytest.mark.parametrize(
+    ("statuses", "breaches"),
+    [
+        ([(b"succeeded", b"1")], []),
+        ([(b"succeeded", b"2")], ["result or status not stored"]),
+        ([(b"succeeded", b"1"), (b"running", b"")], ["result or status not stored"]),
+    ],
+)
+def test_a_tracked_job_that_succeeded_has_its_own_result(story, statuses, breaches):
+    story.run(story.a, 1, 1, 2, kind=Kind.TRACKED)
+    story.history.statuses = statuses
+    assert story.breaches == breaches

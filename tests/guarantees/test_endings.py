@@ -9,7 +9,7 @@ from forkfetch import App, JobFailed, Unique
 from forkfetch.testing import capture
 from harness.proxy import Proxy
 from harness.waiting import wait_for
-from tests.locks_and_limits.test_unique import locks
+from tests.support.state import locks
 
 UNIQUE_AND_TRACKED = "only = app.job(quick, name='only', unique=Unique({}), result_ttl=60)"
 

@@ -10,6 +10,7 @@ from forkfetch import ConfigError, JobFailed, ResultTimeout
 from harness.servers import RedisServer
 from harness.waiting import wait_for
 from tests.support.project import Project
+from tests.support.state import make_due
 
 TRACKED = """
 from decimal import Decimal
@@ -19,10 +20,6 @@ def price(cents: int) -> Decimal:
     note("priced", cents)
     return Decimal(cents) / 100
 """
-
-
-def make_due(project, key):
-    project.redis.zadd(key, dict.fromkeys(project.redis.zrange(key, 0, -1), 0))
 
 
 def wait_for_waiters(project, count):

@@ -8,7 +8,7 @@ import pytest
 
 from forkfetch import App, Concurrency, Rate, Unique
 from harness.waiting import wait_for
-from tests.locks_and_limits.test_unique import locks, waiting
+from tests.support.state import locks, waiting
 
 LIMITED = """
     @app.job(limits=[{}])

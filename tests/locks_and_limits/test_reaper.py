@@ -3,7 +3,7 @@
 import pytest
 
 from harness.waiting import wait_for
-from tests.locks_and_limits.test_unique import locks, waiting
+from tests.support.state import locks, waiting
 
 both_reapers = pytest.mark.parametrize("reaper", ["python", "lua"])
 

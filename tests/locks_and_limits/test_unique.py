@@ -10,6 +10,7 @@ import pytest
 
 from forkfetch import App, DuplicateJob, Unique
 from harness.waiting import wait_for
+from tests.support.state import locks, waiting
 
 GATED = """
     @app.job(unique=Unique({}), result_ttl=60)
@@ -18,18 +19,6 @@ GATED = """
         wait_for_gate()
         note("done", [value, extra])
 """
-
-
-def locks(project):
-    """The holders' jids. The index must name exactly the locks that exist."""
-    with project.redis.pipeline() as step:
-        held, indexed = step.keys("forkfetch:lock:*").zrange("forkfetch:locks", 0, -1).execute()
-    assert sorted(key.rpartition(b":")[2] for key in held) == sorted(indexed)
-    return [jid.decode() for key in held if (jid := project.redis.hget(key, "jid"))]
-
-
-def waiting(project):
-    return int(project.redis.hget("forkfetch:waiting-counts", "default") or 0)
 
 
 def test_until_executed(project):

@@ -198,7 +198,15 @@ def test_a_wrong_missing_or_needless_password_is_refused(project, server):
         check(server.url)
 
 
-@pytest.mark.parametrize("rule", ["-lmove", "-eval", "-evalsha", "-script", "-select", "resetkeys"])
+def test_a_user_needs_no_right_to_manage_scripts(project, server):
+    project.redis.execute_command("ACL", "SETUSER", "me", "on", ">pw", "~*", "+@all", "-script")
+    project.url = server.url.replace("//", "//me:pw@")
+    project.define().quick.enqueue()
+    project.burst()
+    assert len(project.events("done")) == 1
+
+
+@pytest.mark.parametrize("rule", ["-lmove", "-eval", "-evalsha", "-select", "resetkeys"])
 def test_a_user_with_too_few_rights_is_refused(project, server, rule):
     project.redis.execute_command("ACL", "SETUSER", "me", "on", ">pw", "~*", "+@all", rule)
     with pytest.raises(Misconfigured, match="needs more rights"):

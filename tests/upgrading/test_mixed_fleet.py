@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from harness.waiting import wait_for
-from tests.locks_and_limits.test_unique import locks, waiting
+from tests.support.state import locks, waiting
 
 
 def test_both_kinds_of_producer_and_master_share_the_work_the_locks_and_the_limits(project, old, new):

@@ -3,7 +3,7 @@
 import pytest
 
 from harness.waiting import wait_for
-from tests.locks_and_limits.test_unique import locks, waiting
+from tests.support.state import locks, make_due, waiting
 
 JOBS = """
     from decimal import Decimal
@@ -19,10 +19,6 @@ JOBS = """
     free = app.job(work, name="free", **ALL)
     limited = app.job(work, name="limited", limits=[Concurrency(1), Rate(100, per=1)], **ALL)
 """
-
-
-def make_due(project, key):
-    project.redis.zadd(key, dict.fromkeys(project.redis.zrange(key, 0, -1), 0))
 
 
 @pytest.mark.parametrize("ending", ["stopped", "killed"])

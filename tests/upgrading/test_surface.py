@@ -6,7 +6,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from harness import release
 from harness.waiting import wait_for
-from tests.operating.test_probes import Probe
+from tests.support.probe import Probe
 
 SURFACE = Path(__file__).with_name("surface.py")
 

@@ -37,17 +37,17 @@ class Rendered(NamedTuple):
     by_source: tuple[bytes, ...]
 
 
-class Script(dict[str, Rendered]):
-    """By the prefix of the keys that it is rendered for."""
-
+class Script:
     def __init__(self, name: str) -> None:
         # Read now, since an upgrade may replace the files under a running process.
         self._template = Template(_with_libraries(_FOLDER / f"{name}.lua", set()))
+        self._by_prefix: dict[str, Rendered] = {}
 
-    def __missing__(self, prefix: str) -> Rendered:
-        keys = Keys(prefix)
-        source = self._template.substitute({name: _literal(key) for name, key in keys.for_lua().items()}).encode()
-        sha = sha1(source, usedforsecurity=False).hexdigest().encode()
-        declared = b"1", keys.nothing.encode()  # A server or proxy that routes by key needs one to go by.
-        rendered = self[prefix] = Rendered((b"EVALSHA", sha, *declared), (b"EVAL", source, *declared))
+    def rendered_for(self, keys: Keys) -> Rendered:
+        if (rendered := self._by_prefix.get(keys.prefix)) is None:
+            source = self._template.substitute({name: _literal(key) for name, key in keys.for_lua().items()}).encode()
+            sha = sha1(source, usedforsecurity=False).hexdigest().encode()
+            declared = b"1", keys.nothing.encode()  # A server or proxy that routes by key needs one to go by.
+            rendered = Rendered((b"EVALSHA", sha, *declared), (b"EVAL", source, *declared))
+            self._by_prefix[keys.prefix] = rendered
         return rendered

@@ -6,7 +6,7 @@ from forkfetch.store.connection.errors import Misconfigured, Refused, Unavailabl
 FORMAT_VERSION = 1
 
 _CLUSTER_ERRORS = ("CROSSSLOT", "MOVED", "CLUSTERDOWN")
-_SCRIPTING = (("SCRIPT", "LOAD", "return"), ("EVAL", "return", "0"), ("EVALSHA", "0" * 40, "0"))
+_SCRIPTING = (("EVAL", "return", "0"), ("EVALSHA", "0" * 40, "0"))
 
 
 def _cluster_refusal(connection: Connection) -> Misconfigured:

@@ -2,9 +2,9 @@
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from random import Random
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from forkfetch.runtime import policy
 from forkfetch.runtime.logs import log
@@ -88,14 +88,14 @@ class Fetcher:
     def admit(self, start: Start, text: bytes) -> Verdict | Limit:
         """Trade the permits held for those of `start`. Returns the limit that is full, if one is."""
         self._rules_were_needed = True
-        reply = self._exchange_until_answered(self._next_exchange([], (start, text)))
+        reply = self._exchange_until_answered(self._next_exchange(admit=(start, text)))
         if reply is None or reply.verdict is None:
             return "gone"
         return start.limits[reply.verdict] if isinstance(reply.verdict, int) else reply.verdict
 
     def move(self, move: Move) -> Answer:
         """Store the outcome of the job in hand, which is held for as long as that takes."""
-        reply = self._exchange_until_answered(self._next_exchange([move]))
+        reply = self._exchange_until_answered(self._next_exchange(move=move))
         if reply is None or reply.first_move is None:
             return self.retry_until_confirmed(lambda: self._move_without_session(move))
         return reply.first_move
@@ -142,15 +142,23 @@ class Fetcher:
             order = [order[position] for position in self._order]
         # Looking for rules would slow a stream of very short plain jobs.
         rules = self._rules if most == 1 or self._rules_were_needed else b""
-        return self._next_exchange([], None, most, order, rules)
+        return self._next_exchange(most=most, order=order, rules=rules)
 
-    def _next_exchange(self, in_hand: list[Move], *then: Any) -> Exchange:
+    def _next_exchange(
+        self,
+        *,
+        move: Move | None = None,
+        admit: tuple[Start, bytes] | None = None,
+        most: int = 0,
+        order: Sequence[bytes] = (),
+        rules: bytes = b"",
+    ) -> Exchange:
         """Should it never be answered, the progress table still has every success that it carries."""
         assert self._session is not None
-        ready, done, queue = in_hand + self.endings, self.done, self._queues[self._position]
+        ready, done, queue = [move, *self.endings] if move else self.endings[:], self.done, self._queues[self._position]
         self.done, self.endings, self._in_doubt = [], [], False
         self._number += 1
-        return Exchange(self._session, self._number, queue, ready, done, bool(self.permits), *then)
+        return Exchange(self._session, self._number, queue, ready, done, bool(self.permits), admit, most, order, rules)
 
     def _send(self, exchange: Exchange) -> tuple[Reply, list[bytes]] | None:
         """None once the session is over."""

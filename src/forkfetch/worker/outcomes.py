@@ -70,8 +70,8 @@ class Outcomes:
         answer = self._fetcher.move(decision.move)
         if answer is not Answer.MOVED:
             if decision.job is not None:
-                raised = Failure.of(error)
-                log_job(logging.WARNING, decision.job, "it raised, but %s: %s", _NOT_STORED[answer], raised)
+                message = f"it raised, but {_NOT_STORED[answer]}: {Failure.of(error)}"
+                log_job(logging.WARNING, decision.job, "%s", message, traceback=decision.traceback)
             return
         self.metrics_of(run.definition).record(decision.outcome, elapsed_ns)
         if decision.job is None:

@@ -130,7 +130,7 @@ class Connection:
 
     def run(self, script: Script, request: object, *payloads: bytes, timeout: float | None = None) -> Any:
         """`request` goes as JSON. Leave out what is None, since Lua takes a null for true."""
-        rendered, header, size = script[self.keys.prefix], encode(request), sum(map(len, payloads))
+        rendered, header, size = script.rendered_for(self.keys), encode(request), sum(map(len, payloads))
         if size > _SLOWEST_BYTES_A_SECOND:  # Or over a slow network a large job could never be moved.
             timeout = (timeout or self.timeout) + size / _SLOWEST_BYTES_A_SECOND
         try:
