@@ -99,6 +99,23 @@ def test_arguments_cannot_pass_for_the_fields_that_a_fetch_reads(project):
     assert (handle.status(), other.status()) == ("succeeded", "queued")
 
 
+@pytest.mark.parametrize("prefetch", [1, 256])
+def test_no_name_and_no_junk_trips_a_fetch(project, prefetch):
+    names = ['a"b', 'a"c', "a\\", "a\tb\n", "a", "é\0", "%s[", '"']
+    jobs = project.define(f"""
+        for name in {names!r}:
+            app.job(lambda key=1: current_job().name, name=name, result_ttl=60, limits=[Rate(9, per=1, key="key")])
+    """)
+    junk = [b"", b'"args":7}', b'"jid":"\xff","args":["\xff"]}', b'"jid":"a","args":[1e999],"waiting_on":"\xff"}']
+    junk += [b'"jid":"b","args":' + b"[" * 5000, b'"jid":"c","args":[1],"kwargs":[1],"result_ttl":-1}']
+    project.redis.lpush("queue:default", *(b'{"class":"a",' + rest for rest in junk))
+    handles = [jobs.app.enqueue(name, args=[1]) for name in names * 2]
+    master = project.burst("--prefetch", prefetch)
+    assert [handle.result(0) for handle in handles] == names * 2
+    assert project.redis.zcard("dead") == len(junk) and "Redis refuses" not in master.log
+    assert [project.redis.hget(key, "status") for key in project.redis.keys("*status:?")].count(b"running") == 0
+
+
 def test_a_permit_is_freed_before_a_job_that_does_not_need_it_starts(project):
     jobs = project.define("""
         import redis

@@ -63,7 +63,10 @@ def test_the_api_shows_queues_busy_jobs_processes_counters_retries_and_the_dead(
         "queues": {"default": [], "unserved": [["still queued"]]},
         "process": [busy.pid, 2, 1, "billing-1", ["default"], False],
         "work": [["default", ["now running"]]],
-        "retries": [["Unknown", 0, "UnknownJob", "look_up"], ["jobs.retries", 1, "ValueError", "retries"]],
+        "retries": [
+            ["Unknown", 0, "UnknownJob", "forkfetch._fast.decode_arguments"],
+            ["jobs.retries", 1, "ValueError", "retries"],
+        ],
         "dead": [["jobs.dies", 0, "KeyError", "dies"]],
     }
 

@@ -21,7 +21,7 @@ _UNSAFE_IN_HTML = re.compile(r"[^\w ./:+@-]")
 
 def _past_the_executor(start: TracebackType | None) -> TracebackType | None:
     """Those frames are the same for every job, and would push the app's own down the page."""
-    while start is not None and start.tb_frame.f_globals.get("__name__") in _EXECUTOR:
+    while start and start.tb_next and start.tb_frame.f_globals.get("__name__") in _EXECUTOR:
         start = start.tb_next
     return start
 

@@ -85,7 +85,7 @@ class FetchRule(msgspec.Struct, omit_defaults=True):
 
 
 def encode_fetch_rules(rules: list[FetchRule]) -> bytes:
-    return b"".join(b"\n" + encode(rule.name) + encode(rule) for rule in rules)
+    return b"".join(b"\n" + encode(rule.name) + b"\t" + encode(rule) for rule in rules)
 
 
 def wake_due(connection: Connection) -> None:

@@ -1,7 +1,7 @@
 -- uses: admission
 -- A fetch admits the jobs whose needs it can work out, which spares each a round trip. The worker checks
 -- that against what it works out itself, and asks in the usual way for whatever is wrong or missing.
--- `rules` has a line for each such job: its name, and a FetchRule of limits.py, both as JSON.
+-- `rules` has a line for each such job: its name and a FetchRule of limits.py, as JSON, with a tab between.
 -- JOB_NAME is exchange.lua's.
 local MOST_DECODED = 65536
 
@@ -9,7 +9,7 @@ local known_rules = {}
 local function rule_for(text, rules)
   local name = #text <= MOST_DECODED and string.match(text, JOB_NAME)
   if name and known_rules[name] == nil then
-    local _, last = string.find(rules, "\n" .. name, 1, true)
+    local _, last = string.find(rules, "\n" .. name .. "\t", 1, true)
     known_rules[name] = last ~= nil and cjson.decode(string.match(rules, "[^\n]*", last + 1))
   end
   return name and known_rules[name]
