@@ -11,7 +11,7 @@ from forkfetch.runtime._progress cimport JobMetrics, Mark, ProgressTable
 
 from inspect import isawaitable
 
-from forkfetch.api.context import RunContext
+from forkfetch.api.context import JobContext
 from forkfetch.encoding import payloads
 from forkfetch.encoding.payloads import Payload, Unreadable
 from forkfetch.errors import UnknownJob
@@ -56,7 +56,7 @@ cdef class Plan:
 
     cdef object definition, function, decode_positional
     cdef double timeout
-    cdef bint has_rules
+    cdef bint has_options
     cdef JobMetrics metrics
 
     def __init__(self, definition, double default_timeout):
@@ -64,7 +64,7 @@ cdef class Plan:
         self.function = definition.function
         self.decode_positional = definition.arguments.decode_positional
         self.timeout = default_timeout if definition.timeout is None else definition.timeout
-        self.has_rules = bool(definition.result_ttl or definition.unique or definition.limits)
+        self.has_options = bool(definition.result_ttl or definition.unique or definition.limits)
 
 
 @cython.final
@@ -78,9 +78,9 @@ cdef class Run:
     cdef readonly Py_ssize_t position
     cdef readonly bint has_returned
     cdef readonly object result_ttl
-    cdef public object args, kwargs  # None until they are decoded.
     cdef Plan plan
-    cdef bint has_rules  # Its definition or its payload asks for more than a call.
+    cdef bint has_options  # Its definition or its payload asks for more than a call.
+    cdef readonly object args, kwargs  # None until they are decoded.
     cdef object args_text, kwargs_texts, result, _job, _job_context
 
     @property
@@ -97,8 +97,19 @@ cdef class Run:
     @property
     def job_context(self):
         if self._job_context is None:
-            self._job_context = RunContext(self)
+            context = JobContext.__new__(JobContext)  # It reads the rest when asked.
+            context._run, context.queue = self, self.queue
+            context.name = (self.job if self.plan is None else self.plan.definition).name
+            self._job_context = context
+            self.show_arguments()
         return self._job_context
+
+    def __deepcopy__(self, _):
+        return self
+
+    cdef show_arguments(self):
+        if self._job_context is not None:
+            self._job_context.args, self._job_context.kwargs = self.args or (), self.kwargs or {}
 
     def call(self, function, *args, double least_timeout=0):
         """Call more of the user's code for this job, such as a hook, in a context of its own and under a timeout."""
@@ -160,8 +171,10 @@ cdef object call_job(Run run, depth):
     cdef list middleware = run.executor.middleware
     if <Py_ssize_t>depth < len(middleware):
         return middleware[depth](run.job_context, CallNext.__new__(CallNext, run, depth + 1))
-    function = run.plan.function
-    run.result = run.awaited(function(*run.args, **run.kwargs) if run.kwargs else function(*run.args))
+    function, args, kwargs = run.plan.function, run.args, run.kwargs
+    if run._job_context is not None:
+        args, kwargs = run._job_context.args, run._job_context.kwargs
+    run.result = run.awaited(function(*args, **kwargs) if kwargs else function(*args))
     return run.result
 
 
@@ -217,12 +230,10 @@ cdef class Executor:
         context = run.enter_context()
         try:
             self.read(run)
-            if admits and run.has_rules and not self.admission.before_decoding(run):
+            if admits and run.has_options and not self.admission.before_decoding(run):
                 return False
             self.decode(run)
-            if run.has_rules:
-                run.result_ttl = run.plan.definition.result_ttl_of(run.job)
-            if admits and (run.has_rules or has_permits):
+            if admits and (run.has_options or has_permits):
                 if not self.admission.before_calling(run):
                     return False
                 self.table.lap()
@@ -245,14 +256,15 @@ cdef class Executor:
             except ValueError:
                 pass
         if envelope is None:
-            name, run.has_rules = run.job.name, True
+            name, run.has_options = run.job.name, True
             run.args_text, run.kwargs_texts = run.job.argument_texts(self.registry.payload_limits)
         else:
             name, run.args_text, run.kwargs_texts = envelope.name, envelope.args, envelope.kwargs
         run.plan = self.plans.get(name)
         if run.plan is None and name in self.registry.jobs:
             run.plan = self.plans[name] = Plan(self.registry.jobs[name], self.default_timeout)
-        run.has_rules |= run.plan is not None and run.plan.has_rules
+        if run.plan is not None and (run.has_options or run.plan.has_options):
+            run.has_options, run.result_ttl = True, run.plan.definition.result_ttl_of(run.job)
 
     cpdef decode(self, Run run):
         try:
@@ -263,6 +275,8 @@ cdef class Executor:
             except Unreadable as reason:  # No deploy would help.
                 raise reason from None
             raise
+        finally:
+            run.show_arguments()
 
 
 cdef class Loop:
@@ -293,7 +307,7 @@ cdef class Loop:
                 break
             run = self.executor.current = self.executor.new_run(text, queue, ran)
             succeeded = self.carry_out(run)
-            if run.has_rules or self.has_permits or not succeeded:
+            if run.has_options or self.has_permits or not succeeded:
                 self.follow_fetcher()
             self.executor.current = run._job_context = None  # The context refers back to its run.
             table.finish(ran, Mark.DONE if succeeded else Mark.MOVED)
@@ -308,7 +322,7 @@ cdef class Loop:
         self.fetch_size = next_fetch_size(self.fetch_size, ran, table.fetch_ns(), self.prefetch)
 
     cdef follow_fetcher(self):
-        self.done, self.has_permits = self.fetcher.done, self.fetcher.permits
+        self.done, self.has_permits = self.fetcher.done, self.fetcher.last_reply.has_permits
 
     cdef bint carry_out(self, Run run) except -1:
         """True if the job succeeded and the next exchange is to say so. Else Redis has been told what happened."""
@@ -325,7 +339,7 @@ cdef class Loop:
         run.plan.metrics.record(SUCCEEDED, elapsed_ns)
         if self.on_success is not None:
             self.on_success(run, elapsed_ns)
-        if run.has_rules or self.has_permits:
+        if run.has_options or self.has_permits:
             return self.outcomes.succeeded(run)
         self.done.append(run.text)
         return True

@@ -1,10 +1,12 @@
 """What a worker's round trips carry, and what happens to that when the worker is slow or dies."""
 
 import json
+import os
 import signal
 
 import pytest
 
+from forkfetch.runtime.shared_state import WorkerSlot
 from harness.waiting import wait_for
 from tests.support.state import locks, waiting
 
@@ -108,6 +110,7 @@ def test_no_name_and_no_junk_trips_a_fetch(project, prefetch):
     """)
     junk = [b"", b'"args":7}', b'"jid":"\xff","args":["\xff"]}', b'"jid":"a","args":[1e999],"waiting_on":"\xff"}']
     junk += [b'"jid":"b","args":' + b"[" * 5000, b'"jid":"c","args":[1],"kwargs":[1],"result_ttl":-1}']
+    junk += [b'"jid":"d","args":[1],"meta":NaN}']  # Lua reads this, and Python does not.
     project.redis.lpush("queue:default", *(b'{"class":"a",' + rest for rest in junk))
     handles = [jobs.app.enqueue(name, args=[1]) for name in names * 2]
     master = project.burst("--prefetch", prefetch)
@@ -199,3 +202,46 @@ def test_jobs_with_the_same_bytes_each_run_under_a_limit_and_each_spend_a_start(
     project.start()
     wait_for(lambda: waiting(project) == 50)
     assert len(project.events("done")) == 150
+
+
+def test_a_job_is_not_taken_for_its_twin_when_it_asks_for_a_status(project):
+    project.define("""
+        @app.job(result_ttl=60, backoff=lambda *_: 600)
+        def twin():
+            note("start")
+            time.sleep(0.1 if len((HERE / "events").read_text().splitlines()) == 9 else 0)
+            app.handle("same").status()
+            if len((HERE / "events").read_text().splitlines()) == 9:
+                raise ValueError
+    """)
+    project.redis.lpush("queue:default", *[b'{"class":"jobs.twin","args":[],"jid":"same"}'] * 20)
+    project.burst()
+    assert (len(project.events("start")), len(project.stored("retry"))) == (20, 1)
+
+
+def test_an_exchange_does_not_grow_with_the_number_of_jobs_declared(project):
+    jobs = project.define("""
+        for n in range(300):
+            app.job(quick, name=f"job {n}", result_ttl=60, limits=[Concurrency(5, key="value")])
+    """)
+    project.start("--prefetch", 1).wait_until_idle()
+    jobs.quick.using(queue="held").enqueue_many([()] * 200)
+    project.redis.config_resetstat()
+    project.redis.rename("queue:held", "queue:default")
+    project.wait_for("done", 200)
+    assert project.redis.info("stats")["total_net_input_bytes"] < 200 * 1000
+
+
+def test_the_master_can_read_the_table_while_its_worker_writes_results():
+    table = WorkerSlot(0).table
+    if (worker := os.fork()) == 0:
+        while not table.halted:
+            table.fill([b"a", b"b"], 1, 0)
+            table.keep_result(0, b"x" * 99), table.keep_result(1, b"y")
+        os._exit(0)
+    try:
+        wait_for(lambda: table.count)
+        assert {len(table.entries()) for _ in range(2_000_000)} <= {0, 2}
+    finally:
+        table.halt()
+        os.waitpid(worker, 0)

@@ -188,3 +188,19 @@ def test_what_a_start_hook_registers_applies_to_every_job(project):
     jobs.noop.enqueue(), jobs.app.enqueue("late", args=[1])
     project.burst()
     assert (project.values("around"), project.values("done")) == (["jobs.noop", "late"], [1])
+
+
+def test_a_copy_of_the_context_is_apart_from_the_job(project):
+    jobs = project.define("""
+        import copy, dataclasses
+
+        @app.middleware
+        def redact(job, call_next):
+            for other in (copy.copy(job), copy.deepcopy(job), dataclasses.replace(job, attempt=1)):
+                assert other == job and repr(other).startswith("JobContext(jid=") and not other.stopping
+                other.args, other.kwargs = ("hidden",), {}
+            return call_next()
+    """)
+    jobs.quick.enqueue("secret")
+    project.burst()
+    assert project.values("done") == ["secret"]

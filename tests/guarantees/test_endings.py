@@ -35,6 +35,18 @@ def test_so_does_a_job_whose_arguments_are_not_json(project):
     assert (handle.status(), locks(project)) == ("dead", [])
 
 
+@pytest.mark.parametrize("options", ["", "unique=Unique('until_executing')"])
+def test_another_producers_job_that_dies_before_it_is_called_has_a_status(project, options):
+    jobs = project.define(f"""
+        @app.job(result_ttl=60, retries=0, {options})
+        def typed(count: int): ...
+    """)
+    jid = project.push("jobs.typed", "seven")
+    project.burst()
+    with pytest.raises(JobFailed, match="is dead: TypeError"):
+        jobs.app.handle(jid).result(timeout=0)
+
+
 def test_a_rejected_duplicate_is_dead_to_its_own_handle(project):
     jobs = project.define(UNIQUE_AND_TRACKED.format("on_conflict='reject'"))
 

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from forkfetch.encoding.payloads import Lock, Payload, encode
-from forkfetch.store import limits, moves, places, registry
+from forkfetch.store import moves, places, registry
 from forkfetch.store.connection import Connection, address
 from forkfetch.store.enqueue import EnqueueOptions, PreparedJob, enqueue
-from forkfetch.store.exchange import Exchange, Reply
+from forkfetch.store.exchange import Exchange, Reply, Request, script_for
 from forkfetch.store.keys import Keys
-from forkfetch.store.limits import FetchRule, Limit, LimitPattern, Start, Version, Wait
+from forkfetch.store.limits import JobNeeds, Limit, LimitPattern, Start, Version, Wait
 from forkfetch.store.moves import Answer, Guard
 from forkfetch.store.registry import Counts, Entry, PeerStatus
 from forkfetch.store.sessions import Session
@@ -22,7 +22,7 @@ QUEUES = ("a", "a:b")
 MASTERS = ("host:1:x", "host:1:y")
 SETS = ("schedule", "retry", "dead")
 LIMIT = Limit("one at a time", 1)
-RULES = limits.encode_fetch_rules([FetchRule("limited", [LimitPattern(LIMIT)])])
+SCRIPT = script_for([JobNeeds("limited", [LimitPattern(LIMIT)])])
 ENTRY = Entry(ttl=3600)
 
 picks = st.integers(0, 1000)
@@ -176,7 +176,7 @@ class Moves(RuleBasedStateMachine):
     def recent_worker(self, which):
         return pick(which, self.workers[-3:])
 
-    def exchange(self, worker, done, late, outcome=None, *, admit=None, most=0, order=(), rules=b""):
+    def exchange(self, worker, done, late, outcome=None, *, admit=None, most=0, order=(), fetch_admits=False):
         """Acknowledge `done` jobs. `outcome` is where the job after them goes, and `admit` that it asks to start."""
         if worker.unanswered:  # A worker sends it again before it sends another.
             worker.unanswered()
@@ -190,14 +190,21 @@ class Moves(RuleBasedStateMachine):
             ready.insert(0, move)
         plain = [text for text in finished if not Payload(text).lock]
         frees_permit, first_move = model.permit == place.key, []
-        start = (Start([LIMIT], Payload(in_hand).jid, "limited"), in_hand) if admit and in_hand else None
-        fetching = most, [QUEUES[position].encode() for position in order], rules
-        exchange = Exchange(worker.session, number, place.queue.encode(), ready, plain, frees_permit, start, *fetching)
+        start = Start([LIMIT], Payload(in_hand).jid, "limited") if admit and in_hand else None
+        then = in_hand, most, [QUEUES[position].encode() for position in order], fetch_admits
+        exchange = Exchange(
+            worker.session, number, place.queue.encode(), Request(frees_permit, admit=start), ready, plain, *then
+        )
+        woke_waiter = False
 
         def take_permit(reply):
-            model.permit = model.permit or worker.place.key
-            reply.permits = (LIMIT.id,) if model.permit == worker.place.key else ()
-            return bool(reply.permits)
+            if woke_waiter:
+                reply.woke_waiter = True
+                return "again"
+            if model.permit:
+                return 0
+            model.permit, reply.has_permits = worker.place.key, True
+            return "go"
 
         def fetch(reply):
             model.queues[place.queue][:0] = model.container(place)
@@ -208,26 +215,27 @@ class Moves(RuleBasedStateMachine):
             jobs, queue[:most] = queue[:most], []
             model.lists[worker.place.key], reply.turn = jobs, order.index(worker.position)
             limited = {at for at, text in enumerate(jobs) if Payload(text).name == "limited"}
-            if rules and 0 in limited and take_permit(reply):
-                reply.admitted = limited
+            if fetch_admits and 0 in limited and take_permit(reply) == "go":
+                reply.admitted, reply.granted = limited, (LIMIT,)
 
         def act():
+            nonlocal woke_waiter
             reply = worker.reply = Reply()
             if frees_permit:
+                woke_waiter = model.permit == place.key and bool(model.waiting)
                 model.release(place.key)
             if outcome and in_hand:
                 first_move.append(expect_move())
-            if not (admit and in_hand and len(model.container(place)) == 1):
-                answers = [model.move(place, text, "nowhere", text) for text in finished]
-                first_move.extend(answer for text, answer in zip(finished, answers, strict=True) if text not in plain)
+            answers = [model.move(place, text, "nowhere", text) for text in finished]
+            first_move.extend(answer for text, answer in zip(finished, answers, strict=True) if text not in plain)
             reply.first_move = next(iter(first_move), None)
             if admit and in_hand:
-                reply.verdict = "gone" if in_hand not in model.container(place) else "go" if take_permit(reply) else 0
+                reply.verdict = "gone" if in_hand not in model.container(place) else take_permit(reply)
             elif most:
                 fetch(reply)
 
         def call():
-            answered = exchange.send(self.connection)
+            answered = exchange.send(self.connection, SCRIPT)
             if worker.unanswered is call:
                 worker.unanswered = None
             if worker.fenced_in and number == worker.last + 1:
@@ -243,10 +251,10 @@ class Moves(RuleBasedStateMachine):
 
     @rule(
         which=picks, done=st.integers(0, 2), late=st.booleans(), most=st.integers(1, 4),
-        order=st.permutations(range(2)), rules=st.sampled_from([b"", RULES]),
+        order=st.permutations(range(2)), admits=st.booleans(),
     )  # fmt: skip
-    def fetch(self, which, done, late, most, order, rules):
-        self.exchange(self.recent_worker(which), done, late, most=most, order=order, rules=rules)
+    def fetch(self, which, done, late, most, order, admits):
+        self.exchange(self.recent_worker(which), done, late, most=most, order=order, fetch_admits=admits)
 
     def holders(self):
         return [worker for worker in self.workers if self.model.container(worker.place)]
@@ -313,9 +321,9 @@ class Moves(RuleBasedStateMachine):
         held, fetch_number = worker.session.read(self.connection, worker.position), worker.fetch_number
 
         def unchanged():
-            return worker.fetch_number == fetch_number and len(self.model.container(held.place)) == len(held.jobs)
+            return worker.fetch_number == fetch_number
 
-        guard = worker.session.unchanged(held, fetch_number)
+        guard = worker.session.still_at(fetch_number)
         self.send(self.give_back(held, held.jobs[:-1], guard, unchanged, list_in_use=True), late)
 
     def holds_nothing(self, workers):

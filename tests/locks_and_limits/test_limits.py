@@ -300,3 +300,64 @@ def test_unique_limited_cron_and_tracked_jobs_together_through_kill_9(project):
 def test_mistakes_raise_at_decoration(make):
     with pytest.raises((ValueError, TypeError), match=r"must be|is not a parameter"):
         make()
+
+
+@pytest.mark.parametrize("seconds", [0, 0.01])
+def test_a_waiter_on_another_masters_queue_gets_its_turn_before_the_backlog_ends(project, seconds):
+    jobs = project.define(f"""
+        @app.job(limits=[Concurrency(1, name="shared")])
+        def bulk(n):
+            note("start") if n == 0 else time.sleep({seconds})
+
+        urgent = app.job(quick, name="urgent", queue="urgent", limits=[Concurrency(1, name="shared")])
+    """)
+    project.start("--queues", "urgent").wait_until_idle()
+    jobs.bulk.enqueue_many((n,) for n in range(100_000))
+    project.start("--queues", "default")
+    project.wait_for("start")
+    for count in range(1, 6):
+        jobs.urgent.enqueue()
+        project.wait_for("done", count)
+    assert project.redis.llen("queue:default") > 0
+
+
+def test_jobs_that_share_a_name_each_keep_to_their_own_size(project):
+    jobs = project.define("""
+        wide = app.job(noop, name="wide", limits=[Concurrency(5, name="db")])
+        alone = app.job(quick, name="alone", limits=[Concurrency(1, name="db")])
+    """)
+    project.redis.zadd("forkfetch:permits:concurrency db", {"another worker's list": 1})
+    for _ in range(20):
+        jobs.wide.enqueue_many([()] * 9), jobs.alone.enqueue()
+    project.start()
+    wait_for(lambda: waiting(project) + len(project.events("done")) == 20)
+    assert project.events("done") == []
+
+
+def test_a_job_that_is_never_called_spends_no_start_of_its_rate(project):
+    jobs = project.define("""
+        @app.job(limits=[Rate(1, per=3600)])
+        def hourly(n: int):
+            quick(n)
+    """)
+    project.push("jobs.hourly", "not a number")
+    jobs.hourly.enqueue_many([(1,), (2,)])
+    project.start()
+    wait_for(lambda: waiting(project) + len(project.events("done")) == 2)
+    assert project.values("done") == [1]
+
+
+def test_a_woken_suspect_that_is_put_off_passes_its_room_on(project):
+    jobs = project.define(LIMITED.format("Concurrency(1)"))
+    project.start(workers=3).wait_until_idle(3)
+    jobs.limited.enqueue("first")
+    project.wait_for("start")
+    project.push("jobs.limited", "suspect", crashes=2)
+    wait_for(lambda: waiting(project) == 1)
+    jobs.limited.enqueue("last")
+    wait_for(lambda: waiting(project) == 2)
+    project.push("jobs.gated", "another suspect", "never", crashes=2)
+    project.wait_for("start", 2)
+    project.open_gate()
+    project.wait_for_stored("schedule")
+    assert waiting(project) == 0

@@ -1,7 +1,6 @@
 """What a job, its middleware and its hooks can know about it."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from forkfetch.runtime import running
@@ -21,66 +20,34 @@ class JobContext:
     kwargs: dict[str, Any]
     attempt: int = 1
     meta: dict[str, Any] = field(default_factory=dict)
+    _run: "Run | None" = field(default=None, repr=False, compare=False)
 
     @property
     def stopping(self) -> bool:
         """True once the master is told to stop, so that a long job can save its place and raise Requeue()."""
-        return False
+        return self._run is not None and (host := self._run.executor.host) is not None and host.stopping
 
     def progress(self, done: float, total: float) -> None:
         """Show how far the job has come. This writes to memory only, so call it as often as you like."""
-
-
-class RunContext(JobContext):
-    """The context of a job that is running. Each field is filled in when it is first read."""
-
-    def __init__(self, run: "Run") -> None:
-        self._run = run
-        self.queue = run.queue
-
-    @cached_property
-    def jid(self) -> str:  # type: ignore[override]
-        return self._run.job.jid
-
-    @cached_property
-    def name(self) -> str:  # type: ignore[override]
-        return (self._run.definition or self._run.job).name
-
-    @cached_property
-    def attempt(self) -> int:  # type: ignore[override]
-        return self._run.job.attempt
-
-    @cached_property
-    def meta(self) -> dict[str, Any]:  # type: ignore[override]
-        return self._run.job.meta
-
-    # The arguments are the run's own, so the job gets what a middleware puts there.
-
-    @property
-    def args(self) -> tuple[Any, ...]:
-        return self._run.args or ()
-
-    @args.setter
-    def args(self, args: tuple[Any, ...]) -> None:
-        self._run.args = args
-
-    @property
-    def kwargs(self) -> dict[str, Any]:
-        if self._run.kwargs is None:
-            self._run.kwargs = {}
-        return self._run.kwargs
-
-    @kwargs.setter
-    def kwargs(self, kwargs: dict[str, Any]) -> None:
-        self._run.kwargs = kwargs
-
-    @property
-    def stopping(self) -> bool:
-        return (host := self._run.executor.host) is not None and host.stopping
-
-    def progress(self, done: float, total: float) -> None:
-        if (host := self._run.executor.host) is not None:
+        if self._run is not None and (host := self._run.executor.host) is not None:
             host.report_progress(self._run, float(done), float(total))
+
+
+class _FromPayload:
+    """A field that a run leaves out of its context, since most jobs never look. It is filled in when first read."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, context: JobContext | None, _: type) -> Any:
+        if context is None or context._run is None:
+            return self
+        value = vars(context)[self._name] = getattr(context._run.job, self._name)
+        return value
+
+
+for _name in ("jid", "attempt", "meta"):
+    setattr(JobContext, _name, _FromPayload(_name))
 
 
 def current_job() -> JobContext:

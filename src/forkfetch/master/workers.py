@@ -163,8 +163,8 @@ class WorkerHandle:
                 plan.acknowledge(text, result)
             elif mark == Mark.RECLAIMED:
                 plan.give_back(text)
-        plan.carry_out(connection, session.unchanged(held, fetch_number), list_in_use=True)
-        if len(held.jobs) <= 1:  # Else look again, since the list may have changed under the guard.
+        plan.carry_out(connection, session.still_at(fetch_number), list_in_use=True)
+        if len(held.jobs) <= 1:  # Else look again, since the worker may have been between two jobs.
             self.released_fetch = fetch_number
 
 

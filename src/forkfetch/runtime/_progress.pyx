@@ -124,12 +124,13 @@ cdef class ProgressTable:
     def entries(self):
         """Each job's hash, mark and result. The mark is read first, so a job that is done has its result."""
         cdef Entry *entry
-        cdef Py_ssize_t at
+        cdef int64_t at, start, end
         found = []
         for at in range(load(&self.shared.count)):
             entry = &self.shared.entries[at]
             mark = mark_of(entry)
-            found.append((entry.text_hash, mark, self.shared.results[entry.result_start:entry.result_end]))
+            start, end = load(&entry.result_start), load(&entry.result_end)  # The worker may be writing them.
+            found.append((entry.text_hash, mark, self.shared.results[start:max(start, end)]))
         return found
 
     # The master's side.

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,9 +17,6 @@ from forkfetch.store.moves import Answer, Guard, Move
 from forkfetch.store.places import Place
 from forkfetch.store.sessions import Held, Session
 
-# Of several jobs with the very same bytes, those still on the list are taken to be the least finished.
-_LEAST_FINISHED_FIRST = {Mark.RUNNING: 0, Mark.UNSTARTED: 1, Mark.RECLAIMED: 1, Mark.MOVED: 2, Mark.DONE: 3}
-
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -34,11 +30,10 @@ class Snapshot:
         return cls(table.fetch_number, table.entries())
 
     def match(self, jobs: Sequence[bytes]) -> list[tuple[bytes, Mark | None, bytes]]:
-        """Each job of a list that is newest first, with its mark (None if the table never saw it) and its result."""
-        by_hash: defaultdict[int, list[tuple[Mark | None, bytes]]] = defaultdict(list)
-        for text_hash, mark, result in sorted(self.entries, key=lambda entry: -_LEAST_FINISHED_FIRST[entry[1]]):
-            by_hash[text_hash].append((mark, result))
-        return [(job, *(found.pop() if (found := by_hash[hash(job)]) else (None, b""))) for job in jobs[::-1]][::-1]
+        """Each job, with its mark (None if the table never saw it) and its result."""
+        marks = {text_hash: mark for text_hash, mark, _ in self.entries}
+        results = {text_hash: result for text_hash, _, result in self.entries}
+        return [(job, marks.get(hash(job)), results.get(hash(job), b"")) for job in jobs]
 
 
 @dataclass

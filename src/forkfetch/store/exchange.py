@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import msgspec
 
+from forkfetch.encoding.payloads import encode
 from forkfetch.store import moves
 from forkfetch.store.connection import Connection
-from forkfetch.store.limits import Start, Verdict
+from forkfetch.store.limits import JobNeeds, Limit, Start, Verdict
 from forkfetch.store.moves import Answer, Instructions, Move
 from forkfetch.store.scripts import Script
 from forkfetch.store.sessions import Session
@@ -14,8 +15,20 @@ from forkfetch.store.sessions import Session
 _EXCHANGE = Script("workers/exchange")
 
 
-class _Request(msgspec.Struct, omit_defaults=True, gc=False):
+def script_for(known: list[JobNeeds]) -> Script:
+    """The exchange of an app that has these jobs, which its fetches can then admit."""
+    return _EXCHANGE.with_constants(KNOWN_NEEDS="".join(f"\n{_json(needs.name)}\t{_json(needs)}" for needs in known))
+
+
+def _json(value: object) -> str:
+    return encode(value).decode()
+
+
+class Request(msgspec.Struct, omit_defaults=True, gc=False):
+    """What a plain job has no use for. `unused_rates` gave the last fetch a start for a job that was not called."""
+
     frees_permits: bool = False
+    unused_rates: list[str] | None = None
     moves: list[Instructions] | None = None
     admit: Start | None = None
 
@@ -23,13 +36,16 @@ class _Request(msgspec.Struct, omit_defaults=True, gc=False):
 class Reply(msgspec.Struct, gc=False):
     """`turn` is the position, in the order asked for, of the queue that was fetched from.
 
-    `admitted` has the positions of the jobs that the fetch admitted. `permits` are those that the list now holds.
+    `admitted` has the positions of the jobs that the fetch admitted. `granted` has the first one's limits.
     `verdict` is the admission's, where a number is the position of a limit that is full.
+    `woke_waiter` says that a job was not admitted because this very exchange woke a waiter on one of its limits.
     """
 
     turn: int = 0
     admitted: frozenset[int] = frozenset()
-    permits: tuple[str, ...] = ()
+    granted: tuple[Limit, ...] = ()
+    has_permits: bool = False
+    woke_waiter: bool = False
     first_move: Answer | None = None
     verdict: Verdict | int | None = None
 
@@ -41,7 +57,8 @@ class Exchange:
     """Redis acts on each number once, and answers a repeat as it did the first time. So one in doubt is sent again.
 
     `queue` names the working list of the last fetch. `done` are jobs on it that need nothing but to be removed.
-    It then admits a job, or gives back the rest and fetches up to `most` from the first queue in `order` with any.
+    Then it admits `request.admit`, whose text is `in_hand`. Or, given an `order`, it gives back what is left and
+    fetches up to `most` from the first of those queues that has any.
     """
 
     __slots__ = ("_arguments", "_request")
@@ -51,28 +68,27 @@ class Exchange:
         session: Session,
         number: int,
         queue: bytes,
+        request: Request,
         ready: list[Move],
         done: list[bytes],
-        frees_permits: bool,
-        admit: tuple[Start, bytes] | None = None,
+        in_hand: bytes = b"",
         most: int = 0,
         order: Sequence[bytes] = (),
-        rules: bytes = b"",
+        fetch_admits: bool = False,
     ) -> None:
         # What every exchange has goes by position: in a header it cost Redis a third more for a plain job.
-        self._arguments = [*session.names, queue, b"%d" % number, b"%d" % most, rules, b"%d" % len(order), *order]
-        self._request = _Request(frees_permits)
-        if admit is not None:
-            self._request.admit = admit[0]
-            self._arguments.append(admit[1])
+        counts = b"%d" % number, b"%d" % most, b"%d" % fetch_admits, b"%d" % len(order)
+        self._request, self._arguments = request, [*session.names, queue, *counts, *order]
+        if request.admit is not None:
+            self._arguments.append(in_hand)
         if ready:
-            self._request.moves = [move.how for move in ready]
+            request.moves = [move.how for move in ready]
             self._arguments += moves.payloads(ready)
         self._arguments += done
 
-    def send(self, connection: Connection) -> tuple[Reply, list[bytes]] | None:
+    def send(self, connection: Connection, script: Script) -> tuple[Reply, list[bytes]] | None:
         """Also gives the jobs fetched. None if the session is fenced off, or Redis has forgotten its last exchange."""
-        jobs = connection.run(_EXCHANGE, self._request, *self._arguments)
+        jobs = connection.run(script, self._request, *self._arguments)
         if jobs is None:
             return None
         reply = jobs.pop()

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from forkfetch.encoding.payloads import Lock, encode
+from forkfetch.encoding.payloads import Lock
 from forkfetch.store.connection import Connection
 from forkfetch.store.keys import SUSPECT_LIMIT
 from forkfetch.store.scripts import Script
@@ -14,7 +14,7 @@ _RECHECK = Script("limits/recheck_limits")
 _RENEW_VERSION = Script("limits/renew_version")
 
 
-Verdict = Literal["go", "gone", "locked"]
+Verdict = Literal["go", "gone", "locked", "again"]
 
 
 class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -45,10 +45,7 @@ def suspect_limit(identity: str) -> Limit:
 
 
 class Start(msgspec.Struct, omit_defaults=True):
-    """The job may not start while another holds `claim`. `unlock` is the digest of a lock that ends as it starts.
-
-    `tried_at_fetch` says that the fetch may have taken its place in a rate already.
-    """
+    """The job may not start while another holds `claim`. `unlock` is the digest of a lock that ends as it starts."""
 
     limits: list[Limit]
     jid: str
@@ -58,7 +55,6 @@ class Start(msgspec.Struct, omit_defaults=True):
     claim: Lock | None = None
     locked_since: float | None = None
     unlock: str | None = None
-    tried_at_fetch: bool = False
 
 
 class KeyParameter(msgspec.Struct, omit_defaults=True):
@@ -76,16 +72,12 @@ class LimitPattern(msgspec.Struct, omit_defaults=True):
     key_is_tuple: bool = False
 
 
-class FetchRule(msgspec.Struct, omit_defaults=True):
+class JobNeeds(msgspec.Struct, omit_defaults=True):
     """What lets a fetch work out the Start of a job of this name."""
 
     name: str
     limits: list[LimitPattern]
     result_ttl: float | None = None
-
-
-def encode_fetch_rules(rules: list[FetchRule]) -> bytes:
-    return b"".join(b"\n" + encode(rule.name) + b"\t" + encode(rule) for rule in rules)
 
 
 def wake_due(connection: Connection) -> None:

@@ -36,17 +36,19 @@ class Answer(enum.IntEnum):
 
 
 class Guard(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Either the master `silent` has no heartbeat, or the list is just as it was read after that fetch."""
+    """Either the master `silent` has no heartbeat, or that fetch is still the session's last."""
 
     silent: str | None = None
     identity: str | None = None
     session: str | None = None
     fetch_number: str | None = None
-    length: int | None = None
 
 
 class Instructions(msgspec.Struct, omit_defaults=True, gc=False):
-    """`unlock` is a lock's digest. `relock` is taken if it is free, with its ttl counted from `locked_since`."""
+    """`unlock` is a lock's digest. `relock` is taken if it is free, with its ttl counted from `locked_since`.
+
+    With `result_ttl`, a job that has no status yet gets one.
+    """
 
     to: Destination
     jid: str | None = None
@@ -58,6 +60,7 @@ class Instructions(msgspec.Struct, omit_defaults=True, gc=False):
     relock: Lock | None = None
     locked_since: float | None = None
     wait: Wait | None = None
+    result_ttl: float | None = None
 
 
 class Move(NamedTuple):
@@ -100,8 +103,9 @@ def move(
 
 def move_entry(source: Place, text: bytes, to: Destination, *, reason: str = "") -> Move:
     """Move bytes as they are, which may not be a job at all."""
-    job = readable(text)
-    return move(source, job, to, reason=reason) if job else Move(source, Instructions(to, queue=source.queue), text)
+    if job := readable(text):
+        return move(source, job, to, reason=reason)
+    return Move(source, Instructions(to, queue=source.queue), text, b"", reason.encode())
 
 
 def success(source: Place, job: Payload, result: bytes) -> Move:

@@ -1,8 +1,9 @@
-"""Loads the scripts in lua/. A line `-- uses: a b` pulls in lua/lib/a.lua and b.lua.
+"""Loads the scripts in lua/. A line `-- uses: a b` pulls in lua/lib/a.lua and b.lua, and $NAME is a key.
 
 Every script is called in one way: ARGV[1] is a JSON header, which it calls `request`, and the rest are raw bytes.
 """
 
+import copy
 import re
 from hashlib import sha1
 from pathlib import Path
@@ -27,7 +28,9 @@ def _with_libraries(path: Path, included: set[str]) -> str:
 
 
 def _literal(value: str | int) -> str:
-    return str(value) if isinstance(value, int) else '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
+    if isinstance(value, int):
+        return str(value)
+    return '"' + re.sub(r'["\\\0-\x1f]', lambda match: f"\\{ord(match[0]):03}", value) + '"'
 
 
 class Rendered(NamedTuple):
@@ -41,11 +44,19 @@ class Script:
     def __init__(self, name: str) -> None:
         # Read now, since an upgrade may replace the files under a running process.
         self._template = Template(_with_libraries(_FOLDER / f"{name}.lua", set()))
+        self._constants: dict[str, str] = {}
         self._by_prefix: dict[str, Rendered] = {}
+
+    def with_constants(self, **constants: str) -> "Script":
+        """Redis then has them in its copy of the script, and no call needs to carry them."""
+        other = copy.copy(self)
+        other._constants, other._by_prefix = constants, {}
+        return other
 
     def rendered_for(self, keys: Keys) -> Rendered:
         if (rendered := self._by_prefix.get(keys.prefix)) is None:
-            source = self._template.substitute({name: _literal(key) for name, key in keys.for_lua().items()}).encode()
+            values = keys.for_lua() | self._constants
+            source = self._template.substitute({name: _literal(value) for name, value in values.items()}).encode()
             sha = sha1(source, usedforsecurity=False).hexdigest().encode()
             declared = b"1", keys.nothing.encode()  # A server or proxy that routes by key needs one to go by.
             rendered = Rendered((b"EVALSHA", sha, *declared), (b"EVAL", source, *declared))

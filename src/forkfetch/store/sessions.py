@@ -48,5 +48,6 @@ class Session:
         place = self.places[position]
         return Held(place, connection.call("LRANGE", place.key, 0, -1))
 
-    def unchanged(self, held: Held, fetch_number: int) -> Guard:
-        return Guard(None, self.identity, self.serial, str(fetch_number), len(held.jobs))
+    def still_at(self, fetch_number: int) -> Guard:
+        """A later fetch may hold another job with the same bytes."""
+        return Guard(None, self.identity, self.serial, str(fetch_number))

@@ -14,22 +14,25 @@ from forkfetch.runtime.logs import log_job
 from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.store import limits, moves
 from forkfetch.store.enqueue import REJECTED
-from forkfetch.store.limits import FetchRule, Limit, Start, Version, Wait
+from forkfetch.store.limits import JobNeeds, Limit, Start, Verdict, Version, Wait
 from forkfetch.store.moves import Answer
 from forkfetch.worker.fetcher import Fetcher
 
+# A waiter that this worker woke may be another's to run. This lets an idle one get to the room first.
+_HEAD_START = 0.002
 
-def fetch_rules(registry: JobRegistry) -> bytes:
-    """For the jobs that Redis can admit as it fetches them: those whose limits need none of the app's code."""
-    rules = []
+
+def known_needs(registry: JobRegistry) -> list[JobNeeds]:
+    """Of the jobs that Redis can admit as it fetches them: those whose limits need none of the app's code."""
+    known = []
     for job in registry.jobs.values():
         locks_at_start = job.unique and (
             job.unique.type not in ("until_executed", "until_expired") or job.unique.on_conflict == "reschedule"
         )
         if (job.result_ttl or job.limits) and not locks_at_start and not any(callable(r.key) for r in job.limits):
             patterns = [limit_pattern(rule, position, job.arguments) for position, rule in enumerate(job.limits)]
-            rules.append(FetchRule(job.name, patterns, job.result_ttl))
-    return limits.encode_fetch_rules(rules)
+            known.append(JobNeeds(job.name, patterns, job.result_ttl))
+    return known
 
 
 def _has_run(job: Payload) -> bool:
@@ -63,7 +66,8 @@ class Admission:
         job = run.job
         if not policy.is_suspect(job.crashes, self._max_crashes):
             return True
-        verdict = self._fetcher.admit(Start([self._suspect_limit], job.jid, job.name), run.text)
+        start = Start([self._suspect_limit], job.jid, job.name, woken_by=job.get("waiting_on", str))
+        verdict = self._fetcher.admit(start, run.text)
         if isinstance(verdict, Limit):
             self._put_off(run, policy.crash_pause())
         return verdict == "go"
@@ -76,8 +80,9 @@ class Admission:
             raise JobTimeout("the job ran past its timeout, did not stop when told, and its worker was killed")
         start = self._start(run, definition)
         if self._has_all(run, start):
+            self._fetcher.unused_rates = None
             return True
-        verdict = self._fetcher.admit(start, run.text)
+        verdict = self._ask(start, run.text)
         if verdict == "locked":
             self._put_off(run, policy.RESCHEDULE_SECONDS)
         elif isinstance(verdict, Limit):
@@ -88,7 +93,6 @@ class Admission:
     def _start(self, run: Run, definition: Definition) -> Start:
         job = run.job
         start = Start([], job.jid, job.name, run.result_ttl, job.get("waiting_on", str))
-        start.tried_at_fetch = run.position == 0
         if definition.limits or _excludes_duplicates(definition):
             start.limits = run.call(_limits_of, run, definition)
         if policy.is_suspect(job.crashes, self._max_crashes):
@@ -101,9 +105,19 @@ class Admission:
 
     def _has_all(self, run: Run, start: Start) -> bool:
         """Whether it needs nothing of Redis, or just what its fetch gave it."""
-        if start.claim or start.unlock or self._fetcher.permits != tuple([limit.id for limit in start.limits]):
+        reply, admitted = self._fetcher.last_reply, run.position in self._fetcher.admitted
+        if start.claim or start.unlock:
             return False
-        return run.position in self._fetcher.admitted or not (start.limits or start.result_ttl or start.woken_by)
+        if start.limits:  # Any exchange since the fetch has freed what that granted.
+            return admitted and tuple(start.limits) == reply.granted
+        return not reply.has_permits and (admitted or not (start.result_ttl or start.woken_by))
+
+    def _ask(self, start: Start, text: bytes) -> Verdict | Limit:
+        while True:
+            if self._fetcher.last_reply.woke_waiter and not start.woken_by:
+                time.sleep(_HEAD_START)
+            if (verdict := self._fetcher.admit(start, text)) != "again":
+                return verdict
 
     def _put_off(self, run: Run, delay: float) -> None:
         text = run.job.edited(queue=run.queue)

@@ -18,6 +18,8 @@ from forkfetch.store import moves
 from forkfetch.store.moves import Move
 from forkfetch.store.places import Place
 
+DelayOf = Callable[[Run, BaseException], float]
+
 # The run ended without a crash, so the job is no suspect any more.
 _CLEARED = dict.fromkeys(("crashes", "crashed_at"))
 
@@ -60,8 +62,15 @@ def retry_delay(run: Run, error: BaseException) -> float:
     return policy.retry_delay(run.job.attempt)
 
 
-def decide(run: Run, place: Place, error: BaseException, delay_of: Callable[[Run, BaseException], float]) -> Decision:
+def decide(run: Run, place: Place, error: BaseException, delay_of: DelayOf) -> Decision:
     """`delay_of` is `retry_delay`, with whatever care the caller takes of the app's code."""
+    decision = _decide(run, place, error, delay_of)
+    if run.result_ttl and decision.job:  # It may have failed before its admission gave it a status.
+        decision.move.how.name, decision.move.how.result_ttl = decision.job.name, run.result_ttl
+    return decision
+
+
+def _decide(run: Run, place: Place, error: BaseException, delay_of: DelayOf) -> Decision:
     try:
         job = run.job
     except Unreadable as reason:

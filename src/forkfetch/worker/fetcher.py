@@ -11,12 +11,12 @@ from forkfetch.runtime.logs import log
 from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.session_cleanup import SessionCleanup, Snapshot
 from forkfetch.runtime.shared_state import WorkerSlot
-from forkfetch.store import moves
+from forkfetch.store import exchange, moves
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import Refused, StoreError, Unavailable
 from forkfetch.store.connection.pool import Pool
-from forkfetch.store.exchange import Exchange, Reply
-from forkfetch.store.limits import Limit, Start, Verdict
+from forkfetch.store.exchange import Exchange, Reply, Request
+from forkfetch.store.limits import JobNeeds, Limit, Start, Verdict
 from forkfetch.store.moves import Answer, Move
 from forkfetch.store.places import Place
 from forkfetch.store.sessions import Session
@@ -31,14 +31,16 @@ class Fetcher:
     then emptied by the progress table, as those of a dead worker are, and a new one is opened.
     """
 
-    def __init__(self, context: ProcessContext, slot: WorkerSlot, pool: Pool, rules: bytes) -> None:
+    def __init__(self, context: ProcessContext, slot: WorkerSlot, pool: Pool, known: list[JobNeeds]) -> None:
         self.queue = context.queues.names[0]  # Of the last fetch.
         self.has_session = False
-        self.permits: tuple[str, ...] = ()
+        self.last_reply = Reply()
         self.admitted: frozenset[int] = frozenset()  # The positions of the jobs that the last fetch admitted.
-        # The successes that the next exchange carries: those that need only be removed, and the others.
+        # What the next exchange carries. The successes that need only be removed, and the others:
         self.done: list[bytes] = []
         self.endings: list[Move] = []
+        # The rates that gave the last fetch's first job a start, until that job is sure to be called:
+        self.unused_rates: list[str] | None = None
 
         self._context = context
         self._slot = slot
@@ -48,10 +50,11 @@ class Fetcher:
         self._order = list(range(len(self._queues)))  # In which the last fetch tried them.
         self._position = 0
         self._random = Random()
-        self._rules = rules
-        self._rules_were_needed = False
+        self._script = exchange.script_for(known)
+        self._knows_needs = bool(known)
+        self._needed_admission = False  # Some job of the last fetch did.
         self._session: Session | None = None
-        self._number = 0
+        self._number = self._fetch_number = 0
         self._unanswered_fetch: Exchange | None = None
         self._in_doubt = False  # The last exchange was tried without an answer.
         self._failures = 0
@@ -79,7 +82,9 @@ class Fetcher:
         reply, jobs = answered
         self._position = self._order[reply.turn]
         self.queue, self.admitted = self._context.queues.names[self._position], reply.admitted
-        self._unanswered_fetch, self._rules_were_needed = None, bool(reply.admitted)
+        self._unanswered_fetch, self._needed_admission, self._fetch_number = None, bool(reply.admitted), self._number
+        if reply.granted:
+            self.unused_rates = [limit.id for limit in reply.granted if limit.per] or None
         self._slot.table.fill(jobs, self._number, self._position)
         if self._failures or not self._slot.state.can_fetch:
             self._failures, self._last_complaint, self._slot.state.can_fetch = 0, "", True
@@ -87,8 +92,8 @@ class Fetcher:
 
     def admit(self, start: Start, text: bytes) -> Verdict | Limit:
         """Trade the permits held for those of `start`. Returns the limit that is full, if one is."""
-        self._rules_were_needed = True
-        reply = self._exchange_until_answered(self._next_exchange(admit=(start, text)))
+        self._needed_admission = True
+        reply = self._exchange_until_answered(self._next_exchange(admit=start, in_hand=text))
         if reply is None or reply.verdict is None:
             return "gone"
         return start.limits[reply.verdict] if isinstance(reply.verdict, int) else reply.verdict
@@ -102,11 +107,13 @@ class Fetcher:
 
     def acknowledge_finished(self) -> None:
         """Free the locks and store the results of the jobs done, ahead of the exchange. Any thread may call it."""
-        if endings := self.endings[:]:
-            self._pool.use(moves.apply, endings, list_in_use=True)
-            for ending in endings:
-                with contextlib.suppress(ValueError):
-                    self.endings.remove(ending)
+        session, fetch_number = self._session, self._fetch_number  # First, so that they are no newer than the endings.
+        if session is not None and (endings := self.endings[:]):
+            answers = self._pool.use(moves.apply, endings, session.still_at(fetch_number), list_in_use=True)
+            for ending, answer in zip(endings, answers, strict=True):
+                if answer is Answer.MOVED:
+                    with contextlib.suppress(ValueError):
+                        self.endings.remove(ending)
 
     def retry_until_confirmed(self, action: Callable[[], T]) -> T:
         while True:
@@ -124,7 +131,7 @@ class Fetcher:
             SessionCleanup(self._session, Snapshot.of(self._slot.table)).carry_out(self._connection)
             self._slot.table.forget_fetch()
             self._session = self._unanswered_fetch = None
-            self.has_session, self.permits, self.done, self.endings = False, (), [], []
+            self.has_session, self.last_reply, self.done, self.endings, self.unused_rates = False, Reply(), [], [], None
 
     def _open_session(self) -> None:
         self.end_session()
@@ -140,30 +147,32 @@ class Fetcher:
         if weights := self._context.queues.weights:
             self._order = policy.weighted_order(weights, self._random)
             order = [order[position] for position in self._order]
-        # Looking for rules would slow a stream of very short plain jobs.
-        rules = self._rules if most == 1 or self._rules_were_needed else b""
-        return self._next_exchange(most=most, order=order, rules=rules)
+        # Looking at each job's name would slow a stream of very short plain ones.
+        admits = self._knows_needs and (most == 1 or self._needed_admission)
+        return self._next_exchange(most=most, order=order, fetch_admits=admits)
 
     def _next_exchange(
         self,
         *,
         move: Move | None = None,
-        admit: tuple[Start, bytes] | None = None,
+        admit: Start | None = None,
+        in_hand: bytes = b"",
         most: int = 0,
         order: Sequence[bytes] = (),
-        rules: bytes = b"",
+        fetch_admits: bool = False,
     ) -> Exchange:
         """Should it never be answered, the progress table still has every success that it carries."""
         assert self._session is not None
         ready, done, queue = [move, *self.endings] if move else self.endings[:], self.done, self._queues[self._position]
-        self.done, self.endings, self._in_doubt = [], [], False
+        request = Request(self.last_reply.has_permits, self.unused_rates, None, admit)
+        self.done, self.endings, self.unused_rates, self._in_doubt = [], [], None, False
         self._number += 1
-        return Exchange(self._session, self._number, queue, ready, done, bool(self.permits), admit, most, order, rules)
+        return Exchange(self._session, self._number, queue, request, ready, done, in_hand, most, order, fetch_admits)
 
-    def _send(self, exchange: Exchange) -> tuple[Reply, list[bytes]] | None:
+    def _send(self, sent: Exchange) -> tuple[Reply, list[bytes]] | None:
         """None once the session is over."""
         try:
-            answered = exchange.send(self._connection) if self.has_session else None
+            answered = sent.send(self._connection, self._script) if self.has_session else None
         except StoreError as error:
             self._in_doubt = True
             if isinstance(error, Refused) and not isinstance(error, Unavailable):
@@ -172,18 +181,16 @@ class Fetcher:
         if answered is None:
             self.has_session = False
         else:
-            self.permits = answered[0].permits
+            self.last_reply = answered[0]
         return answered
 
-    def _exchange_until_answered(self, exchange: Exchange) -> Reply | None:
-        answered = self.retry_until_confirmed(lambda: self._send(exchange))
+    def _exchange_until_answered(self, sent: Exchange) -> Reply | None:
+        answered = self.retry_until_confirmed(lambda: self._send(sent))
         return None if answered is None else answered[0]
 
     def _move_without_session(self, move: Move) -> Answer:
         was_in_doubt, self._in_doubt = self._in_doubt, True
-        # A repeat could take a second job with the very same bytes. The session's clean-up counts them instead.
-        twins = [text_hash for text_hash, _, _ in self._slot.table.entries()].count(hash(move.text)) > 1
-        if not (was_in_doubt and twins) and moves.apply(self._connection, [move]) == [Answer.MOVED]:
+        if moves.apply(self._connection, [move]) == [Answer.MOVED]:
             return Answer.MOVED
         if not was_in_doubt:
             return Answer.GONE

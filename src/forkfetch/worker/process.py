@@ -15,7 +15,7 @@ from forkfetch.runtime.output import show_state
 from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.shared_state import WorkerSlot
 from forkfetch.store.connection.errors import StoreError
-from forkfetch.worker.admission import Admission, fetch_rules
+from forkfetch.worker.admission import Admission, known_needs
 from forkfetch.worker.channel import FOUND_WORK, IDLE, LEAVING, READY, TIMEOUT_SIGNAL, Channel
 from forkfetch.worker.event_loop import EventLoop
 from forkfetch.worker.fetcher import Fetcher
@@ -31,7 +31,7 @@ class Worker:
         app, settings = loader.load_in_child(context), context.settings
         self.registry = registry = app._registry
         self.event_loop = EventLoop()
-        self.fetcher = Fetcher(context, slot, app._client.pool, fetch_rules(registry))
+        self.fetcher = Fetcher(context, slot, app._client.pool, known_needs(registry))
         self.executor = Executor(
             registry, slot.table, self.event_loop.wait,
             admission=Admission(context, registry, self.fetcher), host=self, default_timeout=settings.timeout or 0,

@@ -9,9 +9,7 @@ local function allowed(guard)
   if guard.silent and redis.call("EXISTS", $HEARTBEAT .. guard.silent) == 1 then
     return false
   end
-  return not guard.session
-    or last_fetch_of(guard.identity, guard.session) == guard.fetch_number
-      and redis.call("LLEN", request.source.key) == guard.length
+  return not guard.session or last_fetch_of(guard.identity, guard.session) == guard.fetch_number
 end
 
 allow_writes_when_full()

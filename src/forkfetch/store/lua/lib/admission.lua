@@ -1,27 +1,29 @@
 -- uses: limits locks status
 -- Let a job on `list` start: take all its permits or none, settle its lock, and mark it running.
--- `start` is a Start of limits.py. `token` names this start in a rate, where a second call then takes no more.
--- Returns "go", "locked", or the position (from 0) of a limit that is full. The permits taken go in `reply`.
+-- `start` is a Start of limits.py. `token` names this start in a rate.
+-- Returns "go", "locked", "again", or the position (from 0) of a limit that is full. It notes more in `reply`.
 local function admit(start, list, token, reply)
-  local function permit(limit)
-    return $PERMITS .. limit.id, limit.per and token or list
+  for _, limit in ipairs(start.limits) do
+    if woken_for[limit.id] then -- Were its room freed and taken in one step, no waiter elsewhere could ever get it.
+      reply.woke_waiter = true
+      return "again"
+    end
   end
 
   local holder = start.claim and lock_holder(start.claim.unique_digest)
   local verdict = holder and holder ~= start.jid and "locked" or "go"
   local used = {}
   for position, limit in ipairs(start.limits) do
-    if verdict == "go" and not redis.call("ZSCORE", permit(limit)) and room(limit) == 0 then
+    if verdict == "go" and room(limit) == 0 then
       verdict, used[limit.id] = position - 1, true
     end
   end
 
   if verdict == "go" then
-    for position, limit in ipairs(start.limits) do
-      local permits, name = permit(limit)
-      reply.permits = reply.permits or {}
-      reply.permits[position], used[limit.id] = limit.id, true
-      redis.call("ZADD", permits, "NX", now(), name)
+    for _, limit in ipairs(start.limits) do
+      local permits = $PERMITS .. limit.id
+      used[limit.id] = true
+      redis.call("ZADD", permits, now(), limit.per and token or list)
       if limit.per then
         redis.call("PEXPIRE", permits, milliseconds(limit.per))
         local _, opens_at = room(limit)
@@ -30,6 +32,7 @@ local function admit(start, list, token, reply)
         end
       else
         redis.call("HSET", $HELD .. list, limit.id, start.jid)
+        reply.has_permits = true
       end
     end
     if start.claim and not holder then

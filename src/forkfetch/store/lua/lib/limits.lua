@@ -63,13 +63,18 @@ local function park(wait, queue, payload)
   return place
 end
 
+local woken_for = {}
+local function free_permit(id, holder)
+  if redis.call("ZREM", $PERMITS .. id, holder) == 1 and redis.call("EXISTS", $WAITING .. id) == 1 then
+    woken_for[id] = true
+    wake(id, 1)
+  end
+end
+
 local function release_permits(list)
   local ids = redis.call("HKEYS", $HELD .. list)
   for _, id in ipairs(ids) do
-    redis.call("ZREM", $PERMITS .. id, list)
-    if redis.call("EXISTS", $WAITING .. id) == 1 then
-      wake(id, 1)
-    end
+    free_permit(id, list)
   end
   if #ids > 0 then
     redis.call("DEL", $HELD .. list)

@@ -1,4 +1,4 @@
--- uses: endings limits status
+-- uses: endings limits peek status
 -- A move is an Instructions of moves.py. Three arguments go with each: the job's text, its new text or "", and
 -- its result or why it has none.
 local GONE, MOVED, LOCKED = 0, 1, 2
@@ -27,6 +27,12 @@ local function make_move(source, move, old, new, value)
   local text = new == "" and old or new
   local place = add(move, text)
   remove(source, old)
+  if move.result_ttl then -- Its producer may not have known that it is tracked.
+    track(move.jid, move.name, move.result_ttl, move.status)
+  elseif move.to == "dead" and not move.jid then -- Python cannot read it, but a fetch may have admitted it.
+    local job = peek(old)
+    move.jid, move.status = job and job.jid, job and "dead"
+  end
   if move.to == "dead" or move.to == "nowhere" then
     end_job(move, value)
     return MOVED
@@ -52,4 +58,18 @@ local function make_moves(source, moves, first)
     answers[position] = make_move(source, move, ARGV[at], ARGV[at + 1], ARGV[at + 2])
   end
   return answers
+end
+
+-- Return what is left on a working list to the front of its queue, in order.
+local function give_back(list, queue, may_be_admitted)
+  local home = { kind = "queue", key = $QUEUE .. queue }
+  redis.call("SADD", $QUEUES, queue)
+  for _ = 1, redis.call("LLEN", list) do
+    local text = redis.call("LMOVE", list, home.key, "LEFT", "RIGHT")
+    local job = may_be_admitted and peek(text)
+    stamp(home, text)
+    if job then
+      set_status(job.jid, "queued")
+    end
+  end
 end

@@ -1,24 +1,26 @@
 -- A worker's round trip: settle the jobs that it has run, and then admit its next job or fetch more.
--- request     frees_permits; moves; admit, a Start of limits.py
+-- request     frees_permits; unused_rates, which the last fetch took a start from in vain; moves;
+--             admit, a Start of limits.py
 -- ARGV[2..5]  the master's identity; the session; the prefix of its working lists; the queue of the one in use
--- ARGV[6..9]  the exchange's number; the most to fetch; the rules of lib/fetch_rules.lua or ""; how many queues
+-- ARGV[6..9]  the exchange's number; the most to fetch; "1" if the fetch is to admit jobs; how many queues
 -- then        the queues, in the order to try them; the text of the job to admit, if any; three for each move;
 --             each job that is done and needs nothing but to be removed
 -- Returns     the jobs fetched, oldest first, then a Reply of exchange.py, or just its turn if that is all;
 --             or nil if the session is over
--- Invariant   a number is acted on once, and only straight after the one before it
+-- Invariants  a number is acted on once, and only straight after the one before it;
+--             a working list never holds the same bytes twice, so a move that is repeated takes no other job
+-- uses: known_needs
 local request = ARGV[1] == "{}" and {} or cjson.decode(ARGV[1])
-local identity, session, lists, last_queue, number, rules = ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6], ARGV[8]
-local first_queue, first_text = 10, 10 + ARGV[9]
+local identity, session, lists, last_queue, number = ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
+local admits, first_queue, first_text = ARGV[8] == "1", 10, 10 + ARGV[9]
 local MOST_BYTES = 1048576
-local JOB_NAME = '^{%s*"class":%s*("[^"]*")' -- Where forkfetch writes it.
 local call = redis.call
 
--- Defining these takes a good part of a short exchange, and plain jobs need none of them.
+-- The libraries are included here, since defining them takes a good part of a short exchange.
 local function load_library()
--- uses: fetch_rules moves
-  return { admit = admit, admit_fetched = admit_fetched, give_back = give_back, holds = holds,
-    make_moves = make_moves, release_permits = release_permits }
+-- uses: admission_at_fetch moves
+  return { admit = admit, admit_fetched = admit_fetched, free_permit = free_permit, give_back = give_back,
+    holds = holds, make_moves = make_moves, release_permits = release_permits }
 end
 
 if call("SISMEMBER", $FENCE .. identity, session) == 0 then
@@ -48,9 +50,10 @@ if next(request) then
   if request.frees_permits then
     library.release_permits(list) -- First, so that a job given back lands ahead of the waiter woken.
   end
-  if request.admit and call("LLEN", list) == 1 then
-    first_done = #ARGV + 1 -- The master has acknowledged the others, and one may have the same bytes as this job.
-  elseif request.moves then
+  for _, id in ipairs(request.unused_rates or {}) do
+    library.free_permit(id, lists .. last_fetch)
+  end
+  if request.moves then
     reply.first_move = library.make_moves(source, request.moves, first_move)[1]
   end
 elseif #ARGV < first_done then
@@ -62,16 +65,15 @@ end
 
 local turn, count = 0, 0
 if request.admit then
-  local token = lists .. (request.admit.tried_at_fetch and last_fetch or number)
   local held = library.holds({ kind = "working", key = list }, ARGV[first_text])
-  reply.verdict = held and library.admit(request.admit, list, token, reply) or "gone"
+  reply.verdict = held and library.admit(request.admit, list, lists .. number, reply) or "gone"
 elseif first_text > first_queue then
   last_fetch = number
   if call("EXISTS", list) == 1 then
     library = library or load_library()
-    library.give_back(list, last_queue, rules)
+    library.give_back(list, last_queue, admits)
   end
-  local paused, most, bytes = call("SMEMBERS", $PAUSED), tonumber(ARGV[7]), 0
+  local paused, most, bytes, fetched = call("SMEMBERS", $PAUSED), tonumber(ARGV[7]), 0, {}
   for at = 1, #paused do
     paused[paused[at]] = true
   end
@@ -83,18 +85,19 @@ elseif first_text > first_queue then
         local job = call("LMOVE", queue, list, "RIGHT", "LEFT")
         if not job then
           break
+        elseif fetched[job] then
+          call("LMOVE", list, queue, "LEFT", "RIGHT")
+          break
         end
-        count, bytes = count + 1, bytes + #job
+        count, bytes, fetched[job] = count + 1, bytes + #job, true
         jobs[count] = job
       end
       turn = count > 0 and at - first_queue or 0
     end
   end
-  -- A single job is the usual case. Most have no rule, and this finds that out without the library.
-  local name = count == 1 and rules ~= "" and string.match(jobs[1], JOB_NAME)
-  if count > 1 and rules ~= "" or name and string.find(rules, name, 1, true) then
+  if admits and (count > 1 or count == 1 and needs_of(jobs[1])) then
     library, reply = library or load_library(), reply or {}
-    library.admit_fetched(jobs, list, rules, lists .. number, reply)
+    library.admit_fetched(jobs, list, lists .. number, reply)
   end
 end
 

@@ -1,30 +1,6 @@
--- uses: admission
+-- uses: admission known_needs peek
 -- A fetch admits the jobs whose needs it can work out, which spares each a round trip. The worker checks
 -- that against what it works out itself, and asks in the usual way for whatever is wrong or missing.
--- `rules` has a line for each such job: its name and a FetchRule of limits.py, as JSON, with a tab between.
--- JOB_NAME is exchange.lua's.
-local MOST_DECODED = 65536
-
-local known_rules = {}
-local function rule_for(text, rules)
-  local name = #text <= MOST_DECODED and string.match(text, JOB_NAME)
-  if name and known_rules[name] == nil then
-    local _, last = string.find(rules, "\n" .. name .. "\t", 1, true)
-    known_rules[name] = last ~= nil and cjson.decode(string.match(rules, "[^\n]*", last + 1))
-  end
-  return name and known_rules[name]
-end
-
--- Only to read: what this decoder has rounded is never written back.
-local function read(text, rules)
-  local rule = rule_for(text, rules)
-  if rule then
-    local ok, job = pcall(cjson.decode, text)
-    if ok and job.class == rule.name and type(job.jid) == "string" and string.find(job.jid, "^[ -~]+$$") then
-      return job, rule
-    end
-  end
-end
 
 -- The limit with this job's key in its id, unless Python might spell that key in another way.
 local function keyed(pattern, job)
@@ -43,17 +19,18 @@ local function keyed(pattern, job)
   end
 end
 
-local function start_of(text, rules)
-  local job, rule = read(text, rules)
-  if not job or job.crashes or job.killed_for_timeout then
+local function start_of(text)
+  local needs = needs_of(text)
+  local job = needs and peek(text)
+  if not job or job.class ~= needs.name or job.crashes or job.killed_for_timeout then
     return nil
   end
-  local start = { jid = job.jid, name = rule.name, result_ttl = rule.result_ttl, limits = {} }
+  local start = { jid = job.jid, name = needs.name, result_ttl = needs.result_ttl, limits = {} }
   if type(job.result_ttl) == "number" and job.result_ttl > 0 and job.result_ttl < 1e10 then
     start.result_ttl = job.result_ttl
   end
   start.woken_by = type(job.waiting_on) == "string" and job.waiting_on
-  for position, pattern in ipairs(rule.limits) do
+  for position, pattern in ipairs(needs.limits) do
     start.limits[position] = pattern.limit
     if pattern.key then
       start.limits[position] = keyed(pattern, job)
@@ -66,9 +43,10 @@ local function start_of(text, rules)
 end
 
 -- A worker runs its jobs one after another, so a later one can use the first one's permits. Not a rate's, though.
-local function needs_nothing_more(start, permits)
+local function needs_nothing_more(start, granted)
   for position, limit in ipairs(start.limits) do
-    if limit.per or limit.id ~= permits[position] or #start.limits ~= #permits then
+    local same = #start.limits == #granted and limit.id == granted[position].id and limit.size == granted[position].size
+    if limit.per or not same then
       return false
     end
   end
@@ -76,13 +54,15 @@ local function needs_nothing_more(start, permits)
 end
 
 -- Only the first job takes permits, since the others may have to wait for it. Positions go in `reply`, from 0.
-local function admit_fetched(jobs, list, rules, token, reply)
-  local admitted = {}
+local function admit_fetched(jobs, list, token, reply)
+  local admitted, granted = {}, {}
   for at, text in ipairs(jobs) do
-    local start = start_of(text, rules)
+    local start = start_of(text)
     if start and at == 1 then
-      admitted[1] = admit(start, list, token, reply) == "go" and 0 or nil
-    elseif start and needs_nothing_more(start, reply.permits or {}) then
+      if admit(start, list, token, reply) == "go" then
+        admitted[1], granted = 0, start.limits
+      end
+    elseif start and needs_nothing_more(start, granted) then
       admitted[#admitted + 1] = at - 1
       if start.result_ttl then
         track(start.jid, start.name, start.result_ttl, "running")
@@ -91,19 +71,5 @@ local function admit_fetched(jobs, list, rules, token, reply)
       break -- The worker will ask for this one, and give up the first one's permits to do so.
     end
   end
-  reply.admitted = admitted[1] and admitted
-end
-
--- Return what is left on a working list to the front of its queue, in order. A fetch may have admitted it.
-local function give_back(list, queue, rules)
-  local home = { kind = "queue", key = $QUEUE .. queue }
-  redis.call("SADD", $QUEUES, queue)
-  for _ = 1, redis.call("LLEN", list) do
-    local text = redis.call("LMOVE", list, home.key, "LEFT", "RIGHT")
-    local job = read(text, rules)
-    stamp(home, text)
-    if job then
-      set_status(job.jid, "queued")
-    end
-  end
+  reply.admitted, reply.granted = admitted[1] and admitted, granted[1] and granted
 end
