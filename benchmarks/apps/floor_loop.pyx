@@ -1,11 +1,13 @@
 # cython: language_level=3
 """forkfetch's loop with no bookkeeping: no fence, progress table, limits on payloads, context or metrics."""
 
+from forkfetch.store.connection._resp import pack
+
 
 def drain(resp, tuple command, decode, dict routes):
     cdef list done = []
     while True:
-        done = resp.request((*command, *done))
+        done = resp.request(pack(command, tuple(done)))
         if not done:
             return
         for payload in done:

@@ -49,6 +49,6 @@ PARTS = st.binary() | st.text() | st.integers() | st.floats(allow_nan=False) | S
 
 
 @settings(derandomize=True, deadline=None, database=None)
-@given(st.lists(PARTS, max_size=120))
-def test_commands_are_packed_as_hiredis_packs_them(parts):
-    assert pack((b"ECHO", *parts)) == hiredis.pack_command((b"ECHO", *parts))
+@given(st.lists(PARTS, max_size=120), st.lists(st.binary() | SIZES.map(bytes)))
+def test_commands_are_packed_as_hiredis_packs_them(parts, payloads):
+    assert pack((b"ECHO", *parts), tuple(payloads)) == hiredis.pack_command((b"ECHO", *parts, *payloads))

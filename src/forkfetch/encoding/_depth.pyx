@@ -7,14 +7,17 @@ from cpython.bytes cimport PyBytes_AS_STRING
 cpdef bint nested_past(bytes text, Py_ssize_t limit) noexcept:
     """Whether JSON text nests deeper than `limit`, found without recursion."""
     cdef const char *chars = PyBytes_AS_STRING(text)
-    cdef Py_ssize_t size = len(text), at, depth = 0
-    cdef unsigned int openers = 0  # Narrow, so that many are counted at a time.
+    cdef Py_ssize_t size = len(text), start, at, openers = 0, depth = 0
+    cdef unsigned char in_block  # Narrow, so that many are counted at a time.
     cdef bint quoted = False
     if size <= limit:
         return False
     # Setting bit 5 folds [ into { and ] into }. Counting them vectorises, and nearly always settles it.
-    for at in range(size):
-        openers += (chars[at] | 32) == c"{"
+    for start in range(0, size, 240):
+        in_block = 0
+        for at in range(start, min(start + 240, size)):
+            in_block += (chars[at] | 32) == c"{"
+        openers += in_block
     if openers <= limit:
         return False
     at = 0

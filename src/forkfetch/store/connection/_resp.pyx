@@ -36,20 +36,27 @@ cdef inline char *write_line(char *out, char kind, Py_ssize_t number) noexcept:
     return out + size
 
 
-cpdef bytes pack(tuple command):
-    """Every job that is enqueued or acknowledged is an argument, and hiredis takes ten times as long over each."""
-    cdef list parts = [part if type(part) is bytes else str(part).encode() for part in command]
-    cdef Py_ssize_t size = line_size(len(parts))
+cdef inline char *write_bulk(char *out, bytes text) noexcept:
+    out = write_line(out, c"$", len(text))
+    memcpy(out, PyBytes_AS_STRING(text), len(text))
+    memcpy(out + len(text), b"\r\n", 2)
+    return out + len(text) + 2
+
+
+def pack(tuple command, tuple payloads=()):
+    """Every job that is enqueued or acknowledged is a payload, and hiredis takes ten times as long over each."""
+    cdef tuple words = tuple([word if type(word) is bytes else str(word).encode() for word in command])
+    cdef Py_ssize_t count = len(words) + len(payloads), size = line_size(count)
+    cdef tuple parts
     cdef bytes text
-    for text in parts:
-        size += line_size(len(text)) + len(text) + 2
+    for parts in (words, payloads):
+        for text in parts:
+            size += line_size(len(text)) + len(text) + 2
     cdef bytes packed = PyBytes_FromStringAndSize(NULL, size)
-    cdef char *out = write_line(PyBytes_AS_STRING(packed), c"*", len(parts))
-    for text in parts:
-        out = write_line(out, c"$", len(text))
-        memcpy(out, PyBytes_AS_STRING(text), len(text))
-        memcpy(out + len(text), b"\r\n", 2)
-        out += len(text) + 2
+    cdef char *out = write_line(PyBytes_AS_STRING(packed), c"*", count)
+    for parts in (words, payloads):
+        for text in parts:
+            out = write_bulk(out, text)
     return packed
 
 
@@ -64,10 +71,10 @@ cdef class RespSocket:
     def __init__(self, sock, spins):
         self.sock, self.spins = sock, spins
         self.reader = Reader(notEnoughData=NotImplemented)
-        self.buffer = bytearray(32768)
+        self.buffer = bytearray(65536)
 
-    cpdef request(self, tuple command):
-        self.sock.sendall(pack(command))
+    cpdef request(self, bytes command):
+        self.sock.sendall(command)
         if self.to_skip:
             self.to_skip -= 1
         elif self.spins and self.spin():

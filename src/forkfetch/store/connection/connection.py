@@ -111,6 +111,11 @@ class Connection:
                 self.close()
 
     def call(self, *command: object, timeout: float | None = None) -> Any:
+        return self._send(pack(command), timeout)
+
+    def _send(self, command: bytes, timeout: float | None) -> Any:
+        if len(command) > _SLOWEST_BYTES_A_SECOND:  # Or over a slow network a large job could never be moved.
+            timeout = (timeout or self.timeout) + len(command) / _SLOWEST_BYTES_A_SECOND
         if self._sentinels is not None:
             self.check_for_failover()
         resp = self.resp or self.connect()
@@ -130,15 +135,13 @@ class Connection:
 
     def run(self, script: Script, request: object, *payloads: bytes, timeout: float | None = None) -> Any:
         """`request` goes as JSON. Leave out what is None, since Lua takes a null for true."""
-        rendered, header, size = script.rendered_for(self.keys), encode(request), sum(map(len, payloads))
-        if size > _SLOWEST_BYTES_A_SECOND:  # Or over a slow network a large job could never be moved.
-            timeout = (timeout or self.timeout) + size / _SLOWEST_BYTES_A_SECOND
+        rendered, header = script.rendered_for(self.keys), encode(request)
         try:
-            return self.call(*rendered.by_hash, header, *payloads, timeout=timeout)
+            return self._send(pack((*rendered.by_hash, header), payloads), timeout)
         except Refused as error:
             if not str(error).startswith("NOSCRIPT"):
                 raise
-        return self.call(*rendered.by_source, header, *payloads, timeout=timeout)
+        return self._send(pack((*rendered.by_source, header), payloads), timeout)
 
     def pipeline(self, commands: Iterable[tuple[Any, ...]]) -> list[Any]:
         packed = [pack(command) for command in commands]

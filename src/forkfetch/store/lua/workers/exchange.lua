@@ -7,8 +7,7 @@
 --             each job that is done and needs nothing but to be removed
 -- Returns     the jobs fetched, oldest first, then a Reply of exchange.py, or just its turn if that is all;
 --             or nil if the session is over
--- Invariants  a number is acted on once, and only straight after the one before it;
---             a working list never holds the same bytes twice, so a move that is repeated takes no other job
+-- Invariant   a number is acted on once, and only straight after the one before it
 -- uses: known_needs
 local request = ARGV[1] == "{}" and {} or cjson.decode(ARGV[1])
 local identity, session, lists, last_queue, number = ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
@@ -73,7 +72,7 @@ elseif first_text > first_queue then
     library = library or load_library()
     library.give_back(list, last_queue, admits)
   end
-  local paused, most, bytes, fetched = call("SMEMBERS", $PAUSED), tonumber(ARGV[7]), 0, {}
+  local paused, most, bytes = call("SMEMBERS", $PAUSED), tonumber(ARGV[7]), 0
   for at = 1, #paused do
     paused[paused[at]] = true
   end
@@ -85,11 +84,8 @@ elseif first_text > first_queue then
         local job = call("LMOVE", queue, list, "RIGHT", "LEFT")
         if not job then
           break
-        elseif fetched[job] then
-          call("LMOVE", list, queue, "LEFT", "RIGHT")
-          break
         end
-        count, bytes, fetched[job] = count + 1, bytes + #job, true
+        count, bytes = count + 1, bytes + #job
         jobs[count] = job
       end
       turn = count > 0 and at - first_queue or 0
