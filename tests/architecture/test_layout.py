@@ -1,4 +1,4 @@
-"""Who imports whom, and the compiled plumbing against the library that it stands in for."""
+"""Who imports whom, and the compiled plumbing against plain Python and hiredis."""
 
 import ast
 import graphlib
@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import forkfetch
+from forkfetch.runtime.shared_state import WorkerSlot
 from forkfetch.store.connection._resp import pack
 
 PACKAGE = Path(forkfetch.__file__).parent
@@ -42,6 +43,15 @@ def test_no_imports_go_in_a_circle():
     }
     assert "forkfetch.api.app" in graph["forkfetch"]
     graphlib.TopologicalSorter(graph).prepare()
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.binary(max_size=3) | st.binary(min_size=15, max_size=17), max_size=300))
+def test_the_progress_table_takes_a_fetch_only_up_to_its_first_twin(jobs):
+    table = WorkerSlot(0).table
+    distinct = next((count for count, job in enumerate(jobs) if job in jobs[:count]), len(jobs))
+    assert table.fill(jobs, 1, 0) == distinct
+    assert table.count == (len(jobs) if distinct == len(jobs) else 0)
 
 
 SIZES = st.sampled_from([0, 9, 10, 99, 100, 999, 1000, 100_000])

@@ -8,6 +8,7 @@ import time
 from forkfetch.encoding.payloads import encode, readable
 from forkfetch.master.signals import Signals
 from forkfetch.runtime import system
+from forkfetch.runtime._progress import hash_of
 from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.shared_state import Outcome, WorkerSlot
 from forkfetch.store import registry
@@ -88,7 +89,7 @@ class Heartbeat:
             position, age = slot.table.queue, slot.table.job_age
             if self.shown[text_hash] is None:
                 jobs = self.context.session(slot.serial).read(connection, position).jobs
-                self.shown[text_hash] = next((_abridged(text) for text in jobs if hash(text) == text_hash), None)
+                self.shown[text_hash] = next((_abridged(text) for text in jobs if hash_of(text) == text_hash), None)
             if self.shown[text_hash] is not None:
                 state = slot.state
                 entry = {

@@ -1,7 +1,8 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 """What a worker writes for each job in memory that it shares with its master."""
 
-from libc.string cimport memcpy
+from libc.stdint cimport uint16_t, uint64_t
+from libc.string cimport memcpy, memset
 from posix.unistd cimport pause
 
 from forkfetch._clock cimport clock_ns
@@ -21,11 +22,28 @@ cdef enum:
     MARK_BITS = 3
     BEING_KILLED = -1
     BUCKETS = 10
+    SLOTS = 2048  # Twice CAPACITY, as a power of two.
     OUTCOMES = 5
 
 MAX_FETCH = CAPACITY
 METRIC_WORDS = OUTCOMES + 1 + BUCKETS
 TABLE_BYTES = sizeof(Progress)
+
+
+cpdef int64_t hash_of(bytes text) noexcept:
+    """What the table knows a job by. It may be quick rather than strong, since `fill` takes no two that are alike."""
+    cdef const char *chars = text
+    cdef uint64_t mixed = len(text), word
+    cdef Py_ssize_t at
+    for at in range(0, len(text), 8):
+        word = 0
+        if at + 8 <= len(text):
+            memcpy(&word, chars + at, 8)
+        else:
+            memcpy(&word, chars + at, len(text) - at)
+        mixed = (mixed ^ word) * <uint64_t>0x9E3779B97F4A7C15ULL
+        mixed ^= mixed >> 32
+    return <int64_t>mixed
 
 
 cdef inline int64_t state(int64_t fetch_number, Mark mark) noexcept:
@@ -46,17 +64,27 @@ cdef class ProgressTable:
     # The worker's side.
 
     def fill(self, list jobs, int64_t fetch_number, int64_t queue):
+        """Returns how many jobs there are. If one is like an earlier one, it holds none and returns that position."""
         cdef Progress *shared = self.shared
-        cdef Py_ssize_t at
+        cdef uint16_t seen[SLOTS]  # Positions from 1, by hash.
+        cdef Py_ssize_t at, slot
         store(&shared.count, 0)
+        memset(seen, 0, sizeof(seen))
         for at in range(len(jobs)):
-            shared.entries[at].text_hash = hash(jobs[at])
+            shared.entries[at].text_hash = hash_of(jobs[at])
+            slot = shared.entries[at].text_hash & (SLOTS - 1)
+            while seen[slot]:
+                if shared.entries[seen[slot] - 1].text_hash == shared.entries[at].text_hash:
+                    return at
+                slot = (slot + 1) & (SLOTS - 1)
+            seen[slot] = at + 1
             shared.entries[at].result_start = shared.entries[at].result_end = 0
             store(&shared.entries[at].state, state(fetch_number, UNSTARTED))
         shared.queue, shared.results_used = queue, 0
         shared.fetched_at = shared.job_started = clock_ns()
         store(&shared.fetch_number, fetch_number)
         store(&shared.count, len(jobs))
+        return len(jobs)
 
     cdef bint start(self, Py_ssize_t position) noexcept:
         """False if the master has halted this worker, or taken that job back."""

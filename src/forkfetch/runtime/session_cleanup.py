@@ -9,7 +9,7 @@ from functools import partial
 from forkfetch.encoding.failures import Failure
 from forkfetch.encoding.payloads import readable
 from forkfetch.runtime import policy
-from forkfetch.runtime._progress import Mark, ProgressTable
+from forkfetch.runtime._progress import Mark, ProgressTable, hash_of
 from forkfetch.runtime.logs import log_job
 from forkfetch.store import moves
 from forkfetch.store.connection import Connection
@@ -33,7 +33,7 @@ class Snapshot:
         """Each job, with its mark (None if the table never saw it) and its result."""
         marks = {text_hash: mark for text_hash, mark, _ in self.entries}
         results = {text_hash: result for text_hash, _, result in self.entries}
-        return [(job, marks.get(hash(job)), results.get(hash(job), b"")) for job in jobs]
+        return [(job, marks.get(hash_of(job)), results.get(hash_of(job), b"")) for job in jobs]
 
 
 @dataclass

@@ -85,10 +85,8 @@ class Fetcher:
         self._unanswered_fetch, self._needed_admission, self._fetch_number = None, bool(reply.admitted), self._number
         if reply.granted:
             self.unused_rates = [limit.id for limit in reply.granted if limit.per] or None
-        if len(set(jobs)) < len(jobs):
-            # A move names its job by its bytes, so one that is repeated would take a twin. This gives them all back.
-            return self.fetch(next(count for count, job in enumerate(jobs) if job in jobs[:count]))
-        self._slot.table.fill(jobs, self._number, self._position)
+        if (distinct := self._slot.table.fill(jobs, self._number, self._position)) < len(jobs):
+            return self.fetch(distinct)  # A move names its job by its bytes, so one that is repeated would take a twin.
         if self._failures or not self._slot.state.can_fetch:
             self._failures, self._last_complaint, self._slot.state.can_fetch = 0, "", True
         return jobs

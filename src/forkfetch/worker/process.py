@@ -10,6 +10,7 @@ import sys
 from forkfetch._fast import Executor, Loop, Run
 from forkfetch.errors import JobTimeout
 from forkfetch.runtime import loader, running, system
+from forkfetch.runtime._progress import hash_of
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.output import show_state
 from forkfetch.runtime.process_context import ProcessContext
@@ -102,4 +103,4 @@ class Worker:
 
     def report_progress(self, run: Run, done: float, total: float) -> None:
         state = self.slot.state
-        state.progress_done, state.progress_total, state.progress_of = done, total, hash(run.text)
+        state.progress_done, state.progress_total, state.progress_of = done, total, hash_of(run.text)

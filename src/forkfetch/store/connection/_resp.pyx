@@ -4,8 +4,11 @@
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
+from posix.unistd cimport write
 
 from forkfetch._clock cimport clock_ns
+
+import socket
 
 from hiredis import Reader, ReplyError
 
@@ -65,16 +68,20 @@ cdef class RespSocket:
 
     cdef readonly object sock, reader
     cdef bytearray buffer
-    cdef bint spins
+    cdef bint spins, is_plain
     cdef int skipping, to_skip
 
     def __init__(self, sock, spins):
         self.sock, self.spins = sock, spins
+        self.is_plain = type(sock) is socket.socket  # Not TLS.
         self.reader = Reader(notEnoughData=NotImplemented)
         self.buffer = bytearray(65536)
 
     cpdef request(self, bytes command):
-        self.sock.sendall(command)
+        # Python would poll before it sends. Whatever does not go at once, or fails, is left to it.
+        cdef Py_ssize_t sent = write(self.sock.fileno(), <const char *>command, len(command)) if self.is_plain else 0
+        if sent < len(command):
+            self.sock.sendall(memoryview(command)[max(sent, 0):])
         if self.to_skip:
             self.to_skip -= 1
         elif self.spins and self.spin():
