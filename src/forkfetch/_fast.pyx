@@ -13,7 +13,7 @@ from inspect import isawaitable
 
 from forkfetch.api.context import JobContext
 from forkfetch.encoding import payloads
-from forkfetch.encoding.payloads import Payload, Unreadable
+from forkfetch.encoding.payloads import Payload, PlainEnvelope, Unreadable
 from forkfetch.errors import UnknownJob
 from forkfetch.runtime import running
 
@@ -23,8 +23,10 @@ cdef extern from "<pthread.h>":
 cdef extern from *:
     """
     #define ff_may_await(o) (PyGen_Check(o) || (Py_TYPE(o)->tp_as_async && Py_TYPE(o)->tp_as_async->am_await))
+    #define ff_read_field(field, o) Py_TYPE(field)->tp_descr_get(field, o, NULL)
     """
     bint may_await "ff_may_await"(object value)  # Spares nearly every result the slower isawaitable.
+    object read_field "ff_read_field"(object field, object value)  # Without looking the field up by its name.
 
 cdef enum:
     FETCH_TARGET_NS = 5_000_000
@@ -33,6 +35,7 @@ cdef enum:
 ctypedef object (*Step)(Run, object)
 
 cdef object current_run = running.current_run, decode_plain = payloads.decode_plain
+cdef object NAME = PlainEnvelope.name, ARGS = PlainEnvelope.args, KWARGS = PlainEnvelope.kwargs
 cdef int64_t forks = 0
 
 
@@ -259,7 +262,8 @@ cdef class Executor:
             name, run.has_options = run.job.name, True
             run.args_text, run.kwargs_texts = run.job.argument_texts(self.registry.payload_limits)
         else:
-            name, run.args_text, run.kwargs_texts = envelope.name, envelope.args, envelope.kwargs
+            name = read_field(NAME, envelope)
+            run.args_text, run.kwargs_texts = read_field(ARGS, envelope), read_field(KWARGS, envelope)
         run.plan = self.plans.get(name)
         if run.plan is None and name in self.registry.jobs:
             run.plan = self.plans[name] = Plan(self.registry.jobs[name], self.default_timeout)
