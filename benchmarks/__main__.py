@@ -5,7 +5,6 @@ import json
 import signal
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import report, runner
@@ -35,7 +34,6 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="one round, with smaller backlogs")
     parser.add_argument("--only", type=measure_names, metavar="MEASURE,...", help=", ".join(MEASURES))
-    parser.add_argument("--rounds", type=int, metavar="N", help="more than the usual five, to tell a small difference")
     return parser.parse_args()
 
 
@@ -70,7 +68,6 @@ def main() -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     mode = QUICK if arguments.quick else FULL
-    mode = replace(mode, rounds=max(arguments.rounds or mode.rounds, 1))
     skipped = sorted(SLOW) if arguments.quick and not arguments.only else []
     names = arguments.only or [name for name in MEASURES if name not in skipped]
     rows = [row for name in names for row in MEASURES[name](mode)]

@@ -26,6 +26,9 @@ class Stamps:
         with memoryview(self.memory) as view:
             return list(view.cast("d"))
 
+    def clear_all(self) -> None:
+        self.memory[:], self.known = BLANK * self.count, 0
+
     def clear(self, n: int) -> None:
         self.memory[n * CELL : (n + 1) * CELL] = BLANK
         self.known = min(self.known, n)

@@ -14,6 +14,7 @@ from benchmarks.measures import (
     options,
     pickup,
     reaper,
+    release,
     schedule,
 )
 from benchmarks.rows import Row
@@ -23,7 +24,7 @@ MEASURES: dict[str, Callable[[Mode], list[Row]]] = {
     "drain": drain.noop,
     "plain-loop": drain.plain_loop,
     "prefetch-1": drain.one_at_a_time,
-    "release": drain.since_release,
+    "release": release.no_slower,
     "options": options.shares,
     "round-trips": options.round_trips,
     "rich": drain.rich,
@@ -44,4 +45,4 @@ MEASURES: dict[str, Callable[[Mode], list[Row]]] = {
 }
 
 # Quick mode leaves these out, unless `--only` names them.
-SLOW = {"crash", "schedule"}
+SLOW = {"crash", "release", "schedule"}

@@ -6,7 +6,7 @@ from functools import partial
 from benchmarks import processes
 from benchmarks.contenders.baselines import BARE_PROCESSES, FLOOR, PLAIN_LOOP
 from benchmarks.contenders.contender import Contender
-from benchmarks.contenders.ours import FORKFETCH, as_released, forkfetch
+from benchmarks.contenders.ours import FORKFETCH, forkfetch
 from benchmarks.contenders.peers import PEERS, PYTHON_PEERS, RUBY_PEERS
 from benchmarks.rig import Rig
 from benchmarks.rows import Ratio, Reading, Row, at_least
@@ -70,13 +70,6 @@ def plain_loop(mode: Mode) -> list[Row]:
 
 def one_at_a_time(mode: Mode) -> list[Row]:
     return [versus("--prefetch 1 / fastest Python peer", ONE_AT_A_TIME, PYTHON_PEERS, 2.5, mode)]
-
-
-def since_release(mode: Mode) -> list[Row]:
-    return [
-        versus(f"{label} / the last release", ours, [as_released(ours)], 1, mode)
-        for label, ours in (("no-op drain", FORKFETCH), ("--prefetch 1", ONE_AT_A_TIME))
-    ]
 
 
 def rich(mode: Mode) -> list[Row]:
