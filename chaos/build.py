@@ -8,7 +8,7 @@ import forkfetch
 # For each mutant: a Lua script, text that occurs once in it, and what replaces that.
 MUTANTS = {
     "ack-before-running": [
-        ("workers/exchange.lua", "jobs[count] = job", 'jobs[count] = job call("LREM", to, "1", job)'),
+        ("workers/exchange.lua", "jobs[count] = job", 'jobs[count] = job call("LREM", list, "1", job)'),
     ],
     # The originals stay on their working list until that is deleted.
     "requeue-by-copying": [

@@ -23,6 +23,8 @@ def test_the_checker_catches_a_mutant(tmp_path, mutant, breach):
     done = subprocess.run(command, cwd=Path(__file__).parents[2], env=environment, capture_output=True, text=True)
     assert done.returncode == 1
     assert re.search(rf"^  {breach} +[1-9]", done.stdout, re.MULTILINE), done.stdout + done.stderr
+    # A patch that only breaks its script loses jobs too, and would prove nothing.
+    assert re.search(r"^  processes that failed by themselves +0$", done.stdout, re.MULTILINE), done.stdout
 
 
 class Story:
