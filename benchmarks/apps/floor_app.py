@@ -1,4 +1,4 @@
-"""The floor: what LMOVE and LREM allow, with the same payloads, fetch size and decoder as forkfetch."""
+"""The floor: what the exchange's list commands allow, with the same payloads, fetch size and decoder as forkfetch."""
 
 import os
 
@@ -18,9 +18,11 @@ from benchmarks.apps.floor_loop import drain  # noqa: E402  The producer runs fi
 
 SCRIPT = """
 local call, list, jobs = redis.call, ARGV[1], {}
-for at = 3, #ARGV do
-  call("LREM", list, "-1", ARGV[at])
+local oldest, alike = call("LRANGE", list, "0", "-1"), 0
+while alike < #oldest and oldest[#oldest - alike] == ARGV[3 + alike] do
+  alike = alike + 1
 end
+call("LTRIM", list, "0", -1 - alike)
 for count = 1, tonumber(ARGV[2]) do
   local job = call("LMOVE", "queue:default", list, "RIGHT", "LEFT")
   if not job then

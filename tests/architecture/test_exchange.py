@@ -3,10 +3,16 @@
 import json
 import os
 import signal
+from random import Random
 
 import pytest
 
 from forkfetch.runtime.shared_state import WorkerSlot
+from forkfetch.store import registry
+from forkfetch.store.connection import Connection, address
+from forkfetch.store.exchange import Exchange, Request, script_for
+from forkfetch.store.registry import Counts, Entry
+from forkfetch.store.sessions import Session
 from harness.waiting import wait_for
 from tests.support.state import locks, waiting
 
@@ -55,6 +61,28 @@ def test_many_short_jobs_share_one(project):
     drain(project, 1000)
     assert exchanges(project) < 500
     assert locks(project) == []
+
+
+@pytest.mark.parametrize("maxmemory", [0, 1], ids=["with room", "full"])
+def test_an_exchange_removes_just_the_jobs_that_are_done(project, server, maxmemory):
+    """Wherever they are: the master may have removed some, and others may not have run."""
+    connection, random = Connection(address.parse(server.url)), Random(1)
+    registry.beat(connection, "master", Entry(ttl=600), Counts(), Counts(), {"busy": 0})
+    session = Session(connection.keys, "master", "1", ["default"])
+    assert session.open(connection, 0)
+    key = session.places[0].key
+    for number in range(1, 301):
+        fetched = [b"%d" % n for n in range(random.randint(1, 12))]
+        held = [job for job in fetched if random.random() < 0.9]
+        done = [job for job in fetched[: random.randint(1, 14)] if random.random() < 0.9]
+        project.redis.config_set("maxmemory", 0)
+        project.redis.delete(key)
+        for job in held:
+            project.redis.lpush(key, job)
+        project.redis.config_set("maxmemory", maxmemory)
+        assert Exchange(session, number, b"default", Request(), [], done).send(connection, script_for([]))
+        assert session.read(connection, 0).jobs[::-1] == [job for job in held if job not in done]
+    connection.close()
 
 
 KEYS = ["a", "", 'quo"te', "sla/sh", "é", "<b>", "x" * 62, "x" * 63, "\x7f", 7, -7, 0, 7.5, 2**53 + 1, 10**14]

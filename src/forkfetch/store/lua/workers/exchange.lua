@@ -58,6 +58,14 @@ if next(request) then
 elseif #ARGV < first_done then
   call("DEL", KEYS[1]) -- A full Redis lets a script write once it has removed something, or nothing.
 end
+if #ARGV - first_done > 2 then -- Those that are the list's oldest, in order, go in one command.
+  local oldest, alike = call("LRANGE", list, first_done - #ARGV - 1, "-1"), 0
+  while alike < #oldest and oldest[#oldest - alike] == ARGV[first_done + alike] do
+    alike = alike + 1
+  end
+  call("LTRIM", list, "0", -1 - alike)
+  first_done = first_done + alike
+end
 for at = first_done, #ARGV do
   call("LREM", list, "-1", ARGV[at])
 end
