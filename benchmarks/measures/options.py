@@ -1,11 +1,31 @@
 """What each option leaves of the plain no-op drain, and how many round trips a job with two of them takes."""
 
 from benchmarks.contenders.ours import FORKFETCH, UNDER_DJANGO, with_options
-from benchmarks.measures.drain import drain, versus
-from benchmarks.rows import Reading, Row, at_most
-from benchmarks.trials import Mode
+from benchmarks.measures.drain import drain, steady_rate
+from benchmarks.rig import Rig, staged
+from benchmarks.rows import Reading, Row, at_least, at_most
+from benchmarks.trials import Mode, Readings, Trial
 
 TRIPS = "scripts called/job"  # By the whole fleet. A worker calls nothing else.
+
+SHARE = "of the plain drain"
+PLAIN_BACKLOG = 200_000
+
+
+def drain_rate(rig: Rig) -> float:
+    rig.start()
+    rig.wait_until_ran(rig.ran.count)
+    rig.kill()
+    return steady_rate(rig.ran.times())
+
+
+def between_plain_drains(ours: Rig) -> Readings:
+    """All three are filled first, so that the machine has little time to drift between them."""
+    with staged(FORKFETCH, PLAIN_BACKLOG) as before, staged(FORKFETCH, PLAIN_BACKLOG) as after:
+        for rig in (before, ours, after):
+            rig.enqueue(rig.ran.count)
+        first, rate, last = map(drain_rate, (before, ours, after))
+    return {SHARE: 2 * rate / (first + last), "jobs/s": rate}
 
 
 def shares(mode: Mode) -> list[Row]:
@@ -16,7 +36,10 @@ def shares(mode: Mode) -> list[Row]:
         ("a Concurrency that is never full", with_options("limit", backlog=50_000), 0.05),
         ("the same, with another key for each job", with_options("limit key", backlog=15_000), 0.05),
     ]
-    return [versus(f"{label} / plain drain", ours, [FORKFETCH], share, mode) for label, ours, share in targets]
+    return [
+        Reading(label, SHARE, Trial("share", ours, mode.scaled(ours.backlog), between_plain_drains), at_least(share))
+        for label, ours, share in targets
+    ]
 
 
 def round_trips(mode: Mode) -> list[Row]:
