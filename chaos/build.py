@@ -14,8 +14,8 @@ MUTANTS = {
     "requeue-by-copying": [
         (
             "lib/moves.lua",
-            "remove(source, old)",
-            'if move.to ~= "front" then remove(source, old) end',
+            "if not remove(source, old)",
+            'if move.to ~= "front" and not remove(source, old)',
         ),
         (
             "workers/close_session.lua",

@@ -124,9 +124,19 @@ def test_a_job_that_its_fetch_admitted_wrongly_spends_no_second_start_of_its_rat
 def test_arguments_cannot_pass_for_the_fields_that_a_fetch_reads(project):
     jobs = project.define(TRACKED + "    echo = app.job(quick, name='echo', result_ttl=60)")
     other = jobs.double.using(queue="unserved").enqueue(1)
-    handle = jobs.echo.enqueue({"jid": other.jid, "class": "jobs.double", "result_ttl": 1})
+    fields = {"class": "jobs.double", "jid": other.jid, "retry": 1, "created_at": 1, "enqueued_at": 1, "result_ttl": 1}
+    handles = [jobs.echo.enqueue(fields), jobs.echo.enqueue(value=fields)]
+    for last in ({"args": [fields]}, {"args": [1], "meta": fields}):
+        project.redis.lpush("queue:default", json.dumps({"class": "echo", "jid": "a", **last}, separators=",:"))
     project.burst("--queues", "default")
-    assert (handle.status(), other.status()) == ("succeeded", "queued")
+    assert [handle.status() for handle in (*handles, jobs.app.handle("a"), other)] == ["succeeded"] * 3 + ["queued"]
+
+
+def test_a_job_whose_arguments_are_corrupt_is_not_left_running(project):
+    handle = project.define("echo = app.job(quick, name='echo', result_ttl=60)").echo.enqueue(1)
+    project.redis.lset("queue:default", 0, project.redis.lindex("queue:default", 0).replace(b"[1]", b"[1"))
+    project.burst()
+    assert (handle.status(), project.redis.zcard("dead")) == ("dead", 1)
 
 
 @pytest.mark.parametrize("prefetch", [1, 256])

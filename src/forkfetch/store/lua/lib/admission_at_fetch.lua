@@ -21,15 +21,15 @@ end
 
 local function start_of(text)
   local needs = needs_of(text)
-  local job = needs and peek(text)
-  if not job or job.class ~= needs.name or job.crashes or job.killed_for_timeout then
+  local job = needs and (needs.limits[1] and peek or peek_past_arguments)(text)
+  if not job or (job.class or needs.name) ~= needs.name or job.crashes or job.killed_for_timeout then
     return nil
   end
-  local start = { jid = job.jid, name = needs.name, result_ttl = needs.result_ttl, limits = {} }
+  local woken_by = type(job.waiting_on) == "string" and job.waiting_on
+  local start = { jid = job.jid, name = needs.name, result_ttl = needs.result_ttl, limits = {}, woken_by = woken_by }
   if type(job.result_ttl) == "number" and job.result_ttl > 0 and job.result_ttl < 1e10 then
     start.result_ttl = job.result_ttl
   end
-  start.woken_by = type(job.waiting_on) == "string" and job.waiting_on
   for position, pattern in ipairs(needs.limits) do
     start.limits[position] = pattern.limit
     if pattern.key then

@@ -6,9 +6,10 @@ local function end_job(ending, value)
   if ending.unlock then
     release_lock(ending.unlock, ending.jid)
   end
-  local ttl = ending.status and redis.call("HGET", $STATUS .. ending.jid, "ttl")
+  local record = ending.status and $STATUS .. ending.jid
+  local ttl = record and redis.call("HGET", record, "ttl")
   if ttl then
-    local record, ended, lifetime = $STATUS .. ending.jid, $ENDED .. ending.jid, milliseconds(ttl)
+    local ended, lifetime = $ENDED .. ending.jid, milliseconds(ttl)
     redis.call("HSET", record, "status", ending.status, "value", value)
     redis.call("PEXPIRE", record, lifetime)
     redis.call("RPUSH", ended, "1") -- This wakes whoever waits for the result.

@@ -16,7 +16,7 @@ end
 
 -- The job is added before it is removed, so an add that fails loses nothing.
 local function make_move(source, move, old, new, value)
-  if not holds(source, old) then
+  if move.to ~= "nowhere" and not holds(source, old) then
     return GONE
   end
   local holder = move.relock and lock_holder(move.relock.unique_digest)
@@ -26,11 +26,13 @@ local function make_move(source, move, old, new, value)
   end
   local text = new == "" and old or new
   local place = add(move, text)
-  remove(source, old)
+  if not remove(source, old) then
+    return GONE
+  end
   if move.result_ttl then -- Its producer may not have known that it is tracked.
     track(move.jid, move.name, move.result_ttl, move.status)
   elseif move.to == "dead" and not move.jid then -- Python cannot read it, but a fetch may have admitted it.
-    local job = peek(old)
+    local job = peek_past_arguments(old)
     move.jid, move.status = job and job.jid, job and "dead"
   end
   if move.to == "dead" or move.to == "nowhere" then
@@ -66,7 +68,7 @@ local function give_back(list, queue, may_be_admitted)
   redis.call("SADD", $QUEUES, queue)
   for _ = 1, redis.call("LLEN", list) do
     local text = redis.call("LMOVE", list, home.key, "LEFT", "RIGHT")
-    local job = may_be_admitted and peek(text)
+    local job = may_be_admitted and peek_past_arguments(text)
     stamp(home, text)
     if job then
       set_status(job.jid, "queued")

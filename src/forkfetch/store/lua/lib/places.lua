@@ -18,15 +18,20 @@ local function holds(place, payload)
   return redis.call("ZSCORE", place.key, member(place, payload))
 end
 
+-- Returns whether the job was there.
 local function remove(place, payload)
-  if place.kind == "working" then
-    redis.call("LREM", place.key, -1, payload)
-  elseif place.kind == "queue" then
-    redis.call("LREM", place.key, 1, payload)
+  local removed
+  if place.kind == "queue" or place.kind == "working" then
+    removed = redis.call("LREM", place.key, place.kind == "queue" and "1" or "-1", payload) == 1
+  else
+    removed = redis.call("ZREM", place.key, member(place, payload)) == 1
+  end
+  if removed and place.kind == "queue" then
     redis.call("INCR", $REMOVALS) -- This shifts the positions by which a reader pages.
-  elseif redis.call("ZREM", place.key, member(place, payload)) == 1 and place.kind == "waiting" then
+  elseif removed and place.kind == "waiting" then
     count_waiting(place.queue, -1)
   end
+  return removed
 end
 
 -- Returns the place. Jobs are fetched from the right, so that is the front.

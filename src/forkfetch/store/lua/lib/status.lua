@@ -7,7 +7,7 @@ local function reopen(jid)
 end
 
 local function track(jid, name, ttl, status)
-  redis.call("HSET", $STATUS .. jid, "name", name, "ttl", as_text(ttl), "status", status, "value", "")
+  redis.call("HSET", $STATUS .. jid, "name", name, "ttl", ttl, "status", status, "value", "")
   reopen(jid)
 end
 
