@@ -58,7 +58,8 @@ if next(request) then
 elseif #ARGV < first_done then
   call("DEL", KEYS[1]) -- A full Redis lets a script write once it has removed something, or nothing.
 end
-if #ARGV - first_done > 2 then -- Those that are the list's oldest, in order, go in one command.
+-- Those that are the list's oldest, in order, go in one command. Reading large ones back would cost more than it saves.
+if #ARGV - first_done > 2 and #ARGV[first_done] < 300 then
   local oldest, alike = call("LRANGE", list, first_done - #ARGV - 1, "-1"), 0
   while alike < #oldest and oldest[#oldest - alike] == ARGV[first_done + alike] do
     alike = alike + 1
