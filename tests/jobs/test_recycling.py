@@ -53,12 +53,13 @@ import queue, threading
 requests = queue.Queue()
 if "REDIS_URL" in os.environ:  # Not in the test's own process.
     note("import")
-    threading.Thread(target=lambda: note("served", requests.get()), name="telemetry", daemon=True).start()
+    thread = threading.Thread(target=lambda: note("served", requests.get()), name="telemetry", daemon=True)
+    thread.start()
 
 @app.job(queue="threaded")
 def ask(value):
     requests.put(value)
-    wait_for_gate()
+    thread.join()  # Or the worker may leave before the thread has run.
 """
 
 
@@ -71,7 +72,6 @@ def test_without_preload_each_worker_imports_the_app_and_has_its_threads(project
     project.define(THREADED).ask.enqueue("a")
     master = project.start("--no-preload", "--max-jobs", 1)
     project.wait_for("served")
-    project.open_gate()
     project.push("jobs.ask", "b", queue="threaded")
     served = project.wait_for("served", 2)
     assert master.stop() == 0
