@@ -1,4 +1,4 @@
-# PYTHON=python3.13 picks the interpreter. SERVER=redis-6.2, redis-latest or valkey picks a server from conda-forge.
+# PYTHON=python3.13 picks the interpreter. SERVER=redis-6.2, redis-7.2, redis-latest or valkey picks a server from conda-forge.
 PYTHON ?= python3
 SERVER ?= default
 ARGS ?=
@@ -6,6 +6,7 @@ ARGS ?=
 VENV := $(if $(filter python3,$(PYTHON)),.venv,.venv-$(notdir $(PYTHON)))
 CYTHON := $(shell find src -name '*.pyx' -o -name '*.pxd')
 SPEC_redis-6.2 := redis-server=6.2
+SPEC_redis-7.2 := redis-server=7.2.4
 SPEC_redis-latest := redis-server
 SPEC_valkey := valkey-server
 RUN := PATH="$(CURDIR)/$(VENV)/bin:$(CURDIR)/.tools/$(SERVER)/bin:$$PATH"
@@ -55,7 +56,7 @@ setup: $(VENV)/built server
 dev: setup $(VENV)/dev
 
 server:
-	@$(if $(filter default,$(SERVER))$(SPEC_$(SERVER)),,$(error SERVER must be redis-6.2, redis-latest or valkey))
+	@$(if $(filter default,$(SERVER))$(SPEC_$(SERVER)),,$(error SERVER must be redis-6.2, redis-7.2, redis-latest or valkey))
 	@scripts/get-server "$(CURDIR)/.tools/$(SERVER)" $(SPEC_$(SERVER))
 
 $(VENV)/built: pyproject.toml setup.py $(CYTHON)

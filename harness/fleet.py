@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from harness.log_pipe import LogPipe
 from harness.waiting import wait_for
 
 COMMAND = Path(sys.executable).with_name("forkfetch")
@@ -41,9 +42,13 @@ def send(process: psutil.Process, number: int) -> None:
 
 
 class MasterProcess:
-    def __init__(self, command: list[str], *, cwd: Path, log: Path, env: Mapping[str, str]) -> None:
+    def __init__(
+        self, command: list[str], *, cwd: Path, log: Path, env: Mapping[str, str], piped: bool = False
+    ) -> None:
+        """If `piped`, its output reaches the log through `self.pipe`, which can be blocked or slowed."""
         self.log_path = log
-        with log.open("ab") as output:
+        self.pipe = LogPipe(log) if piped else None
+        with self.pipe.write_end if self.pipe else log.open("ab") as output:
             self.popen = subprocess.Popen(
                 command,
                 cwd=cwd,

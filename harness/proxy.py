@@ -31,6 +31,7 @@ class _Connection:
         self.client = client
         self.server = server
         self.trap: Trap | None = None
+        self.was_answered = True
         for end in (client, server):
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
@@ -39,6 +40,7 @@ class _Connection:
         replies.start()
         with contextlib.suppress(OSError):
             while data := self._receive(self.client):
+                self._delay_request()
                 if trap := self.proxy.trap_for(data):
                     self.trap = trap
                     if trap.mishap == "late request":
@@ -51,9 +53,16 @@ class _Connection:
         self.cut()
         replies.join()
 
+    def _delay_request(self) -> None:
+        """Once for each round trip, however many pieces the request comes in."""
+        if self.proxy.latency and self.was_answered:
+            self.was_answered = False
+            time.sleep(self.proxy.latency)
+
     def _carry_replies(self) -> None:
         with contextlib.suppress(OSError):
             while data := self._receive(self.server):
+                self.was_answered = True
                 if (trap := self.trap) and not trap.answered.is_set():
                     trap.answered.set()
                     if trap.mishap == "lost reply":
@@ -78,6 +87,7 @@ class Proxy:
     def __init__(self, server_port: int) -> None:
         self.server_port = server_port
         self.bytes_a_second = math.inf  # Of requests.
+        self.latency = 0.0  # Seconds added to each round trip.
         self.flowing = threading.Event()
         self.flowing.set()
         self._listener = socket.create_server(("127.0.0.1", 0))
