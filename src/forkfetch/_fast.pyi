@@ -1,4 +1,5 @@
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeVar, type_check_only
 
 from forkfetch.api.context import JobContext
@@ -17,6 +18,8 @@ class _Host(Protocol):
     @property
     def stopping(self) -> bool: ...
     def report_progress(self, run: Run, done: float, total: float) -> None: ...
+    def end_leftovers(self, run: Run, error: BaseException | None) -> None: ...
+    def awaiting_result(self, run: Run) -> AbstractContextManager[Callable[[str], None]]: ...
 
 def next_fetch_size(size: int, ran: int, elapsed_ns: int, most: int) -> int: ...
 
@@ -28,6 +31,7 @@ class Run:
     args: tuple[Any, ...] | None
     kwargs: dict[str, Any] | None
     has_returned: bool
+    timed_out: bool
     result_ttl: float | None
     stored_result: bytes
     @property

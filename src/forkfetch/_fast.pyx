@@ -79,7 +79,7 @@ cdef class Run:
     cdef readonly bytes text, stored_result
     cdef readonly str queue
     cdef readonly Py_ssize_t position
-    cdef readonly bint has_returned
+    cdef readonly bint has_returned, timed_out
     cdef readonly object result_ttl
     cdef Plan plan
     cdef bint has_options  # Its definition or its payload asks for more than a call.
@@ -147,8 +147,8 @@ cdef class Run:
         finally:
             if forks != forks_before:  # A process that the job forked must not become a second worker.
                 _exit(0)
-            if timeout:
-                self.executor.table.clear_deadline()
+            if timeout and self.executor.table.clear_deadline():
+                self.timed_out = True
 
     cdef object awaited(self, value):
         return self.executor.wait(value) if may_await(value) and isawaitable(value) else value
@@ -335,8 +335,11 @@ cdef class Loop:
             if not self.executor.perform(run, self.has_permits):
                 return False
         except BaseException as error:
+            self.executor.host.end_leftovers(run, error)
             self.outcomes.raised(run, error, self.executor.table.lap())
             return False
+        if run.timed_out:
+            self.executor.host.end_leftovers(run, None)
         elapsed_ns = self.executor.table.lap()
         if run.plan.metrics is None:
             run.plan.metrics = self.outcomes.metrics_of(run.plan.definition)

@@ -7,12 +7,14 @@ from random import Random
 
 import pytest
 
+from forkfetch.encoding.payloads import PayloadLimits
 from forkfetch.runtime.shared_state import WorkerSlot
 from forkfetch.store import registry
 from forkfetch.store.connection import Connection, address
 from forkfetch.store.exchange import Exchange, Request, script_for
 from forkfetch.store.registry import Counts, Entry
 from forkfetch.store.sessions import Session
+from forkfetch.store.working_lists import ListReader
 from harness.waiting import wait_for
 from tests.support.state import locks, waiting
 
@@ -80,8 +82,10 @@ def test_an_exchange_removes_just_the_jobs_that_are_done(project, server, maxmem
         for job in held:
             project.redis.lpush(key, job)
         project.redis.config_set("maxmemory", maxmemory)
-        assert Exchange(session, number, b"default", Request(), [], done).send(connection, script_for([]))
-        assert session.read(connection, 0).jobs[::-1] == [job for job in held if job not in done]
+        assert Exchange(session, number, b"default", Request(), [], done).send(
+            connection, script_for([], PayloadLimits())
+        )
+        assert ListReader().of_fetch(connection, session.place(0))[::-1] == [job for job in held if job not in done]
     connection.close()
 
 

@@ -101,6 +101,7 @@ def test_one_push_of_many_wakes_every_idle_worker(project):
     assert len({event["pid"] for event in project.wait_for("start", 4)}) == 4
     assert sorted(map(title, master.descendants())) == [
         "forkfetch: housekeeper [running]",
+        "forkfetch: keeper [waiting]",
         *(f"forkfetch: worker {n} [busy]" for n in range(4)),
     ]
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
-from forkfetch.encoding.payloads import Lock, Payload, encode
+from forkfetch.encoding.payloads import Lock, Payload, PayloadLimits, encode
 from forkfetch.store import moves, places, registry
 from forkfetch.store.connection import Connection, address
 from forkfetch.store.enqueue import EnqueueOptions, PreparedJob, enqueue
@@ -17,12 +17,13 @@ from forkfetch.store.limits import JobNeeds, Limit, LimitPattern, Start, Version
 from forkfetch.store.moves import Answer, Guard
 from forkfetch.store.registry import Counts, Entry, PeerStatus
 from forkfetch.store.sessions import Session
+from forkfetch.store.working_lists import Held, ListReader
 
 QUEUES = ("a", "a:b")
 MASTERS = ("host:1:x", "host:1:y")
 SETS = ("schedule", "retry", "dead")
 LIMIT = Limit("one at a time", 1)
-SCRIPT = script_for([JobNeeds("limited", [LimitPattern(LIMIT)])])
+SCRIPT = script_for([JobNeeds("limited", [LimitPattern(LIMIT)])], PayloadLimits())
 ENTRY = Entry(ttl=3600)
 
 picks = st.integers(0, 1000)
@@ -292,6 +293,9 @@ class Moves(RuleBasedStateMachine):
 
         self.send(call, late)
 
+    def jobs_on(self, held):
+        return ListReader().of_fetch(self.connection, held.place)
+
     def give_back(self, held, texts, guard, allowed, *, list_in_use=False):
         """A call that returns `texts`, which are newest first, to the front if `allowed()`."""
 
@@ -318,13 +322,13 @@ class Moves(RuleBasedStateMachine):
     @rule(which=picks, late=st.booleans())
     def release_slow_fetch(self, which, late):
         worker = pick(which, self.holders())
-        held, fetch_number = worker.session.read(self.connection, worker.position), worker.fetch_number
+        held, fetch_number = Held(worker.place, 0), worker.fetch_number
 
         def unchanged():
             return worker.fetch_number == fetch_number
 
         guard = worker.session.still_at(fetch_number)
-        self.send(self.give_back(held, held.jobs[:-1], guard, unchanged, list_in_use=True), late)
+        self.send(self.give_back(held, self.jobs_on(held)[:-1], guard, unchanged, list_in_use=True), late)
 
     def holds_nothing(self, workers):
         return not any(self.model.container(place) for worker in workers for place in worker.session.places)
@@ -342,7 +346,7 @@ class Moves(RuleBasedStateMachine):
         worker.fenced_in = False
         assert fetch_number == worker.fetch_number
         for held in lists:
-            self.send(self.give_back(held, held.jobs, None, lambda: True), late)
+            self.send(self.give_back(held, self.jobs_on(held), None, lambda: True), late)
 
         def close():
             assert worker.session.close(self.connection) == self.holds_nothing([worker])
@@ -369,7 +373,7 @@ class Moves(RuleBasedStateMachine):
                 worker.fenced_in = False
             for held in lists:
                 guard = Guard(silent=master)
-                self.send(self.give_back(held, held.jobs, guard, lambda: master not in model.beating), late)
+                self.send(self.give_back(held, self.jobs_on(held), guard, lambda: master not in model.beating), late)
 
         def unregister():
             expected = master not in model.beating and self.holds_nothing(its_workers())

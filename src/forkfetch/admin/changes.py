@@ -22,7 +22,12 @@ GONE = "no longer there"
 
 _STEP = 200
 _MISSES_BEFORE_REREADING = 20
-_REASONS = {Answer.MOVED: None, Answer.GONE: GONE, Answer.LOCKED: "another job holds its unique lock"}
+_REASONS = {
+    Answer.MOVED: None,
+    Answer.GONE: GONE,
+    Answer.LOCKED: "another job holds its unique lock",
+    Answer.SET_ASIDE: "Redis could not move it, and buried it",
+}
 
 
 class Changes(msgspec.Struct, frozen=True):

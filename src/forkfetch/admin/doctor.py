@@ -9,13 +9,15 @@ import msgspec
 
 from forkfetch.admin.formatting import counted
 from forkfetch.admin.overview import overview
-from forkfetch.store import repairs, server
+from forkfetch.store import problems, repairs, server, stats
 from forkfetch.store.connection import Connection
-from forkfetch.store.connection.errors import Misconfigured
+from forkfetch.store.connection.errors import Misconfigured, Refused
 
 _PINGS = 21
 _SLOW_PING = 0.01
 _NEARLY_FULL = 0.9
+_DAY = 86400
+_MOST_BAD_JOBS = 5
 
 
 class Finding(msgspec.Struct, frozen=True):
@@ -99,6 +101,35 @@ def _orphans(connection: Connection) -> Finding:
     return Finding("orphans", "problem", f"{found}. Run `forkfetchctl doctor --requeue-orphans`.")
 
 
+def _duties(connection: Connection) -> Iterator[Finding]:
+    failing = [(each.identity, line) for each in stats.processes(connection) if each.entry for line in each.failing]
+    for identity, line in failing:
+        yield Finding("duties", "problem", f"On {identity}, {line}")
+    if not failing:
+        yield Finding("duties", "ok", "No master reports a failing duty.")
+
+
+def _bad_jobs(connection: Connection) -> Iterator[Finding]:
+    since = time.time() - _DAY
+    recent = [text for moment, text in problems.bad_jobs(connection) if moment > since]
+    for text in recent[:_MOST_BAD_JOBS]:
+        yield Finding("jobs", "warning", text)
+    if len(recent) > _MOST_BAD_JOBS:
+        yield Finding("jobs", "warning", "There were more. See the log, and `forkfetchctl jobs --state dead`.")
+
+
+def _of_data(connection: Connection) -> list[Finding]:
+    wrong = [Finding("keys", "problem", sentence) for sentence in problems.keys_of_wrong_type(connection)]
+    findings = wrong or [Finding("keys", "ok", "Every queue and set has the right type.")]
+    for check in (_of_fleet, _duties, _bad_jobs, lambda connection: [_orphans(connection)]):
+        try:
+            findings += check(connection)
+        except Refused as error:
+            if not (wrong and "WRONGTYPE" in str(error)):  # Else this check needs a key that is named above.
+                raise
+    return findings
+
+
 def examine(connection: Connection) -> list[Finding]:
     try:
         facts = (
@@ -108,4 +139,4 @@ def examine(connection: Connection) -> list[Finding]:
         )
     except Misconfigured as error:
         return [Finding("version", "problem", str(error))]
-    return [*_of_server(facts), _latency(connection), *_of_fleet(connection), _orphans(connection)]
+    return [*_of_server(facts), _latency(connection), *_of_data(connection)]

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
-from msgspec import Raw
+from msgspec import UNSET, Raw
 
 from forkfetch.api.values import MAX_SECONDS, queue_name, seconds
 from forkfetch.encoding.payloads import NO_ARGS, NewPayload, PayloadLimits, encode, new_jid, without_markup
@@ -85,7 +85,7 @@ def _prepared(text: bytes, default_queue: str) -> PreparedJob:
     if retries is not None and not 0 <= retries < 2**31:
         raise fields.wrong("retries")
     payload = NewPayload(name, fields.checked("args", list) or NO_ARGS, queue, jid, retries, now)
-    payload.retry, payload.enqueued_at = True if retries is None else retries, None if delay or at else now
+    payload.retry, payload.enqueued_at = UNSET if retries is None else retries, None if delay or at else now
     payload.kwargs, payload.meta = (without_markup(fields.checked(field, dict)) for field in ("kwargs", "meta"))
     return PreparedJob(encode(payload), queue, jid, EnqueueOptions(queue, jid, name, delay, at))
 

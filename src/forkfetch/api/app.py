@@ -9,6 +9,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypedDict, TypeVar, overload
 
+from msgspec import UNSET
+
 from forkfetch.api.client import Client
 from forkfetch.api.context import JobContext
 from forkfetch.api.definition import Backoff, Definition
@@ -63,7 +65,10 @@ def _elsewhere(*args: Any, **kwargs: Any) -> Any:
 
 @functools.lru_cache(maxsize=1024, typed=True)
 def _defined_elsewhere(name: str, retries: int | None, result_ttl: Duration | None) -> Definition:
-    return Definition(_elsewhere, name=name, retries=retries, result_ttl=result_ttl)
+    definition = Definition(_elsewhere, name=name, retries=retries, result_ttl=result_ttl)
+    if retries is None:
+        definition.retry_field = UNSET
+    return definition
 
 
 def _synchronous(hook: object, kind: str) -> None:

@@ -60,8 +60,7 @@ class Client:
         jid, now, queue = new_jid(), time.time(), options.queue
         args_text, kwargs_text = job.arguments.encode(args, kwargs)
         later = options.delay or options.at is not None
-        retry = True if job.retries is None else job.retries
-        payload = NewPayload(job.name, args_text, queue, jid, retry, now, None if later else now, kwargs_text)
+        payload = NewPayload(job.name, args_text, queue, jid, job.retry_field, now, None if later else now, kwargs_text)
         if options.meta or self.registry.on_enqueue:
             meta = dict(options.meta or {})
             context = JobContext(jid=jid, name=job.name, queue=queue, args=tuple(args), kwargs=kwargs, meta=meta)

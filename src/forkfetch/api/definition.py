@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+from msgspec import UnsetType
+
 from forkfetch.api.rules import Concurrency, Rate, Unique, check_key
 from forkfetch.api.values import Duration, queue_name, seconds, whole_number
 from forkfetch.encoding.arguments import Arguments
@@ -48,6 +50,7 @@ class Definition:
         self.name = name
         self.queue = queue_name(queue)
         self.retries = None if retries is None else whole_number(retries, "retries", least=0)
+        self.retry_field: bool | int | UnsetType = True if self.retries is None else self.retries
         self.backoff = backoff
         self.timeout: float | None = None  # Follows --timeout; 0 is unlimited.
         if timeout is not OMITTED:

@@ -2,23 +2,25 @@
 
 import math
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar, overload
 
 from forkfetch.api.client import Client
 from forkfetch.api.values import Duration, seconds
 from forkfetch.encoding.codecs import PLAIN
 from forkfetch.errors import ConfigError, JobFailed, ResultTimeout
+from forkfetch.runtime import running
 from forkfetch.store import moves, search, status
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import Unavailable
 from forkfetch.store.moves import Answer
-from forkfetch.store.status import Status
+from forkfetch.store.status import Record, Status
 
 R_co = TypeVar("R_co", covariant=True)
 T = TypeVar("T")
 
 _LONGEST_BLOCK = 5.0  # So that a dead connection, or a record that was deleted, is noticed.
+_LONGEST_BLOCK_IN_JOB = 2.0  # And so that a deadlock is.
 _PAUSE_WHILE_AWAY = 0.25
 
 
@@ -43,7 +45,7 @@ class Handle(Generic[R_co]):
     def __repr__(self) -> str:
         return f"Handle(jid={self.jid!r}, duplicate={self.duplicate})"
 
-    def _record(self) -> status.Record:
+    def _record(self) -> Record:
         if self._untracked:
             raise ConfigError(f"{self._untracked} keeps no status or result. Add result_ttl=SECONDS to its @app.job.")
         return self._client.read_status(self.jid)
@@ -58,6 +60,16 @@ class Handle(Generic[R_co]):
     def result(self, timeout: Duration | None = None) -> Any:
         """Wait for the job to end. Raises JobFailed if it has no result, and ResultTimeout if time runs out."""
         deadline = time.monotonic() + (math.inf if timeout is None else seconds(timeout, "timeout"))
+        run = running.find_run()
+        if run is None or run.executor.host is None:
+            record = self._await_success(deadline, _LONGEST_BLOCK, lambda _: None)
+        else:
+            with run.executor.host.awaiting_result(run) as still_queued:
+                record = self._await_success(deadline, _LONGEST_BLOCK_IN_JOB, still_queued)
+        job = self._client.registry.find(record.name)
+        return (job.arguments.result if job else PLAIN).decode(record.value)
+
+    def _await_success(self, deadline: float, block: float, still_queued: Callable[[str], None]) -> Record:
         record = self._record()
         while record.status != "succeeded":
             if record.status == "unknown":
@@ -68,12 +80,14 @@ class Handle(Generic[R_co]):
             if left <= 0:
                 raise ResultTimeout(f"{record.name} jid={self.jid} is still {record.status}.")
             try:
-                self._client.pool.use(status.wait_for_end, self.jid, min(left, _LONGEST_BLOCK))
+                self._client.pool.use(status.wait_for_end, self.jid, min(left, block))
                 record = self._record()
             except Unavailable:  # The job outlasts a restart or a failover, and so does the wait.
                 time.sleep(min(left, _PAUSE_WHILE_AWAY))
-        job = self._client.registry.find(record.name)
-        return (job.arguments.result if job else PLAIN).decode(record.value)
+            else:
+                if record.status == "queued" and left > block:
+                    still_queued(f"{record.name} jid={self.jid}")
+        return record
 
     def cancel(self) -> bool:
         """True if the job was waiting to run and now never will. This searches the backlog."""

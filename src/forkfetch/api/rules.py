@@ -14,6 +14,8 @@ from forkfetch.store.limits import KeyParameter, Limit, LimitPattern
 
 Key = str | tuple[str, ...] | Callable[..., object] | None
 
+_LARGEST_SIZE = 10**12  # As good as none. Lua's JSON has only 14 digits.
+
 
 def _choose(rule: object, field: str, choices: Any) -> None:
     given = getattr(rule, field)
@@ -125,7 +127,7 @@ def _without_key(rule: Concurrency | Rate, position: int, job_name: str) -> Limi
     """The size is no part of the id, so that old and new code share permits during a deploy."""
     per = seconds(rule.per, "per") if isinstance(rule, Rate) else None
     kind = "concurrency" if per is None else f"rate/{per:g}s"
-    return Limit(f"{kind} {rule.name or f'{job_name}#{position}'}", rule.limit, per)
+    return Limit(f"{kind} {rule.name or f'{job_name}#{position}'}", min(rule.limit, _LARGEST_SIZE), per)
 
 
 def limit_for(rule: Concurrency | Rate, position: int, arguments: Arguments, call: Call) -> Limit:

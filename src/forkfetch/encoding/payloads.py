@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, UnsetType
 
 from forkfetch.encoding._depth import nested_past
 
@@ -31,6 +31,11 @@ encode = msgspec.json.Encoder().encode
 class PayloadLimits:
     max_bytes: int = 16 * 1024 * 1024
     max_nesting: int = 100
+
+    @property
+    def largest_stored(self) -> int:
+        """With room for any bookkeeping. No process of ours reads an entry that is larger."""
+        return self.max_bytes + 1024 * 1024
 
     def breach(self, text: bytes, *, allowance: int = 0) -> str | None:
         if len(text) - allowance > self.max_bytes:
@@ -66,7 +71,7 @@ class NewPayload(msgspec.Struct, omit_defaults=True, gc=False):
     args: Raw
     queue: str
     jid: str
-    retry: bool | int
+    retry: bool | int | UnsetType  # Left out, a Ruby worker goes by the class.
     created_at: float
     enqueued_at: float | None = None
     kwargs: Raw | None = None

@@ -15,14 +15,14 @@ _STEP = 200
 def _promotion(place: Place, text: bytes) -> Move:
     job = readable(text)
     if job is None:
-        return moves.move_entry(place, text, "dead")
+        return moves.burial_unread(place, text, f"it was in {place.key} and is not a job")
     return moves.move(place, job, "back", text=job.edited(enqueued_at=time.time(), queue=job.queue))
 
 
-def promote(connection: Connection, name: places.SetName) -> None:
+def promote(connection: Connection, name: places.SetName, largest: int) -> None:
     """One step. Other masters may read the same jobs; each still moves once."""
     place = places.of_set(connection.keys, name)
-    promotions = [_promotion(place, text) for text in schedule.due(connection, place, _STEP)]
+    promotions = [_promotion(place, text) for text in schedule.due(connection, place, _STEP, largest)]
     for move, answer in zip(promotions, moves.apply(connection, promotions), strict=True):
         if move.how.to == "dead" and answer is Answer.MOVED:
             log.error("Moved an entry of %s that is not a job to the dead set, unchanged.", place.key)

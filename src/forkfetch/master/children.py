@@ -3,14 +3,16 @@
 import contextlib
 import os
 import signal
+import time
 from collections.abc import Callable
 from typing import NoReturn
 
 from forkfetch.errors import ConfigError
 from forkfetch.master.signals import HANDLED, Signals
-from forkfetch.runtime import logs, system
+from forkfetch.runtime import logs, marks, output, system
 from forkfetch.runtime.logs import log
-from forkfetch.runtime.output import flush_output, show_state
+
+_LONGEST_DEATH = 1.0  # A killed process that takes longer is stuck in the kernel, and runs no code of its own.
 
 
 def describe_exit(status: int) -> str:
@@ -22,19 +24,39 @@ def describe_exit(status: int) -> str:
 
 
 class Child:
-    def __init__(self, pid: int) -> None:
-        self.pid = pid
-        self.ending: str | None = None
+    """However it ends, what it has started is killed, and it counts as ended only once that is gone."""
 
-    def poll(self, options: int = os.WNOHANG) -> str | None:
+    def __init__(self, pid: int, mark: int) -> None:
+        self.pid = pid
+        self.mark = mark
+        self.ending: str | None = None
+        self.exit_code: int | None = None
+        self._killed: set[int] | None = None
+        self._waited_until = 0.0
+
+    def note_exit(self, status: int) -> None:
+        self.ending, self.exit_code = describe_exit(status), os.waitstatus_to_exitcode(status)
+
+    def poll(self) -> str | None:
         """How it ended, if it has."""
+        self._collect(os.WNOHANG)
+        if self.ending is None:
+            return None
+        if self._killed is None:
+            self.kill()
+            self._killed = marks.kill_all(lambda: marks.processes(self.mark))
+            self._waited_until = time.monotonic() + _LONGEST_DEATH
+        self._killed = marks.still_running(self._killed)
+        return None if self._killed and time.monotonic() < self._waited_until else self.ending
+
+    def _collect(self, options: int) -> None:
         if self.ending is None:
             try:
                 pid, status = os.waitpid(self.pid, options)
-                self.ending = describe_exit(status) if pid else None
+                if pid:
+                    self.note_exit(status)
             except ChildProcessError:  # The program that embeds us collected it.
                 self.ending = "ended"
-        return self.ending
 
     def send(self, number: int) -> None:
         if self.ending is None:
@@ -42,48 +64,58 @@ class Child:
                 os.kill(self.pid, number)
 
     def kill(self) -> None:
-        """Kill it, and whatever its jobs started. A group's id is not reused while the group has members."""
-        self.send(signal.SIGKILL)  # It may not have its own group yet.
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
+        """With its process group, whose id is not reused while it has members."""
+        if self._killed is None:
+            self.send(signal.SIGKILL)  # It may not have its own group yet.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
 
-    def stop(self) -> str | None:
-        if self.ending is None:
-            self.kill()
-        return self.poll(0)
+    def stop(self) -> str:
+        self.kill()
+        self._collect(0)
+        while (ending := self.poll()) is None:
+            time.sleep(0.001)
+        return ending
 
 
 class Forker:
-    def __init__(self, signals: Signals) -> None:
+    def __init__(self, signals: Signals, identity: str) -> None:
         self.signals = signals
+        self.identity = identity
+        self._forks = 0
         self.before_fork: list[Callable[[], object]] = []
         self.close_in_child: list[Callable[[], object]] = []
         self._children: dict[int, Child] = {}
 
     def fork(self, role: str, main: Callable[[], object], *, outlives_master: bool = False) -> Child:
-        """Raises what a before_fork hook does, or OSError if the system has no process to spare."""
+        """Raises what a before_fork hook does, or OSError if the system has no process to spare.
+
+        If `main` returns a number, that is the exit status.
+        """
         for hook in self.before_fork:
             hook()
-        flush_output()
-        master = os.getpid()
+        output.flush()
+        self._forks += 1
+        master, mark = os.getpid(), marks.of_child(self.identity, self._forks)
         # Until the child has its own handlers, a signal to it would be taken for one to the master.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)
         try:
             pid = os.fork()
             if pid == 0:
-                self._become(role, main, None if outlives_master else master)
+                self._become(role, main, mark, None if outlives_master else master)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self._children = {pid: child for pid, child in self._children.items() if child.ending is None}
-        child = self._children[pid] = Child(pid)
+        child = self._children[pid] = Child(pid, mark)
         return child
 
-    def _become(self, role: str, main: Callable[[], object], master: int | None) -> NoReturn:
+    def _become(self, role: str, main: Callable[[], object], mark: int, master: int | None) -> NoReturn:
         status = 1
         try:
             logs.role = role
             os.setsid()
             if master is not None:
+                marks.take(mark)
                 system.die_with(master)
             self.signals.leave_to_master()
             signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED)
@@ -93,20 +125,21 @@ class Forker:
             if nothing != 0:
                 os.dup2(nothing, 0)
                 os.close(nothing)
-            show_state("booting")
-            main()
-            status = 0
+            output.show_state("booting")
+            status = result if isinstance(result := main(), int) else 0
         except ConfigError as error:
             log.error("%s", error)
         except BaseException:
             log.exception("The %s cannot go on.", role)
         finally:
-            flush_output()
-            os._exit(status)  # Never back into the master's code, or its atexit hooks.
+            try:
+                output.finish()
+            finally:
+                os._exit(status)  # Never back into the master's code, or its atexit hooks.
 
     def collect_orphans(self) -> None:
         """Only PID 1 inherits orphans. Any other master may be embedded in a program with children of its own."""
         with contextlib.suppress(ChildProcessError):
             while os.getpid() == 1 and (exited := os.waitpid(-1, os.WNOHANG))[0]:
                 if child := self._children.get(exited[0]):
-                    child.ending = describe_exit(exited[1])
+                    child.note_exit(exited[1])

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from forkfetch.errors import ConfigError
 from forkfetch.master.children import Forker
-from forkfetch.runtime.output import show_state
+from forkfetch.master.keeper import Keeper
+from forkfetch.runtime import logs
 from forkfetch.store import server
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.address import EMBEDDED_SOCKET, Address
@@ -37,11 +38,12 @@ def _lock_if_free(descriptor: int) -> bool:
 class EmbeddedServer:
     """Two file locks decide: every master shares `masters.lock`, and the server itself holds `server.lock`."""
 
-    def __init__(self, address: Address, forker: Forker) -> None:
+    def __init__(self, address: Address, forker: Forker, keeper: Keeper) -> None:
         assert address.embedded is not None
         self.address = address
         self.folder: Path = address.embedded
         self.forker = forker
+        self.keeper = keeper
         self.process: subprocess.Popen[bytes] | None = None
         self.start_allowed_at = 0.0
         binary = shutil.which("redis-server") or shutil.which("valkey-server")
@@ -63,11 +65,9 @@ class EmbeddedServer:
                 f"No Redis URL is set, and {self.folder} cannot be used ({error}). Set REDIS_URL."
             ) from None
         fcntl.flock(self.share, fcntl.LOCK_SH)
-        watched, self.lifeline = os.pipe()
-        self.forker.close_in_child.append(lambda: os.close(self.lifeline))
-        self.keeper = self.forker.fork("server keeper", lambda: self._keep(watched), outlives_master=True)
-        self.forker.close_in_child.append(lambda: os.close(self.share))
-        os.close(watched)
+        self.forker.close_in_child.append(self._close_elsewhere)
+        self.keeper.after_death.append(self._leave)
+        self.keeper.tend()
         try:
             self._start_and_wait()
         except BaseException:
@@ -76,16 +76,15 @@ class EmbeddedServer:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.keeper.stop()
+        self.keeper.supervised.stop()
         self._leave()
-        os.close(self.lifeline)
         os.close(self.share)
 
-    def _keep(self, watched: int) -> None:
-        """Leave on behalf of a master that is killed."""
-        show_state("waiting")
-        os.read(watched, 1)
-        self._leave()
+    def _close_elsewhere(self) -> None:
+        """The keeper leaves on behalf of a master that is killed."""
+        self.process = None
+        if logs.role != self.keeper.supervised.role:
+            os.close(self.share)
 
     @contextlib.contextmanager
     def _server_lock(self) -> Iterator[int]:

@@ -18,12 +18,14 @@ class Manifest(msgspec.Struct):
     jobs: list[str]
     queues: list[str]
     redis_url: str | None
+    largest_stored: int
 
 
 def _manifest(app: App) -> Manifest:
     jobs = app._registry.jobs
     queues = {job.queue for job in jobs.values()} | app._registry.extra_queues
-    return Manifest(sorted(jobs), sorted(queues) or ["default"], app._client.url)
+    largest = app._registry.payload_limits.largest_stored
+    return Manifest(sorted(jobs), sorted(queues) or ["default"], app._client.url, largest)
 
 
 def load(target: App | str, settings: Settings, forker: Forker) -> tuple[App | str, Manifest]:

@@ -22,8 +22,8 @@ class Probes:
         self.supervised.stop()
         self.listener.close()
 
-    def tend(self) -> None:
-        self.supervised.keep_running(self._serve)
+    def tend(self) -> float:
+        return self.supervised.keep_running(self._serve)
 
     def _close_elsewhere(self) -> None:
         if logs.role != self.supervised.role:

@@ -12,12 +12,12 @@ from forkfetch.api.app import App
 from forkfetch.master import preload
 from forkfetch.master.children import Forker
 from forkfetch.master.embedded import EmbeddedServer
+from forkfetch.master.keeper import Keeper
 from forkfetch.master.probes import Probes
 from forkfetch.master.signals import Signals, StoppedWhileBooting
 from forkfetch.master.supervisor import Supervisor
-from forkfetch.runtime import logs
+from forkfetch.runtime import logs, output
 from forkfetch.runtime.logs import log
-from forkfetch.runtime.output import show_state
 from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.settings import Queues, Settings
 from forkfetch.runtime.shared_state import SharedState
@@ -30,32 +30,35 @@ def run(app: App | str, settings: Settings) -> None:
     with contextlib.ExitStack() as cleanup, contextlib.suppress(StoppedWhileBooting):
         signals = cleanup.enter_context(Signals())
         cleanup.callback(setproctitle, getproctitle())
-        show_state("booting")
-        forker = Forker(signals)
+        output.show_state("booting")
+        forker = Forker(signals, f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(6)}")
         with signals.abort_on_stop():
             target, manifest = preload.load(app, settings, forker)
         logs.configure(settings.log_level, settings.log_format)
-        context = _assemble(settings, target, manifest)
-        embedded = None
+        cleanup.callback(output.restore)
+        output.never_wait(settings.beat)
+        context = _assemble(settings, target, manifest, forker.identity)
+        keeper, embedded = cleanup.enter_context(Keeper(forker)), None
         if context.address.embedded:
-            embedded = cleanup.enter_context(EmbeddedServer(context.address, forker))
+            embedded = cleanup.enter_context(EmbeddedServer(context.address, forker, keeper))
         _announce(context, manifest)
         preload.prepare_to_fork(target, forker)
         cleanup.callback(gc.unfreeze)
         probes = cleanup.enter_context(Probes(context, forker)) if settings.http else None
-        Supervisor(context, signals, forker, embedded, probes).run()
+        Supervisor(context, signals, forker, keeper, embedded, probes).run()
 
 
-def _assemble(settings: Settings, target: App | str, manifest: preload.Manifest) -> ProcessContext:
+def _assemble(settings: Settings, target: App | str, manifest: preload.Manifest, identity: str) -> ProcessContext:
     declared = tuple(manifest.queues)
     return ProcessContext(
         target=target,
         settings=settings,
         queues=settings.queues or Queues(declared, (1,) * len(declared) if len(declared) > 1 else None),
         address=address.resolve(settings.redis_url, manifest.redis_url),
-        identity=f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(6)}",
+        identity=identity,
         master_pid=os.getpid(),
         shared=SharedState(settings.workers),
+        largest_stored=manifest.largest_stored,
     )
 
 

@@ -1,22 +1,34 @@
-"""Waking idle workers. A BLMOVE of a queue onto itself changes nothing, and returns as soon as it has a job."""
+"""Waking idle workers. Redis can wait on one queue for each connection, so any beyond the first few are polled."""
 
 import math
 import selectors
 import time
 
+from forkfetch.master.slices import SLICE_SECONDS
 from forkfetch.master.workers import Workers
 from forkfetch.runtime import policy
 from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import StoreError, Unavailable
-from forkfetch.store.queue_watch import QueueWatch
+from forkfetch.store.queue_watch import QueueWatch, look_for_job, wait_for_job
 
 LONGEST_PAUSE = 1.0
+MOST_WAITED_ON = 20
+POLLING_PAUSE = 0.05
 
 
 class QueueWatcher:
-    def __init__(self, context: ProcessContext, queue: str, workers: Workers, selector: selectors.BaseSelector) -> None:
-        self.watch = QueueWatch(Connection(context.address, timeout=context.settings.redis_patience), queue)
+    def __init__(
+        self,
+        context: ProcessContext,
+        request: bytes,
+        workers: Workers,
+        selector: selectors.BaseSelector,
+        pause: float = 0,
+    ) -> None:
+        """`pause` follows an answer that there is no job."""
+        self.pause = pause
+        self.watch = QueueWatch(Connection(context.address, timeout=context.settings.redis_patience), request)
         self.workers = workers
         self.selector = selector
         self.listening: int | None = None
@@ -56,7 +68,9 @@ class QueueWatcher:
         except StoreError as error:
             self._wake_blindly(error)
             return
-        if has_job and (worker := self.workers.first_idle()):
+        if not has_job:
+            self.due_at = time.monotonic() + self.pause
+        elif worker := self.workers.first_idle():
             worker.wake(self._answered)
             self.due_at = time.monotonic() + LONGEST_PAUSE  # Until it answers, the same job would ring again.
 
@@ -77,14 +91,20 @@ class QueueWatcher:
 class QueueWatchers:
     def __init__(self, context: ProcessContext, workers: Workers, selector: selectors.BaseSelector) -> None:
         self.workers = workers
-        self.all = [QueueWatcher(context, queue, workers, selector) for queue in context.queues.names]
+        keys, names = context.address.keys, context.queues.names
+        self.all = [
+            QueueWatcher(context, wait_for_job(keys, name), workers, selector) for name in names[:MOST_WAITED_ON]
+        ]
+        if others := names[MOST_WAITED_ON:]:
+            self.all.append(QueueWatcher(context, look_for_job(keys, others), workers, selector, POLLING_PAUSE))
 
     def tend(self) -> float:
         """Returns when to call again. If one breaks, the heartbeat comes next and tells whether Redis is away."""
-        due_at = math.inf
-        for watcher in self.all if self.workers.first_idle() else ():
+        due_at, ends_at = math.inf, time.monotonic() + SLICE_SECONDS
+        for position, watcher in enumerate(self.all if self.workers.first_idle() else (), 1):
             due_at = min(due_at, watcher.tend())
-            if watcher.broke:
+            if watcher.broke or time.monotonic() > ends_at:
+                self.all = self.all[position:] + self.all[:position]  # The next slice starts with the rest.
                 return 0
         return due_at
 

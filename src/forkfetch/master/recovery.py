@@ -1,43 +1,66 @@
 """Finding dead masters, and giving their jobs back."""
 
 import time
+from functools import partial
 
 from forkfetch.encoding.payloads import readable
-from forkfetch.runtime import system
+from forkfetch.master.children import Forker
+from forkfetch.master.moving_child import MovingChild, Task
+from forkfetch.runtime import marks, system
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.runtime.session_cleanup import MovePlan, newest_first
-from forkfetch.store import registry
+from forkfetch.runtime.session_cleanup import MovePlan
+from forkfetch.store import places, registry
 from forkfetch.store.connection import Connection
+from forkfetch.store.connection.errors import Refused
 from forkfetch.store.moves import Guard
 from forkfetch.store.registry import PeerStatus
+from forkfetch.store.working_lists import Held, ListReader
 
 _LONGEST_PAUSE = 2.0
+_PAUSE_WHILE_RECOVERING = 0.05
 _CAUSE = "its master and workers all died"
 
 
+def _newest_first(connection: Connection, lists: list[Held]) -> list[Held]:
+    """So that their jobs return to the front in the order that they were fetched."""
+    oldest = (readable(each.text or b"") for each in places.oldest(connection, [h.place.key.encode() for h in lists]))
+    times = [(job.timestamp("enqueued_at") if job else None) or 0 for job in oldest]
+    return [lists[position] for position in sorted(range(len(lists)), key=lambda position: -times[position])]
+
+
 class Recovery:
-    def __init__(self, context: ProcessContext) -> None:
+    """The master decides who is dead. A child moves their jobs, of which there may be any amount."""
+
+    def __init__(self, context: ProcessContext, forker: Forker) -> None:
         self.context = context
+        self.child = MovingChild("recovery", context, forker)
         self.pid_space = system.pid_space()
         self.due_at = 0.0
         self.awaiting_verdict = True  # While it is, checks do not wait for the lease.
         self.namesakes: dict[str, float] | None = None  # Those found at boot, and when each one's key would lapse.
 
-    def check_peers(self, connection: Connection) -> None:
-        pause, started = min(self.context.settings.beat, _LONGEST_PAUSE), time.monotonic()
+    def check_peers(self, connection: Connection) -> float | None:
+        if self.child.task is not None:
+            return None
+        if time.monotonic() < self.due_at:
+            return self.due_at
+        pause = min(self.context.settings.beat, _LONGEST_PAUSE)
         peers = registry.check_peers(connection, self.context.identity, 0.9 * pause, ignore_lease=self.awaiting_verdict)
         self._follow_namesakes(peers)
-        waits = []
+        waits, dead = [], []
         for peer in peers:
             known_gone = self._known_gone(peer)
             wait = self._time_to_verdict(peer, known_gone)
             if wait is not None:
-                waits.append(wait)
-                if wait <= 0 and time.monotonic() - started < pause / 2:  # Our own heartbeat comes first.
-                    self._recover(connection, peer, known_gone)
+                waits.append(wait + 0.01 if wait > 0 else _PAUSE_WHILE_RECOVERING)
+                if wait <= 0:
+                    dead.append((peer, known_gone))
+        if dead:
+            self.child.carry_out(Task(partial(self._recover_all, dead), needs_child=True), connection)
         self.awaiting_verdict = bool(waits)
-        self.due_at = time.monotonic() + min([pause, *(max(wait, 0) + 0.01 for wait in waits)])
+        self.due_at = time.monotonic() + min([pause, *waits])
+        return self.due_at
 
     def _follow_namesakes(self, peers: list[PeerStatus]) -> None:
         """We succeed a master of our name only if it never beats after our boot."""
@@ -65,20 +88,39 @@ class Recovery:
             return (peer.left or 0) - peer.entry.left_after_missed_beat
         return peer.entry.grace - peer.missing_for if peer.left is None else None
 
-    def _recover(self, connection: Connection, peer: PeerStatus, known_gone: bool) -> None:
+    def _recover_all(self, dead: list[tuple[PeerStatus, bool]], connection: Connection, reader: ListReader) -> int:
+        """In the child. A master whose jobs cannot be moved holds up no other's."""
+        refusals = []
+        for peer, known_gone in dead:
+            try:
+                self._recover(connection, reader, peer, known_gone)
+            except Refused as error:
+                refusals.append(error)
+        if refusals:
+            raise refusals[0]
+        return len(dead)
+
+    def _recover(self, connection: Connection, reader: ListReader, peer: PeerStatus, known_gone: bool) -> None:
         lists = registry.fence_dead_master(connection, peer, known_gone=known_gone)
         if lists is None:
             return
-        requeued = 0
-        for held in sorted(lists, key=newest_first):
-            plan = MovePlan(held.place)
-            for text in held.jobs:
-                job = readable(text) if held.suspect else None
-                seen = job is not None and job.jid == held.suspect
-                plan.blame(text, _CAUSE, self.context.settings.max_crashes, seen=seen)
-            requeued += plan.carry_out(connection, Guard(silent=peer.identity))
-        self.context.shared.master_state.recovered_jobs += requeued
+        if known_gone:
+            marks.kill_all_of_master(peer.identity)  # Its keeper may have been killed with it.
+        requeued, guard = 0, Guard(silent=peer.identity)
+        for held in _newest_first(connection, lists):
+            for jobs in reader.pieces(connection, held.place, guard):
+                count = self._plan(held, jobs).carry_out(connection, guard)
+                self.context.shared.master_state.recovered_jobs += count
+                requeued += count
         if requeued:
             log.warning("Re-queued %d orphaned jobs from %s", requeued, peer.identity)
         if registry.unregister(connection, peer.identity, only_if_silent=True):
             log.info("Unregistered %s, which is dead.", peer.identity)
+
+    def _plan(self, held: Held, jobs: list[bytes]) -> MovePlan:
+        plan = MovePlan(held.place)
+        for text in jobs:
+            job = readable(text) if held.suspect else None
+            seen = job is not None and job.jid == held.suspect
+            plan.blame(text, _CAUSE, self.context.settings.max_crashes, seen=seen)
+        return plan

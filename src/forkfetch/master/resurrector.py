@@ -4,7 +4,8 @@ import time
 
 from forkfetch.housekeeper.process import Housekeeper
 from forkfetch.master.children import Forker
-from forkfetch.master.supervised_child import SupervisedChild
+from forkfetch.master.supervised_child import HEALTHY_AFTER, SupervisedChild
+from forkfetch.runtime.duties import DutyFailed
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.process_context import ProcessContext
 
@@ -17,7 +18,7 @@ class Resurrector:
         self.supervised = SupervisedChild("housekeeper", forker)
         self.patience = max(context.settings.heartbeat_ttl / 2, 3 * context.settings.redis_patience)
 
-    def tend(self) -> None:
+    def tend(self) -> float:
         supervised, pulse = self.supervised, self.context.shared.master_state.housekeeper_pulse
         supervised.keep_running(lambda: Housekeeper(self.context).run())
         if pulse < supervised.started_at:
@@ -25,3 +26,11 @@ class Resurrector:
         if supervised.child is not None and time.monotonic() - pulse > self.patience:
             log.warning("The housekeeper has hung for %g s. Killing it.", self.patience)
             supervised.child.kill()
+        return supervised.due_at
+
+    def check(self) -> None:
+        """A duty of its own, so that the pause after its failure holds up no restart."""
+        supervised = self.supervised
+        is_young = supervised.child is None or time.monotonic() - supervised.started_at < HEALTHY_AFTER
+        if supervised.failures >= 3 and is_young:
+            raise DutyFailed("its process keeps dying, so no delayed job or cron runs from here. See the log")

@@ -4,19 +4,23 @@ import contextlib
 import math
 import selectors
 import time
+from collections.abc import Callable
 
 from forkfetch.errors import ConfigError
 from forkfetch.master.children import Forker
+from forkfetch.master.cleanups import Cleanups
 from forkfetch.master.embedded import EmbeddedServer
 from forkfetch.master.heartbeat import Heartbeat
+from forkfetch.master.keeper import Keeper
 from forkfetch.master.probes import Probes
 from forkfetch.master.queue_watchers import QueueWatchers
 from forkfetch.master.recovery import Recovery
 from forkfetch.master.resurrector import Resurrector
 from forkfetch.master.signals import Signals
 from forkfetch.master.workers import Workers
+from forkfetch.runtime import output
+from forkfetch.runtime.duties import Duties
 from forkfetch.runtime.logs import log
-from forkfetch.runtime.output import show_state
 from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.store import registry, schedule, server
 from forkfetch.store.connection import Connection
@@ -34,6 +38,7 @@ class Supervisor:
         context: ProcessContext,
         signals: Signals,
         forker: Forker,
+        keeper: Keeper,
         embedded: EmbeddedServer | None,
         probes: Probes | None,
     ) -> None:
@@ -41,6 +46,7 @@ class Supervisor:
         self.master_state = context.shared.master_state
         self.signals = signals
         self.forker = forker
+        self.keeper = keeper
         self.embedded = embedded
         self.probes = probes
         # poll() keeps no state in the kernel, so a child can let go of its copy without touching ours.
@@ -48,11 +54,14 @@ class Supervisor:
         self.selector.register(signals.read_end, selectors.EVENT_READ, signals.drain)
         self.connection = Connection(context.address, timeout=context.settings.redis_patience)
         self.workers = Workers(context, forker, self.selector)
+        self.cleanups = Cleanups(context, self.workers, forker)
         self.watchers = QueueWatchers(context, self.workers, self.selector)
         self.heartbeat = Heartbeat(context, signals)
-        self.recovery = Recovery(context)
+        self.recovery = Recovery(context, forker)
         self.resurrector = Resurrector(context, forker)
         forker.close_in_child += [self.connection.close, self.watchers.close]
+        self.duties = Duties(context.shared.failing_in_master)
+        self.wake_at = math.inf
         self.server_checked = False
         self.failures = 0
         self.retry_at = 0.0
@@ -70,88 +79,100 @@ class Supervisor:
             self.hand_back()
 
     def turn(self) -> None:
+        """Each duty does a slice of its work at most, and says when it is due again."""
         self.master_state.last_turn = time.monotonic()
-        self.forker.collect_orphans()
+        self.wake_at = math.inf
+        self.perform("obeying signals", self.obey_signals)
+        self.perform("watching the workers", self.workers.watch)
+        self.perform("keeping the keeper", self.keeper.tend)
         if self.probes is not None:
-            self.probes.tend()
+            self.perform("serving --http", self.probes.tend)
+        self.perform("moving large jobs", self.cleanups.child.tend)
+        self.perform("recovering dead masters' jobs", self.recovery.child.tend)
+        self.talk_to_redis(self.do_redis_duties)  # After the exits, so that a dead worker's job goes back at once.
+        if self.master_state.registered and not self.master_state.quiet:
+            self.perform("starting workers", self.workers.start_missing)
+        if self.server_checked and not self.master_state.stopping:
+            self.perform("keeping a housekeeper", self.resurrector.tend)
+            self.perform("the housekeeper", self.resurrector.check)
+        if self.context.settings.burst and any(worker.cannot_boot for worker in self.workers.all):
+            raise ConfigError("Workers keep failing before their first job, so --burst would never end. See the log.")
+        self.perform("showing the state", self.show_state)
+        if self.workers.working() or not self.master_state.stopping:
+            self.wait(BUSY_TICK if self.workers.working() else IDLE_TICK)
+
+    def perform(self, name: str, duty: Callable[[], float | None]) -> None:
+        self.wake_at = min(self.wake_at, self.duties.attempt(name, duty))
+
+    def perform_in_redis(self, name: str, duty: Callable[[Connection], float | None]) -> None:
+        """The heartbeat comes before each, so it is never late by more than one slice."""
+        self.beat_if_due()
+        self.perform(name, lambda: duty(self.connection))
+
+    def wait(self, longest: float) -> None:
+        self.perform("writing the log", output.write_some)
+        for key, _ in self.selector.select(max(min(self.wake_at - time.monotonic(), longest), 0)):
+            self.duties.attempt(f"listening on descriptor {key.fd}", key.data)
+
+    def obey_signals(self) -> None:
+        self.forker.collect_orphans()
         if self.signals.quiet and not self.master_state.quiet:
             log.info("Quiet: finishing the running jobs, and fetching no more.")
             self.stop_fetching()
-        for worker in self.workers.all:
-            worker.collect_exit()
-            worker.enforce_timeout()
-        wake_at = self.talk_to_redis()  # After the exits, so that a dead worker's job goes back at once.
-        if self.master_state.registered and not self.master_state.quiet:
-            self.workers.start_missing()
-        if self.server_checked and not self.master_state.stopping:
-            self.resurrector.tend()
-        self.show_state()
-        self.wait(wake_at)
 
-    def wait(self, wake_at: float) -> None:
-        if self.master_state.stopping and not self.workers.working():
+    def talk_to_redis(self, do_duties: Callable[[], None]) -> None:
+        """The first call that finds Redis away ends the round, so signals wait for one deadline at most."""
+        if time.monotonic() >= self.retry_at:
+            try:
+                do_duties()
+            except StoreError as error:
+                self.lose_redis(error)
+            else:
+                self.regain_redis()
+        self.wake_at = min(self.wake_at, self.retry_at if self.failures else self.heartbeat.due_at)
+
+    def beat_if_due(self) -> None:
+        if self.watchers.any_broke() or time.monotonic() >= self.heartbeat.due_at:
+            self.cleanups.note_sessions(self.heartbeat.beat(self.connection))
+            self.master_state.registered = True
+
+    def settle(self) -> None:
+        self.perform_in_redis("giving back dead workers' jobs", self.cleanups.settle_dead_workers)
+        self.perform_in_redis("giving back stray jobs", self.cleanups.settle_strays)
+
+    def do_redis_duties(self) -> None:
+        if not self.server_checked:
+            if risk := server.eviction_risk(server.check(self.connection)):
+                log.warning("%s", risk)
+            self.server_checked = True
+        self.settle()
+        self.perform_in_redis("releasing jobs behind a slow one", self.cleanups.release_slow_fetches)
+        self.perform_in_redis("reporting the running jobs", self.heartbeat.work_report.step)
+        if self.master_state.stopping:
             return
-        now = time.monotonic()
-        supervised = [self.resurrector.supervised, *(worker.supervised for worker in self.workers.all)]
-        restarts = (
-            supervised.restart_at
-            for supervised in supervised
-            if supervised.child is None and supervised.restart_at > now
-        )
-        wake_at = min(wake_at, now + (BUSY_TICK if self.workers.working() else IDLE_TICK), *restarts)
-        for key, _ in self.selector.select(max(wake_at - now, 0)):
-            key.data()
+        self.perform_in_redis("looking for dead masters", self.recovery.check_peers)
+        if not self.master_state.quiet:
+            self.perform_in_redis("watching the queues", lambda _: self.watchers.tend())
+        if self.context.settings.burst:
+            self.perform_in_redis("looking for the end of --burst", self.look_for_the_end)
 
-    def talk_to_redis(self) -> float:
-        """The first call that fails ends the round, so signals wait for one deadline at most. Returns when to go on."""
-        if time.monotonic() < self.retry_at:
-            return self.retry_at
-        try:
-            wake_at = self.do_redis_duties()
-        except StoreError as error:
-            self.lose_redis(error)
-            return self.retry_at
+    def look_for_the_end(self, connection: Connection) -> float:
+        now = time.monotonic()
+        resting = all(worker.idle for worker in self.workers.all)
+        if self.master_state.quiet:
+            self.drained = not self.workers.working()
+        elif resting and not self.recovery.awaiting_verdict and now >= self.next_look:
+            self.drained = not schedule.backlog(connection, self.context.queues.names)
+            self.next_look = now + 0.1
+        return now if self.drained else now + 0.1
+
+    def regain_redis(self) -> None:
         if self.failures > 1:
             log.warning("Redis at %s is back.", self.context.address)
         if self.failures:  # Redis may be back with older data, and so with jobs on a sleeping worker's lists.
             for worker in self.workers.all:
                 worker.wake()
         self.failures = 0
-        return wake_at
-
-    def do_redis_duties(self) -> float:
-        connection, now = self.connection, time.monotonic()
-        if not self.server_checked:
-            if risk := server.eviction_risk(server.check(connection)):
-                log.warning("%s", risk)
-            self.server_checked = True
-        if self.watchers.any_broke() or now >= self.heartbeat.due_at:
-            self.workers.settle_strays(connection, self.heartbeat.beat(connection))
-            self.master_state.registered = True
-        self.workers.settle(connection)
-        for worker in self.workers.working():
-            worker.release_slow_fetch(connection)
-        if self.master_state.stopping:
-            return self.heartbeat.due_at
-        if now >= self.recovery.due_at:
-            self.recovery.check_peers(connection)
-        watchers_due = math.inf if self.master_state.quiet else self.watchers.tend()
-        return min(self.heartbeat.due_at, self.recovery.due_at, watchers_due, self.look_for_the_end())
-
-    def look_for_the_end(self) -> float:
-        """Under --burst. Returns when to look again."""
-        if not self.context.settings.burst:
-            return math.inf
-        if any(worker.cannot_boot for worker in self.workers.all):
-            raise ConfigError("Workers keep failing before their first job, so --burst would never end. See the log.")
-        now = time.monotonic()
-        resting = all(worker.idle for worker in self.workers.all)
-        if self.master_state.quiet:
-            self.drained = not self.workers.working()
-        elif resting and not self.recovery.awaiting_verdict and now >= self.next_look:
-            self.drained = not schedule.backlog(self.connection, self.context.queues.names)
-            self.next_look = now + 0.1
-        return now if self.drained else now + 0.1
 
     def lose_redis(self, error: StoreError) -> None:
         if isinstance(error, Misconfigured) and not self.server_checked:
@@ -166,7 +187,7 @@ class Supervisor:
             self.watchers.close()
             self.retry_at = time.monotonic() + RECONNECT_PAUSE
             if self.embedded is not None:
-                self.embedded.ensure_running()
+                self.perform("starting the embedded server", self.embedded.ensure_running)
         if self.failures == 2:
             news = "Lost Redis" if self.server_checked else "Cannot reach Redis"
             log.warning("%s at %s, and waiting for it: %s", news, self.context.address, error)
@@ -178,7 +199,7 @@ class Supervisor:
             state = "running" if self.master_state.registered else "waiting for Redis"
         if state != self.state:
             self.state = state
-            show_state(state)
+            output.show_state(state)
 
     def stop_fetching(self) -> None:
         self.master_state.quiet = True
@@ -199,6 +220,7 @@ class Supervisor:
 
     def kill_children(self) -> None:
         self.resurrector.supervised.stop()
+        self.recovery.child.supervised.stop()
         for worker in self.workers.all:
             worker.collect_exit()  # One that died by itself just now has still crashed.
             worker.kill("shutdown")
@@ -209,21 +231,33 @@ class Supervisor:
 
     def hand_back(self) -> None:
         """Only now that no worker is alive: a live one might still finish the job that is being requeued."""
+        self.master_state.stopping, self.cleanups.requeued = True, 0
         self.watchers.close()
-        deadline, requeued = time.monotonic() + LAST_TRY_SECONDS, 0
-        with self.connection as connection:
-            while self.server_checked:
-                if self.embedded is not None:  # A signal to every process stops it too.
-                    self.embedded.ensure_running()
-                with contextlib.suppress(StoreError):
-                    requeued += self.workers.settle(connection)
-                    self.workers.settle_strays(connection, self.heartbeat.beat(connection))
-                    if registry.unregister(connection, self.context.identity, only_if_silent=False):
-                        break
-                if time.monotonic() > deadline:
-                    log.warning("Redis is away, so the jobs held here wait for the next master to recover them.")
-                    break
-                time.sleep(RECONNECT_PAUSE)
-        if requeued:
-            log.info("Re-queued %d unfinished jobs.", requeued)
+        deadline, owed = time.monotonic() + LAST_TRY_SECONDS, self.cleanups.owed
+        while self.server_checked and not self.has_left():
+            if self.cleanups.owed < owed or self.cleanups.child.is_getting_on:
+                deadline, owed = time.monotonic() + LAST_TRY_SECONDS, min(owed, self.cleanups.owed)
+            if time.monotonic() > deadline:
+                log.warning("Redis is away, so the jobs held here wait for the next master to recover them.")
+                break
+            self.wait(RECONNECT_PAUSE)
+        self.cleanups.child.supervised.stop()
+        self.connection.close()
+        if self.cleanups.requeued:
+            log.info("Re-queued %d unfinished jobs.", self.cleanups.requeued)
         log.info("Stopped.")
+
+    def has_left(self) -> bool:
+        """One more try at moving what the workers held, and then at unregistering."""
+        self.wake_at = math.inf
+        if self.embedded is not None:  # A signal to every process stops it too.
+            self.embedded.ensure_running()
+        self.perform("moving large jobs", self.cleanups.child.tend)
+        with contextlib.suppress(StoreError):
+            self.settle()
+            if not self.cleanups.owed:
+                self.heartbeat.due_at = 0  # For the last counts, and to hear of any stray session.
+                self.settle()
+            if not self.cleanups.owed:
+                return registry.unregister(self.connection, self.context.identity, only_if_silent=False)
+        return False

@@ -3,20 +3,20 @@
 import contextlib
 import selectors
 import socket
+import time
 from collections.abc import Callable
 
 from forkfetch.master.children import Forker
+from forkfetch.master.moving_child import Task
+from forkfetch.master.slices import for_a_slice
 from forkfetch.master.supervised_child import SupervisedChild
-from forkfetch.runtime._progress import Mark
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.runtime.session_cleanup import MovePlan, SessionCleanup, Snapshot
+from forkfetch.runtime.session_cleanup import SessionCleanup, Snapshot
 from forkfetch.runtime.shared_state import WorkerSlot
-from forkfetch.store.connection import Connection
-from forkfetch.worker.channel import FOUND_WORK, IDLE, LEAVING, READY, TIMEOUT_SIGNAL
+from forkfetch.worker.channel import FOUND_WORK, IDLE, LEAVING, READY, THREAD_RUNS_ON, TIMEOUT_SIGNAL
 from forkfetch.worker.process import Worker
 
-SLOW_FETCH = 0.05
 KILL_GRACE = 5.0
 PAUSE_AFTER_BAD_JOB = 0.1
 
@@ -32,9 +32,9 @@ class WorkerHandle:
         self.channel: socket.socket | None = None
         self.last_word = b""
         self.killed_for: str | None = None
-        self.released_fetch = -1
+        self.heard_at = 0.0
         self.on_answer: Callable[[bool], None] | None = None
-        self.unsettled: list[SessionCleanup] = []  # Oldest first; kept until Redis confirms them.
+        self.unsettled: Task | None = None  # What its last worker held. No other starts until that is moved.
 
     @property
     def alive(self) -> bool:
@@ -51,7 +51,7 @@ class WorkerHandle:
     def start(self) -> None:
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
-        self.channel, self.last_word, self.killed_for, self.released_fetch = ours, b"", None, -1
+        self.channel, self.last_word, self.killed_for = ours, b"", None
         self.slot.table.reset()
         self.slot.state.session += 1  # So that the last worker's session is never taken for this one's.
         with theirs:
@@ -80,7 +80,7 @@ class WorkerHandle:
         if not words:
             self.close_channel()
         else:
-            self.last_word = words[-1:]
+            self.last_word, self.heard_at = words[-1:], time.monotonic()
             self._answer(FOUND_WORK in words)
             if self.slot.table.halted:  # It fell asleep just as it was told to leave.
                 self.wake()
@@ -116,6 +116,23 @@ class WorkerHandle:
             log.warning("Killing %s, whose job has run %g s past its timeout.", self.supervised.role, KILL_GRACE)
             self.kill("timeout")
 
+    def enforce_leaving(self) -> None:
+        """A hook that hangs would otherwise keep its place empty for good."""
+        allowed = max(self.context.settings.shutdown_timeout, KILL_GRACE)
+        if (
+            self.alive
+            and self.last_word == LEAVING
+            and not self.killed_for
+            and time.monotonic() > self.heard_at + allowed
+        ):
+            log.warning("Killing %s, whose on_worker_stop hooks have run for %g s.", self.supervised.role, allowed)
+            self.kill("leaving")
+
+    def watch(self) -> None:
+        self.collect_exit()
+        self.enforce_timeout()
+        self.enforce_leaving()
+
     def collect_exit(self) -> None:
         child = self.supervised.child
         if child is None or (ending := child.poll()) is None:
@@ -123,49 +140,19 @@ class WorkerHandle:
         self.listen()
         self.close_channel()
         self._answer(True)
-        self.slot.state.can_fetch = False
+        self.slot.state.can_fetch = self.slot.state.awaits_result = False
         snapshot, was_running = Snapshot.of(self.slot.table), self.slot.table.running is not None
         self.slot.table.forget_fetch()
-        crash = None
-        if self.last_word == LEAVING or self.killed_for:
+        crash, timed_out = None, self.killed_for == "timeout" or self.last_word == THREAD_RUNS_ON
+        if self.last_word == LEAVING or self.killed_for or timed_out:
             self.supervised.forget_child(pause=0)
         else:
-            child.kill()  # What its job started must not run on beside the job's next try.
             crash = f"its worker {ending}"
             self.context.shared.master_state.crashes += 1
             pause = self.supervised.forget_child(pause=PAUSE_AFTER_BAD_JOB if was_running else None)
             log.warning("The %s (pid %d) %s. Starting another in %g s.", self.supervised.role, child.pid, ending, pause)
         session, settings = self.context.session(self.slot.serial), self.context.settings
-        self.unsettled.append(
-            SessionCleanup(session, snapshot, crash, settings.max_crashes, self.killed_for == "timeout")
-        )
-
-    def settle(self, connection: Connection) -> int:
-        requeued = 0
-        while self.unsettled:
-            requeued += self.unsettled[0].carry_out(connection)
-            del self.unsettled[0]
-        return requeued
-
-    def release_slow_fetch(self, connection: Connection) -> None:
-        """While a slow job runs, acknowledge the jobs done before it and give back those waiting behind it."""
-        table, serial = self.slot.table, self.slot.serial
-        fetch_number = table.fetch_number
-        if table.count < 2 or fetch_number == self.released_fetch or table.fetch_age < SLOW_FETCH:
-            return
-        table.reclaim_unstarted(fetch_number)
-        # If the worker has moved on since `fetch_number` was read, these may not agree, and the guard then fails.
-        snapshot, session = Snapshot.of(table), self.context.session(serial)
-        held = session.read(connection, table.queue)
-        plan = MovePlan(held.place)
-        for text, mark, result in snapshot.match(held.jobs):
-            if mark == Mark.DONE:
-                plan.acknowledge(text, result)
-            elif mark == Mark.RECLAIMED:
-                plan.give_back(text)
-        plan.carry_out(connection, session.still_at(fetch_number), list_in_use=True)
-        if len(held.jobs) <= 1:  # Else look again, since the worker may have been between two jobs.
-            self.released_fetch = fetch_number
+        self.unsettled = Task(SessionCleanup(session, snapshot, crash, settings.max_crashes, timed_out).carry_out)
 
 
 class Workers:
@@ -180,19 +167,12 @@ class Workers:
     def working(self) -> list[WorkerHandle]:
         return [worker for worker in self.all if worker.alive and not worker.idle]
 
-    def start_missing(self) -> None:
-        for worker in self.all:
-            if worker.supervised.needs_child and not worker.unsettled:
-                worker.start()
+    def watch(self) -> float:
+        """Returns when to call again."""
+        soon = for_a_slice(self.all, WorkerHandle.watch)
+        return min(soon, *(worker.supervised.due_at for worker in self.all))
 
-    def settle(self, connection: Connection) -> int:
-        """What was fetched last goes back first, so that the earliest ends up in front."""
-        owing = [worker for worker in self.all if worker.unsettled]
-        return sum(
-            worker.settle(connection) for worker in sorted(owing, key=lambda worker: worker.slot.table.fetch_age)
-        )
-
-    def settle_strays(self, connection: Connection, serials: list[str]) -> None:
-        """Sessions that Redis has and no worker does: opened by a late request, or restored by a failover."""
-        for serial in set(serials) - {worker.slot.serial for worker in self.all if worker.alive or worker.unsettled}:
-            SessionCleanup(self.context.session(serial)).carry_out(connection)
+    def start_missing(self) -> float:
+        missing = (worker for worker in self.all if worker.supervised.needs_child and not worker.unsettled)
+        soon = for_a_slice(missing, WorkerHandle.start)
+        return min(soon, *(worker.supervised.due_at for worker in self.all))

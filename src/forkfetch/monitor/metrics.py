@@ -55,6 +55,8 @@ class Exporter(Collector):
         yield GaugeMetricFamily("forkfetch_ready", "1 if /readyz passes.", not health.unreadiness(self.context))
         yield GaugeMetricFamily("forkfetch_workers", "Workers that this master keeps.", len(slots))
         yield GaugeMetricFamily("forkfetch_workers_busy", "Workers that are running a job.", busy)
+        failing = len(self.context.shared.failing_duties())
+        yield GaugeMetricFamily("forkfetch_failing_duties", "Duties of this master that keep failing.", failing)
         yield CounterMetricFamily("forkfetch_worker_crashes", "Workers that died unasked.", master_state.crashes)
         yield CounterMetricFamily(
             "forkfetch_recovered_jobs", "Jobs of dead masters requeued.", master_state.recovered_jobs

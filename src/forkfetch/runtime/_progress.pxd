@@ -39,7 +39,7 @@ cdef class ProgressTable:
     cdef int64_t lap(self) noexcept
     cdef int64_t fetch_ns(self) noexcept
     cdef void set_deadline(self, double timeout) noexcept
-    cdef void clear_deadline(self) noexcept
+    cdef bint clear_deadline(self) noexcept
 
 
 cdef class JobMetrics:

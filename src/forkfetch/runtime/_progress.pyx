@@ -119,10 +119,12 @@ cdef class ProgressTable:
     cdef void set_deadline(self, double timeout) noexcept:
         store(&self.shared.deadline, clock_ns() + <int64_t>(timeout * 1e9))
 
-    cdef void clear_deadline(self) noexcept:
-        if swap(&self.shared.deadline, 0) == BEING_KILLED:
-            while True:
-                pause()
+    cdef bint clear_deadline(self) noexcept:
+        """True if the job was interrupted."""
+        cdef int64_t deadline = swap(&self.shared.deadline, 0)
+        while deadline == BEING_KILLED:
+            pause()
+        return deadline < 0
 
     @property
     def interrupted(self):

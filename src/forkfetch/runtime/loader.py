@@ -8,7 +8,7 @@ from types import ModuleType
 
 from forkfetch.api.app import App
 from forkfetch.errors import ConfigError
-from forkfetch.runtime import logs
+from forkfetch.runtime import logs, output
 from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.store.connection.pool import Pool
 
@@ -75,5 +75,6 @@ def load_in_child(context: ProcessContext) -> App:
     if not isinstance(app, App):
         app = load(app)
         logs.configure(context.settings.log_level, context.settings.log_format)
+        output.keep_lines_whole()
     app._client.connections = Pool(context.address)
     return app

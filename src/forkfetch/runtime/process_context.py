@@ -20,6 +20,7 @@ class ProcessContext:
     identity: str
     master_pid: int
     shared: SharedState
+    largest_stored: int  # The size of the largest entry that any of these processes reads.
 
     def session(self, serial: str) -> Session:
         return Session(self.address.keys, self.identity, serial, self.queues.names)

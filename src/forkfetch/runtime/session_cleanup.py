@@ -15,7 +15,8 @@ from forkfetch.store import moves
 from forkfetch.store.connection import Connection
 from forkfetch.store.moves import Answer, Guard, Move
 from forkfetch.store.places import Place
-from forkfetch.store.sessions import Held, Session
+from forkfetch.store.sessions import Session
+from forkfetch.store.working_lists import Held, ListReader
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class MovePlan:
         """Count a crash against a job. Only one that was `seen` at the scene can be buried."""
         job = readable(text)
         if job is None:
-            return self.steps.append((moves.move_entry(self.place, text, "dead"), False, None))
+            return self.steps.append((moves.burial_unread(self.place, text, "it is not a job"), False, None))
         count, to = policy.crash_verdict(job.crashes, max_crashes, seen=seen)
         changes = {"crashes": count, "crashed_at": time.time(), "queue": self.place.queue}
         if to == "dead":
@@ -90,12 +91,6 @@ class MovePlan:
         return sum(requeued for _, requeued, _ in done)
 
 
-def newest_first(held: Held) -> float:
-    """A sort key for lists, by which their jobs return to the front in the order that they were fetched."""
-    oldest = readable(held.jobs[-1])
-    return -((oldest.timestamp("enqueued_at") if oldest else None) or 0)
-
-
 @dataclass(frozen=True)
 class SessionCleanup:
     """A session that is over. `crash` says how its worker died, if that is held against its job."""
@@ -106,22 +101,26 @@ class SessionCleanup:
     max_crashes: int = 1
     timed_out: bool = False
 
-    def carry_out(self, connection: Connection) -> int:
+    def carry_out(self, connection: Connection, reader: ListReader) -> int:
         """Safe to repeat after any error. Returns how many jobs it put back."""
         fetch_number, lists = self.session.seal(connection)
         # If Redis is at another fetch, the reply never reached the table, whose jobs were all dealt with.
         snapshot = self.snapshot if fetch_number == self.snapshot.fetch_number else Snapshot()
-        requeued = sum(self._plan(held, snapshot).carry_out(connection) for held in lists)
+        requeued = sum(
+            self._plan(held, jobs, snapshot).carry_out(connection)
+            for held in lists
+            for jobs in reader.pieces(connection, held.place, Guard())
+        )
         self.session.close(connection)
         return requeued
 
-    def _plan(self, held: Held, snapshot: Snapshot) -> MovePlan:
+    def _plan(self, held: Held, jobs: list[bytes], snapshot: Snapshot) -> MovePlan:
         plan = MovePlan(held.place)
-        for text, mark, result in snapshot.match(held.jobs):
+        for text, mark, result in snapshot.match(jobs):
             if mark == Mark.DONE:
                 plan.acknowledge(text, result)
             elif self.crash and mark in (Mark.RUNNING, None):
-                seen = mark is not None or len(held.jobs) == 1
+                seen = mark is not None or held.length == 1
                 plan.blame(text, self.crash, self.max_crashes, seen=seen)
             elif mark == Mark.RUNNING and self.timed_out:
                 # The next worker records the failure, since that takes the app's backoff and hooks.
@@ -131,3 +130,28 @@ class SessionCleanup:
             else:
                 plan.interrupt(text)
         return plan
+
+
+@dataclass(frozen=True)
+class SlowFetchRelease:
+    """While a slow job runs, this acknowledges the jobs done before it and gives back those waiting behind it.
+
+    If the worker moved on as the snapshot was taken, that may not agree with `fetch_number`, and the guard then fails.
+    """
+
+    session: Session
+    fetch_number: int
+    position: int
+    snapshot: Snapshot
+
+    def carry_out(self, connection: Connection, reader: ListReader) -> int:
+        """Returns how many jobs the list held."""
+        plan = MovePlan(self.session.place(self.position))
+        jobs = reader.of_fetch(connection, plan.place)
+        for text, mark, result in self.snapshot.match(jobs):
+            if mark == Mark.DONE:
+                plan.acknowledge(text, result)
+            elif mark == Mark.RECLAIMED:
+                plan.give_back(text)
+        plan.carry_out(connection, self.session.still_at(self.fetch_number), list_in_use=True)
+        return len(jobs)

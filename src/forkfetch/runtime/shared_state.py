@@ -12,6 +12,7 @@ OTHER_JOBS = "(other)"
 
 _MAX_NAMES = 1024
 _NAME_BYTES = 256
+_TEXT_BYTES = 8192
 
 
 class Outcome(enum.IntEnum):
@@ -26,6 +27,19 @@ class Outcome(enum.IntEnum):
 
 def _shared(size: int) -> memoryview:
     return memoryview(mmap.mmap(-1, size))
+
+
+class SharedText:
+    """A few lines that one process writes for another to pass on. A read in the middle of a write is garbled."""
+
+    def __init__(self) -> None:
+        self._memory = (ctypes.c_char * _TEXT_BYTES).from_buffer(_shared(_TEXT_BYTES))
+
+    def write(self, text: str) -> None:
+        self._memory.value = text.encode(errors="replace")[: _TEXT_BYTES - 1]
+
+    def read(self) -> str:
+        return self._memory.value.decode(errors="ignore")
 
 
 class MasterState(ctypes.Structure):
@@ -47,6 +61,7 @@ class WorkerState(ctypes.Structure):
     _fields_ = (
         ("session", ctypes.c_int64),  # Counts up, and is set before Redis hears of the session.
         ("can_fetch", ctypes.c_bool),
+        ("awaits_result", ctypes.c_bool),  # Its job is blocked in another's result().
         ("progress_of", ctypes.c_int64),  # The hash of the payload whose progress follows.
         ("progress_done", ctypes.c_double),
         ("progress_total", ctypes.c_double),
@@ -106,3 +121,7 @@ class SharedState:
     def __init__(self, workers: int) -> None:
         self.master_state = MasterState.from_buffer(_shared(ctypes.sizeof(MasterState)))
         self.slots = [WorkerSlot(number) for number in range(workers)]
+        self.failing_in_master, self.failing_in_housekeeper = SharedText(), SharedText()
+
+    def failing_duties(self) -> list[str]:
+        return [*self.failing_in_master.read().splitlines(), *self.failing_in_housekeeper.read().splitlines()]

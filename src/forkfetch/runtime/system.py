@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import fcntl
 import math
 import os
 import resource
@@ -9,11 +10,13 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 LINUX = sys.platform == "linux"
 
 _PR_SET_PDEATHSIG = 1
+_RLIMIT_LOCKS = 10  # Linux has not enforced it since 2.4.
 
 
 def die_with(parent: int) -> None:
@@ -33,6 +36,57 @@ def _watch(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.1)
     os.killpg(0, signal.SIGKILL)
+
+
+def mark_process(mark: int) -> None:
+    """A resource limit passes through fork, exec, setsid and a new environment, and can be read from outside."""
+    if LINUX:
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+
+
+def marked_processes() -> Iterator[tuple[int, int]]:
+    """The pid and mark of each process that we may signal. None are found outside Linux."""
+    for name in os.listdir("/proc") if LINUX and os.path.isdir("/proc") else ():
+        if name.isdigit():
+            try:
+                yield int(name), resource.prlimit(int(name), _RLIMIT_LOCKS)[0]
+            except OSError:
+                continue
+
+
+def _status(pid: int) -> list[str]:
+    """The fields of a process or a thread, from its state on."""
+    return _read(f"/proc/{pid}/stat").rpartition(")")[2].split() if LINUX else []
+
+
+def parent_of(pid: int) -> int:
+    return int(fields[1]) if (fields := _status(pid)) else 0
+
+
+def age_of_thread(native_id: int) -> float | None:
+    """In seconds, to a hundredth. None if we cannot see."""
+    fields = _status(native_id)
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / os.sysconf("SC_CLK_TCK") if fields else None
+
+
+def reopen_without_blocking(descriptor: int) -> int:
+    """A descriptor of our own for a pipe or a terminal, since the flag on the shared one would affect everyone."""
+    with contextlib.suppress(OSError):
+        if LINUX:
+            return os.open(f"/proc/self/fd/{descriptor}", os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    return os.dup(descriptor)
+
+
+def lock_output(descriptor: int, byte: int, operation: int) -> bool:
+    """Lock or unlock one of a pipe's or a socket's imaginary bytes. False if it is held; only Linux has such locks."""
+    try:
+        fcntl.lockf(descriptor, operation, 1, byte)
+    except (BlockingIOError, PermissionError):
+        return False
+    except OSError:
+        pass
+    return True
 
 
 def rss_bytes() -> int:
@@ -82,7 +136,6 @@ def start_time(pid: int) -> str | None:
         return ""
     except PermissionError:
         pass
-    fields = _read(f"/proc/{pid}/stat").rpartition(")")[2].split() if LINUX else []
-    if not fields:
+    if not (fields := _status(pid)):
         return None
     return "" if fields[0] == "Z" else fields[19]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from forkfetch.encoding.payloads import encode
-from forkfetch.store import moves
+from forkfetch.encoding.payloads import PayloadLimits, encode
+from forkfetch.store import moves, problems
 from forkfetch.store.connection import Connection
 from forkfetch.store.limits import JobNeeds, Limit, Start, Verdict
 from forkfetch.store.moves import Answer, Instructions, Move
@@ -15,9 +15,12 @@ from forkfetch.store.sessions import Session
 _EXCHANGE = Script("workers/exchange")
 
 
-def script_for(known: list[JobNeeds]) -> Script:
+def script_for(known: list[JobNeeds], limits: PayloadLimits) -> Script:
     """The exchange of an app that has these jobs, which its fetches can then admit."""
-    return _EXCHANGE.with_constants(KNOWN_NEEDS="".join(f"\n{_json(needs.name)}\t{_json(needs)}" for needs in known))
+    needs = "".join(f"\n{_json(each.name)}\t{_json(each)}" for each in known)
+    return _EXCHANGE.with_constants(
+        KNOWN_NEEDS=needs, MAX_BYTES=limits.max_bytes, LARGEST_FETCHED=limits.largest_stored
+    )
 
 
 def _json(value: object) -> str:
@@ -37,7 +40,8 @@ class Reply(msgspec.Struct, gc=False):
     """`turn` is the position, in the order asked for, of the queue that was fetched from.
 
     `admitted` has the positions of the jobs that the fetch admitted. `granted` has the first one's limits.
-    `verdict` is the admission's, where a number is the position of a limit that is full.
+    `verdict` is the admission's, where a number is the position of a limit that is full. If there was an error
+    instead, that is the `failure`.
     `woke_waiter` says that a job was not admitted because this very exchange woke a waiter on one of its limits.
     """
 
@@ -48,6 +52,8 @@ class Reply(msgspec.Struct, gc=False):
     woke_waiter: bool = False
     first_move: Answer | None = None
     verdict: Verdict | int | None = None
+    failure: str | None = None
+    problems: tuple[str, ...] = ()
 
 
 _decode_reply = msgspec.json.Decoder(Reply).decode
@@ -92,4 +98,9 @@ class Exchange:
         if jobs is None:
             return None
         reply = jobs.pop()
-        return Reply(reply) if type(reply) is int else _decode_reply(reply), jobs
+        if type(reply) is int:
+            return Reply(reply), jobs
+        decoded = _decode_reply(reply)
+        if decoded.problems:
+            problems.log_all(script, decoded.problems)
+        return decoded, jobs

@@ -30,6 +30,7 @@ class Keys:
         self.nothing = ours + "nothing"  # Never written.
         self.paused = ours + "paused"
         self.cron = ours + "cron"
+        self.bad_jobs = ours + "bad-jobs"
 
         self.registry = ours + "registry"
         self.missing = ours + "missing"
@@ -54,6 +55,17 @@ class Keys:
         self.waiting = ours + "waiting:"
         self.waiting_counts = ours + "waiting-counts"
         self.limit_versions = ours + "rulebooks"
+
+    def fixed_types(self) -> dict[str, str]:
+        """The type of each key that is there for good, as TYPE names it."""
+        by_type = {
+            "zset": (self.schedule, self.retry, self.dead, self.locks, self.limits, self.limit_versions),
+            "set": (self.queues, self.processes, self.paused),
+            "hash": (self.cron, self.registry, self.missing, self.waiting_counts),
+            "string": (self.processed, self.failed, self.removals),
+            "list": (self.bad_jobs,),
+        }
+        return {key: kind for kind, keys in by_type.items() for key in keys}
 
     def for_lua(self) -> dict[str, str | int]:
         constants = {name: value for name, value in globals().items() if name.isupper()}

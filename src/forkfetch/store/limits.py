@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from forkfetch.encoding.payloads import Lock
+from forkfetch.store import problems
 from forkfetch.store.connection import Connection
 from forkfetch.store.keys import SUSPECT_LIMIT
 from forkfetch.store.scripts import Script
@@ -81,7 +82,7 @@ class JobNeeds(msgspec.Struct, omit_defaults=True):
 
 
 def wake_due(connection: Connection) -> None:
-    connection.run(_WAKE, {})
+    problems.run(connection, _WAKE, {})
 
 
 def renew_version(connection: Connection, version: Version) -> list[bytes]:

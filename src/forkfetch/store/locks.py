@@ -11,6 +11,9 @@ _LIVE_DIGESTS = Script("locks/live_digests")
 _REAP = Script("locks/reap_locks")
 _REAP_AT_ONCE = Script("locks/reap_at_once")
 
+_WHOLE_WORKING_LIST = 10_000  # Ten times the largest fetch.
+_PAGE_BYTES = 4 * 1024 * 1024
+
 Freed = list[tuple[str, str]]  # The jid and job name of each lock.
 
 
@@ -24,11 +27,16 @@ def take_lease(connection: Connection, identity: str, seconds: float) -> float |
     return None if now is None else float(now)
 
 
-def live_digests(connection: Connection, place: Place, count: int) -> Iterator[list[bytes]]:
-    cursor = b""
+def live_digests(connection: Connection, place: Place, most: int) -> Iterator[list[bytes]]:
+    """Pages start small, and grow only as far as the size of their jobs allows.
+
+    A working list is read in one. Its jobs leave from the middle, which would pull others behind the cursor.
+    """
+    cursor, count = b"", _WHOLE_WORKING_LIST if place.kind == "working" else 1
     while cursor != b"0":
         request = {"key": place.key, "cursor": cursor.decode() or "0", "count": count}
-        cursor, digests = connection.run(_LIVE_DIGESTS, request)
+        cursor, digests, size = connection.run(_LIVE_DIGESTS, request)
+        count = max(min(most, 8 * count, count * _PAGE_BYTES // max(size, 1)), 1)
         yield digests
 
 

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from forkfetch.encoding.payloads import Lock, Payload, readable
+from forkfetch.store import problems
 from forkfetch.store.connection import Connection
 from forkfetch.store.limits import Wait
 from forkfetch.store.places import Place, of_set
@@ -33,6 +34,7 @@ class Answer(enum.IntEnum):
     MOVED = 1
     LOCKED = 2  # It stays in the dead set, as another job holds its lock.
     IN_DOUBT = 3  # It is gone, perhaps by an earlier try whose reply was lost.
+    SET_ASIDE = 4  # Redis could not make this move, and has buried the job instead.
 
 
 class Guard(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -47,7 +49,7 @@ class Guard(msgspec.Struct, frozen=True, omit_defaults=True):
 class Instructions(msgspec.Struct, omit_defaults=True, gc=False):
     """`unlock` is a lock's digest. `relock` is taken if it is free, with its ttl counted from `locked_since`.
 
-    With `result_ttl`, a job that has no status yet gets one.
+    With `result_ttl`, a job that has no status yet gets one. One that `is_bad` is noted for `doctor`.
     """
 
     to: Destination
@@ -61,6 +63,7 @@ class Instructions(msgspec.Struct, omit_defaults=True, gc=False):
     locked_since: float | None = None
     wait: Wait | None = None
     result_ttl: float | None = None
+    is_bad: bool = False
 
 
 class Move(NamedTuple):
@@ -108,6 +111,13 @@ def move_entry(source: Place, text: bytes, to: Destination, *, reason: str = "")
     return Move(source, Instructions(to, queue=source.queue), text, b"", reason.encode())
 
 
+def burial_unread(source: Place, text: bytes, reason: str) -> Move:
+    """For an entry that can never run."""
+    burial = move_entry(source, text, "dead", reason=reason)
+    burial.how.is_bad = True
+    return burial
+
+
 def success(source: Place, job: Payload, result: bytes) -> Move:
     """`result` is empty for a job that keeps none."""
     how = Instructions("nowhere", job.jid, "succeeded" if result else None, _lock_to_free(job))
@@ -140,7 +150,7 @@ def apply(
         "guard": guard or Guard(),
         "frees_permits": source.kind == "working" and not list_in_use,
     }
-    return list(map(Answer, connection.run(_MOVE, request, *payloads(moves))))
+    return list(map(Answer, problems.run(connection, _MOVE, request, *payloads(moves))))
 
 
 def has_arrived(connection: Connection, one: Move) -> bool:

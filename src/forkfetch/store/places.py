@@ -1,12 +1,16 @@
 """The places where a job can be, and finding those that exist."""
 
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
 import msgspec
 
 from forkfetch.store.connection import Connection
 from forkfetch.store.keys import Keys
+from forkfetch.store.scripts import Script
+
+_SIZES = Script("search/sizes")
+_OLDEST = Script("search/oldest_jobs")
 
 SetName = Literal["schedule", "retry", "dead"]
 
@@ -23,6 +27,14 @@ class Place(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def is_list(self) -> bool:
         return self.kind in ("queue", "working")
+
+
+class Oldest(NamedTuple):
+    """A list's length, the job that has been on it longest, and that job's size before any abridging."""
+
+    length: int
+    text: bytes | None
+    size: int
 
 
 def of_queue(keys: Keys, name: str) -> Place:
@@ -68,4 +80,17 @@ def working_lists(connection: Connection) -> Iterator[Place]:
 
 
 def sizes(connection: Connection, places: list[Place]) -> list[int]:
-    return connection.pipeline(("LLEN" if place.is_list else "ZCARD", place.key) for place in places)
+    steps = (places[first : first + PAGE] for first in range(0, len(places), PAGE))
+    return [size for step in steps for size in connection.run(_SIZES, {"places": step})]
+
+
+def oldest_of_some(connection: Connection, lists: Sequence[bytes], most_bytes: int) -> list[Oldest]:
+    """In one short step, and so only of the first few lists. A job over `most_bytes` is abridged."""
+    return [Oldest(*found) for found in connection.run(_OLDEST, {"most_bytes": most_bytes}, *lists[:PAGE])]
+
+
+def oldest(connection: Connection, lists: Sequence[bytes]) -> list[Oldest]:
+    found: list[Oldest] = []
+    while len(found) < len(lists):
+        found += oldest_of_some(connection, lists[len(found) :], 65536)
+    return found

@@ -1,17 +1,34 @@
-"""A wait for a queue to have a job, whose reply is read only once it has come."""
+"""Asking whether queues have a job, with a reply that is read only once it has come."""
+
+import re
+from collections.abc import Sequence
 
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection._resp import pack
 from forkfetch.store.connection.errors import SOCKET_ERRORS
+from forkfetch.store.keys import Keys
+from forkfetch.store.scripts import Script
+
+_ANY_JOB = Script("masters/any_job")
 
 _BLOCK_SECONDS = 4
+_LARGEST_READ = 256 * 1024
+
+
+def wait_for_job(keys: Keys, queue: str) -> bytes:
+    """A BLMOVE of a queue onto itself changes nothing, and returns as soon as it has a job."""
+    return pack(("BLMOVE", keys.queue + queue, keys.queue + queue, "RIGHT", "RIGHT", _BLOCK_SECONDS))
+
+
+def look_for_job(keys: Keys, queues: Sequence[str]) -> bytes:
+    """For any number of queues, and answered at once."""
+    return pack((*_ANY_JOB.rendered_for(keys).by_source, "{}", *queues))
 
 
 class QueueWatch:
-    def __init__(self, connection: Connection, queue: str) -> None:
-        key = connection.keys.queue + queue
+    def __init__(self, connection: Connection, request: bytes) -> None:
         self.connection = connection
-        self.request = pack(("BLMOVE", key, key, "RIGHT", "RIGHT", _BLOCK_SECONDS))
+        self.request = request
         self.longest_wait = _BLOCK_SECONDS + connection.timeout
 
     def arm(self) -> int:
@@ -27,8 +44,14 @@ class QueueWatch:
         return sock.fileno()
 
     def hear(self) -> bool:
-        """True if there is a job, and False if the wait ran out."""
+        """True if there is a job. BLMOVE sends the job itself, so rather than read a large one this hangs up."""
+        resp = self.connection.connect()
         try:
-            return self.connection.connect().reply() is not None
+            start = resp.sock.recv(65536)
+            if (size := re.match(rb"\$(\d+)", start)) and int(size[1]) > _LARGEST_READ:
+                self.connection.close()
+                return True
+            resp.reader.feed(start)
+            return resp.reply() is not None
         except SOCKET_ERRORS as error:
             raise self.connection.failed(error) from None

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import msgspec
 
 from forkfetch.encoding.payloads import encode
+from forkfetch.store import problems
 from forkfetch.store.connection import Connection
 from forkfetch.store.places import Place
 from forkfetch.store.scripts import Script
 from forkfetch.store.server import FORMAT_VERSION
-from forkfetch.store.sessions import Held
+from forkfetch.store.working_lists import Held
 
 _HEARTBEAT = Script("masters/heartbeat")
 _REPORT_WORK = Script("masters/report_work")
@@ -94,16 +95,16 @@ def check_peers(connection: Connection, identity: str, lease: float, *, ignore_l
 
 
 def fence_dead_master(connection: Connection, peer: PeerStatus, *, known_gone: bool) -> list[Held] | None:
-    """What a dead master holds, or None if it has beaten since its status was read."""
+    """Where a dead master holds jobs, or None if it has beaten since its status was read."""
     allowed = {"grace": peer.entry.grace, "most_left": peer.entry.left_after_missed_beat}
     lists = connection.run(_FENCE_DEAD_MASTER, {"identity": peer.identity, "known_gone": known_gone, **allowed})
     if lists is None:
         return None
     return [
-        Held(Place("working", key.decode(), queue.decode()), jobs, suspect and suspect.decode())
-        for key, queue, suspect, jobs in lists
+        Held(Place("working", key.decode(), queue.decode()), length, suspect and suspect.decode())
+        for key, queue, suspect, length in lists
     ]
 
 
 def unregister(connection: Connection, identity: str, *, only_if_silent: bool) -> bool:
-    return bool(connection.run(_UNREGISTER, {"identity": identity, "only_if_silent": only_if_silent}))
+    return bool(problems.run(connection, _UNREGISTER, {"identity": identity, "only_if_silent": only_if_silent}))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from forkfetch.store import problems
 from forkfetch.store.connection import Connection
 from forkfetch.store.places import Place
 from forkfetch.store.scripts import Script
@@ -24,12 +25,13 @@ class NextDue(NamedTuple):
     limits_due: float
 
 
-def next_due(connection: Connection) -> NextDue:
-    return NextDue(*map(float, connection.run(_NEXT_DUE, {})))
+def next_due(connection: Connection, within: float) -> NextDue:
+    """What is not due `within` so many seconds counts as never due."""
+    return NextDue(*map(float, connection.run(_NEXT_DUE, {"within": within})))
 
 
-def due(connection: Connection, place: Place, most: int) -> list[bytes]:
-    return list(connection.run(_DUE, {"key": place.key, "most": most}))
+def due(connection: Connection, place: Place, most: int, largest: int) -> list[bytes]:
+    return list(problems.run(connection, _DUE, {"source": place, "most": most, "largest": largest}))
 
 
 def trim_dead(connection: Connection, cap: int) -> list[bytes]:
@@ -37,7 +39,7 @@ def trim_dead(connection: Connection, cap: int) -> list[bytes]:
 
 
 def last_tick(connection: Connection, cron: str) -> int:
-    return int(connection.run(_START_CRON, {"cron": cron}))
+    return int(float(connection.run(_START_CRON, {"cron": cron})))  # Format 1 may hold "1.8e+9".
 
 
 def backlog(connection: Connection, queues: Sequence[str]) -> int:

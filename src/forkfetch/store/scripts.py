@@ -5,6 +5,7 @@ Every script is called in one way: ARGV[1] is a JSON header, which it calls `req
 
 import copy
 import re
+from collections.abc import Iterator
 from hashlib import sha1
 from pathlib import Path
 from string import Template
@@ -13,18 +14,21 @@ from typing import NamedTuple
 from forkfetch.store.keys import Keys
 
 _FOLDER = Path(__file__).with_name("lua")
+_LINE_IN_ERROR = re.compile(r"@?user_script:(\d+)")
+# What servers put round an error. It holds the script's hash, and the line of the helper that passed the error on.
+_WRAPPING = re.compile(r"^ERR Error running script \(call to \w+\): @user_script:\d+: (?=user_script)| script: \w{40},")
 
 
-def _with_libraries(path: Path, included: set[str]) -> str:
-    def include(match: re.Match[str]) -> str:
-        sources = []
-        for name in match[1].split():
-            if name not in included:
-                included.add(name)
-                sources.append(_with_libraries(_FOLDER / "lib" / f"{name}.lua", included))
-        return "\n".join(sources)
-
-    return re.sub(r"^-- uses: (.+)$", include, path.read_text(encoding="utf-8"), flags=re.MULTILINE)
+def _lines(name: str, included: set[str]) -> Iterator[tuple[str, int, str]]:
+    """Each with its file and its number there."""
+    for number, line in enumerate((_FOLDER / name).read_text(encoding="utf-8").splitlines(), 1):
+        if not line.startswith("-- uses: "):
+            yield name, number, line
+            continue
+        for library in line.split()[2:]:
+            if library not in included:
+                included.add(library)
+                yield from _lines(f"lib/{library}.lua", included)
 
 
 def _literal(value: str | int) -> str:
@@ -43,11 +47,18 @@ class Rendered(NamedTuple):
 class Script:
     def __init__(self, name: str) -> None:
         # Read now, since an upgrade may replace the files under a running process.
-        self._template = Template(_with_libraries(_FOLDER / f"{name}.lua", set()))
-        self._constants: dict[str, str] = {}
+        lines = list(_lines(f"{name}.lua", set()))
+        self._template = Template("\n".join(line for _, _, line in lines))
+        # For each stretch of one file: where it starts in the script, the file, and where it starts there.
+        self._stretches = [
+            (at + 1, file, number)
+            for at, (file, number, _) in enumerate(lines)
+            if not at or lines[at - 1][:2] != (file, number - 1)
+        ]
+        self._constants: dict[str, str | int] = {}
         self._by_prefix: dict[str, Rendered] = {}
 
-    def with_constants(self, **constants: str) -> "Script":
+    def with_constants(self, **constants: str | int) -> "Script":
         """Redis then has them in its copy of the script, and no call needs to carry them."""
         other = copy.copy(self)
         other._constants, other._by_prefix = constants, {}
@@ -62,3 +73,14 @@ class Script:
             rendered = Rendered((b"EVALSHA", sha, *declared), (b"EVAL", source, *declared))
             self._by_prefix[keys.prefix] = rendered
         return rendered
+
+    def locate(self, error: str) -> str:
+        """The error, with the file and line that it came from in place of the line of the whole script."""
+        error = _WRAPPING.sub("", error)
+        if len(_LINE_IN_ERROR.findall(error)) > 1:
+            error = re.sub(r" on @user_script:\d+\.$", "", error)
+        return _LINE_IN_ERROR.sub(lambda match: self._origin(int(match[1])), error)
+
+    def _origin(self, line: int) -> str:
+        start, file, number = max((each for each in self._stretches if each[0] <= line), default=self._stretches[0])
+        return f"{file}:{number + line - start}"

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from forkfetch.encoding.payloads import readable
+from forkfetch.store import places
 from forkfetch.store.connection import Connection
 from forkfetch.store.keys import WORK_SUFFIX
 from forkfetch.store.registry import Entry, read_entry
@@ -76,10 +77,16 @@ class Process(NamedTuple):
     beat: float | None
     quiet: bool
     work: dict[str, Work]
+    failing: list[str]  # Its duties that do, and why.
 
 
 def _text(value: bytes | None) -> str:
     return (value or b"").decode(errors="replace")
+
+
+def _whole(text: bytes) -> int:
+    """Format 1 may hold a round number as "1.8e+9"."""
+    return int(float(text))
 
 
 def _pairs(reply: list[Any]) -> dict[bytes, Any]:
@@ -115,11 +122,10 @@ def queues(connection: Connection, now: float, served: Iterable[str]) -> list[Qu
     )
     waiting, prefix = _pairs(counts), keys.queue.encode()
     names = sorted({*pushed, *paused, *waiting, *(name.encode() for name in served)})
-    depths = connection.pipeline(("LLEN", prefix + name) for name in names)
-    fronts = connection.pipeline(("LINDEX", prefix + name, -1) for name in names)
+    fronts = places.oldest(connection, [prefix + name for name in names])
     return [
-        QueueInfo(_text(name), depth, _age(front, now), int(waiting.get(name, 0)), name in paused)
-        for name, depth, front in zip(names, depths, fronts, strict=True)
+        QueueInfo(_text(name), front.length, _age(front.text, now), int(waiting.get(name, 0)), name in paused)
+        for name, front in zip(names, fronts, strict=True)
     ]
 
 
@@ -129,7 +135,7 @@ def processes(connection: Connection) -> list[Process]:
     entries = {identity: read_entry(text) for identity, text in _pairs(registered).items()}
     identities = sorted({*entries, *listed})
     heartbeats = [keys.heartbeat.encode() + identity for identity in identities]
-    beats = connection.pipeline(("HMGET", key, "info", "beat", "quiet") for key in heartbeats)
+    beats = connection.pipeline(("HMGET", key, "info", "beat", "quiet", "failing") for key in heartbeats)
     works = connection.pipeline(("HGETALL", key + WORK_SUFFIX.encode()) for key in heartbeats)
     return [
         Process(
@@ -139,8 +145,9 @@ def processes(connection: Connection) -> list[Process]:
             float(beat) if beat else None,
             quiet == b"true",
             {_text(worker): _decoded(text, Work) for worker, text in _pairs(work).items()},
+            _text(failing).splitlines(),
         )
-        for identity, (info, beat, quiet), work in zip(identities, beats, works, strict=True)
+        for identity, (info, beat, quiet, failing), work in zip(identities, beats, works, strict=True)
     ]
 
 
@@ -169,11 +176,11 @@ def limits(connection: Connection, offset: int, count: int) -> list[LimitInfo | 
         for id, (_, per) in zip(ids, rules, strict=True)
     )
     return [
-        LimitInfo(_text(id), int(size), float(per) if per else None, used, waiting) if size and waiting else None
+        LimitInfo(_text(id), _whole(size), float(per) if per else None, used, waiting) if size and waiting else None
         for id, (size, per), used, waiting in zip(ids, rules, permits, waiters, strict=True)
     ]
 
 
 def cron_records(connection: Connection) -> dict[bytes, int]:
     """Each cron's field, and its last tick or when it was first seen."""
-    return {field: int(tick) for field, tick in _pairs(connection.call("HGETALL", connection.keys.cron)).items()}
+    return {field: _whole(tick) for field, tick in _pairs(connection.call("HGETALL", connection.keys.cron)).items()}

@@ -6,6 +6,7 @@ import socket
 
 # What a worker tells its master. Any byte the other way wakes it.
 READY, IDLE, FOUND_WORK, LEAVING = b"r", b"i", b"w", b"l"
+THREAD_RUNS_ON = b"t"  # It is exiting on the spot, as that is the only way to stop a job that timed out.
 # Python programs leave this one alone, and it is harmless to a job that resets its handler.
 TIMEOUT_SIGNAL = signal.SIGURG
 

@@ -78,9 +78,14 @@ def _decide(run: Run, place: Place, error: BaseException, delay_of: DelayOf) -> 
     if isinstance(error, Unreadable):
         return _burial_unread(run, place, job, error)
     if isinstance(error, Requeue):
+        try:
+            delay = seconds(error.delay or 0, "Requeue's delay")  # A subclass may have set it to anything.
+        except (TypeError, ValueError) as mistake:
+            mistake.__cause__ = error
+            return _decide(run, place, mistake, delay_of)
         resumed = True if job.lock or (run.definition and run.definition.unique) else None
         text = job.edited(queue=run.queue, resumed=resumed, waiting_on=None, waiting_since=None, **_CLEARED)
-        move = moves.move(place, job, "schedule" if error.delay else "front", text=text, delay=error.delay)
+        move = moves.move(place, job, "schedule" if delay else "front", text=text, delay=delay)
         return Decision(Outcome.REQUEUED, move, job, logging.DEBUG, "requeued")
     failure = Failure.of(error)
     if isinstance(error, Discard):
@@ -109,6 +114,6 @@ def _decide(run: Run, place: Place, error: BaseException, delay_of: DelayOf) -> 
 
 
 def _burial_unread(run: Run, place: Place, job: Payload | None, reason: Unreadable) -> Decision:
-    move = moves.move_entry(place, run.text, "dead", reason=str(reason))
+    move = moves.burial_unread(place, run.text, str(reason))
     message = f"Moved an entry of queue {run.queue} to the dead set, unchanged: {reason}."
     return Decision(Outcome.DEAD, move, job, logging.ERROR, message)

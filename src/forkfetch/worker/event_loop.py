@@ -28,6 +28,7 @@ class EventLoop:
         self._task: asyncio.Task[Any] | None = None
         self._in_loop = False
         self._pending_timeout: BaseException | None = None
+        self._timeout: BaseException | None = None  # Also once it is delivered.
 
     def call(self, hook: Callable[[], Any]) -> Any:
         result = hook()
@@ -39,20 +40,27 @@ class EventLoop:
             raise timeout
         if self._task is not None and asyncio.current_task(self._loop) is self._task:
             raise timeout
-        self._pending_timeout = _CancellingTimeout(*timeout.args)
+        self._pending_timeout = self._timeout = _CancellingTimeout(*timeout.args)
         self._loop.call_soon_threadsafe(self._cancel_for_timeout)
 
     def _cancel_for_timeout(self) -> None:
         if self._pending_timeout is not None and self._task is not None:  # Else that job has ended.
             self._task.cancel()
 
+    def tasks(self) -> set[asyncio.Task[Any]]:
+        return set() if self._loop is None or self._loop.is_closed() else asyncio.all_tasks(self._loop)
+
+    def cancel(self, tasks: set[asyncio.Task[Any]], seconds: float) -> bool:
+        """Whether they ended in that time."""
+        for task in tasks:
+            task.cancel()
+        if tasks and self._loop is not None:
+            self._loop.run_until_complete(asyncio.wait(tasks, timeout=seconds))
+        return all(task.done() for task in tasks)
+
     def close(self) -> None:
         if self._loop is not None and not self._loop.is_closed():
-            tasks = asyncio.all_tasks(self._loop)
-            for task in tasks:
-                task.cancel()
-            if tasks:
-                self._loop.run_until_complete(asyncio.wait(tasks, timeout=1))
+            self.cancel(self.tasks(), 1)
             self._loop.run_until_complete(self._loop.shutdown_asyncgens())
             self._loop.close()
 
@@ -60,7 +68,7 @@ class EventLoop:
         if self._loop is None or self._loop.is_closed():  # A plain job may close the loop that it finds.
             self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self._loop)  # A job that calls asyncio.run() unsets it.
-        self._pending_timeout, self._in_loop = None, True
+        self._pending_timeout, self._timeout, self._in_loop = None, None, True
         self._task = task = self._loop.create_task(self._outcome(awaitable))
         try:
             result, error = self._loop.run_until_complete(task)
@@ -73,6 +81,8 @@ class EventLoop:
                 with contextlib.suppress(BaseException):
                     self._loop.run_until_complete(task)
             self._in_loop = False
+        if self._timeout is not None and type(error) is asyncio.CancelledError:  # asgiref swaps it for one of its own.
+            error = self._timeout.with_traceback(error.__traceback__)
         if error is not None:
             raise _ungrouped(error)
         return result

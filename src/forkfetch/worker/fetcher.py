@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from random import Random
 from typing import TypeVar
 
+from forkfetch.encoding.payloads import PayloadLimits
 from forkfetch.runtime import policy
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.process_context import ProcessContext
@@ -20,6 +21,7 @@ from forkfetch.store.limits import JobNeeds, Limit, Start, Verdict
 from forkfetch.store.moves import Answer, Move
 from forkfetch.store.places import Place
 from forkfetch.store.sessions import Session
+from forkfetch.store.working_lists import ListReader
 
 T = TypeVar("T")
 
@@ -31,7 +33,9 @@ class Fetcher:
     then emptied by the progress table, as those of a dead worker are, and a new one is opened.
     """
 
-    def __init__(self, context: ProcessContext, slot: WorkerSlot, pool: Pool, known: list[JobNeeds]) -> None:
+    def __init__(
+        self, context: ProcessContext, slot: WorkerSlot, pool: Pool, known: list[JobNeeds], limits: PayloadLimits
+    ) -> None:
         self.queue = context.queues.names[0]  # Of the last fetch.
         self.has_session = False
         self.last_reply = Reply()
@@ -50,7 +54,8 @@ class Fetcher:
         self._order = list(range(len(self._queues)))  # In which the last fetch tried them.
         self._position = 0
         self._random = Random()
-        self._script = exchange.script_for(known)
+        self._script = exchange.script_for(known, limits)
+        self._reader = ListReader(limits.largest_stored)
         self._knows_needs = bool(known)
         self._needed_admission = False  # Some job of the last fetch did.
         self._session: Session | None = None
@@ -92,9 +97,14 @@ class Fetcher:
         return jobs
 
     def admit(self, start: Start, text: bytes) -> Verdict | Limit:
-        """Trade the permits held for those of `start`. Returns the limit that is full, if one is."""
+        """Trade the permits held for those of `start`. Returns the limit that is full, if one is.
+
+        Raises Refused if Redis met an error on this job's keys, which is then the job's failure.
+        """
         self._needed_admission = True
         reply = self._exchange_until_answered(self._next_exchange(admit=start, in_hand=text))
+        if reply is not None and reply.failure:
+            raise Refused(f"Redis could not admit it: {self._script.locate(reply.failure)}")
         if reply is None or reply.verdict is None:
             return "gone"
         return start.limits[reply.verdict] if isinstance(reply.verdict, int) else reply.verdict
@@ -129,7 +139,7 @@ class Fetcher:
 
     def end_session(self) -> None:
         if self._session is not None:
-            SessionCleanup(self._session, Snapshot.of(self._slot.table)).carry_out(self._connection)
+            SessionCleanup(self._session, Snapshot.of(self._slot.table)).carry_out(self._connection, self._reader)
             self._slot.table.forget_fetch()
             self._session = self._unanswered_fetch = None
             self.has_session, self.last_reply, self.done, self.endings, self.unused_rates = False, Reply(), [], [], None
@@ -191,8 +201,9 @@ class Fetcher:
 
     def _move_without_session(self, move: Move) -> Answer:
         was_in_doubt, self._in_doubt = self._in_doubt, True
-        if moves.apply(self._connection, [move]) == [Answer.MOVED]:
-            return Answer.MOVED
+        [answer] = moves.apply(self._connection, [move])
+        if answer is not Answer.GONE:
+            return answer
         if not was_in_doubt:
             return Answer.GONE
         return Answer.MOVED if moves.has_arrived(self._connection, move) else Answer.IN_DOUBT

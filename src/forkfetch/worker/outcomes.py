@@ -22,6 +22,7 @@ LEAST_HOOK_TIMEOUT = 5.0  # A job's short timeout must not cut off the report of
 _NOT_STORED = {
     Answer.GONE: "this worker no longer held the job, so that was not stored",
     Answer.IN_DOUBT: "this worker lost Redis and then the job, so that may not have been stored",
+    Answer.SET_ASIDE: "Redis could not put the job where that leads",
 }
 
 

@@ -3,25 +3,37 @@
 import contextlib
 import io
 import logging
+import os
 import signal
 import socket
 import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import NoReturn
 
 from forkfetch._fast import Executor, Loop, Run
+from forkfetch.encoding.failures import Failure
 from forkfetch.errors import JobTimeout
-from forkfetch.runtime import loader, running, system
+from forkfetch.runtime import loader, output, running, system
 from forkfetch.runtime._progress import hash_of
-from forkfetch.runtime.logs import log
-from forkfetch.runtime.output import show_state
+from forkfetch.runtime.logs import log, log_job
 from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.shared_state import WorkerSlot
 from forkfetch.store.connection.errors import StoreError
+from forkfetch.worker import forks
 from forkfetch.worker.admission import Admission, known_needs
-from forkfetch.worker.channel import FOUND_WORK, IDLE, LEAVING, READY, TIMEOUT_SIGNAL, Channel
+from forkfetch.worker.channel import FOUND_WORK, IDLE, LEAVING, READY, THREAD_RUNS_ON, TIMEOUT_SIGNAL, Channel
 from forkfetch.worker.event_loop import EventLoop
 from forkfetch.worker.fetcher import Fetcher
+from forkfetch.worker.leftovers import Leftovers
 from forkfetch.worker.memory_cap import MemoryCap
-from forkfetch.worker.outcomes import Outcomes, log_start, log_success
+from forkfetch.worker.outcomes import LEAST_HOOK_TIMEOUT, Outcomes, log_start, log_success
+
+_ALL_WAITING = (
+    "it waits for the result of %s, which is still queued, and every worker here is waiting in the same way. Unless "
+    "another master runs that job, this is a deadlock. Have the first job enqueue what comes next instead of "
+    "waiting, or put the awaited jobs on a queue that has workers of its own"
+)
 
 
 class Worker:
@@ -29,15 +41,18 @@ class Worker:
         self.context = context
         self.slot = slot
         self.channel = Channel(channel)
+        forks.give_plain_signals()
         app, settings = loader.load_in_child(context), context.settings
         self.registry = registry = app._registry
         self.event_loop = EventLoop()
-        self.fetcher = Fetcher(context, slot, app._client.pool, known_needs(registry))
+        self.fetcher = Fetcher(context, slot, app._client.pool, known_needs(registry), registry.payload_limits)
         self.executor = Executor(
             registry, slot.table, self.event_loop.wait,
             admission=Admission(context, registry, self.fetcher), host=self, default_timeout=settings.timeout or 0,
         )  # fmt: skip
         self.loop = Loop(self.executor, self.fetcher, Outcomes(registry, slot, self.fetcher), settings.prefetch)
+        self.thread_runs_on = False
+        self.warned_of_waiting: set[str] = set()
 
     def run(self) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):
@@ -45,13 +60,17 @@ class Worker:
         for hook in self.registry.on_worker_start:
             self.event_loop.call(hook)
         system.die_with(self.context.master_pid)
+        self.leftovers = Leftovers(self.event_loop)
         signal.signal(TIMEOUT_SIGNAL, self._on_timeout)
         running.executors.append(self.executor)
         running.acknowledge_finished = self.fetcher.acknowledge_finished
         if log.isEnabledFor(logging.DEBUG):
             self.executor.on_start, self.loop.on_success = log_start, log_success
         self._work()
-        show_state("stopping")
+        if self.thread_runs_on:
+            self._exit_at_once()
+        self.slot.state.can_fetch = False
+        output.show_state("stopping")
         with contextlib.suppress(StoreError):  # The master settles whatever is left.
             self.fetcher.end_session()
         self.channel.tell(LEAVING)
@@ -71,12 +90,12 @@ class Worker:
             jobs = fetcher.fetch(min(loop.fetch_size, max_jobs - loop.jobs_run) if max_jobs else loop.fetch_size)
             if jobs is None:
                 resting = True
-                show_state("waiting for Redis")
+                output.show_state("waiting for Redis")
                 continue
             if jobs and resting:
                 resting = False
                 self.channel.tell(FOUND_WORK)
-                show_state("busy")
+                output.show_state("busy")
             loop.run(jobs, fetcher.queue)
             if not jobs:
                 resting = True
@@ -88,7 +107,7 @@ class Worker:
     def _sleep(self) -> bool:
         """False if the master has died."""
         self.channel.tell(IDLE)
-        show_state("idle")
+        output.show_state("idle")
         woken = self.channel.sleep()
         self.fetcher.check_after_sleep()
         return woken
@@ -96,6 +115,51 @@ class Worker:
     def _on_timeout(self, *_: object) -> None:
         if self.slot.table.interrupted:  # Else the job that it was meant for has just returned.
             self.event_loop.interrupt(JobTimeout("the job ran past its timeout"))
+
+    def end_leftovers(self, run: Run, error: BaseException | None) -> None:
+        """Before Redis hears of a run that was cut short, and lets the job or its permit go to another."""
+        if run.timed_out:
+            output.unlock()
+            with contextlib.suppress(JobTimeout):
+                self.thread_runs_on = True  # Should this run out of time too.
+                run.call(self._end_after_timeout, run, error, least_timeout=LEAST_HOOK_TIMEOUT)
+        elif self.slot.table.halted:  # As when it raises Requeue because the master is stopping.
+            self.leftovers.kill_processes()
+        if self.thread_runs_on and error is not None:
+            self._exit_at_once()
+        if self.thread_runs_on or self.leftovers.found_any:
+            self.slot.table.halt()  # A job that returned is marked as done first.
+
+    def _end_after_timeout(self, run: Run, error: BaseException | None) -> None:
+        working = self.leftovers.end(time.monotonic() - self.slot.table.job_age)
+        self.thread_runs_on = working is not None
+        if working:
+            message = "it ran past its timeout and left %s working, so its worker is replaced"
+            traceback = None if error is None else Failure.of(error).traceback
+            log_job(logging.WARNING, run.job, message, working, traceback=traceback)
+        elif self.leftovers.found_any:
+            log_job(logging.INFO, run.job, "what it left running at its timeout was ended, and its worker is replaced")
+
+    def _exit_at_once(self) -> NoReturn:
+        """The master then kills what is left, and only after that moves the job."""
+        self.channel.tell(THREAD_RUNS_ON)
+        os._exit(0)
+
+    @contextlib.contextmanager
+    def awaiting_result(self, run: Run) -> Iterator[Callable[[str], None]]:
+        """Round a job's call of result(). What it gives is told of the awaited job while that stays in its queue."""
+
+        def still_queued(awaited: str) -> None:
+            all_wait = all(slot.state.awaits_result for slot in self.context.shared.slots)
+            if all_wait and run.job.name not in self.warned_of_waiting:
+                self.warned_of_waiting.add(run.job.name)
+                log_job(logging.WARNING, run.job, _ALL_WAITING, awaited)
+
+        self.slot.state.awaits_result = True
+        try:
+            yield still_queued
+        finally:
+            self.slot.state.awaits_result = False
 
     @property
     def stopping(self) -> bool:

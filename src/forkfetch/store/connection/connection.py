@@ -137,11 +137,15 @@ class Connection:
         """`request` goes as JSON. Leave out what is None, since Lua takes a null for true."""
         rendered, header = script.rendered_for(self.keys), encode(request)
         try:
-            return self._send(pack((*rendered.by_hash, header), payloads), timeout)
-        except Refused as error:
-            if not str(error).startswith("NOSCRIPT"):
-                raise
-        return self._send(pack((*rendered.by_source, header), payloads), timeout)
+            try:
+                return self._send(pack((*rendered.by_hash, header), payloads), timeout)
+            except Refused as error:
+                if not str(error).startswith("NOSCRIPT"):
+                    raise
+            return self._send(pack((*rendered.by_source, header), payloads), timeout)
+        except StoreError as error:
+            error.args = (script.locate(str(error)),)
+            raise
 
     def pipeline(self, commands: Iterable[tuple[Any, ...]]) -> list[Any]:
         packed = [pack(command) for command in commands]

@@ -9,7 +9,7 @@ local RESCHEDULE_SECONDS = 5
 
 local function add(job, payload, due)
   local later = due > now()
-  local place = later and add_to_set($SCHEDULE, due, payload) or push(job.queue, payload, false)
+  local place = later and add_to_set($SCHEDULE, due, payload) or push_new(job.queue, payload)
   if job.result_ttl then
     track(job.jid, job.name, job.result_ttl, later and "scheduled" or "queued")
   end
@@ -18,7 +18,7 @@ end
 
 -- The holder's place and text, if it is still waiting where its lock last saw it.
 local function replaceable(lock)
-  local seen = redis.call("HMGET", $LOCK .. lock.unique_digest, "place", "payload")
+  local seen = call("HMGET", $LOCK .. lock.unique_digest, "place", "payload")
   local place = seen[1] and cjson.decode(seen[1])
   if place and holds(place, seen[2]) then
     return place, seen[2]
@@ -62,9 +62,9 @@ for position, job in ipairs(request.jobs) do
   local holder = ""
   if not job.tick then
     holder = enqueue(job, ARGV[2 * position], ARGV[2 * position + 1])
-  elseif tonumber(redis.call("HGET", $CRON, job.cron) or 0) < job.tick then
+  elseif tonumber(call("HGET", $CRON, job.cron) or 0) < job.tick then
     holder = enqueue(job, ARGV[2 * position], ARGV[2 * position + 1])
-    redis.call("HSET", $CRON, job.cron, whole(job.tick))
+    call("HSET", $CRON, job.cron, whole(job.tick))
   end
   holders[#holders + 1] = holder
   if holder ~= "" and job.lock.on_conflict == "raise" then

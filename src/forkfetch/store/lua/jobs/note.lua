@@ -5,12 +5,12 @@
 -- uses: base
 local request = cjson.decode(ARGV[1])
 local key = $STATUS .. request.jid
-local tracked = redis.call("HEXISTS", key, "status") == 1
+local tracked = call("HEXISTS", key, "status") == 1
 if tracked then
   allow_writes_when_full()
 end
-redis.call("HSET", key, "note " .. redis.call("HINCRBY", key, "notes", 1), ARGV[2])
+call("HSET", key, "note " .. whole(call("HINCRBY", key, "notes", "1")), ARGV[2])
 if not tracked then
-  redis.call("PEXPIRE", key, milliseconds(request.ttl))
+  call("PEXPIRE", key, milliseconds(request.ttl))
 end
-return redis.call("HGETALL", key)
+return (call("HGETALL", key))

@@ -8,18 +8,19 @@ local REACH, TOMBSTONE = 2000, "deleted by forkfetch"
 
 local key, count = request.key, 0
 allow_writes_when_full()
-local first = redis.call("LPOS", key, ARGV[2])
+local first = call("LPOS", key, ARGV[2])
 if not first then
   return 0
 end
-for step, entry in ipairs(redis.call("LRANGE", key, first, first + math.min(REACH, 16 * #request.moves + 8) - 1)) do
+local last = first + math.min(REACH, 16 * #request.moves + 8) - 1
+for step, entry in ipairs(call("LRANGE", key, whole(first), whole(last))) do
   if entry == ARGV[2 + 3 * count] then
-    redis.call("LSET", key, first + step - 1, TOMBSTONE)
+    call("LSET", key, whole(first + step - 1), TOMBSTONE)
     count = count + 1
   end
 end
-redis.call("LREM", key, count, TOMBSTONE)
-redis.call("INCRBY", $REMOVALS, count)
+call("LREM", key, whole(count), TOMBSTONE)
+call("INCRBY", $REMOVALS, whole(count))
 for position = 1, count do
   end_job(request.moves[position], ARGV[1 + 3 * position])
 end

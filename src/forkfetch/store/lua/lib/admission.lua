@@ -23,15 +23,15 @@ local function admit(start, list, token, reply)
     for _, limit in ipairs(start.limits) do
       local permits = $PERMITS .. limit.id
       used[limit.id] = true
-      redis.call("ZADD", permits, now(), limit.per and token or list)
+      call("ZADD", permits, exact(now()), limit.per and token or list)
       if limit.per then
-        redis.call("PEXPIRE", permits, milliseconds(limit.per))
+        call("PEXPIRE", permits, milliseconds(limit.per))
         local _, opens_at = room(limit)
         if opens_at then
-          redis.call("ZADD", $LIMITS, "XX", "LT", opens_at, limit.id)
+          call("ZADD", $LIMITS, "XX", "LT", exact(opens_at), limit.id)
         end
       else
-        redis.call("HSET", $HELD .. list, limit.id, start.jid)
+        call("HSET", $HELD .. list, limit.id, start.jid)
         reply.has_permits = true
       end
     end

@@ -1,24 +1,45 @@
+-- Like redis.call, but its error names the line that called, and a key that has the wrong type.
+local function call(...)
+  local reply = redis.pcall(...)
+  if type(reply) == "table" and reply.err then
+    local command, key = ...
+    error(string.find(reply.err, "^WRONGTYPE") and reply.err .. " (" .. command .. " " .. key .. ")" or reply.err, 2)
+  end
+  return reply
+end
+
+-- For a key that another program may have taken for something else. Gives nil if one has.
+local function call_if_right_type(...)
+  local reply = redis.pcall(...)
+  if type(reply) ~= "table" or not reply.err then
+    return reply
+  elseif not string.find(reply.err, "^WRONGTYPE") then
+    error(reply.err, 2)
+  end
+  return nil
+end
+
 -- At maxmemory Redis refuses a script's first write if that could grow the data, and allows every later one.
 -- Opening with a removal of the declared key, which never exists, is what lets a full Redis drain.
 local function allow_writes_when_full()
-  redis.call("DEL", KEYS[1])
+  call("DEL", KEYS[1])
 end
 
 local moment
 local function now()
   if not moment then
-    local time = redis.call("TIME")
+    local time = call("TIME")
     moment = time[1] + time[2] / 1e6
   end
   return moment
 end
 
--- Redis would truncate a returned number to an integer.
-local function as_text(number)
-  return string.format("%.6f", number)
+-- A number goes to a command only through one of these three. Left to itself, Redis 7.2 writes a round one with an
+-- exponent, which is no integer to Redis or to Python. It also truncates one that a script returns.
+local function exact(number)
+  return string.format("%.17g", number)
 end
 
--- Some servers would write a round number with an exponent, and then refuse it as an integer.
 local function whole(number)
   return string.format("%d", number)
 end

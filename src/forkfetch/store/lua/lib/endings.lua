@@ -7,12 +7,12 @@ local function end_job(ending, value)
     release_lock(ending.unlock, ending.jid)
   end
   local record = ending.status and $STATUS .. ending.jid
-  local ttl = record and redis.call("HGET", record, "ttl")
+  local ttl = record and call("HGET", record, "ttl")
   if ttl then
     local ended, lifetime = $ENDED .. ending.jid, milliseconds(ttl)
-    redis.call("HSET", record, "status", ending.status, "value", value)
-    redis.call("PEXPIRE", record, lifetime)
-    redis.call("RPUSH", ended, "1") -- This wakes whoever waits for the result.
-    redis.call("PEXPIRE", ended, lifetime)
+    call("HSET", record, "status", ending.status, "value", value)
+    call("PEXPIRE", record, lifetime)
+    call("RPUSH", ended, "1") -- This wakes whoever waits for the result.
+    call("PEXPIRE", ended, lifetime)
   end
 end

@@ -2,18 +2,18 @@
 -- A limit is {id, size, per}. With `per` it is a rate, and its permits are the starts in the last `per`
 -- seconds. Without, its permits are the working lists that are running one of its jobs.
 local BACKSTOP_SECONDS = 5
-local MOST_WOKEN = 500
+local MOST_WOKEN, MOST_WOKEN_BYTES = 500, 1048576
 local SHORTEST_PAUSE = 0.01 -- Lets the jobs just woken take their room before it is counted again.
 
 -- How many more jobs may start now and, under a rate, when there will be room for another.
 local function room(limit)
   local permits = $PERMITS .. limit.id
   if limit.per then
-    redis.call("ZREMRANGEBYSCORE", permits, "-inf", now() - limit.per)
+    call("ZREMRANGEBYSCORE", permits, "-inf", exact(now() - limit.per))
   end
-  local free = limit.size - redis.call("ZCARD", permits)
-  local excess = free < 0 and -free or 0 -- Never -0, which Redis 6.2 refuses as an index.
-  local next_to_lapse = limit.per and redis.call("ZRANGE", permits, excess, excess, "WITHSCORES")[2]
+  local free = limit.size - call("ZCARD", permits)
+  local excess = math.max(-free, 0)
+  local next_to_lapse = limit.per and call("ZRANGE", permits, whole(excess), whole(excess), "WITHSCORES")[2]
   return math.max(free, 0), next_to_lapse and math.max(next_to_lapse + limit.per, now() + SHORTEST_PAUSE)
 end
 
@@ -27,56 +27,76 @@ local function return_to_queues(id, entries, at_front)
   end
 end
 
+-- The `wanted` longest waiters, and with them those of paused queues, which would leave their room unused.
+-- It also says whether it had to stop short, so as not to hold Redis.
+local function longest_waiters(id, wanted)
+  local entries, bytes = {}, 0
+  while wanted > 0 and #entries < MOST_WOKEN and bytes < MOST_WOKEN_BYTES do
+    local step = math.min(wanted, #entries + 1, 20)
+    local found = call("ZRANGE", $WAITING .. id, whole(#entries), whole(#entries + step - 1))
+    for _, entry in ipairs(found) do
+      entries[#entries + 1], bytes = entry, bytes + #entry
+      wanted = wanted - 1 + call("SISMEMBER", $PAUSED, string.match(entry, "[^\n]*"))
+    end
+    if #found < step then
+      return entries, false
+    end
+  end
+  return entries, wanted > 0
+end
+
 -- Move up to `most` waiters that now fit to the front of their queues, and note when to look again.
 local function wake(id, most)
-  local stored = redis.call("HMGET", $LIMIT .. id, "size", "per", "recheck_after")
+  local stored = call("HMGET", $LIMIT .. id, "size", "per", "recheck_after")
   local free, opens_at = 0, nil
   if stored[1] then
     free, opens_at = room({ id = id, size = tonumber(stored[1]), per = tonumber(stored[2]) })
   end
-  if free > 0 then
-    return_to_queues(id, redis.call("ZRANGE", $WAITING .. id, 0, math.min(free, most) - 1), true)
-  end
-  if redis.call("EXISTS", $WAITING .. id) == 0 then
-    redis.call("DEL", $LIMIT .. id)
-    redis.call("ZREM", $LIMITS, id)
-  elseif stored[3] or (free > most and (most == MOST_WOKEN or stored[2] ~= "")) then
-    redis.call("ZADD", $LIMITS, now(), id)
+  local entries, stopped_short = longest_waiters(id, math.min(free, most))
+  return_to_queues(id, entries, true)
+  if call("EXISTS", $WAITING .. id) == 0 then
+    call("DEL", $LIMIT .. id)
+    call("ZREM", $LIMITS, id)
+  elseif stored[3] or stopped_short or (free > most and (most == MOST_WOKEN or stored[2] ~= "")) then
+    call("ZADD", $LIMITS, exact(now()), id)
   else
     local backstop = now() + BACKSTOP_SECONDS -- A woken job may never come for its room.
-    redis.call("ZADD", $LIMITS, opens_at and (free == 0 and opens_at or math.min(opens_at, backstop)) or backstop, id)
+    local due = opens_at and (free == 0 and opens_at or math.min(opens_at, backstop)) or backstop
+    call("ZADD", $LIMITS, exact(due), id)
   end
 end
 
 -- Note that a master whose app declares this version of the limits is running.
 local function renew_version(version)
-  redis.call("ZADD", $LIMIT_VERSIONS, "GT", now() + version.ttl, version.hash)
+  call("ZADD", $LIMIT_VERSIONS, "GT", exact(now() + version.ttl), version.hash)
 end
 
 -- Waiters are ordered by when they first waited, so one that is woken and loses the race keeps its place.
 local function park(wait, queue, payload)
   local limit = wait.limit
   local place = { kind = "waiting", key = $WAITING .. limit.id, queue = queue }
-  count_waiting(queue, redis.call("ZADD", place.key, wait.since, member(place, payload)))
-  redis.call("HSET", $LIMIT .. limit.id, "size", limit.size, "per", limit.per or "")
+  call("HSET", $LIMIT .. limit.id, "size", whole(limit.size), "per", limit.per and exact(limit.per) or "")
   renew_version(wait.version)
+  call("ZADD", $LIMITS, "NX", exact(now()), limit.id)
+  -- Last, so that a step that fails leaves no copy here.
+  count_waiting(queue, call("ZADD", place.key, exact(wait.since), member(place, payload)))
   return place
 end
 
 local woken_for = {}
 local function free_permit(id, holder)
-  if redis.call("ZREM", $PERMITS .. id, holder) == 1 and redis.call("EXISTS", $WAITING .. id) == 1 then
+  if call("ZREM", $PERMITS .. id, holder) == 1 and call("EXISTS", $WAITING .. id) == 1 then
     woken_for[id] = true
     wake(id, 1)
   end
 end
 
 local function release_permits(list)
-  local ids = redis.call("HKEYS", $HELD .. list)
+  local ids = call("HKEYS", $HELD .. list)
   for _, id in ipairs(ids) do
-    free_permit(id, list)
+    try_or_report("free a permit", free_permit, id, list)
   end
   if #ids > 0 then
-    redis.call("DEL", $HELD .. list)
+    call("DEL", $HELD .. list)
   end
 end

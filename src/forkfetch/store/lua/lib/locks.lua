@@ -1,6 +1,6 @@
 -- uses: base
 local function lock_holder(digest)
-  return redis.call("HGET", $LOCK .. digest, "jid")
+  return (call("HGET", $LOCK .. digest, "jid"))
 end
 
 -- Its ttl counts from `since`, if that is given, so a lock that is taken again ends when it first would have.
@@ -12,16 +12,16 @@ local function take_lock(lock, jid, name, since)
       return
     end
   end
-  redis.call("HSET", key, "jid", jid, "name", name, "type", lock.type, "on_conflict", lock.on_conflict)
+  call("HSET", key, "jid", jid, "name", name, "type", lock.type, "on_conflict", lock.on_conflict)
   if ttl then
-    redis.call("PEXPIRE", key, milliseconds(ttl))
+    call("PEXPIRE", key, milliseconds(ttl))
   end
-  redis.call("ZADD", $LOCKS, now(), lock.unique_digest)
+  call("ZADD", $LOCKS, exact(now()), lock.unique_digest)
 end
 
 local function drop_lock(digest)
-  redis.call("ZREM", $LOCKS, digest)
-  return redis.call("DEL", $LOCK .. digest)
+  call("ZREM", $LOCKS, digest)
+  return (call("DEL", $LOCK .. digest))
 end
 
 local function release_lock(digest, jid)
@@ -32,7 +32,7 @@ end
 
 -- Free a lock in which the reaper found no job, unless time is what ends it. Returns its jid and job name.
 local function reap_lock(digest)
-  local lock = redis.call("HMGET", $LOCK .. digest, "jid", "name", "type")
+  local lock = call("HMGET", $LOCK .. digest, "jid", "name", "type")
   if lock[3] ~= "until_expired" and drop_lock(digest) == 1 then
     return { lock[1], lock[2] }
   end

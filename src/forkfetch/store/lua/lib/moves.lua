@@ -1,7 +1,7 @@
--- uses: endings limits peek status
+-- uses: limits peek set_aside
 -- A move is an Instructions of moves.py. Three arguments go with each: the job's text, its new text or "", and
 -- its result or why it has none.
-local GONE, MOVED, LOCKED = 0, 1, 2
+local GONE, MOVED, LOCKED, SET_ASIDE = 0, 1, 2, 4
 
 local function add(move, text)
   if move.to == "front" or move.to == "back" then
@@ -13,6 +13,13 @@ local function add(move, text)
     return add_to_set(sets[move.to], now() + (move.delay or 0), text)
   end
 end
+
+-- Adding a job to the set that it is in has only changed its score.
+local function take_out(source, old, text, added_to)
+  return added_to == source.key and text == old and source.kind ~= "queue" or remove(source, old)
+end
+
+local has_left -- The job of the move that is being made.
 
 -- The job is added before it is removed, so an add that fails loses nothing.
 local function make_move(source, move, old, new, value)
@@ -26,8 +33,12 @@ local function make_move(source, move, old, new, value)
   end
   local text = new == "" and old or new
   local place = add(move, text)
-  if not remove(source, old) then
+  has_left = take_out(source, old, text, place and place.key)
+  if not has_left then
     return GONE
+  end
+  if move.is_bad then
+    remember_bad_job(old, "was moved to the dead set: " .. value)
   end
   if move.result_ttl then -- Its producer may not have known that it is tracked.
     track(move.jid, move.name, move.result_ttl, move.status)
@@ -44,7 +55,7 @@ local function make_move(source, move, old, new, value)
   end
   stamp(place, text)
   if move.status then
-    set_status(move.jid, move.status)
+    set_status(move.jid, place.key == $SCHEDULE and "scheduled" or move.status)
   end
   if move.wait then
     wake(move.wait.limit.id, 1) -- Room may have opened since the job was turned away.
@@ -52,26 +63,50 @@ local function make_move(source, move, old, new, value)
   return MOVED
 end
 
+local function after_failure(source, move, old, new, reason)
+  local text = new == "" and old or new
+  if has_left then
+    report(remember_bad_job(text, "was moved, but its lock, limit or status was not updated: " .. reason))
+    return MOVED
+  elseif source.kind == "dead" or not holds(source, old) then
+    error(reason, 0)
+  end
+  set_aside(text, move.jid, "it could not be moved to " .. move.to .. ": " .. reason, function(added_to)
+    take_out(source, old, text, added_to)
+  end)
+  return SET_ASIDE
+end
+
 -- The moves' arguments start at ARGV[first].
 local function make_moves(source, moves, first)
   local answers = {}
   for position, move in ipairs(moves) do
     local at = first + 3 * (position - 1)
-    answers[position] = make_move(source, move, ARGV[at], ARGV[at + 1], ARGV[at + 2])
+    has_left = false
+    local ok, answer = try(make_move, source, move, ARGV[at], ARGV[at + 1], ARGV[at + 2])
+    answers[position] = ok and answer or after_failure(source, move, ARGV[at], ARGV[at + 1], answer)
   end
   return answers
 end
 
--- Return what is left on a working list to the front of its queue, in order.
+-- Return the newest job on a working list to the front of its queue, as it is. `jid_of` reads a text.
+local function give_back_newest(list, queue, jid_of)
+  local text = call("LINDEX", list, "0")
+  local place, jid = push(queue, text, true), jid_of(text)
+  call("LTRIM", list, "1", "-1")
+  try_or_report("update a lock", stamp, place, text)
+  if jid then
+    try_or_report("update a status", set_status, jid, place.kind == "queue" and "queued" or "scheduled")
+  end
+end
+
+-- Return what is left on a working list, in order.
 local function give_back(list, queue, may_be_admitted)
-  local home = { kind = "queue", key = $QUEUE .. queue }
-  redis.call("SADD", $QUEUES, queue)
-  for _ = 1, redis.call("LLEN", list) do
-    local text = redis.call("LMOVE", list, home.key, "LEFT", "RIGHT")
+  local function jid_of(text)
     local job = may_be_admitted and peek_past_arguments(text)
-    stamp(home, text)
-    if job then
-      set_status(job.jid, "queued")
-    end
+    return job and job.jid
+  end
+  for _ = 1, call("LLEN", list) do
+    give_back_newest(list, queue, jid_of)
   end
 end

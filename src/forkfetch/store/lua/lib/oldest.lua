@@ -1,3 +1,4 @@
+-- uses: base
 -- Up to `most` members of a sorted set with scores up to `latest`, lowest first.
 -- It reads a few at a time and stops at a megabyte, so that large jobs do not hold Redis.
 local function oldest(key, latest, most)
@@ -5,7 +6,7 @@ local function oldest(key, latest, most)
   local members, bytes = {}, 0
   repeat
     local step = math.min(#members + 1, LONGEST_STEP, most - #members)
-    local found = redis.call("ZRANGEBYSCORE", key, "-inf", latest, "LIMIT", #members, step)
+    local found = call("ZRANGEBYSCORE", key, "-inf", exact(latest), "LIMIT", whole(#members), whole(step))
     for _, member in ipairs(found) do
       if bytes < MOST_BYTES then
         members[#members + 1], bytes = member, bytes + #member

@@ -1,4 +1,4 @@
--- uses: stamps
+-- uses: problems stamps
 -- A place is {kind, key, queue}. The kinds "queue" and "working" are lists, and the rest sorted sets.
 -- A waiting job is stored after its queue's name and a newline, so that waking it needs no decoding.
 local function member(place, payload)
@@ -6,43 +6,66 @@ local function member(place, payload)
 end
 
 local function count_waiting(queue, change)
-  if redis.call("HINCRBY", $WAITING_COUNTS, queue, change) <= 0 then
-    redis.call("HDEL", $WAITING_COUNTS, queue)
+  if (call_if_right_type("HINCRBY", $WAITING_COUNTS, queue, whole(change)) or 1) <= 0 then
+    call("HDEL", $WAITING_COUNTS, queue)
   end
 end
 
 local function holds(place, payload)
   if place.kind == "queue" or place.kind == "working" then
-    return redis.call("LPOS", place.key, payload, "RANK", place.kind == "queue" and 1 or -1)
+    return (call("LPOS", place.key, payload, "RANK", place.kind == "queue" and "1" or "-1"))
   end
-  return redis.call("ZSCORE", place.key, member(place, payload))
+  return (call("ZSCORE", place.key, member(place, payload)))
 end
 
 -- Returns whether the job was there.
 local function remove(place, payload)
   local removed
   if place.kind == "queue" or place.kind == "working" then
-    removed = redis.call("LREM", place.key, place.kind == "queue" and "1" or "-1", payload) == 1
+    removed = call("LREM", place.key, place.kind == "queue" and "1" or "-1", payload) == 1
   else
-    removed = redis.call("ZREM", place.key, member(place, payload)) == 1
+    removed = call("ZREM", place.key, member(place, payload)) == 1
   end
   if removed and place.kind == "queue" then
-    redis.call("INCR", $REMOVALS) -- This shifts the positions by which a reader pages.
+    call("INCR", $REMOVALS) -- This shifts the positions by which a reader pages.
   elseif removed and place.kind == "waiting" then
     count_waiting(place.queue, -1)
   end
   return removed
 end
 
--- Returns the place. Jobs are fetched from the right, so that is the front.
-local function push(queue, payload, at_front)
-  local place = { kind = "queue", key = $QUEUE .. queue }
-  redis.call("SADD", $QUEUES, queue)
-  redis.call(at_front and "RPUSH" or "LPUSH", place.key, payload)
-  return place
+-- No two jobs share a score. To act on one job, Sidekiq removes all that have its score and then puts the others back.
+local last_wanted, last_given
+local function free_score(key, wanted)
+  local step = math.max(1e-6, wanted * 2 ^ -51)
+  local score = wanted == last_wanted and last_given + step or wanted
+  while call("ZCOUNT", key, exact(score), exact(score)) > 0 do
+    local last = call("ZREVRANGEBYSCORE", key, exact(score + 0.02), exact(score), "WITHSCORES", "LIMIT", "0", "1")
+    score = last[2] + step
+  end
+  last_wanted, last_given = wanted, score
+  return score
 end
 
+-- Each of these three returns the place.
 local function add_to_set(key, score, payload)
-  redis.call("ZADD", key, score, payload)
+  call("ZADD", key, exact(free_score(key, score)), payload)
   return { kind = "set", key = key }
+end
+
+local function push_new(queue, payload)
+  call("SADD", $QUEUES, queue)
+  call("LPUSH", $QUEUE .. queue, payload)
+  return { kind = "queue", key = $QUEUE .. queue }
+end
+
+-- For a job that is in Redis already, and so cannot be refused. Jobs are fetched from the right, so that is the front.
+local function push(queue, payload, at_front)
+  local key = $QUEUE .. queue
+  call_if_right_type("SADD", $QUEUES, queue)
+  if call_if_right_type(at_front and "RPUSH" or "LPUSH", key, payload) then
+    return { kind = "queue", key = key }
+  end
+  report("The key " .. key .. " is not a list, so its jobs wait in the schedule. Rename or delete that key.")
+  return add_to_set($SCHEDULE, now() + 10, payload)
 end

@@ -13,10 +13,10 @@ end
 -- Tell the reaper that this job moved, and a lock that allows replacing where its job now is.
 local function stamp(place, payload)
   each_digest(payload, function(digest)
-    redis.call("ZADD", $LOCKS, "XX", now(), digest)
-    local lock = redis.call("HMGET", $LOCK .. digest, "jid", "on_conflict")
+    call("ZADD", $LOCKS, "XX", exact(now()), digest)
+    local lock = call("HMGET", $LOCK .. digest, "jid", "on_conflict")
     if lock[2] == "replace" and string.find(payload, '"jid":"' .. lock[1] .. '"', 1, true) then
-      redis.call("HSET", $LOCK .. digest, "place", cjson.encode(place), "payload", payload)
+      call("HSET", $LOCK .. digest, "place", cjson.encode(place), "payload", payload)
     end
   end)
 end

@@ -1,20 +1,20 @@
 -- uses: base
 -- The status of a job that has not ended. Its record then has no TTL, and nothing wakes a wait for its result.
 local function reopen(jid)
-  if redis.call("PERSIST", $STATUS .. jid) == 1 then
-    redis.call("DEL", $ENDED .. jid)
+  if call("PERSIST", $STATUS .. jid) == 1 then
+    call("DEL", $ENDED .. jid)
   end
 end
 
 local function track(jid, name, ttl, status)
-  redis.call("HSET", $STATUS .. jid, "name", name, "ttl", ttl, "status", status, "value", "")
+  call("HSET", $STATUS .. jid, "name", name, "ttl", exact(ttl), "status", status, "value", "")
   reopen(jid)
 end
 
 -- Does nothing for a job that is not tracked.
 local function set_status(jid, status)
-  if redis.call("HEXISTS", $STATUS .. jid, "ttl") == 1 then
-    redis.call("HSET", $STATUS .. jid, "status", status, "value", "")
+  if call("HEXISTS", $STATUS .. jid, "ttl") == 1 then
+    call("HSET", $STATUS .. jid, "status", status, "value", "")
     reopen(jid)
   end
 end

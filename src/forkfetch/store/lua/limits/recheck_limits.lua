@@ -4,8 +4,8 @@
 allow_writes_when_full()
 for at = 2, #ARGV do
   local id = ARGV[at]
-  if redis.call("EXISTS", $WAITING .. id) == 1 then
-    redis.call("HSET", $LIMIT .. id, "recheck_after", "-inf")
-    redis.call("ZADD", $LIMITS, now(), id)
+  if call("EXISTS", $WAITING .. id) == 1 then
+    call("HSET", $LIMIT .. id, "recheck_after", "-inf")
+    call("ZADD", $LIMITS, exact(now()), id)
   end
 end

@@ -5,4 +5,4 @@
 local request = cjson.decode(ARGV[1])
 allow_writes_when_full()
 renew_version(request)
-return redis.call("ZRANGEBYSCORE", $LIMIT_VERSIONS, "-inf", now())
+return (call("ZRANGEBYSCORE", $LIMIT_VERSIONS, "-inf", exact(now())))

@@ -16,13 +16,13 @@ local function keep(digest)
   live[digest] = true
 end
 
-if redis.call("EXISTS", $LOCKS) == 0 then
+if call("EXISTS", $LOCKS) == 0 then
   return {}
 end
-add_places($WAITING, redis.call("ZRANGE", $LIMITS, 0, -1))
-add_places($QUEUE, redis.call("SMEMBERS", $QUEUES))
-for _, identity in ipairs(redis.call("HKEYS", $REGISTRY)) do
-  add_places("", redis.call("HKEYS", $LISTS .. identity))
+add_places($WAITING, call("ZRANGE", $LIMITS, "0", "-1"))
+add_places($QUEUE, call("SMEMBERS", $QUEUES))
+for _, identity in ipairs(call("HKEYS", $REGISTRY)) do
+  add_places("", call("HKEYS", $LISTS .. identity))
 end
 
 local seconds_left = request.seconds
@@ -41,8 +41,8 @@ for _, key in ipairs(places) do
 end
 
 local freed = {}
-for _, digest in ipairs(redis.call("ZRANGE", $LOCKS, 0, -1)) do
-  if not live[digest] or redis.call("EXISTS", $LOCK .. digest) == 0 then
+for _, digest in ipairs(call("ZRANGE", $LOCKS, "0", "-1")) do
+  if not live[digest] or call("EXISTS", $LOCK .. digest) == 0 then
     freed[#freed + 1] = reap_lock(digest)
   end
 end

@@ -6,7 +6,7 @@
 local request = cjson.decode(ARGV[1])
 local freed = {}
 for at = 2, #ARGV do
-  local stamped = redis.call("ZSCORE", $LOCKS, ARGV[at])
+  local stamped = call("ZSCORE", $LOCKS, ARGV[at])
   if stamped and tonumber(stamped) < request.began then
     freed[#freed + 1] = reap_lock(ARGV[at])
   end

@@ -4,9 +4,9 @@
 -- uses: base
 local request = cjson.decode(ARGV[1])
 allow_writes_when_full()
-local holder = redis.call("GET", $REAPER_LEASE)
-if holder and holder ~= request.identity and redis.call("HEXISTS", $REGISTRY, holder) == 1 then
+local holder = call("GET", $REAPER_LEASE)
+if holder and holder ~= request.identity and call("HEXISTS", $REGISTRY, holder) == 1 then
   return false
 end
-redis.call("SET", $REAPER_LEASE, request.identity, "PX", milliseconds(request.seconds))
-return as_text(now())
+call("SET", $REAPER_LEASE, request.identity, "PX", milliseconds(request.seconds))
+return exact(now())

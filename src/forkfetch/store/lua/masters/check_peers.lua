@@ -4,20 +4,20 @@
 -- uses: base
 local request = cjson.decode(ARGV[1])
 allow_writes_when_full()
-local leased = redis.call("SET", $PEERS_LEASE, request.identity, "NX", "PX", milliseconds(request.lease))
+local leased = call("SET", $PEERS_LEASE, request.identity, "NX", "PX", milliseconds(request.lease))
 if not (leased or request.ignore_lease) then
   return {}
 end
-local registry, others = redis.call("HGETALL", $REGISTRY), {}
+local registry, others = call("HGETALL", $REGISTRY), {}
 for at = 1, #registry, 2 do
   local identity = registry[at]
   if identity ~= request.identity then
-    local left, age = redis.call("PTTL", $HEARTBEAT .. identity), 0
+    local left, age = call("PTTL", $HEARTBEAT .. identity), 0
     if left == -2 then
-      redis.call("HSETNX", $MISSING, identity, as_text(now()))
-      age = now() - redis.call("HGET", $MISSING, identity)
+      call("HSETNX", $MISSING, identity, exact(now()))
+      age = now() - call("HGET", $MISSING, identity)
     end
-    others[#others + 1] = { identity, registry[at + 1], left, as_text(age) }
+    others[#others + 1] = { identity, registry[at + 1], left, exact(age) }
   end
 end
 return others

@@ -8,30 +8,30 @@ local request = cjson.decode(ARGV[1])
 local DAILY_TTL = "157680000"
 
 local identity, heartbeat = request.identity, $HEARTBEAT .. request.identity
-redis.call("HDEL", $MISSING, identity) -- Being a removal, this also allows writes when Redis is full.
-if redis.call("HSETNX", $REGISTRY, identity, ARGV[2]) == 1 then
-  redis.call("SETNX", $FORMAT, request.format)
+call("HDEL", $MISSING, identity) -- Being a removal, this also allows writes when Redis is full.
+if call("HSETNX", $REGISTRY, identity, ARGV[2]) == 1 then
+  call("SETNX", $FORMAT, request.format)
 end
 
 -- Totals rather than increments, so that a beat that is repeated or late counts nothing twice.
-local counted = redis.call("HMGET", heartbeat, "processed", "failed")
+local counted = call("HMGET", heartbeat, "processed", "failed")
 for at, key in ipairs({ $PROCESSED, $FAILED }) do
   counted[at] = tonumber(counted[at] or request.confirmed[at])
   local more = request.counts[at] - counted[at]
-  if more > 0 then
-    redis.call("INCRBY", key, whole(more))
-    redis.call("INCRBY", key .. ":" .. request.today, whole(more))
-    redis.call("EXPIRE", key .. ":" .. request.today, DAILY_TTL)
+  if more > 0 then -- Whatever another program has stored under these names must not stop the beat.
+    redis.pcall("INCRBY", key, whole(more))
+    redis.pcall("INCRBY", key .. ":" .. request.today, whole(more))
+    call("EXPIRE", key .. ":" .. request.today, DAILY_TTL)
     counted[at] = counted[at] + more
   end
 end
 
-local fields = { "beat", as_text(now()), "processed", whole(counted[1]), "failed", whole(counted[2]) }
+local fields = { "beat", exact(now()), "processed", whole(counted[1]), "failed", whole(counted[2]) }
 for name, value in pairs(request.fields) do
   table.insert(fields, name)
   table.insert(fields, value)
 end
-redis.call("HSET", heartbeat, unpack(fields))
-redis.call("PEXPIRE", heartbeat, milliseconds(request.ttl))
-redis.call("SADD", $PROCESSES, identity)
-return { redis.call("RPOP", heartbeat .. $SIGNALS_SUFFIX), redis.call("HKEYS", $SESSIONS .. identity) }
+call("HSET", heartbeat, unpack(fields))
+call("PEXPIRE", heartbeat, milliseconds(request.ttl))
+call_if_right_type("SADD", $PROCESSES, identity)
+return { call("RPOP", heartbeat .. $SIGNALS_SUFFIX), call("HKEYS", $SESSIONS .. identity) }

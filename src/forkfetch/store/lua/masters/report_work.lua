@@ -5,9 +5,9 @@
 local request = cjson.decode(ARGV[1])
 for _, suffix in ipairs({ $WORK_SUFFIX, $OLD_WORK_SUFFIX }) do
   local key = $HEARTBEAT .. request.identity .. suffix
-  redis.call("DEL", key)
+  call("DEL", key)
   for position, worker in ipairs(request.workers) do
-    redis.call("HSET", key, worker, ARGV[1 + position])
+    call("HSET", key, worker, ARGV[1 + position])
   end
-  redis.call("PEXPIRE", key, milliseconds(request.ttl))
+  call("PEXPIRE", key, milliseconds(request.ttl))
 end

@@ -3,10 +3,13 @@
 -- Returns  how many jobs are in them (unless paused), waiting on a limit for them, or due anywhere
 -- uses: base
 local request = cjson.decode(ARGV[1])
-local count = redis.call("ZCOUNT", $SCHEDULE, "-inf", now()) + redis.call("ZCOUNT", $RETRY, "-inf", now())
+local count = 0
+for _, key in ipairs({ $SCHEDULE, $RETRY }) do
+  count = count + (call_if_right_type("ZCOUNT", key, "-inf", exact(now())) or 0)
+end
 for _, queue in ipairs(request.queues) do
-  if redis.call("SISMEMBER", $PAUSED, queue) == 0 then
-    count = count + redis.call("LLEN", $QUEUE .. queue) + (redis.call("HGET", $WAITING_COUNTS, queue) or 0)
+  if call("SISMEMBER", $PAUSED, queue) == 0 then
+    count = count + (call_if_right_type("LLEN", $QUEUE .. queue) or 0) + (call("HGET", $WAITING_COUNTS, queue) or 0)
   end
 end
 return count

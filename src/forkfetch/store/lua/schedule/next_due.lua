@@ -1,8 +1,11 @@
 -- All that an idle housekeeper needs to know.
--- Returns  the time; the size of the dead set; when schedule, retry and the limits are next due ("inf": never)
+-- request  within, how many seconds to look ahead
+-- Returns  the time; the size of the dead set; when schedule, retry and the limits are next due ("inf": not so soon)
 -- uses: base
-local reply = { as_text(now()), redis.call("ZCARD", $DEAD) }
+local horizon = now() + cjson.decode(ARGV[1]).within
+local reply = { exact(now()), call_if_right_type("ZCARD", $DEAD) or 0 }
 for _, key in ipairs({ $SCHEDULE, $RETRY, $LIMITS }) do
-  reply[#reply + 1] = redis.call("ZRANGE", key, 0, 0, "WITHSCORES")[2] or "inf"
+  local first = call_if_right_type("ZRANGEBYSCORE", key, "-inf", exact(horizon), "WITHSCORES", "LIMIT", "0", "1")
+  reply[#reply + 1] = first and first[2] or "inf"
 end
 return reply

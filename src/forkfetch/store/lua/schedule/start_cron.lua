@@ -4,5 +4,5 @@
 -- uses: base
 local request = cjson.decode(ARGV[1])
 allow_writes_when_full()
-redis.call("HSETNX", $CRON, request.cron, whole(now()))
-return redis.call("HGET", $CRON, request.cron)
+call("HSETNX", $CRON, request.cron, whole(now()))
+return (call("HGET", $CRON, request.cron))

@@ -1,14 +1,17 @@
 -- Drop some of the oldest dead jobs that are over the cap.
 -- request  cap
--- Returns  the jobs dropped
--- uses: oldest
+-- Returns  the jobs dropped, abridged
+-- uses: envelopes oldest
 local request = cjson.decode(ARGV[1])
 local MOST = 200
 
-local over = redis.call("ZCARD", $DEAD) - request.cap
+local over = call("ZCARD", $DEAD) - request.cap
 if over <= 0 then
   return {}
 end
-local dropped = oldest($DEAD, "+inf", math.min(over, MOST))
-redis.call("ZREMRANGEBYRANK", $DEAD, 0, #dropped - 1)
+local dropped = oldest($DEAD, math.huge, math.min(over, MOST))
+call("ZREMRANGEBYRANK", $DEAD, "0", whole(#dropped - 1))
+for position, text in ipairs(dropped) do
+  dropped[position] = abridged(text, 65536)
+end
 return dropped

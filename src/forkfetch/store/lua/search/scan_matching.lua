@@ -4,11 +4,11 @@
 -- uses: paging
 local request = cjson.decode(ARGV[1])
 local key, found = request.key, {}
-local is_set = redis.call("TYPE", key).ok == "zset"
+local is_set = call("TYPE", key).ok == "zset"
 local cursor, entries = page(key, request.cursor, request.count)
 for _, entry in ipairs(entries) do
   if string.find(request.any_case and string.lower(entry) or entry, request.needle, 1, true) then
-    found[#found + 1] = { entry, is_set and redis.call("ZSCORE", key, entry) }
+    found[#found + 1] = { entry, is_set and call("ZSCORE", key, entry) }
   end
 end
 return { cursor, found }

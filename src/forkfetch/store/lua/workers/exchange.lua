@@ -13,13 +13,14 @@ local request = ARGV[1] == "{}" and {} or cjson.decode(ARGV[1])
 local identity, session, lists, last_queue, number = ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
 local admits, first_queue, first_text = ARGV[8] == "1", 10, 10 + ARGV[9]
 local MOST_BYTES = 1048576
-local call = redis.call
+local call = redis.call -- The library has its own, which is slower and says more.
 
 -- The libraries are included here, since defining them takes a good part of a short exchange.
 local function load_library()
 -- uses: admission_at_fetch moves
   return { admit = admit, admit_fetched = admit_fetched, free_permit = free_permit, give_back = give_back,
-    holds = holds, make_moves = make_moves, release_permits = release_permits }
+    holds = holds, make_moves = make_moves, problems = problems, release_permits = release_permits,
+    set_aside_oversized = set_aside_oversized, try = try, try_or_report = try_or_report }
 end
 
 if call("SISMEMBER", $FENCE .. identity, session) == 0 then
@@ -50,7 +51,7 @@ if next(request) then
     library.release_permits(list) -- First, so that a job given back lands ahead of the waiter woken.
   end
   for _, id in ipairs(request.unused_rates or {}) do
-    library.free_permit(id, lists .. last_fetch)
+    library.try_or_report("free a permit", library.free_permit, id, lists .. last_fetch)
   end
   if request.moves then
     reply.first_move = library.make_moves(source, request.moves, first_move)[1]
@@ -60,11 +61,11 @@ elseif #ARGV < first_done then
 end
 -- Those that are the list's oldest, in order, go in one command. Reading large ones back would cost more than it saves.
 if #ARGV - first_done > 2 and #ARGV[first_done] < 300 then
-  local oldest, alike = call("LRANGE", list, first_done - #ARGV - 1, "-1"), 0
+  local oldest, alike = call("LRANGE", list, string.format("%d", first_done - #ARGV - 1), "-1"), 0
   while alike < #oldest and oldest[#oldest - alike] == ARGV[first_done + alike] do
     alike = alike + 1
   end
-  call("LTRIM", list, "0", -1 - alike)
+  call("LTRIM", list, "0", string.format("%d", -1 - alike))
   first_done = first_done + alike
 end
 for at = first_done, #ARGV do
@@ -74,7 +75,11 @@ end
 local turn, count = 0, 0
 if request.admit then
   local held = library.holds({ kind = "working", key = list }, ARGV[first_text])
-  reply.verdict = held and library.admit(request.admit, list, lists .. number, reply) or "gone"
+  local ok, verdict = true, "gone"
+  if held then
+    ok, verdict = library.try(library.admit, request.admit, list, lists .. number, reply)
+  end
+  reply[ok and "verdict" or "failure"] = verdict
 elseif first_text > first_queue then
   last_fetch = number
   if call("EXISTS", list) == 1 then
@@ -90,22 +95,36 @@ elseif first_text > first_queue then
       local queue = $QUEUE .. ARGV[at]
       list = lists .. ARGV[at]
       while count < most and bytes < MOST_BYTES do
-        local job = call("LMOVE", queue, list, "RIGHT", "LEFT")
-        if not job then
+        local job = redis.pcall("LMOVE", queue, list, "RIGHT", "LEFT")
+        local size = job and #job or 0
+        if size == 0 and job ~= "" then -- The queue is empty, or its key is no list, which the housekeeper reports.
+          if job and not string.find(job.err, "^WRONGTYPE") then
+            error(job.err)
+          end
           break
         end
-        count, bytes = count + 1, bytes + #job
-        jobs[count] = job
+        bytes = bytes + size
+        if size > $LARGEST_FETCHED then
+          library = library or load_library()
+          library.set_aside_oversized(list, job, $MAX_BYTES)
+        else
+          count = count + 1
+          jobs[count] = job
+        end
       end
       turn = count > 0 and at - first_queue or 0
     end
   end
   if admits and (count > 1 or count == 1 and needs_of(jobs[1])) then
     library, reply = library or load_library(), reply or {}
-    library.admit_fetched(jobs, list, lists .. number, reply)
+    library.try(library.admit_fetched, jobs, list, lists .. number, reply) -- If it fails, each job asks for itself.
   end
 end
 
+if library and library.problems[1] then
+  reply = reply or {}
+  reply.problems = library.problems
+end
 if reply then
   reply.turn = turn
   reply = cjson.encode(reply)

@@ -6,12 +6,12 @@
 local request = cjson.decode(ARGV[1])
 local identity = request.identity
 allow_writes_when_full()
-if redis.call("HEXISTS", $REGISTRY, identity) == 0 or redis.call("EXISTS", $HEARTBEAT .. identity) == 0 then
+if call("HEXISTS", $REGISTRY, identity) == 0 or call("EXISTS", $HEARTBEAT .. identity) == 0 then
   return 0
 end
 for _, list in ipairs(request.lists) do
-  redis.call("HSET", $LISTS .. identity, list.key, list.queue)
+  call("HSET", $LISTS .. identity, list.key, list.queue)
 end
-redis.call("HSET", $SESSIONS .. identity, request.session, string.format("%d %d ", request.last, request.last))
-redis.call("SADD", $FENCE .. identity, request.session)
+call("HSET", $SESSIONS .. identity, request.session, string.format("%d %d ", request.last, request.last))
+call("SADD", $FENCE .. identity, request.session)
 return 1

@@ -1,11 +1,14 @@
--- Shut a session's fence, which voids any exchange still on its way, and read what it holds.
+-- Shut a session's fence, which voids any exchange still on its way, and see which of its lists hold jobs.
 -- request  identity, session, lists
--- Returns  the number of the last fetch that Redis served it (or nil), then each list's jobs, newest first
+-- Returns  the number of the last fetch that Redis served it (or nil), then each such list's position and length
 -- uses: sessions
 local request = cjson.decode(ARGV[1])
-redis.call("SREM", $FENCE .. request.identity, request.session)
+call("SREM", $FENCE .. request.identity, request.session)
 local reply = { last_fetch_of(request.identity, request.session) or false }
 for position, list in ipairs(request.lists) do
-  reply[1 + position] = redis.call("LRANGE", list.key, 0, -1)
+  local length = call("LLEN", list.key)
+  if length > 0 then
+    reply[#reply + 1] = { position - 1, length }
+  end
 end
 return reply

@@ -1,0 +1,22 @@
+"""Names the keys that another program has taken for something else. Scripts only step round them."""
+
+import time
+
+from forkfetch.runtime.logs import log
+from forkfetch.store import problems
+from forkfetch.store.connection import Connection
+
+_INTERVAL = 60
+
+
+class KeyTypes:
+    def __init__(self) -> None:
+        self.due_at = 0.0  # Monotonic.
+        self.known: list[str] = []
+
+    def step(self, connection: Connection) -> None:
+        wrong = problems.keys_of_wrong_type(connection)
+        for sentence in wrong:
+            if sentence not in self.known:
+                log.error("%s", sentence)
+        self.known, self.due_at = wrong, time.monotonic() + _INTERVAL

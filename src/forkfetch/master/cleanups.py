@@ -1,0 +1,82 @@
+"""The moves that a master makes for its own workers: after one has died, and while one runs a slow job."""
+
+from collections import deque
+
+from forkfetch.master.children import Forker
+from forkfetch.master.moving_child import MovingChild, Task
+from forkfetch.master.slices import for_a_slice
+from forkfetch.master.workers import WorkerHandle, Workers
+from forkfetch.runtime.process_context import ProcessContext
+from forkfetch.runtime.session_cleanup import SessionCleanup, SlowFetchRelease, Snapshot
+from forkfetch.store.connection import Connection
+
+SLOW_FETCH = 0.05
+
+
+class Cleanups:
+    def __init__(self, context: ProcessContext, workers: Workers, forker: Forker) -> None:
+        self.context = context
+        self.workers = workers
+        self.child = MovingChild("cleanup", context, forker)
+        self.requeued = 0
+        self._strays: dict[str, Task] = {}
+        # By worker: the session and fetch that were last released, and the task that does so.
+        self._releases: dict[WorkerHandle, tuple[tuple[str, int], Task]] = {}
+        self._in_turn = deque(workers.all)
+
+    @property
+    def owed(self) -> int:
+        """How many sessions are still to be emptied."""
+        return len(self._strays) + sum(worker.unsettled is not None for worker in self.workers.all)
+
+    def note_sessions(self, serials: list[str]) -> None:
+        """A stray is one that Redis has and no worker does: opened by a late request, or restored by a failover."""
+        ours = {worker.slot.serial for worker in self.workers.all if worker.alive or worker.unsettled}
+        for serial in set(serials) - ours - self._strays.keys():
+            self._strays[serial] = Task(SessionCleanup(self.context.session(serial)).carry_out)
+
+    def settle_dead_workers(self, connection: Connection) -> float:
+        """What was fetched last goes back first, so that the earliest ends up in front."""
+        owing = [worker for worker in self.workers.all if worker.unsettled]
+        owing.sort(key=lambda worker: worker.slot.table.fetch_age)
+        held_up = False
+
+        def settle(worker: WorkerHandle) -> None:
+            nonlocal held_up
+            if worker.unsettled and not held_up:
+                if self.child.carry_out(worker.unsettled, connection):
+                    self.requeued += worker.unsettled.count or 0
+                    worker.unsettled = None
+                else:  # In a stop the order matters more than one job's wait.
+                    held_up = self.context.shared.master_state.stopping
+
+        return for_a_slice(owing, settle)
+
+    def settle_strays(self, connection: Connection) -> float:
+        def settle(serial: str) -> None:
+            if self.child.carry_out(self._strays[serial], connection):
+                del self._strays[serial]
+
+        return for_a_slice(list(self._strays), settle)
+
+    def release_slow_fetches(self, connection: Connection) -> float:
+        def release(worker: WorkerHandle) -> None:
+            self._in_turn.rotate(-1)  # The next slice starts where this one ends.
+            if worker.alive and not worker.idle and worker.slot.table.count > 1:
+                self._release(worker, connection)
+
+        return for_a_slice(list(self._in_turn), release)
+
+    def _release(self, worker: WorkerHandle, connection: Connection) -> None:
+        table, serial = worker.slot.table, worker.slot.serial
+        fetch_number = table.fetch_number
+        if table.fetch_age < SLOW_FETCH:
+            return
+        released, task = self._releases.get(worker, (None, None))
+        # If it found more than one job, look again: the worker may have been between two.
+        if task is None or released != (serial, fetch_number) or (task.count or 0) > 1:
+            table.reclaim_unstarted(fetch_number)
+            release = SlowFetchRelease(self.context.session(serial), fetch_number, table.queue, Snapshot.of(table))
+            task = Task(release.carry_out)
+            self._releases[worker] = (serial, fetch_number), task
+        self.child.carry_out(task, connection)
