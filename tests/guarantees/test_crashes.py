@@ -80,7 +80,7 @@ def test_workers_die_with_their_master(project):
     jobs.gated.enqueue()
     project.wait_for("start")
     children = master.descendants()
-    assert len(children) == 3
+    assert len(children) == 4
     master.signal(signal.SIGKILL)
     wait_for(lambda: not any(map(is_running, children)), "the children to die")
     assert len(project.working()) == 1

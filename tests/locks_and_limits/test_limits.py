@@ -122,11 +122,12 @@ def test_a_rate_with_room_left_is_looked_at_again_when_its_next_permit_lapses(pr
     permits = "forkfetch:permits:rate/4s api"
     project.redis.zadd(permits, {"a": 1e10, "b": 1e10})
     jobs.limited.enqueue_many([()] * 3)
-    project.start()
+    master = project.start()
     wait_for(lambda: waiting(project) == 3)
+    master.wait_until_idle().children("worker")[0].suspend()
     now = project.redis.time()[0]
     with project.redis.pipeline() as step:
-        step.sadd("forkfetch:paused", "default").zadd(permits, {"a": 0, "b": now})
+        step.zadd(permits, {"a": 0, "b": now})
         step.zadd("forkfetch:limits", {"rate/4s api": 0}).execute()
     wait_for(project.queued)
     assert project.redis.zscore("forkfetch:limits", "rate/4s api") == now + 4

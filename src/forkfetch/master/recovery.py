@@ -19,6 +19,7 @@ from forkfetch.store.working_lists import Held, ListReader
 
 _LONGEST_PAUSE = 2.0
 _PAUSE_WHILE_RECOVERING = 0.05
+_LONGEST_HEAD_START = 0.5
 _CAUSE = "its master and workers all died"
 
 
@@ -36,9 +37,14 @@ class Recovery:
         self.context = context
         self.child = MovingChild("recovery", context, forker)
         self.pid_space = system.pid_space()
-        self.due_at = 0.0
+        self.due_at = self.first_checked_at = 0.0
         self.awaiting_verdict = True  # While it is, checks do not wait for the lease.
         self.namesakes: dict[str, float] | None = None  # Those found at boot, and when each one's key would lapse.
+
+    @property
+    def goes_first(self) -> bool:
+        """What a predecessor held belongs at the front, so the first workers wait a moment for it."""
+        return self.child.task is not None and time.monotonic() < self.first_checked_at + _LONGEST_HEAD_START
 
     def check_peers(self, connection: Connection) -> float | None:
         if self.child.task is not None:
@@ -47,6 +53,7 @@ class Recovery:
             return self.due_at
         pause = min(self.context.settings.beat, _LONGEST_PAUSE)
         peers = registry.check_peers(connection, self.context.identity, 0.9 * pause, ignore_lease=self.awaiting_verdict)
+        self.first_checked_at = self.first_checked_at or time.monotonic()
         self._follow_namesakes(peers)
         waits, dead = [], []
         for peer in peers:

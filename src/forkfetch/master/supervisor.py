@@ -90,7 +90,7 @@ class Supervisor:
         self.perform("moving large jobs", self.cleanups.child.tend)
         self.perform("recovering dead masters' jobs", self.recovery.child.tend)
         self.talk_to_redis(self.do_redis_duties)  # After the exits, so that a dead worker's job goes back at once.
-        if self.master_state.registered and not self.master_state.quiet:
+        if self.master_state.registered and not (self.master_state.quiet or self.recovery.goes_first):
             self.perform("starting workers", self.workers.start_missing)
         if self.server_checked and not self.master_state.stopping:
             self.perform("keeping a housekeeper", self.resurrector.tend)
