@@ -86,16 +86,17 @@ class Project:
         url = {"REDIS_URL": self.url} if self.url else {}
         return clean_environment(**{"PYTHONDONTWRITEBYTECODE": "1", **url, **extra})
 
-    def spawn(self, *command, env=None):
+    def spawn(self, *command, env=None, piped=False):
         log = self.folder / f"master-{len(self.masters)}.log"
-        master = MasterProcess(list(map(str, command)), cwd=self.folder, log=log, env=self.environment(**env or {}))
+        environment = self.environment(**env or {})
+        master = MasterProcess(list(map(str, command)), cwd=self.folder, log=log, env=environment, piped=piped)
         self.masters.append(master)
         return master
 
-    def start(self, *flags, workers=1, ttl=2, env=None):
+    def start(self, *flags, workers=1, ttl=2, **options):
         """`ttl=None` is the default heartbeat TTL."""
         return self.spawn(
-            COMMAND, "--workers", workers, *(("--heartbeat-ttl", ttl) if ttl else ()), *flags, "jobs", env=env
+            COMMAND, "--workers", workers, *(("--heartbeat-ttl", ttl) if ttl else ()), *flags, "jobs", **options
         )
 
     def burst(self, *flags, **options):
@@ -155,5 +156,11 @@ class Project:
     def leftovers(self):
         """Keys that a clean stop with nothing to do must not leave."""
         lasting = ("stat:", "queues", "queue:", "schedule", "retry", "dead", "forkfetch:format", "forkfetch:rulebooks")
-        lasting += ("forkfetch:removals", "forkfetch:cron", "forkfetch:status:", "forkfetch:ended:")
+        lasting += (
+            "forkfetch:removals",
+            "forkfetch:cron",
+            "forkfetch:status:",
+            "forkfetch:ended:",
+            "forkfetch:bad-jobs",
+        )
         return sorted(key.decode() for key in self.redis.keys("*") if not key.decode().startswith(lasting))
