@@ -13,7 +13,7 @@ RUN := PATH="$(CURDIR)/$(VENV)/bin:$(CURDIR)/.tools/$(SERVER)/bin:$$PATH"
 # ARGS may select nothing from one of the two passes, which pytest reports as status 5.
 OR_NONE_SELECTED := $(if $(ARGS),|| [ $$? = 5 ])
 
-.PHONY: demo test lint test-sidekiq test-browser test-django test-upgrade chaos bench check-install setup dev server
+.PHONY: demo test test-long lint test-sidekiq test-browser test-django test-upgrade chaos bench check-install setup dev server
 
 demo: setup
 	@$(RUN) python examples/demo/run.py
@@ -22,7 +22,10 @@ demo: setup
 test: dev
 	$(RUN) python -m compileall -q src
 	$(RUN) pytest -m "not alone" -n 6 --dist worksteal $(ARGS) $(OR_NONE_SELECTED)
-	$(RUN) pytest -m alone $(ARGS) $(OR_NONE_SELECTED)
+	$(RUN) pytest -m "alone and not long" $(ARGS) $(OR_NONE_SELECTED)
+
+test-long: dev
+	$(RUN) pytest -m long $(ARGS)
 
 lint: dev
 	$(RUN) ruff check .

@@ -62,3 +62,14 @@ def test_neither_an_open_transaction_nor_an_interrupted_query_reaches_the_next_j
             shop.hang_in_a_query.enqueue(atomic).result(60)
         shop.write.enqueue("later").result(60)
     assert sorted(shop.Note.objects.values_list("topic", flat=True)) == ["first", "later", "later"]
+
+
+def test_an_async_job_that_times_out_in_a_query_is_recorded_so_and_its_connection_is_closed(site, shop, postgres):
+    connections.close_all()
+    master = site.manage("forkfetch", database=PERSISTENT)
+    with pytest.raises(JobFailed, match="JobTimeout"):
+        shop.hang_in_an_async_query.enqueue().result(60)
+    clients = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend'"
+    wait_for(lambda: len(postgres.query(clients)) == 1, "its connection to close", timeout=10)
+    assert shop.count_notes.enqueue().result(60) == 0
+    assert "worker is replaced" not in master.log

@@ -80,18 +80,20 @@ def test_a_master_with_1020_queues_at_20_ms_beats_on_time_with_few_connections(p
 
 
 @pytest.mark.alone
-def test_a_hundred_jobs_of_16_mib_are_recovered_in_order_under_a_cap_with_no_late_beat(project):
+@pytest.mark.parametrize("count", [12, pytest.param(100, marks=[pytest.mark.long, pytest.mark.timeout(400)])])
+def test_jobs_of_16_mib_are_recovered_in_order_under_a_cap_with_no_late_beat(project, count):
     project.define()
-    sizes = [range(10), *([n] for n in range(10, 100))]  # One list has ten, which no fetch of ours makes.
+    sizes = [range(10), *([n] for n in range(10, count))]  # One list has ten, which no fetch of ours makes.
     leave_dead_master(project, ((payload(n, 16 * MIB) for n in numbers) for numbers in sizes))
     master = start_capped(project, "--queues", "default", megabytes=300, descriptors=64, ttl=10)
     with BeatWatch(project) as beats:
         project.modules[0].quick.enqueue()
         project.wait_for("done")
-        master.wait_for_log("Re-queued 100 orphaned jobs", timeout=100)
+        master.wait_for_log(f"Re-queued {count} orphaned jobs", timeout=3 * count)
     assert beats.longest_gap < 1.5 * beats.interval
     assert master.stop() == 0
-    assert [(int(job["jid"], 16), job["crashes"]) for job in tails(project, 100)] == [(n, 1) for n in range(100)]
+    assert "ERROR" not in master.log
+    assert [(int(job["jid"], 16), job["crashes"]) for job in tails(project, count)] == [(n, 1) for n in range(count)]
     assert project.leftovers() == []
 
 

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from forkfetch import App
+from forkfetch.admin import Admin
 from forkfetch.api.schedules import Crontab
 from forkfetch.housekeeper.cron import Cron
 from forkfetch.store.connection import Connection, address
@@ -151,3 +152,17 @@ def test_a_new_cron_owes_nothing_and_a_missed_tick_runs_once_with_its_jobs_optio
     assert project.values("ran") == [["reports", {"origin": "hook"}]]
     assert project.queued("reports") == []
     assert "jobs.yearly missed a tick" in master.log
+
+
+@pytest.mark.parametrize("stored", ["1799996400", "1.8e+9"])
+def test_a_tick_at_a_round_time_fires_and_is_read_however_a_server_wrote_it(project, stored):
+    app, round_time = App(), 1_800_000_000
+    job = app.cron("0 * * * *")(lambda: None)
+    cron = Cron(app._client, job._definition, app._registry.crons[job.name])
+    project.redis.hset(Keys().cron, cron.field, stored)
+    with Connection(address.resolve(project.url)) as connection, Admin(project.url) as admin:
+        cron.fire(connection, round_time)
+        assert project.redis.hget(Keys().cron, cron.field) == (b"1.8e+9" if "e" in stored else b"1800000000")
+        assert [each.last_at for each in admin.crons()] == [round_time]
+        cron.fire(connection, round_time + 3600)
+    assert len(project.queued()) == (1 if "e" in stored else 2)

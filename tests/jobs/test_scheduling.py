@@ -93,3 +93,18 @@ def test_clocks_that_are_ten_minutes_off_affect_neither_delays_nor_rates_nor_liv
     assert all(when - enqueued >= turn for turn, when in zip(itertools.count(), sorted(project.values("rated"))))
     assert len(project.events("start")) == 1  # It has now outlasted the TTL and the grace period.
     assert not any("orphaned" in master.log for master in masters)
+
+
+def test_no_two_jobs_share_a_score_and_those_for_one_moment_keep_their_order(project):
+    jobs = project.define()
+    for year in (2090, 9000):
+        moment = datetime(year, 1, 1, tzinfo=timezone.utc)
+        jobs.noop.using(at=moment).enqueue_many((n,) for n in range(2500))
+        for n in range(2500, 2510):
+            jobs.noop.using(at=moment).enqueue(n)
+        found = project.redis.zrangebyscore("schedule", moment.timestamp(), moment.timestamp() + 1)
+        assert [json.loads(text)["args"] for text in found] == [[n] for n in range(2510)]
+    jobs.noop.using(delay=60).enqueue_many([()] * 2500)
+    scores = [score for _, score in project.redis.zrange("schedule", 0, -1, withscores=True)]
+    assert len(set(scores)) == len(scores) == 7520
+    assert scores[2499] < time.time() + 60.01

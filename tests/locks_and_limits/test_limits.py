@@ -3,10 +3,12 @@
 import os
 import random
 import signal
+import sys
 
 import pytest
 
 from forkfetch import App, Concurrency, Rate, Unique
+from forkfetch.admin import Admin
 from harness.waiting import wait_for
 from tests.support.state import locks, waiting
 
@@ -362,3 +364,37 @@ def test_a_woken_suspect_that_is_put_off_passes_its_room_on(project):
     project.open_gate()
     project.wait_for_stored("schedule")
     assert waiting(project) == 0
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("paused_first", [True, False])
+def test_the_waiters_of_a_paused_queue_keep_no_other_from_its_permit(project, paused_first):
+    jobs = project.define(LIMITED.format("Concurrency(1)"))
+    project.start("--queues", "default", workers=2)
+    jobs.limited.enqueue("first")
+    project.wait_for("start")
+    other = project.start("--queues", "other")
+    jobs.limited.using(queue="other").enqueue_many((n,) for n in range(100))
+    wait_for(lambda: project.redis.hget("forkfetch:waiting-counts", "other") == b"100")
+    jobs.limited.enqueue("last")
+    wait_for(lambda: waiting(project) == 1)
+    assert other.stop() == 0
+    if not paused_first:  # The longest waiter is woken, and nobody comes for it.
+        project.open_gate()
+        wait_for(lambda: project.queued("other"))
+    with Admin(project.url) as admin:
+        admin.pause("other")
+        project.open_gate()
+        assert project.wait_for("done", 2, timeout=1)[1]["value"] == "last"
+        admin.resume("other")
+    project.burst("--queues", "other")
+    assert sorted(project.values("done")[2:]) == list(range(100))
+
+
+@pytest.mark.parametrize("size", [10**9, sys.maxsize])
+def test_a_limit_may_be_as_good_as_none(project, size):
+    jobs = project.define(LIMITED.format(f"Concurrency({size}), Rate({size}, per=10**9)"))
+    project.open_gate()
+    jobs.limited.enqueue_many([(1,), (2,)])
+    assert "Starting another" not in project.burst().log
+    assert project.values("done") == [1, 2]

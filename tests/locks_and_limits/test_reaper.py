@@ -1,7 +1,12 @@
 """The lock reaper, in both its forms."""
 
+import itertools
+import time
+
 import pytest
 
+from forkfetch.housekeeper.reaper import reap_pass
+from forkfetch.store.connection import Connection, address
 from harness.waiting import wait_for
 from tests.support.state import locks, waiting
 
@@ -136,3 +141,22 @@ def test_reaper_none_leaves_locks_alone(project):
     jobs.quick.using(delay=0.3).enqueue()
     project.wait_for("done")
     assert locks(project) == [gone]
+
+
+@pytest.mark.parametrize("steps_before", [4, 5, 6])
+def test_a_running_job_keeps_its_lock_when_the_jobs_behind_it_are_given_back_during_a_pass(project, steps_before):
+    jobs = project.define("only = app.job(noop, name='only', unique=Unique())")
+    jid = jobs.only.enqueue().jid
+    jobs.noop.enqueue_many([()] * 99)
+    key = "forkfetch:working:host:1:x:0.1:default"
+    project.redis.hset("forkfetch:registry", "host:1:x", "{}")
+    project.redis.hset("forkfetch:lists:host:1:x", key, "default")
+    while project.redis.lmove("queue:default", key, "RIGHT", "LEFT"):
+        pass
+    with Connection(address.parse(project.url)) as connection:
+        steps = reap_pass(connection, time.time() + 1, 5)
+        list(itertools.islice(steps, steps_before))
+        for _ in range(99):
+            project.redis.lmove(key, "queue:default", "LEFT", "RIGHT")
+        list(steps)
+    assert locks(project) == [jid]

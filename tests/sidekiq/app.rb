@@ -26,6 +26,10 @@ module Mail
       raise ArgumentError, "from Ruby"
     end
   end
+
+  class OneShotJob < BrokenJob
+    sidekiq_options retry: false
+  end
 end
 
 module Billing

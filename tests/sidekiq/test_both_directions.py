@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 
+from forkfetch.admin import Admin
 from harness.waiting import wait_for
 
 VALUES = [2**63 - 1, 10**30, 0.1, 1.0, -0.0, [], {}, None, True, 'é 😀 "\\\n\0', {"a": [{"b": []}]}]
@@ -85,3 +86,27 @@ def test_a_ruby_job_comes_through_our_scheduler_and_runs_in_ruby(project, ruby):
     assert sorted(ruby("Sidekiq::ProcessSet.new.map { |process| process['pid'] }")) == sorted([master.pid, sidekiq.pid])
     assert master.stop() == 0
     assert project.redis.scard("processes") == 1
+
+
+def test_without_retries_given_the_ruby_class_decides(project, ruby):
+    app = project.define().app
+    app.enqueue("Mail::OneShotJob", queue="ruby")
+    with Admin(project.url) as admin:
+        admin.enqueue_lines(['{"name": "Mail::OneShotJob", "queue": "ruby"}'])
+    retried = [app.enqueue("Mail::OneShotJob", queue="ruby", retries=2), app.enqueue("Mail::BrokenJob", queue="ruby")]
+    app.enqueue("Mail::WelcomeJob", queue="ruby")
+    ruby.serve()
+    project.wait_for("ruby ran", timeout=60)
+    assert {job["jid"] for job in project.stored("retry")} == {handle.jid for handle in retried}
+    assert project.stored("dead") == []
+
+
+def test_an_error_in_add_to_queue_takes_none_of_the_jobs_that_were_delayed_together(project, ruby):
+    project.define().noop.using(delay=600).enqueue_many((n,) for n in range(500))
+    left = ruby("""
+        refusing = Class.new { def call(*) = raise("refused") }
+        Sidekiq.client_middleware { |chain| chain.add(refusing) }
+        (Sidekiq::ScheduledSet.new.first.add_to_queue rescue nil)
+        Sidekiq::ScheduledSet.new.size
+    """)
+    assert left == 499

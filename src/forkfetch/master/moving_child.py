@@ -5,6 +5,7 @@ import mmap
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from forkfetch.master.children import Forker
 from forkfetch.master.supervised_child import SupervisedChild
@@ -15,9 +16,11 @@ from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.shared_state import SharedText
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import StoreError, Unavailable
+from forkfetch.store.scripts import Script
 from forkfetch.store.working_lists import SMALL_LIST_BYTES, ListReader, TooLarge
 
 _REDIS_AWAY = 75  # An exit status.
+_PATIENCE = 5.0  # Redis takes a while over a large job.
 _FAILURES_BEFORE_NOT_READING = 3
 
 
@@ -30,6 +33,19 @@ class Task:
     count: int | None = None
 
 
+class _Progress(ctypes.Structure):
+    _fields_ = (("last_reply", ctypes.c_double), ("count", ctypes.c_int64))
+
+
+class _WatchedConnection(Connection):
+    progress: _Progress
+
+    def run(self, script: Script, request: object, *payloads: bytes, timeout: float | None = None) -> Any:
+        reply = super().run(script, request, *payloads, timeout=timeout)
+        self.progress.last_reply = time.monotonic()
+        return reply
+
+
 class MovingChild:
     """One task at a time, so memory is needed for one large job at most."""
 
@@ -39,7 +55,7 @@ class MovingChild:
         self.task: Task | None = None
         self.failures = 0
         self.redis_was_away = False
-        self._count = ctypes.c_int64.from_buffer(mmap.mmap(-1, 8))
+        self._progress = _Progress.from_buffer(mmap.mmap(-1, ctypes.sizeof(_Progress)))
         self._error = SharedText()
 
     @property
@@ -63,13 +79,14 @@ class MovingChild:
         """Raises DutyFailed for as long as children fail."""
         child, now = self.supervised.child, time.monotonic()
         if child is not None and self.task is not None:
-            if now - self.supervised.started_at > max(self.context.settings.heartbeat_ttl, 10) * 2**self.failures:
+            silence = now - max(self.supervised.started_at, self._progress.last_reply)
+            if silence > max(self.context.settings.heartbeat_ttl, 10) * 2**self.failures:
                 child.kill()  # What it has moved stays moved, and the next one gets twice as long.
             if (ending := child.poll()) is None:
                 return self.supervised.due_at
             self.redis_was_away = child.exit_code == _REDIS_AWAY
             if child.exit_code == 0:
-                self.task.count, self.failures = self._count.value, 0
+                self.task.count, self.failures = self._progress.count, 0
             elif not self.redis_was_away:
                 self.failures += 1
                 self._error.write(self._error.read() or f"its process {ending}")
@@ -86,9 +103,10 @@ class MovingChild:
         # Perhaps there is no memory for large jobs here. They then go back as they are, with no crash counted.
         gives_up = self.failures >= _FAILURES_BEFORE_NOT_READING
         reader = ListReader(SMALL_LIST_BYTES if gives_up else context.largest_stored)
+        connection = _WatchedConnection(context.address, timeout=_PATIENCE)
+        connection.progress = self._progress
         try:
-            with Connection(context.address, timeout=max(context.settings.redis_patience, 3) + self.failures) as own:
-                self._count.value = task.action(own, reader)
+            self._progress.count = task.action(connection, reader)
         except Unavailable:
             return _REDIS_AWAY
         except StoreError as error:

@@ -3,6 +3,7 @@ import os
 import sys
 import time
 
+from asgiref.sync import sync_to_async
 from django.core.cache import caches
 from django.db import connection, transaction
 
@@ -65,6 +66,11 @@ def leave_a_transaction_open():
 def hang_in_a_query(atomic: bool):
     with transaction.atomic() if atomic else contextlib.nullcontext():
         select("pg_sleep(5)")
+
+
+@app.job(result_ttl=60, retries=0, timeout=0.5)
+async def hang_in_an_async_query():
+    await sync_to_async(select)("pg_sleep(60)")
 
 
 @app.job(queue="mail")
