@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -73,23 +74,37 @@ def switch_over(group: SentinelGroup) -> None:
     wait_for(lambda: any("+convert-to-slave" in log.read_text() for log in logs), "the old primary's demotion")
 
 
-TRIALS: dict[str, tuple[Callable[[SentinelGroup], None], tuple[str, ...]]] = {
-    "The primary is stopped with TERM": (shut_down_primary, ()),
-    "The primary is killed": (kill_primary, ()),
-    f"Replication stalls for {LAG:g} s, then the primary is killed": (kill_primary_after_lag, ()),
-    "SENTINEL FAILOVER, with the primary alive": (switch_over, ()),
-    "The same, with min-replicas-to-write 1": (switch_over, ("--min-replicas-to-write", "1")),
+def switch_over_after_restarts(group: SentinelGroup) -> None:
+    group.restart_sentinels()
+    switch_over(group)
+
+
+class Trial(NamedTuple):
+    fail: Callable[[SentinelGroup], None]
+    options: tuple[str, ...] = ()
+    restricted: bool = False
+
+
+TRIALS = {
+    "The primary is stopped with TERM": Trial(shut_down_primary),
+    "The primary is killed": Trial(kill_primary),
+    f"Replication stalls for {LAG:g} s, then the primary is killed": Trial(kill_primary_after_lag),
+    "SENTINEL FAILOVER, with the primary alive": Trial(switch_over),
+    "The same, after every Sentinel was restarted": Trial(switch_over_after_restarts),
+    "The same, as a Sentinel user that may not subscribe": Trial(switch_over, restricted=True),
+    "The same, with min-replicas-to-write 1": Trial(switch_over, ("--min-replicas-to-write", "1")),
 }
 
 
-def measure(folder: Path, fail: Callable[[SentinelGroup], None], options: tuple[str, ...]) -> dict[str, float]:
-    with SentinelGroup(folder, *options) as group, Launcher(folder) as launcher, group.replica.client() as new:
+def measure(folder: Path, trial: Trial) -> dict[str, float]:
+    with SentinelGroup(folder, *trial.options) as group, Launcher(folder) as launcher, group.replica.client() as new:
+        url = group.restricted_url if trial.restricted else group.url
         command = COMMAND, "--workers", 2, "--queues", SERVED, "chaos.jobs"
-        master = launcher.start("master", 0, group.url, *command).wait_until_idle(2)
-        producer = Producer(group.url)
+        master = launcher.start("master", 0, url, *command).wait_until_idle(2)
+        producer = Producer(url)
         producer.start()
         time.sleep(1)
-        fail(group)
+        trial.fail(group)
         wait_for(group.has_failed_over, "the failover", timeout=90)
         before = len(producer.confirmed[SERVED])
         wait_for(lambda: len(producer.confirmed[SERVED]) > before + 500, "enqueues to succeed again")
@@ -114,7 +129,7 @@ def run(folder: Path, *, rounds: int) -> bool:
     print(f"{JOBS_A_SECOND // 2} jobs a second to each of two queues. Each figure is one round's.")
     stranded = 0.0
     for number, (title, trial) in enumerate(TRIALS.items()):
-        results = [measure(folder / f"{number}-{turn}", *trial) for turn in range(rounds)]
+        results = [measure(folder / f"{number}-{turn}", trial) for turn in range(rounds)]
         report.table(title, {name: ", ".join(f"{each[name]:g}" for each in results) for name in results[0]})
         stranded += sum(each["stranded"] for each in results)
     return not stranded

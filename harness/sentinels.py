@@ -8,6 +8,11 @@ from harness.servers import RedisServer, server_binary
 from harness.waiting import wait_for
 
 SERVICE = "jobs"
+# The user that Redis's Sentinel manual gives to clients. It may not subscribe.
+RESTRICTED_USER = (
+    "user restricted on >secret -@all +auth +client|getname +client|id +client|setname +command +hello +ping +role "
+    "+sentinel|get-master-addr-by-name +sentinel|master +sentinel|myid +sentinel|replicas +sentinel|sentinels"
+)
 
 
 class Sentinel(RedisServer):
@@ -42,14 +47,18 @@ class SentinelGroup:
                 f"sentinel monitor {SERVICE} 127.0.0.1 {self.primary.port} {self.count // 2 + 1}",
                 f"sentinel down-after-milliseconds {SERVICE} {self.down_after * 1000:.0f}",
                 f"sentinel failover-timeout {SERVICE} 30000",
+                RESTRICTED_USER,
             )
             self.sentinels = [start(Sentinel(self.folder / f"sentinel-{n}", *configuration)) for n in range(self.count)]
-            wait_for(lambda: all(map(self._is_ready, self.sentinels)), "the Sentinels to know everyone")
+            self._wait_until_ready()
             self._cleanup = self._cleanup.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+
+    def _wait_until_ready(self) -> None:
+        wait_for(lambda: all(map(self._is_ready, self.sentinels)), "the Sentinels to know everyone")
 
     def _is_ready(self, sentinel: Sentinel) -> bool:
         with sentinel.client() as client:
@@ -59,6 +68,16 @@ class SentinelGroup:
     @property
     def url(self) -> str:
         return f"redis+sentinel://{','.join(f'127.0.0.1:{each.port}' for each in self.sentinels)}/{SERVICE}"
+
+    @property
+    def restricted_url(self) -> str:
+        return f"{self.url}?sentinel_username=restricted&sentinel_password=secret"
+
+    def restart_sentinels(self) -> None:
+        """One after another, as in an upgrade."""
+        for sentinel in self.sentinels:
+            sentinel.restart()
+        self._wait_until_ready()
 
     def ask_for_failover(self) -> None:
         with self.sentinels[0].client() as client:

@@ -9,6 +9,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from redis.connection import Connection, UnixDomainSocketConnection, parse_url
 
 from forkfetch.errors import ConfigError
+from forkfetch.store.connection.memory import Memory
 from forkfetch.store.keys import Keys
 
 EMBEDDED_FOLDER = ".forkfetch"
@@ -33,9 +34,10 @@ class Address:
     options: dict[str, Any] = field(repr=False)
     timeout: float = 5.0
     service: str = ""
-    sentinels: list["Address"] = field(default_factory=list)  # The last that answered comes first.
+    sentinels: list["Address"] = field(default_factory=list)  # One that fails goes to the back.
     embedded: Path | None = None
     keys: Keys = field(default_factory=Keys, repr=False, compare=False)
+    memory: Memory = field(default_factory=Memory, repr=False, compare=False)
 
     def __str__(self) -> str:
         return self.label

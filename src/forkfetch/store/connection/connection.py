@@ -5,7 +5,6 @@ import select
 import tempfile
 import time
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import redis
@@ -14,6 +13,7 @@ from forkfetch.encoding.payloads import encode
 from forkfetch.store.connection._resp import RespSocket, pack
 from forkfetch.store.connection.address import Address
 from forkfetch.store.connection.errors import SOCKET_ERRORS, Demoted, Refused, StoreError, explain
+from forkfetch.store.connection.memory import Endpoint
 from forkfetch.store.connection.sentinels import Sentinels
 from forkfetch.store.scripts import Script
 
@@ -52,32 +52,35 @@ class Connection:
         self.resp: RespSocket | None = None
         self.last_used = 0.0
         self._opened: Any = None
-        self._sentinels = (
-            Sentinels(address, partial(Connection, timeout=min(self.timeout, 1))) if address.sentinels else None
-        )
+        self._sentinels = Sentinels(address, Connection) if address.sentinels else None
+        self._primary: Endpoint | None = None  # Where Sentinel sent this connection.
 
     def __enter__(self) -> "Connection":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+        self.address.memory.close_sentinels()
 
     def connect(self) -> RespSocket:
         if self.resp is None:
+            if self._sentinels is not None:
+                self._primary = self._sentinels.find_primary(min(self.timeout, 1))
             try:
-                if self._sentinels is not None:
-                    self._opened = _with_deadline(self.address, self.timeout, **self._sentinels.find_primary())
+                if self._primary is not None:
+                    self._opened = _with_deadline(self.address, self.timeout, **self._primary._asdict())
                 else:
                     self._opened = _open(self.address, self.timeout)
             except (redis.RedisError, OSError, UnicodeError) as error:
-                self.close()
+                self.address.memory.primary_failed = True
                 raise explain(error, self.address) from None
+            self.address.memory.has_worked = True
             self.resp = RespSocket(self._opened._sock, self.spins)
         return self.resp
 
     def check_for_failover(self) -> None:
-        """Raise Demoted if Sentinel has announced one. It never waits."""
-        if self._sentinels is not None and self._sentinels.have_announced_failover():
+        """Raise Demoted if Sentinel now names another server than the one that this is connected to."""
+        if self._sentinels is not None and self.resp is not None and self._sentinels.primary() != self._primary:
             self.close()
             raise Demoted("Sentinel has named another primary")
 
@@ -86,8 +89,6 @@ class Connection:
         opened, self._opened, self.resp = self._opened, None, None
         if opened is not None:
             opened.disconnect()
-        if self._sentinels is not None:
-            self._sentinels.close()
 
     def is_closed_by_peer(self) -> bool:
         """With no request pending, anything to read is the end of the connection."""
@@ -161,4 +162,5 @@ class Connection:
         explained = explain(error, self.address)
         if type(explained) is not Refused or "max number of clients" in str(error):
             self.close()
+            self.address.memory.primary_failed = True
         return explained

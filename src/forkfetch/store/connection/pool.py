@@ -37,6 +37,7 @@ class Pool:
     def close(self) -> None:
         while self._idle:
             self._idle.pop()[1].close()
+        self.address.memory.close_sentinels()
 
     def _borrow(self, pid: int) -> Connection:
         # No lock, which a fork could copy while it is held: pop and append are atomic.
