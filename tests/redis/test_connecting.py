@@ -1,21 +1,29 @@
 """URL forms, logins, TLS and hosted servers; and the servers that a master refuses at boot."""
 
 import contextlib
+import http.server
 import re
+import signal
 import socket
 import subprocess
 import tempfile
+import threading
 from urllib.parse import quote
 
+import psutil
 import pytest
 
 from forkfetch import App, ConfigError, EnqueueError
+from forkfetch.admin import Admin
+from forkfetch.errors import ForkfetchError
 from forkfetch.store import server as checks
 from forkfetch.store.connection import Connection, address
-from forkfetch.store.connection.errors import Misconfigured
+from forkfetch.store.connection.errors import Misconfigured, Unavailable
 from harness.fleet import COMMAND
+from harness.proxy import Proxy
 from harness.sentinels import Sentinel
-from harness.servers import RedisServer, free_port
+from harness.servers import RedisServer, free_port, server_binary
+from harness.waiting import wait_for
 from tests.support.project import Project
 
 PASSWORD = "s3#cr/e?t@p%w"
@@ -54,6 +62,23 @@ def refusal(project, url):
     assert done.returncode == 2
     assert not shows_password(done.stderr)
     return line
+
+
+def diagnosis(url):
+    """The problems that the doctor finds, or why it could not look."""
+    try:
+        with Admin(url) as admin:
+            return " ".join(each.message for each in admin.doctor() if each.level == "problem")
+    except ForkfetchError as error:
+        return str(error)
+
+
+def everyone_is_told(project, url, advice):
+    with pytest.raises(EnqueueError, match=r"^Nothing was enqueued") as error:
+        App(redis_url=url).enqueue("any")
+    for text in (str(error.value), diagnosis(url), refusal(project, url)):
+        assert re.search(advice, text)
+        assert not shows_password(text)
 
 
 def check(url):
@@ -147,13 +172,21 @@ def test_a_unix_socket(tmp_path):
         works_through(project, f"unix://{short}/r.sock?db=1")
 
 
+def openssl(words, *more):
+    subprocess.run(["openssl", *words.split(), *more], check=True, capture_output=True)
+
+
+def self_signed(folder, name):
+    certificate, key = folder / f"{name}.pem", folder / f"{name}-key.pem"
+    request = f"req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -days 2 -subj /CN={name}"
+    openssl(request, "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate)
+    return certificate, key
+
+
 @pytest.fixture
 def tls(tmp_path):
     """A project whose server also speaks TLS, with a self-signed certificate for 127.0.0.1."""
-    certificate, key, port = tmp_path / "certificate.pem", tmp_path / "key.pem", free_port()
-    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -days 2 -subj /CN=forkfetch"
-    naming = "-addext", "subjectAltName=IP:127.0.0.1"
-    subprocess.run([*request.split(), *naming, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    (certificate, key), port = self_signed(tmp_path, "forkfetch"), free_port()
     options = f"--tls-port {port} --tls-auth-clients no".split()
     options += "--tls-cert-file", str(certificate), "--tls-key-file", str(key), "--tls-ca-cert-file", str(certificate)
     with RedisServer(tmp_path / "redis", *options) as server, Project(tmp_path, server) as project:
@@ -180,6 +213,121 @@ def test_tls_is_verified_unless_that_is_switched_off(tls):
     with pytest.raises(Misconfigured, match="mismatch"):
         check(f"{tls.tls_url.replace('127.0.0.1', 'localhost')}?ssl_ca_certs={tls.certificate}")
     assert check(f"{tls.tls_url}?ssl_cert_reqs=none")["tcp_port"]
+
+
+def test_a_certificate_for_another_name_gets_advice_that_works(tls):
+    url = f"{tls.tls_url.replace('127.0.0.1', 'localhost')}?ssl_ca_certs={tls.certificate}"
+    everyone_is_told(tls, url, r"another host name.*ssl_check_hostname=false")
+    assert check(f"{url}&ssl_check_hostname=false")
+
+
+def test_an_expired_certificate(tls):
+    expired = tls.folder / "expired.pem"
+    openssl("x509 -days 0", "-in", tls.certificate, "-signkey", tls.key, "-out", expired)
+    tls.redis.config_set("tls-cert-file", str(expired))
+    url = f"{tls.tls_url}?ssl_ca_certs={expired}"
+    wait_for(lambda: diagnosis(url), "its last second to pass")
+    everyone_is_told(tls, url, r"has expired.*Renew it")
+
+
+@pytest.mark.parametrize("protocol", ["TLSv1.2", "TLSv1.3"])
+def test_a_client_certificate_that_is_missing_or_wrong(tls, protocol):
+    tls.redis.config_set("tls-auth-clients", "yes")
+    tls.redis.config_set("tls-protocols", protocol)
+    url, (certificate, key) = f"{tls.tls_url}?ssl_ca_certs={tls.certificate}", self_signed(tls.folder, "stranger")
+    everyone_is_told(tls, url, r"requires a client certificate.*ssl_certfile=FILE")
+    for wrong, advice in {
+        f"{url}&ssl_certfile={certificate}&ssl_keyfile={key}": "does not accept the client certificate",
+        f"{url}&ssl_certfile={certificate}&ssl_keyfile={tls.key}": "the key of ssl_certfile",
+        f"{tls.tls_url}?ssl_ca_certs={key}": "must be PEM certificates",
+        tls.tls_url.replace("rediss", "redis"): "speaks only TLS",
+    }.items():
+        with pytest.raises(Misconfigured, match=advice):
+            check(wrong)
+
+
+def test_a_plain_url_for_a_tls_port(tls):
+    everyone_is_told(tls, tls.tls_url.replace("rediss://", f"redis://:{ENCODED}@"), r"speaks only TLS.*rediss")
+
+
+def test_a_tls_url_for_a_plain_port_which_is_never_sent_the_password(project, server):
+    project.redis.config_set("requirepass", PASSWORD)
+    with Proxy(server.port) as proxy:
+        leak = proxy.set_trap("lost reply", PASSWORD.encode())
+        url = f"rediss://:{ENCODED}@127.0.0.1:{proxy.port}?socket_timeout=0.5"
+        everyone_is_told(project, url, r"does not speak TLS.*redis in place of rediss")
+        assert not leak.sprung.is_set()
+
+
+def test_a_port_where_something_else_answers(project):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as web:
+        threading.Thread(target=web.serve_forever, args=(0.01,), daemon=True).start()
+        everyone_is_told(project, f"redis://:{ENCODED}@127.0.0.1:{web.server_port}", r"is not Redis.*host and port")
+        with pytest.raises(Misconfigured, match="is not Redis"):
+            check(f"rediss://127.0.0.1:{web.server_port}?socket_timeout=0.5")
+        web.shutdown()
+
+
+def test_protected_mode(tmp_path):
+    class Unbound(RedisServer):  # Redis 6.2 protects itself only if it is given no address to listen on.
+        def command(self):
+            return [server_binary(), "--port", str(self.port), "--save", "", "--protected-mode", "yes"]
+
+    ours = [each.address for card in psutil.net_if_addrs().values() for each in card if each.family == socket.AF_INET]
+    outside = next(each for each in ours if not each.startswith("127."))
+    with Unbound(tmp_path / "redis") as server, Project(tmp_path, server) as project:
+        everyone_is_told(project, f"redis://{outside}:{server.port}", r"protected mode.*requirepass")
+
+
+@pytest.mark.parametrize("trouble", ["down", "paused", "at maxclients"])
+def test_a_redis_that_is_merely_away_is_waited_for_on_either_port(tls, trouble):
+    urls = f"{tls.server.url}?socket_timeout=0.3", f"{tls.tls_url}?socket_timeout=0.3&ssl_ca_certs={tls.certificate}"
+    if trouble == "at maxclients":
+        tls.redis.config_set("maxclients", 1)
+    elif trouble == "paused":
+        tls.server.process.send_signal(signal.SIGSTOP)
+    else:
+        tls.server.kill()
+    tls.define()
+    masters = [tls.start("--redis-url", url) for url in urls]
+    for url in urls:
+        with pytest.raises(Unavailable):
+            check(url)
+    for master in masters:
+        master.wait_for_log("Cannot reach Redis")
+    if trouble == "at maxclients":
+        tls.redis.config_set("maxclients", 100)
+    elif trouble == "paused":
+        tls.server.process.send_signal(signal.SIGCONT)
+    else:
+        tls.server.start()
+    for master in masters:
+        assert master.wait_until_idle().stop() == 0
+
+
+def test_an_address_that_has_worked_is_not_probed(server):
+    with Proxy(server.port) as proxy, Connection(address.parse(proxy.url)) as connection:
+        connection.connect()
+        connection.close()
+        probe, handshake = proxy.set_trap("lost reply", b"PING"), proxy.set_trap("lost reply", b"CLIENT")
+        with pytest.raises(Unavailable):
+            connection.connect()
+        assert handshake.sprung.is_set() and not probe.sprung.is_set()
+
+
+def test_a_replica_is_named_as_one_and_waited_for(project, server):
+    jobs = project.define()
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        project.redis.replicaof(*mute.getsockname())
+        master = project.start()
+        master.wait_for_log("is a replica")
+        with pytest.raises(EnqueueError, match=r"is a replica.*use the primary's URL"):
+            jobs.quick.enqueue()
+        assert "is a replica" in diagnosis(server.url)
+        project.redis.replicaof("NO", "ONE")
+    jobs.quick.enqueue()
+    project.wait_for("done")
+    assert master.stop() == 0
 
 
 def test_a_raw_password_is_refused_with_a_hint(project, server):
@@ -254,6 +402,7 @@ def test_the_wrong_kind_of_server_service_or_database_is_refused(tmp_path, serve
         }.items():
             with pytest.raises(Misconfigured, match=hint):
                 check(url)
+            assert hint in diagnosis(url)
 
 
 def test_a_sentinel_with_its_own_password_behind_one_that_is_down(tmp_path, project, server):
@@ -262,6 +411,8 @@ def test_a_sentinel_with_its_own_password_behind_one_that_is_down(tmp_path, proj
     down = Sentinel(tmp_path / "down").start()
     with Sentinel(tmp_path / "sentinel", "requirepass theirs", *watch) as sentinel:
         down.kill()
+        with pytest.raises(Misconfigured, match=r"The Sentinel at .* sentinel_password"):
+            check(f"redis+sentinel://:{ENCODED}@127.0.0.1:{sentinel.port}/jobs")
         hosts = f"127.0.0.1:{down.port},127.0.0.1:{sentinel.port}"
         works_through(project, f"redis+sentinel://:{ENCODED}@{hosts}/jobs/2?sentinel_password=theirs")
 

@@ -122,7 +122,7 @@ class Supervisor:
     def do_redis_duties(self) -> float:
         connection, now = self.connection, time.monotonic()
         if not self.server_checked:
-            if risk := server.eviction_risk(server.check(connection)):
+            if risk := server.eviction_risk(server.check(connection, self.context.identity, self.context.queues.names)):
                 log.warning("%s", risk)
             self.server_checked = True
         if self.watchers.any_broke() or now >= self.heartbeat.due_at:

@@ -1,7 +1,11 @@
 """The server itself: whether it is there, and whether forkfetch can work with it."""
 
+import contextlib
+from collections.abc import Sequence
+
+from forkfetch.store import rights
 from forkfetch.store.connection import Connection
-from forkfetch.store.connection.errors import Misconfigured, Refused, Unavailable
+from forkfetch.store.connection.errors import Forbidden, Misconfigured, Refused, Unavailable
 
 FORMAT_VERSION = 1
 
@@ -32,9 +36,14 @@ def info(connection: Connection) -> dict[str, str]:
         raise
     except Refused as error:
         if connection.resp is None:  # Not INFO but the connection was refused.
-            raise Unavailable(str(error)) from None
+            raise error if isinstance(error, Misconfigured) else Unavailable(str(error)) from None
         return {}
     return dict(line.split(":", 1) for line in lines if ":" in line)
+
+
+def _refuse_sentinel(connection: Connection, facts: dict[str, str]) -> None:
+    if "sentinel" in (facts.get("redis_mode"), facts.get("server_mode")):
+        raise Misconfigured(f"{connection.address} is a Sentinel. Write the URL as redis+sentinel://host:port/service.")
 
 
 def check_format(connection: Connection) -> None:
@@ -43,6 +52,8 @@ def check_format(connection: Connection) -> None:
     except Refused as error:
         if str(error).startswith(_CLUSTER_ERRORS):
             raise _cluster_refusal(connection) from None
+        if isinstance(error, Forbidden):
+            _refuse_sentinel(connection, info(connection))
         raise
     if stored is not None and not (stored.isdigit() and int(stored) <= FORMAT_VERSION):
         raise Misconfigured(
@@ -51,32 +62,35 @@ def check_format(connection: Connection) -> None:
         )
 
 
-def _judge_refusal(connection: Connection, command: str, error: str, facts: dict[str, str]) -> None:
-    """Some refusals, such as a full Redis's, are no obstacle."""
-    if error.startswith(_CLUSTER_ERRORS):
-        raise _cluster_refusal(connection) from None
-    if error.startswith("NOPERM"):
-        raise Misconfigured(f"The user of {connection.address} needs more rights: {error}") from None
-    if "unknown command" in error:
-        raise Misconfigured(
-            f"Redis {facts.get('redis_version', 'of unknown version')} at {connection.address} has no {command}. "
-            "Use Redis 6.2 or later, or Valkey, with that command enabled."
-        ) from None
-
-
-def check(connection: Connection) -> dict[str, str]:
-    """Raise Misconfigured unless workers can run here. Returns INFO's fields."""
-    facts = info(connection)
-    if "sentinel" in (facts.get("redis_mode"), facts.get("server_mode")):
-        raise Misconfigured(f"{connection.address} is a Sentinel. Write the URL as redis+sentinel://host:port/service.")
-    # Trying works even where INFO is forbidden. LMOVE's keys are in different slots, which Cluster refuses.
-    for command in (("LMOVE", connection.keys.nothing, connection.keys.nothing + ":else", "LEFT", "LEFT"), *_SCRIPTING):
+def _try_scripts_and_lmove(connection: Connection) -> None:
+    """Trying works even where INFO and MULTI are forbidden. Some refusals, such as a full Redis's, are no obstacle."""
+    # LMOVE's keys are in different slots, which Cluster refuses.
+    for command in (*_SCRIPTING, ("LMOVE", connection.keys.nothing, connection.keys.nothing + ":else", "LEFT", "LEFT")):
         try:
             connection.call(*command)
-        except Unavailable:
+        except (Unavailable, Misconfigured):
             raise
         except Refused as error:
-            _judge_refusal(connection, command[0], str(error), facts)
+            if str(error).startswith(_CLUSTER_ERRORS):
+                raise _cluster_refusal(connection) from None
+
+
+def _known_queues(connection: Connection) -> list[str]:
+    with contextlib.suppress(Refused):  # The checks that follow say why.
+        return sorted(name.decode(errors="replace") for name in connection.call("SMEMBERS", connection.keys.queues))
+    return []
+
+
+def check(connection: Connection, identity: str | None = None, queues: Sequence[str] = ()) -> dict[str, str]:
+    """Raise Misconfigured unless a master can run. Returns INFO's fields.
+
+    For a tool, which names no master, that is one on this host that serves every queue.
+    """
+    facts = info(connection)
+    _refuse_sentinel(connection, facts)
+    rights.check_commands(connection)
+    rights.check_keys(connection, identity, queues or _known_queues(connection) or ["default"])
+    _try_scripts_and_lmove(connection)
     check_format(connection)
     return facts
 

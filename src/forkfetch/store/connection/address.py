@@ -35,6 +35,7 @@ class Address:
     timeout: float = 5.0
     service: str = ""
     sentinels: list["Address"] = field(default_factory=list)  # One that fails goes to the back.
+    is_sentinel: bool = False
     embedded: Path | None = None
     keys: Keys = field(default_factory=Keys, repr=False, compare=False)
     memory: Memory = field(default_factory=Memory, repr=False, compare=False)
@@ -119,6 +120,6 @@ def _under_sentinel(parts: SplitResult) -> Address:
     for host in hosts.split(","):
         options = _options(one._replace(netloc=credentials + at + host.strip()))
         login = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
-        sentinels.append(_address(host.strip(), {"port": 26379, **options, **login, "db": 0}))
+        sentinels.append(_address(host.strip(), {"port": 26379, **options, **login, "db": 0}, is_sentinel=True))
     label = f"{parts.scheme}://{hosts}/{service}/{options.get('db', 0)}"
     return _address(label, options, service=unquote(service), sentinels=sentinels)

@@ -4,15 +4,17 @@ import os
 import select
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import hiredis
 import redis
 
 from forkfetch.encoding.payloads import encode
+from forkfetch.store.connection import probing
 from forkfetch.store.connection._resp import RespSocket, pack
 from forkfetch.store.connection.address import Address
-from forkfetch.store.connection.errors import SOCKET_ERRORS, Demoted, Refused, StoreError, explain
+from forkfetch.store.connection.errors import SOCKET_ERRORS, Demoted, Refused, StoreError, Unavailable, explain
 from forkfetch.store.connection.memory import Endpoint
 from forkfetch.store.connection.sentinels import Sentinels
 from forkfetch.store.scripts import Script
@@ -73,10 +75,19 @@ class Connection:
                     self._opened = _open(self.address, self.timeout)
             except (redis.RedisError, OSError, UnicodeError) as error:
                 self.address.memory.primary_failed = True
-                raise explain(error, self.address) from None
+                raise self._why_not_connected(error) from None
             self.address.memory.has_worked = True
             self.resp = RespSocket(self._opened._sock, self.spins)
         return self.resp
+
+    def _why_not_connected(self, error: Exception) -> StoreError:
+        address, options = self.address, self.address.options
+        explained = explain(error, address)
+        is_unclear = type(explained) is Unavailable and "host" in options and probing.was_accepted(error)
+        if address.memory.has_worked or not is_unclear:
+            return explained
+        endpoint = self._primary or Endpoint(options["host"], options.get("port", 6379))
+        return probing.diagnose(address, endpoint, error, min(self.timeout, 1)) or explained
 
     def check_for_failover(self) -> None:
         """Raise Demoted if Sentinel now names another server than the one that this is connected to."""
@@ -145,12 +156,25 @@ class Connection:
         return self._send(pack((*rendered.by_source, header), payloads), timeout)
 
     def pipeline(self, commands: Iterable[tuple[Any, ...]]) -> list[Any]:
+        return self._send_all(commands, RespSocket.reply)
+
+    def try_each(self, commands: Iterable[tuple[Any, ...]]) -> list[Any]:
+        """As `pipeline`, but a command that Redis refuses has its StoreError for a reply."""
+        return self._send_all(commands, self._reply_or_refusal)
+
+    def _reply_or_refusal(self, resp: RespSocket) -> Any:
+        try:
+            return resp.reply()
+        except hiredis.ReplyError as error:
+            return explain(error, self.address)
+
+    def _send_all(self, commands: Iterable[tuple[Any, ...]], read: Callable[[RespSocket], Any]) -> list[Any]:
         packed = [pack(command) for command in commands]
         self.check_for_failover()
         resp = self.connect()
         try:
             resp.sock.sendall(b"".join(packed))
-            return [resp.reply() for _ in packed]
+            return [read(resp) for _ in packed]
         except BaseException as error:
             self.close()
             if isinstance(error, SOCKET_ERRORS):
@@ -160,7 +184,11 @@ class Connection:
     def failed(self, error: Exception) -> StoreError:
         """Classify an error from the socket. Unless Redis merely refused, the next call connects anew."""
         explained = explain(error, self.address)
-        if type(explained) is not Refused or "max number of clients" in str(error):
+        if (
+            isinstance(explained, Unavailable)
+            or not isinstance(explained, Refused)
+            or "max number of clients" in str(error)
+        ):
             self.close()
             self.address.memory.primary_failed = True
         return explained

@@ -6,13 +6,18 @@ import hiredis
 import redis
 
 from forkfetch.errors import ForkfetchError
+from forkfetch.store.connection import tls
 from forkfetch.store.connection.address import ENCODING_HINT, Address
 
 SOCKET_ERRORS = (OSError, hiredis.HiredisError)
+ENOUGH_RIGHTS = "The rules ~* +@all -@dangerous -@admin give all that forkfetch needs."
 
 # Searched for anywhere, because Redis 6.2 wraps an error that a script met.
 _PASSING = re.compile(r"\b(LOADING|BUSY|MISCONF|MASTERDOWN|NOREPLICAS|UNBLOCKED)\b")
 _BAD_LOGIN = re.compile(r"NOAUTH|WRONGPASS|without any password configured|no password is set")
+_NO_RIGHT = re.compile(r"\bNOPERM\b|[Nn]o permissions to|ACL failure in script|user executing the script can't")
+_NO_COMMAND = re.compile(r"unknown command|Unknown (Redis )?command called from")
+_IN_SCRIPT = re.compile(r"user_script|(in|the|from|Lua) script")
 
 
 class StoreError(ForkfetchError):
@@ -39,26 +44,65 @@ class Misconfigured(StoreError):
     """The address is wrong for this server, which waiting will not change."""
 
 
+class Forbidden(Refused):
+    """The user lacks a right, or the server a command. A script that met this may have done part of its work."""
+
+
+class ForbiddenOutright(Forbidden, Misconfigured):
+    """Outside a script, so nothing was done."""
+
+
+def _bad_login(address: Address) -> Misconfigured:
+    who, where = "Redis", "them"
+    if address.is_sentinel:
+        who, where = "The Sentinel", "sentinel_username and sentinel_password"
+    return Misconfigured(
+        f"{who} at {address} did not accept the user name and password, or the lack of them. "
+        f"Check {where} in the URL, and {ENCODING_HINT}."
+    )
+
+
+def _no_right(text: str, address: Address) -> str:
+    if command := re.search(r"to run the '([^']+)' command", text):
+        fix = f"Add +{command[1]} to its ACL."
+    elif re.search(r"to access|can't access", text):
+        fix = "Add ~* to its ACL. Redis's ACL LOG names the key."
+    else:  # Inside a script, Redis 6.2 does not name it.
+        fix = "Add the command that Redis's ACL LOG names to its ACL."
+    return f"The user of {address} needs more rights ({text}). {fix} {ENOUGH_RIGHTS}"
+
+
+def _no_command(text: str, address: Address) -> str:
+    return (
+        f"Redis at {address} lacks a command ({text}). "
+        "Use Redis 6.2 or later, or Valkey, and take that command out of its rename-command settings."
+    )
+
+
 def explain(error: Exception, address: Address) -> StoreError:
-    text = str(error) or type(error).__name__
+    # Redis quotes the arguments of an unknown command, which may be a password.
+    text = str(error).partition(", with args beginning with")[0] or type(error).__name__
+    if "WRONGTYPE" in text:  # First, since it may name a key, and a queue can be called BUSY.
+        return Refused(text)
+    forbidden = Forbidden if _IN_SCRIPT.search(text) else ForbiddenOutright
+    if _NO_COMMAND.search(text):
+        return forbidden(_no_command(text, address))
+    if _NO_RIGHT.search(text):
+        return forbidden(_no_right(text, address))
+    if "in protected mode" in text:  # Before the login, as it too says that no password is set.
+        return Misconfigured(
+            f"Redis at {address} is in protected mode, where it serves only its own machine. "
+            "Give its default user a password (requirepass), and put that in the URL."
+        )
     if isinstance(error, redis.AuthenticationError) or _BAD_LOGIN.search(text):
-        return Misconfigured(
-            f"Redis at {address} did not accept the user name and password, or the lack of them. "
-            f"Check them in the URL, and {ENCODING_HINT}."
-        )
-    if isinstance(error, redis.exceptions.NoPermissionError):  # While connecting.
-        return Misconfigured(f"The user of {address} needs more rights: {text}")
-    if "CERTIFICATE_VERIFY_FAILED" in text:
-        return Misconfigured(
-            f"The certificate of {address} could not be verified ({text}). "
-            "Add ?ssl_ca_certs=FILE to the URL, or ?ssl_cert_reqs=none to switch verification off."
-        )
+        return _bad_login(address)
+    if complaint := tls.complaint(text, address):
+        return Misconfigured(complaint)
     if "DB index is out of range" in text or "SELECT is not allowed" in text:
         return Misconfigured(f"{address} has no such database ({text}). Use /0; Cluster is not supported.")
-    if "unknown command" in text:  # Redis would go on to quote the arguments, which may be a password.
-        return Refused(text.partition(", with args")[0])
     if "READONLY" in text or isinstance(error, redis.ReadOnlyError):
-        return Demoted(text)
+        fix = "" if address.sentinels else " Unless it is about to be promoted, use the primary's URL, or Sentinel's."
+        return Demoted(f"it is a replica, which takes no writes ({text}).{fix}")
     if _PASSING.search(text):
         return Declined(text)
     if isinstance(error, hiredis.ReplyError) or "max number of clients" in text:
