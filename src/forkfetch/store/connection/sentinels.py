@@ -43,6 +43,11 @@ def _ask(sentinel: "Connection", service: str, timeout: float) -> Endpoint:
     return Endpoint(found[0].decode(), int(found[1]))
 
 
+def _time_to_next_tick() -> float:
+    """By the wall clock, so that all switch together. Workers that left first would miss a producer's last jobs."""
+    return _ANSWER_HOLDS - time.time() % _ANSWER_HOLDS
+
+
 def _rest_after(unanswered: int, took: float) -> float:
     """Short after one hiccup, or if they refuse at once. Lasting silence takes a tenth of the time."""
     return max(min(_ANSWER_HOLDS * 4.0 ** min(unanswered, 5), 10 * took, _LONGEST_REST), _ANSWER_HOLDS)
@@ -99,7 +104,7 @@ class Sentinels:
             if memory.unanswered == _UNANSWERED_BEFORE_WARNING:
                 log.warning("Staying with Redis at %s, but a failover would go unnoticed: %s", memory.primary, error)
         else:
-            memory.unanswered, memory.ask_at = 0, time.monotonic() + _ANSWER_HOLDS
+            memory.unanswered, memory.ask_at = 0, time.monotonic() + _time_to_next_tick()
         finally:
             memory.primary_failed, memory.asking_until = False, 0.0
 
