@@ -39,7 +39,7 @@ def _enqueue_error(error: StoreError) -> EnqueueError:
         return EnqueueError(f"Nothing was enqueued. {error}")
     if not isinstance(error, Refused):
         return EnqueueError(f"Redis did not confirm the enqueue ({error}). It may or may not have happened.")
-    if "OOM" in str(error):
+    if "OOM command not allowed" in str(error):
         return EnqueueError("Nothing was enqueued: Redis is full. Let workers drain it, or raise its maxmemory.")
     return EnqueueError(f"Redis refused the enqueue: {error}")
 

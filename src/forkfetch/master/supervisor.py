@@ -142,7 +142,8 @@ class Supervisor:
 
     def do_redis_duties(self) -> None:
         if not self.server_checked:
-            if risk := server.eviction_risk(server.check(self.connection)):
+            facts = server.check(self.connection, self.context.identity, self.context.queues.names)
+            if risk := server.eviction_risk(facts):
                 log.warning("%s", risk)
             self.server_checked = True
         self.settle()

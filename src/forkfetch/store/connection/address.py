@@ -9,6 +9,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from redis.connection import Connection, UnixDomainSocketConnection, parse_url
 
 from forkfetch.errors import ConfigError
+from forkfetch.store.connection.memory import Memory
 from forkfetch.store.keys import Keys
 
 EMBEDDED_FOLDER = ".forkfetch"
@@ -33,9 +34,11 @@ class Address:
     options: dict[str, Any] = field(repr=False)
     timeout: float = 5.0
     service: str = ""
-    sentinels: list["Address"] = field(default_factory=list)  # The last that answered comes first.
+    sentinels: list["Address"] = field(default_factory=list)  # One that fails goes to the back.
+    is_sentinel: bool = False
     embedded: Path | None = None
     keys: Keys = field(default_factory=Keys, repr=False, compare=False)
+    memory: Memory = field(default_factory=Memory, repr=False, compare=False)
 
     def __str__(self) -> str:
         return self.label
@@ -117,6 +120,6 @@ def _under_sentinel(parts: SplitResult) -> Address:
     for host in hosts.split(","):
         options = _options(one._replace(netloc=credentials + at + host.strip()))
         login = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
-        sentinels.append(_address(host.strip(), {"port": 26379, **options, **login, "db": 0}))
+        sentinels.append(_address(host.strip(), {"port": 26379, **options, **login, "db": 0}, is_sentinel=True))
     label = f"{parts.scheme}://{hosts}/{service}/{options.get('db', 0)}"
     return _address(label, options, service=unquote(service), sentinels=sentinels)

@@ -19,11 +19,11 @@ local function remember_bad_job(text, what)
   return line
 end
 
--- Returns false and the reason if the step fails. A lack of rights is the server's fault and not the job's.
+-- Returns false and the reason if the step fails. A missing right or command is the server's fault and not the job's.
 local function try(step, ...)
   local ok, result = pcall(step, ...)
   if not ok and not string.find(result, "WRONGTYPE") then
-    for _, words in ipairs({ "NOPERM", "ACL failure", "user executing the script" }) do
+    for _, words in ipairs({ "NOPERM", "ACL failure", "user executing the script", "command called from" }) do
       if string.find(result, words, 1, true) then
         error(result, 0)
       end
