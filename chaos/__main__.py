@@ -10,13 +10,16 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
-from chaos import build, failover, soak, storm
+from chaos import build, failover, soak, storm, terms
+from chaos.faults import WEIGHTS
 from harness.servers import server_binary
 
 POSITIVE = click.IntRange(min=1)
+KINDS = {kind.name.lower(): kind for kind in terms.ENQUEUED}
 
 
 def conduct(trial: Callable[[Path], bool]) -> None:
@@ -35,14 +38,19 @@ def conduct(trial: Callable[[Path], bool]) -> None:
 @click.option("--jobs", type=POSITIVE, default=80_000, help="Go on until this many are confirmed.")
 @click.option("--faults", type=click.IntRange(min=0), default=80, help="Go on until this many are dealt.")
 @click.option("--seconds", type=POSITIVE, default=40, help="The time over which both are spread.")
+@click.option("--kind", type=click.Choice(list(KINDS)), multiple=True, help="Enqueue only these kinds of job.")
+@click.option("--fault", type=click.Choice(list(WEIGHTS)), multiple=True, help="Deal only these faults.")
 @click.option("--mutant", type=click.Choice(list(build.MUTANTS)), help="Patch in a bug. The run must then fail.")
 @click.pass_context
-def main(context: click.Context, seed: int | None, jobs: int, faults: int, seconds: int, mutant: str | None) -> None:
+def main(
+    context: click.Context, seed: int | None, kind: tuple[str, ...], fault: tuple[str, ...], **options: Any
+) -> None:
     """Run a fleet under random faults, and check that it kept its promises."""
     if context.invoked_subcommand is None:
         seed = random.randrange(10**6) if seed is None else seed
         print(f"Seed {seed}")
-        conduct(partial(storm.run, seed=seed, seconds=seconds, jobs=jobs, faults=faults, mutant=mutant))
+        kinds = [KINDS[name] for name in kind or KINDS]
+        conduct(partial(storm.run, seed=seed, kinds=kinds, fault_names=fault or WEIGHTS, **options))
 
 
 @main.command("soak")

@@ -5,33 +5,47 @@ from pathlib import Path
 
 import forkfetch
 
-# For each mutant: a Lua script, text that occurs once in it, and what replaces that.
+# For each mutant: a file of the package, text that occurs once in it, and what replaces that.
 MUTANTS = {
     "ack-before-running": [
-        ("workers/exchange.lua", "jobs[count] = job", 'jobs[count] = job call("LREM", list, "1", job)'),
+        ("store/lua/workers/exchange.lua", "jobs[count] = job", 'jobs[count] = job call("LREM", list, "1", job)'),
     ],
     # The originals stay on their working list until that is deleted.
     "requeue-by-copying": [
         (
-            "lib/moves.lua",
+            "store/lua/lib/moves.lua",
             "if not remove(source, old)",
             'if move.to ~= "front" and not remove(source, old)',
         ),
         (
-            "workers/close_session.lua",
+            "store/lua/workers/close_session.lua",
             'redis.call("EXISTS", list.key) == 1',
             'redis.call("DEL", list.key) < 0',
         ),
-        ("masters/unregister.lua", 'redis.call("EXISTS", list) == 1', 'redis.call("DEL", list) < 0'),
+        ("store/lua/masters/unregister.lua", 'redis.call("EXISTS", list) == 1', 'redis.call("DEL", list) < 0'),
+    ],
+    # Its payload then claims all the crashes that a burial takes.
+    "bury-at-first-crash": [
+        ("runtime/policy.py", "if seen and crashes + 1 >= max_crashes:", "if (crashes := max_crashes - 1) >= 0:"),
+    ],
+    "crashed-to-the-back": [
+        ("runtime/policy.py", '"schedule" if crashes else "front"', '"schedule" if crashes else "back"'),
+    ],
+    "give-back-in-reverse": [
+        (
+            "store/lua/lib/moves.lua",
+            "for position, move in ipairs(moves) do",
+            "for position = #moves, 1, -1 do local move = moves[position]",
+        ),
     ],
 }
 
 
 def make(folder: Path, mutant: str | None) -> None:
     """Afterwards `folder` is fit for PYTHONPATH."""
-    scripts = shutil.copytree(Path(forkfetch.__file__).parent, folder / "forkfetch") / "store" / "lua"
+    package = shutil.copytree(Path(forkfetch.__file__).parent, folder / "forkfetch")
     for name, old, new in MUTANTS[mutant] if mutant else ():
-        source = (scripts / name).read_text()
+        source = (package / name).read_text()
         if source.count(old) != 1:
             raise RuntimeError(f"The mutant {mutant} needs {old!r} once in {name}. Update it in {__file__}.")
-        (scripts / name).write_text(source.replace(old, new))
+        (package / name).write_text(source.replace(old, new))

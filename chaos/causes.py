@@ -23,7 +23,7 @@ RECONNECTING = 1.1  # After an outage a master may still be waiting out one repl
 _start = attrgetter("start")
 
 
-def _lapses(master: MasterLife) -> Iterator[tuple[float, float]]:
+def lapses(master: MasterLife) -> Iterator[tuple[float, float]]:
     """When its heartbeat may have been gone. Outages that leave it no time to reconnect count as one."""
     began = ended = -math.inf
     for start, end in [*sorted(master.outages), (math.inf, math.inf)]:
@@ -48,10 +48,33 @@ def _maybe_held(run: Run, since: float, until: float) -> bool:
 
 
 def in_lapse(run: Run) -> bool:
-    return any(_maybe_held(run, *lapse) for lapse in _lapses(run.worker.master))
+    return any(_maybe_held(run, *lapse) for lapse in lapses(run.worker.master))
 
 
-def _died_at(master: MasterLife) -> float:
+def may_overlap(run: Run, moment: float) -> bool:
+    """Whether, by this moment, its job and permits may have been taken away with nobody able to stop it."""
+    master = run.worker.master
+    if master.killed_at < moment and any(
+        pid is None and start <= master.killed_at <= end for start, end, pid in master.freezes
+    ):
+        return True  # What was to kill the job's processes was stopped with them, and they are continued together.
+    return any(since < min(moment, run.last_seen) and _maybe_held(run, since, until) for since, until in lapses(master))
+
+
+def free_time(master: MasterLife, since: float, until: float, *, worker_pid: int | None = None) -> float:
+    """How much of this time no fault held up the master, or that worker. A blocked log is no such fault."""
+    held_up = [(start, end + RECONNECTING) for start, end in master.outages]
+    held_up += [(start, end) for start, end, pid in master.freezes if pid == worker_pid]
+    free = 0.0
+    for start, end in [*sorted(held_up), (math.inf, math.inf)]:
+        free += max(min(start, until) - since, 0)
+        since = max(since, end)
+        if since >= until:
+            break
+    return free
+
+
+def died_at(master: MasterLife) -> float:
     """When it was killed or, if it was cut off from Redis while it stopped, when that began."""
     stop, exited = master.told_to_stop_at, master.exited_at
     cut_off = any(start < exited and stop < end + RECONNECTING for start, end in master.outages)
@@ -61,7 +84,7 @@ def _died_at(master: MasterLife) -> float:
 def lost_with_master(run: Run, *, before: float) -> str | None:
     """Why its master may not have recorded how the run ended."""
     master, is_last = run.worker.master, run is run.worker.runs[-1]
-    if _died_at(master) < before and _maybe_held(run, math.inf, math.inf):
+    if died_at(master) < before and _maybe_held(run, math.inf, math.inf):
         return UNACKNOWLEDGED if run.outcome else MASTER_DIED if is_last else None
     if is_last and master.told_to_stop_at + terms.SHUTDOWN_TIMEOUT < min(master.exited_at, before):
         return DEADLINE

@@ -1,44 +1,56 @@
 """The faults, and dealing them at random."""
 
+import contextlib
 import math
 import signal
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from random import Random
 from typing import get_args
 
 import psutil
 
 from chaos import terms
+from chaos.history import Freeze
 from chaos.stage import Host, Stage
 from harness.fleet import send
 from harness.proxy import Mishap
 
 Undo = Callable[[], object]
 
+# Each is a method of Faults.
+WEIGHTS = {
+    "kill_worker": 6, "kill_master": 2, "kill_tree": 2, "kill_housekeeper": 2,
+    "stop_child": 3, "stop_master": 1, "stop_tree": 1, "term_master": 3,
+    "cut_connections": 5, "silence_connections": 2, "lose_or_delay_message": 6, "add_latency": 3, "block_log": 3,
+    "disturb_producers": 2, "restart_redis": 1, "flush_scripts": 3, "fill_memory": 1,
+}  # fmt: skip
+
 
 class NotNow(Exception):
     """The fault has no target at this moment."""
 
 
+def _workers_with_processes(host: Host) -> list[psutil.Process]:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return [worker for worker in host.children("worker") if worker.children()]
+    return []
+
+
 class Faults:
     """The seed fixes which faults come in which order. Their timing, and so their targets, vary from run to run."""
 
-    def __init__(self, stage: Stage, seed: int) -> None:
+    def __init__(self, stage: Stage, seed: int, names: Collection[str], hosts: list[Host]) -> None:
         self.stage = stage
+        self.hosts = hosts
         self.order = Random(seed)
         self.random = Random(f"{seed}/targets")
         self.dealt: Counter[str] = Counter()
         self._undos: list[tuple[float, Undo]] = []
-        weights = {
-            self.kill_worker: 6, self.kill_master: 2, self.kill_tree: 2, self.kill_housekeeper: 2,
-            self.stop_child: 3, self.stop_master: 1, self.stop_tree: 1, self.term_master: 3,
-            self.cut_connections: 5, self.silence_connections: 2, self.lose_or_delay_message: 6,
-            self.disturb_producers: 2, self.restart_redis: 1, self.flush_scripts: 3, self.fill_memory: 1,
-        }  # fmt: skip
+        self._blocked: set[int] = set()  # The masters whose logs are.
         # Dealt from a shuffled deck, so that even a short run has every kind.
-        self._cards = [fault for fault, weight in weights.items() for _ in range(weight)]
+        self._cards = [getattr(self, name) for name in names for _ in range(WEIGHTS[name])]
         self._deck: list[Callable[[], None]] = []
 
     def deal(self) -> None:
@@ -63,18 +75,26 @@ class Faults:
         self._undos.append((time.monotonic() + seconds, undo))
 
     def _duration(self) -> float:
-        """One in three is long enough for a master to be taken for dead."""
-        return terms.HEARTBEAT_TTL * (1.7 if self.random.random() < 1 / 3 else self.random.uniform(0.03, 0.3))
+        return terms.LONGEST_FAULT if self.random.random() < 1 / 3 else self.random.uniform(0.1, 0.9)
 
-    def _host(self, *, unafflicted: bool = False) -> Host:
-        hosts = [host for host in self.stage.hosts if not (unafflicted and host.afflicted)]
-        hosts = [host for host in hosts if host.life.killed_at == math.inf and host.master.descendants()]
-        if not hosts:
+    def _host(self, suits: Callable[[Host], object] = lambda host: True) -> Host:
+        hosts = [host for host in self.hosts if suits(host) and host.life.killed_at == math.inf]
+        if not (hosts := [host for host in hosts if host.children("worker") or host.children("housekeeper")]):
             raise NotNow
         return self.random.choice(hosts)
 
+    def _unafflicted_host(self) -> Host:
+        return self._host(lambda host: not host.afflicted)
+
+    def _victim(self) -> Host:
+        """Half the time, one whose job has started processes, since chance alone would seldom hit one."""
+        if self.random.random() < 0.5:
+            with contextlib.suppress(NotNow):
+                return self._host(_workers_with_processes)
+        return self._host()
+
     def _child(self, host: Host, role: str) -> psutil.Process:
-        if not (children := host.master.children(role)):
+        if not (children := host.children(role)):
             raise NotNow
         return self.random.choice(children)
 
@@ -92,17 +112,18 @@ class Faults:
         self._after(seconds, end)
 
     def kill_worker(self) -> None:
-        host = self._host()
-        worker = self._child(host, "worker")
-        host.life.killed_workers.add(worker.pid)
+        self._kill_worker_of(self._victim())
+
+    def _kill_worker_of(self, host: Host) -> None:
+        worker = self.random.choice(_workers_with_processes(host) or [self._child(host, "worker")])
+        host.life.killed_workers[worker.pid] = time.monotonic()
         send(worker, signal.SIGKILL)
 
     def kill_housekeeper(self) -> None:
         send(self._child(self._host(), "housekeeper"), signal.SIGKILL)
 
     def _doomed_host(self) -> Host:
-        host = self._host()
-        self.stage.watch_children(host)
+        host = self._victim()
         host.life.killed_at = time.monotonic()
         return host
 
@@ -110,34 +131,57 @@ class Faults:
         self._doomed_host().master.signal(signal.SIGKILL)
 
     def kill_tree(self) -> None:
-        self._doomed_host().master.kill_tree()
+        self.stage.launcher.kill(self._doomed_host().master)
 
     def term_master(self) -> None:
-        self.stage.tell_to_stop(self._host())
+        self.stage.tell_to_stop(self._victim())
 
     @staticmethod
-    def _stop(processes: list[psutil.Process]) -> Undo:
+    def _freeze(host: Host, processes: Collection[psutil.Process], pid: int | None) -> Undo:
+        life, began = host.life, time.monotonic()
         for process in processes:
             send(process, signal.SIGSTOP)
-        return lambda: [send(process, signal.SIGCONT) for process in processes]
+
+        def thaw() -> None:
+            for process in processes:
+                send(process, signal.SIGCONT)
+            life.freezes.append(Freeze(began, time.monotonic(), pid))
+
+        return thaw
 
     def stop_child(self) -> None:
-        child = self._child(self._host(), self.random.choice(["worker", "worker", "housekeeper"]))
-        self._after(self._duration(), self._stop([child]))
+        host = self._host()
+        child = self._child(host, self.random.choice(["worker", "worker", "housekeeper"]))
+        self._after(self._duration(), self._freeze(host, [child], child.pid))
 
     def stop_master(self) -> None:
-        host = self._host(unafflicted=True)
-        self._afflict(host, self._duration(), self._stop([host.master.process]))
+        host = self._unafflicted_host()
+        self._afflict(host, self._duration(), self._freeze(host, [host.master.process], host.master.pid))
 
     def stop_tree(self) -> None:
-        host = self._host(unafflicted=True)
-        self._afflict(host, self._duration(), self._stop([host.master.process, *host.master.descendants()]))
+        host = self._unafflicted_host()
+        self._afflict(host, self._duration(), self._freeze(host, self.stage.launcher.freeze(host.master), None))
+
+    def block_log(self) -> None:
+        """For longer than the TTL. Two times in three, the master is given something to log at once."""
+        host = self._host(lambda host: host.life.number not in self._blocked)
+        number, pipe = host.life.number, host.master.pipe
+        pipe.block()
+        self._blocked.add(number)
+        self._after(terms.LONGEST_FAULT, lambda: (pipe.unblock(), self._blocked.remove(number)))
+        with contextlib.suppress(NotNow):
+            self.random.choice([self._kill_worker_of, self.stage.tell_to_stop, lambda host: None])(host)
+
+    def add_latency(self) -> None:
+        proxy = self._host(lambda host: not host.proxy.latency).proxy
+        proxy.latency = self.random.uniform(0.01, 0.05)
+        self._after(self._duration() + 1, lambda: setattr(proxy, "latency", 0))
 
     def cut_connections(self) -> None:
         self._host().proxy.cut()
 
     def silence_connections(self) -> None:
-        host = self._host(unafflicted=True)
+        host = self._unafflicted_host()
         host.proxy.silence()
         self._afflict(host, self._duration(), host.proxy.restore)
 

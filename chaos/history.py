@@ -3,10 +3,19 @@
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from chaos import journal
 from chaos.journal import Event
+from chaos.terms import Kind
+
+
+class Freeze(NamedTuple):
+    """A SIGSTOP of one process or, with no `pid`, of a whole tree."""
+
+    start: float
+    end: float
+    pid: int | None
 
 
 @dataclass(eq=False)
@@ -14,11 +23,20 @@ class MasterLife:
     """One master process. Times are monotonic, and infinite for what never happened."""
 
     number: int
+    serves_ordered: bool = False  # And no other queue.
     killed_at: float = math.inf
     told_to_stop_at: float = math.inf
     exited_at: float = math.inf
     outages: list[tuple[float, float]] = field(default_factory=list)  # When it was stopped, or cut off from Redis.
-    killed_workers: set[int] = field(default_factory=set)
+    freezes: list[Freeze] = field(default_factory=list)
+    killed_workers: dict[int, float] = field(default_factory=dict)  # When each pid was killed.
+    seen_silent_at: list[float] = field(default_factory=list)  # When Redis was seen not to have its heartbeat.
+    workers: dict[int, "WorkerLife"] = field(default_factory=dict)
+
+    def worker(self, pid: int) -> "WorkerLife":
+        if pid not in self.workers:
+            self.workers[pid] = WorkerLife(self, pid)
+        return self.workers[pid]
 
 
 @dataclass(eq=False)
@@ -30,14 +48,19 @@ class WorkerLife:
 
 @dataclass(eq=False, slots=True)
 class Run:
-    """`index` is its place among its worker's runs. One that was cut short has no `outcome`, and ends as it starts."""
+    """`index` is its place among its worker's runs. `end` is when it had its `outcome`, or its start if it had none.
+
+    `last_seen` is the last moment at which it, or anything that it started, is known to have been working.
+    """
 
     worker: WorkerLife
     index: int
     attempt: int
     start: float
     end: float
+    last_seen: float
     outcome: int | None = None
+    damaged: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -51,30 +74,72 @@ class Job:
     answered_at: float = math.inf
     runs: list[Run] = field(default_factory=list)
 
+    @property
+    def succeeded(self) -> bool:
+        return any(run.outcome == Event.SUCCEEDED for run in self.runs)
+
+    def __str__(self) -> str:
+        runs = "; ".join(
+            f"attempt {run.attempt} on master {run.worker.master.number} pid {run.worker.pid} "
+            f"from {run.start:.3f} to {run.last_seen:.3f}" + ("" if run.outcome else ", cut short")
+            for run in self.runs[:6]
+        )
+        return f"{Kind(self.kind).name.lower()} job {self.number} ({runs or 'never started'})"
+
+
+class Burial(NamedTuple):
+    number: int
+    at: float
+    error_class: str
+    error_message: str = ""
+
+
+@dataclass
+class Ticks:
+    """A tick was due each second after `began`. Redis has claimed `claimed`, and `queued` have yet to run."""
+
+    began: float = 0
+    claimed: int = 0
+    queued: set[int] = field(default_factory=set)
+    stopped_at: float = 0
+
 
 @dataclass
 class History:
     masters: dict[int, MasterLife] = field(default_factory=dict)
     jobs: dict[int, Job] = field(default_factory=dict)
-    dead: list[dict[str, Any]] = field(default_factory=list)
+    dead: list[Burial] = field(default_factory=list)
     statuses: list[tuple[bytes, bytes]] = field(default_factory=list)  # Each record's status and value.
+    ticks: Ticks = field(default_factory=Ticks)
     leftovers: list[str] = field(default_factory=list)
+    survivors: list[str] = field(default_factory=list)  # Processes that outlived the fleet.
     mishaps: list[str] = field(default_factory=list)  # Processes that failed by themselves.
 
+    def of_kind(self, *kinds: Kind) -> list[Job]:
+        return [job for job in self.jobs.values() if job.kind in kinds]
+
+    def buried(self, burial: Burial) -> Job:
+        """The journal has no word of a cron job that never started."""
+        return self.jobs.get(burial.number) or Job(burial.number, Kind.CRON, self.ticks.began)
+
     def read_journal(self, path: Path) -> None:
-        workers: dict[tuple[int, int], WorkerLife] = {}
         for event, kind, count, number, writer, pid, moment in journal.read(path):
             if event == Event.STARTED:
-                if (writer, pid) not in workers:
-                    workers[writer, pid] = WorkerLife(self.masters[writer], pid)
-                worker = workers[writer, pid]
-                worker.runs.append(Run(worker, len(worker.runs), count, moment, moment))
+                if kind == Kind.CRON:
+                    self.jobs.setdefault(number, Job(number, kind, self.ticks.began, Event.CONFIRMED, moment))
+                worker = self.masters[writer].worker(pid)
+                worker.runs.append(Run(worker, len(worker.runs), count, moment, moment, moment))
                 self.jobs[number].runs.append(worker.runs[-1])
-            elif event in (Event.SUCCEEDED, Event.FAILED):
-                run = workers[writer, pid].runs[-1]
-                run.end, run.outcome = moment, event
             elif event == Event.OFFERED:
                 self.jobs.update((each, Job(each, kind, moment)) for each in range(number, number + count))
-            else:
+            elif event in (Event.CONFIRMED, Event.REFUSED, Event.DUPLICATE):
                 for each in range(number, number + count):
                     self.jobs[each].answer, self.jobs[each].answered_at = event, moment
+            else:
+                worker, runs = self.masters[writer].worker(pid), reversed(self.jobs[number].runs)
+                run = next(run for run in runs if run.worker is worker and run.attempt == count)
+                run.last_seen = max(run.last_seen, moment)
+                if event == Event.DAMAGED:
+                    run.damaged = True
+                elif event != Event.WORKING:
+                    run.end, run.outcome = moment, event

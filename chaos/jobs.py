@@ -1,50 +1,41 @@
-"""The app that the fleet runs. Each job takes its own number, and records its start and its end."""
+"""The jobs that start no thread or process. Each takes its own number."""
 
+import asyncio
 import os
 import signal
-import time
+from typing import Any
 
 from chaos import terms
-from chaos.journal import Event, Journal
+from chaos.app import app, recorded
+from chaos.journal import Event
 from chaos.terms import Kind
-from forkfetch import App, Concurrency, Rate, Unique, current_job
-from forkfetch.runtime import system
-
-app = App(max_dead=10**9)
-journal = Journal(os.environ["CHAOS_JOURNAL"], int(os.environ["CHAOS_WRITER"]))
-
-if os.environ.get("CHAOS_FAR"):  # As on a host of its own, where only the heartbeat tells who is alive.
-    system.pid_space = lambda: None
+from chaos.working import journal, work
+from forkfetch import Concurrency, Rate, Unique
 
 
 class PlannedFailure(Exception):
     pass
 
 
-def work(kind: Kind, number: int, seconds: float = 0) -> None:
-    journal.add(Event.STARTED, kind, number, 1)
-    if seconds:
-        time.sleep(seconds)
-    journal.add(Event.SUCCEEDED, kind, number, 1)
+def succeed(kind: Kind, number: int, seconds: float = 0) -> None:
+    with recorded(kind, number) as run:
+        work(run, seconds)
 
 
 def fail_until(last_failure: int, kind: Kind, number: int) -> None:
-    attempt = current_job().attempt
-    journal.add(Event.STARTED, kind, number, attempt)
-    if attempt <= last_failure:
-        journal.add(Event.FAILED, kind, number, attempt)
-        raise PlannedFailure
-    journal.add(Event.SUCCEEDED, kind, number, attempt)
+    with recorded(kind, number) as run:
+        if run.attempt <= last_failure:
+            raise PlannedFailure
 
 
 @app.job
 def fast(number: int) -> None:
-    work(Kind.FAST, number)
+    succeed(Kind.FAST, number)
 
 
 @app.job
 def slow(number: int) -> None:
-    work(Kind.SLOW, number, 2 * terms.SHUTDOWN_TIMEOUT if number % 10 == 0 else 0.1)
+    succeed(Kind.SLOW, number, 2 * terms.SHUTDOWN_TIMEOUT if number % 10 == 0 else 0.1)
 
 
 @app.job(queue="other", retries=terms.RETRIES, backoff=lambda attempt, error: 0.05)
@@ -57,34 +48,81 @@ def doomed(number: int) -> None:
     fail_until(terms.RETRIES + 1, Kind.DOOMED, number)
 
 
-@app.job(queue="other", unique=Unique(key=lambda number: number % terms.UNIQUE_KEYS))
-def unique(number: int) -> None:
-    work(Kind.UNIQUE, number, 0.01)
-
-
 @app.job(queue="other", limits=[Concurrency(terms.CONCURRENCY)])
 def limited(number: int) -> None:
-    work(Kind.LIMITED, number, 0.02)
+    succeed(Kind.LIMITED, number, 0.02)
 
 
 # A fetch cannot admit a job whose key is a function's, so this one asks.
 @app.job(limits=[Rate(terms.RATE, per=terms.RATE_PERIOD), Concurrency(1000, key=lambda number: number % 7)])
 def rated(number: int) -> None:
-    work(Kind.RATED, number)
+    succeed(Kind.RATED, number)
 
 
 @app.job(result_ttl=86400, limits=[Concurrency(1000)])
 def tracked(number: int) -> int:
-    work(Kind.TRACKED, number)
+    succeed(Kind.TRACKED, number)
     return number
+
+
+@app.job(result_ttl=86400)
+async def awaiting(number: int) -> int:
+    with recorded(Kind.ASYNC, number):
+        await asyncio.sleep(0.02 if number % 5 == 0 else 0)
+    return number
+
+
+@app.job(result_ttl=86400)
+def large(number: int, text: str) -> int | str:
+    with recorded(Kind.LARGE, number) as run:
+        if text != terms.large_text(number):
+            journal.add(Event.DAMAGED, *run)
+    return terms.result(Kind.LARGE, number)
 
 
 @app.job
 def delayed(number: int) -> None:
-    work(Kind.DELAYED, number)
+    succeed(Kind.DELAYED, number)
+
+
+@app.job(retries=0)
+def ordered(number: int) -> None:
+    """Fetches grow over the short ones, so a slow one has others waiting behind it, which are given back."""
+    succeed(Kind.ORDERED, number, 0.1 if number % 20 == 0 else 0)
 
 
 @app.job
 def poison(number: int) -> None:
-    journal.add(Event.STARTED, Kind.POISON, number, 1)
-    os.kill(os.getpid(), signal.SIGKILL)
+    with recorded(Kind.POISON, number):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _lock(lock_type: Any, **options: Any) -> Unique:
+    return Unique(lock_type, key=lambda number: number % terms.UNIQUE_KEYS, **options)
+
+
+@app.job(queue="other", unique=_lock("until_executed"))
+def until_executed(number: int) -> None:
+    """Some are long enough to be interrupted, and must then keep their lock."""
+    succeed(Kind.UNTIL_EXECUTED, number, 0.2 if number % 9 == 0 else 0.01)
+
+
+@app.job(queue="other", unique=_lock("until_executing"))
+def until_executing(number: int) -> None:
+    succeed(Kind.UNTIL_EXECUTING, number, 0.03)
+
+
+@app.job(queue="other", unique=_lock("until_and_while_executing"))
+def until_and_while_executing(number: int) -> None:
+    succeed(Kind.UNTIL_AND_WHILE_EXECUTING, number, 0.03)
+
+
+@app.job(queue="other", unique=_lock("until_expired", ttl=terms.LOCK_TTL))
+def until_expired(number: int) -> None:
+    succeed(Kind.UNTIL_EXPIRED, number)
+
+
+# A duplicate waits its turn, since one that is dropped could not be told from one that is lost.
+@app.job(queue="other", unique=_lock("while_executing", on_conflict="reschedule"))
+def while_executing(number: int) -> None:
+    succeed(Kind.WHILE_EXECUTING, number, 0.02)

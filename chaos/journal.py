@@ -6,6 +6,7 @@ import struct
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 _ENTRY = struct.Struct("<BBHIIId")
 
@@ -17,6 +18,9 @@ class Event(enum.IntEnum):
     OFFERED = 3  # About to be enqueued. With no later entry, it may or may not be in.
     CONFIRMED = 4
     REFUSED = 5
+    DUPLICATE = 6  # Refused, as another job held its lock.
+    WORKING = 7  # From a run, or from a thread or process that it started.
+    DAMAGED = 8  # A run did not get its whole payload, or its middleware was skipped.
 
 
 class Journal:
@@ -26,9 +30,22 @@ class Journal:
         self.descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         self.writer = writer
 
-    def add(self, event: Event, kind: int, job: int, count: int) -> None:
+    @classmethod
+    def from_environment(cls) -> "Journal":
+        return cls(os.environ["CHAOS_JOURNAL"], int(os.environ["CHAOS_WRITER"]))
+
+    def add(self, event: Event, kind: int, job: int, count: int, worker_pid: int = 0) -> None:
         """`count` is a run's attempt or, from a producer, how many jobs from `job` on are meant."""
-        os.write(self.descriptor, _ENTRY.pack(event, kind, count, job, self.writer, os.getpid(), time.monotonic()))
+        os.write(self.descriptor, _ENTRY.pack(event, kind, count, job, self.writer, worker_pid, time.monotonic()))
+
+
+class RunId(NamedTuple):
+    """What a run's entries carry, whichever process writes them."""
+
+    kind: int
+    job: int
+    attempt: int
+    worker_pid: int
 
 
 def read(path: Path) -> Iterator[tuple[int, int, int, int, int, int, float]]:

@@ -9,22 +9,25 @@ from statistics import median
 
 import psutil
 
-from chaos import checker, report, storm
+from chaos import checker, report, storm, terms
 from chaos.stage import Stage
+from chaos.terms import Kind
 
 JOBS_A_SECOND = 1500
 ALLOWED_GROWTH_MB = 1.0
 RECYCLING = ("--max-jobs", "500")
+# These end their worker, or raise its memory once by more than a leak is allowed to.
+LEFT_OUT = (Kind.POISON, *terms.TIMED, Kind.LARGE, Kind.POOL)
 
 
 def _processes(stage: Stage) -> Iterator[tuple[str, psutil.Process]]:
     """The first master keeps its workers, since a leak in a worker that is recycled would never show."""
-    for position, host in enumerate(stage.hosts):
+    for position, host in enumerate(host for host in stage.hosts if not host.life.serves_ordered):
         recycles = position > 0
         yield "master that recycles" if recycles else "master that does not", host.master.process
-        for worker in host.master.children("worker"):
+        for worker in host.children("worker"):
             yield "recycled worker" if recycles else "lasting worker", worker
-        for housekeeper in host.master.children("housekeeper"):
+        for housekeeper in host.children("housekeeper"):
             yield "housekeeper", housekeeper
 
 
@@ -32,7 +35,8 @@ def run(folder: Path, *, seconds: int) -> bool:
     # For each role and each tenth of the run: samples of megabytes and of descriptors.
     samples: defaultdict[str, defaultdict[int, list[tuple[float, int]]]] = defaultdict(lambda: defaultdict(list))
     with Stage(folder, flags=[(), RECYCLING, RECYCLING]) as stage:
-        stage.start_producers(0, JOBS_A_SECOND * seconds, seconds, poison=False)
+        kinds = [kind for kind in terms.ENQUEUED if kind not in LEFT_OUT]
+        stage.start_producers(0, JOBS_A_SECOND * seconds, seconds, kinds)
         began = time.monotonic()
         while (tenth := int(10 * (time.monotonic() - began) / seconds)) < 10 or stage.producing:
             for role, process in _processes(stage):

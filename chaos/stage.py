@@ -1,66 +1,73 @@
-"""A Redis, three masters that are restarted as a process manager would, and their producers, each behind a proxy."""
+"""A Redis, masters that are restarted as a process manager would, and their producers, each behind a proxy."""
 
 import contextlib
-import json
+import math
+import os
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
-from chaos import terms
+from chaos import logs, remains, terms
 from chaos.history import History, MasterLife
 from chaos.launcher import Launcher
-from harness.fleet import COMMAND, MasterProcess, is_running
+from chaos.terms import Kind
+from harness.fleet import COMMAND, MasterProcess, title
 from harness.proxy import Proxy
 from harness.servers import RedisServer
+from harness.waiting import wait_for
 
-PRODUCERS = 2
 DRAIN_SECONDS = 25
 SLOWEST_DRAIN = 100  # Jobs a second.
+LOOK_EVERY = 0.1
 
 # Redis writes the file before it replies, and only Redis is killed, never the machine: so this is as safe as `always`.
 _PERSISTENCE = ("--appendonly", "yes", "--appendfsync", "no", "--auto-aof-rewrite-min-size", "8mb")
-_LASTING_KEYS = ("stat:", "queues", "dead", "forkfetch:format", "forkfetch:rulebooks", "forkfetch:removals")
-_LASTING_KEYS += ("forkfetch:status:", "forkfetch:ended:")
-# In one step, since jobs move. It goes by the keys that exist, so a job that no index names is still counted.
-_COUNT_PENDING = """
-local count = redis.call("ZCARD", "schedule") + redis.call("ZCARD", "retry")
-local places = { ["queue:*"] = "LLEN", ["forkfetch:working:*"] = "LLEN", ["forkfetch:waiting:*"] = "ZCARD" }
-for pattern, size in pairs(places) do
-  for _, key in ipairs(redis.call("KEYS", pattern)) do
-    count = count + redis.call(size, key)
-  end
-end
-return count
-"""
+_ORDERED_FLAGS = ("--workers", 1, "--queues", terms.ORDERED_QUEUE, "--prefetch", terms.ORDERED_PREFETCH)
 
 
 @dataclass
 class Host:
-    """A place for one master. While it is `afflicted`, it gets no second fault that lasts."""
+    """A place for one master. While it is `afflicted`, it gets no second fault that keeps it from Redis."""
 
     proxy: Proxy
     master: MasterProcess
     life: MasterLife
     afflicted: bool = False
+    identity: bytes | None = None  # Once its master has registered.
+
+    def children(self, role: str) -> list[psutil.Process]:
+        """Without the forks that jobs make, which have their worker's title but lead no process group."""
+        found = []
+        for child in self.master.children(role):
+            with contextlib.suppress(ProcessLookupError):
+                found += [child] if os.getpgid(child.pid) == child.pid else []
+        return found
+
+
+def _give_time(condition: Callable[[], object], seconds: float) -> None:
+    """For what the checker reports if it never comes true."""
+    with contextlib.suppress(AssertionError):
+        wait_for(condition, timeout=seconds)
 
 
 class Stage:
     def __init__(self, folder: Path, *, flags: Sequence[Sequence[str]], mutant: str | None = None) -> None:
-        """`flags` has the extra flags of each host's master."""
+        """`flags` has the extra flags of each host's master. One more host serves the ordered queue."""
         self.launcher = Launcher(folder, mutant)
-        self.flags = flags
+        self.flags = [*(("--workers", terms.WORKERS, *extra) for extra in flags), _ORDERED_FLAGS]
         self.history = History()
         self.server = RedisServer(folder / "redis", *_PERSISTENCE)
         self.redis = self.server.client()
         self.hosts: list[Host] = []
         self.producers: list[MasterProcess] = []
+        self._masters: list[MasterProcess] = []
         self._cleanup = contextlib.ExitStack()
-        self._children: set[psutil.Process] = set()
+        self._next_look = 0.0
 
     def __enter__(self) -> "Stage":
         with self._cleanup:
@@ -72,7 +79,8 @@ class Stage:
                 proxy = self._cleanup.enter_context(Proxy(self.server.port))
                 self.hosts.append(Host(proxy, *self._start_master(proxy, position)))
             for host in self.hosts:
-                host.master.wait_until_idle(terms.WORKERS)
+                host.master.wait_until_idle(1 if host.life.serves_ordered else terms.WORKERS)
+            self.history.ticks.began = wait_for(lambda: remains.cron_began(self.redis, self.launcher.journal), "cron")
             self._cleanup = self._cleanup.pop_all()
         return self
 
@@ -80,19 +88,22 @@ class Stage:
         self._cleanup.close()
 
     def _start_master(self, proxy: Proxy, position: int) -> tuple[MasterProcess, MasterLife]:
-        life = MasterLife(len(self.history.masters))
+        life = MasterLife(len(self.history.masters), serves_ordered=self.flags[position] is _ORDERED_FLAGS)
         self.history.masters[life.number] = life
         command = (
-            COMMAND, "--workers", terms.WORKERS, "--heartbeat-ttl", terms.HEARTBEAT_TTL,
-            "--max-crashes", terms.MAX_CRASHES, "--shutdown-timeout", terms.SHUTDOWN_TIMEOUT,
-            "--reaper-interval", 0.5, *self.flags[position], "chaos.jobs",
+            COMMAND, "--heartbeat-ttl", terms.HEARTBEAT_TTL, "--max-crashes", terms.MAX_CRASHES,
+            "--shutdown-timeout", terms.SHUTDOWN_TIMEOUT, "--reaper-interval", 0.5, *self.flags[position], "chaos.mix",
         )  # fmt: skip
-        return self.launcher.start("master", life.number, proxy.url, *command, far=position == 0), life
+        master = self.launcher.start("master", life.number, proxy.url, *command, far=position == 0, piped=True)
+        self._masters.append(master)
+        return master, life
 
-    def start_producers(self, seed: int, jobs: int, seconds: float, *, poison: bool = True) -> None:
-        for number in range(PRODUCERS):
-            arguments = f"{seed}/{number}", number * 10**9, -(-jobs // PRODUCERS), seconds, int(poison)
-            command = sys.executable, "-m", "chaos.producer", *arguments
+    def start_producers(self, seed: int, jobs: int, seconds: float, kinds: Collection[Kind]) -> None:
+        """Two, of which only the first enqueues ordered jobs."""
+        shares = [share for share in (kinds, [kind for kind in kinds if kind != Kind.ORDERED]) if share]
+        for number, share in enumerate(shares):
+            arguments = f"{seed}/{number}", number * 10**9, -(-jobs // len(shares)), seconds
+            command = sys.executable, "-m", "chaos.producer", *arguments, *(kind.name for kind in share)
             self.producers.append(self.launcher.start("producer", number, self.producers_proxy.url, *command))
 
     @property
@@ -100,60 +111,73 @@ class Stage:
         return any(producer.popen.poll() is None for producer in self.producers)
 
     def pending(self) -> int:
-        return int(self.redis.eval(_COUNT_PENDING, 0))
-
-    def watch_children(self, host: Host) -> None:
-        """Before ending a master: its children must be gone by the end of the run."""
-        self._children.update(host.master.descendants())
+        return remains.pending(self.redis)
 
     def tell_to_stop(self, host: Host) -> None:
-        self.watch_children(host)
         host.life.told_to_stop_at = min(host.life.told_to_stop_at, time.monotonic())
         host.master.signal(signal.SIGTERM)
 
-    def replace_masters(self) -> None:
+    def tend(self) -> None:
+        """Replace the masters that have exited, and look at the others' heartbeats."""
         for position, host in enumerate(self.hosts):
-            if host.master.popen.poll() is not None:
-                self._note_exit(host)
+            # The ordered queue's next master must not fetch ahead of the jobs that the last one held.
+            if self._has_exited(host) and not (
+                host.life.serves_ordered and host.master.pid in remains.registered(self.redis)
+            ):
                 outages = host.life.outages
-                host.master, host.life = self._start_master(host.proxy, position)
+                (host.master, host.life), host.identity = self._start_master(host.proxy, position), None
                 host.life.outages += [outage for outage in outages if outage[1] > time.monotonic()]
+        if time.monotonic() > self._next_look:
+            self._look_at_heartbeats()
+            self._next_look = time.monotonic() + LOOK_EVERY
 
-    def _note_exit(self, host: Host) -> None:
+    def _look_at_heartbeats(self) -> None:
+        registered = remains.registered(self.redis)
+        for host in self.hosts:
+            host.identity, life, now = host.identity or registered.get(host.master.pid), host.life, time.monotonic()
+            if (
+                host.identity
+                and now < min(life.killed_at, life.told_to_stop_at)
+                and not self.redis.exists(host.identity)
+            ):
+                life.seen_silent_at.append(now)
+
+    def _has_exited(self, host: Host) -> bool:
         life, status = host.life, host.master.popen.poll()
-        life.exited_at = time.monotonic()
-        if not (life.killed_at < life.exited_at or (status == 0 and life.told_to_stop_at < life.exited_at)):
-            self.history.mishaps.append(f"master {life.number} has exit status {status}")
-        log = host.master.log
-        if "cannot go on" in log or "Redis refuses" in log:
-            self.history.mishaps.append(f"a child of master {life.number} met an error; see {host.master.log_path}")
+        if status is not None and life.exited_at == math.inf:
+            life.exited_at = time.monotonic()
+            if not (life.killed_at < life.exited_at or (status == 0 and life.told_to_stop_at < life.exited_at)):
+                self.history.mishaps.append(f"master {life.number} has exit status {status}")
+        return status is not None
 
     def drain(self) -> None:
         """Wait until no job is pending and every dead master is recovered. What takes too long is left over."""
         deadline = time.monotonic() + DRAIN_SECONDS + min(self.pending() / SLOWEST_DRAIN, DRAIN_SECONDS)
         while time.monotonic() < deadline:
-            self.replace_masters()
-            registered = {int(identity.split(b":")[-2]) for identity in self.redis.hkeys("forkfetch:registry")}
-            if not self.pending() and registered == {host.master.pid for host in self.hosts}:
+            self.tend()
+            lives = [host.life for host in self.hosts]
+            steady = all(min(life.killed_at, life.told_to_stop_at) == math.inf for life in lives)
+            pids = {host.master.pid for host in self.hosts}
+            if steady and not self.pending() and remains.registered(self.redis).keys() == pids:
                 return
             time.sleep(0.1)
 
     def finish(self) -> History:
         """Stop the fleet, and gather what it did and what it left."""
         history = self.history
-        time.sleep(terms.RATE_PERIOD)  # The last rate permit lapses by itself.
+        time.sleep(terms.RATE_PERIOD)  # The last rate permit lapses by itself,
+        _give_time(lambda: not self.redis.exists("forkfetch:locks"), 5)  # as does the last until_expired lock.
+        history.ticks.stopped_at = time.monotonic()
         for host in self.hosts:
             self.tell_to_stop(host)
-        for host in self.hosts:
-            host.master.wait()
-            self._note_exit(host)
+        wait_for(lambda: sum(map(self._has_exited, self.hosts)) == len(self.hosts), "the masters to stop")
         history.mishaps += [f"see {producer.log_path}" for producer in self.producers if producer.wait()]
-        history.dead = [json.loads(text) for text in self.redis.zrange("dead", 0, -1)]
-        with self.redis.pipeline(transaction=False) as reads:
-            for key in self.redis.keys("forkfetch:status:*"):
-                reads.hmget(key, "status", "value")
-            history.statuses = reads.execute()
-        history.leftovers += [key for key in map(bytes.decode, self.redis.keys()) if not key.startswith(_LASTING_KEYS)]
-        history.leftovers += [f"process {child.pid}" for child in self._children if is_running(child)]
+        _give_time(lambda: not self.launcher.processes(), 1)
+        history.survivors = [f"{process.pid}: {title(process)}" for process in self.launcher.processes()]
+        self.launcher.kill(*self._masters)  # So that the journal and the logs are whole.
+        for master in self._masters:
+            master.pipe.ended.wait(5)
+        history.mishaps += logs.errors({master.log_path: master.log for master in self._masters})
+        remains.gather(self.redis, history)
         history.read_journal(self.launcher.journal)
         return history

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 
 from chaos import checker, report
@@ -14,13 +15,26 @@ from chaos.terms import Kind
 PROGRESS_EVERY = 30
 
 
-def run(folder: Path, *, seed: int, seconds: float, jobs: int, faults: int, mutant: str | None) -> bool:
+def run(
+    folder: Path,
+    *,
+    seed: int,
+    seconds: float,
+    jobs: int,
+    faults: int,
+    kinds: Collection[Kind],
+    fault_names: Collection[str],
+    mutant: str | None,
+) -> bool:
     with Stage(folder, flags=[(), (), ("--max-jobs", "2000")], mutant=mutant) as stage:
-        dealer = Faults(stage, seed)
-        stage.start_producers(seed, jobs, seconds)
+        busy = [
+            host for host in stage.hosts if any((kind == Kind.ORDERED) == host.life.serves_ordered for kind in kinds)
+        ]
+        dealer = Faults(stage, seed, fault_names, busy)
+        stage.start_producers(seed, jobs, seconds, kinds)
         began, next_progress = time.monotonic(), PROGRESS_EVERY
         while dealer.heal_what_is_due() | stage.producing or dealer.dealt.total() < faults:
-            stage.replace_masters()
+            stage.tend()
             elapsed, dealt = time.monotonic() - began, dealer.dealt.total()
             if dealt < min(faults * elapsed / seconds - 0.5, faults):
                 dealer.deal()
@@ -40,11 +54,12 @@ def report_jobs(history: History) -> None:
     answers = Counter(job.answer for job in history.jobs.values())
     kinds = Counter(job.kind for job in history.jobs.values() if job.answer == Event.CONFIRMED)
     rows = {
-        **{kind.name.lower(): kinds[kind] for kind in Kind},
+        **{kind.name.lower(): kinds[kind] for kind in Kind if kinds[kind]},
         "confirmed in all": answers[Event.CONFIRMED],
-        "refused (a duplicate, or Redis full or away)": answers[Event.REFUSED],
+        "dropped as duplicates": answers[Event.DUPLICATE],
+        "refused, as Redis was full or away": answers[Event.REFUSED],
         "left in doubt by an EnqueueError": answers[Event.OFFERED],
     }
     report.table("Jobs", rows)
-    buried = Counter(f"{entry['class'].rpartition('.')[2]}: {entry['error_class']}" for entry in history.dead)
+    buried = Counter(f"{Kind(history.buried(each).kind).name.lower()}: {each.error_class}" for each in history.dead)
     report.table("In the dead set", dict(sorted(buried.items())))

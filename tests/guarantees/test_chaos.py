@@ -7,18 +7,34 @@ from pathlib import Path
 
 import pytest
 
-from chaos import causes, checker, terms
-from chaos.history import History, Job, MasterLife, Run, WorkerLife
-from chaos.journal import Event
+from chaos import causes, checker, logs, terms
+from chaos.checks import delivery
+from chaos.history import Burial, Freeze, History, Job, MasterLife, Run, Ticks
+from chaos.journal import Event, Journal
 from chaos.terms import Kind
 from harness.fleet import clean_environment
 
+PLAIN = "--kind fast --kind slow --seconds 1 --jobs 12000 --faults 3"
+OUT_OF_ORDER = "not given back to the front in order"
+
 
 @pytest.mark.parametrize(
-    ("mutant", "breach"), [("ack-before-running", "lost"), ("requeue-by-copying", "repeated without a cause")]
+    ("mutant", "options", "breach"),
+    [
+        ("ack-before-running", f"{PLAIN} --kind flaky --fault kill_worker", "lost"),
+        ("requeue-by-copying", f"{PLAIN} --fault term_master", "repeated without a cause"),
+        (
+            "bury-at-first-crash",
+            "--kind slow --fault kill_worker --seconds 2 --jobs 100 --faults 4",
+            "buried without a true reason",
+        ),
+        ("crashed-to-the-back", "--kind ordered --fault kill_worker --seconds 3 --jobs 800 --faults 6", OUT_OF_ORDER),
+        ("give-back-in-reverse", "--kind ordered --seconds 2 --jobs 600 --faults 0", OUT_OF_ORDER),
+    ],
+    ids=lambda value: value if " " not in value else "",
 )
-def test_the_checker_catches_a_mutant(tmp_path, mutant, breach):
-    command = sys.executable, "-m", "chaos", *f"--mutant {mutant} --seed 1 --seconds 1 --jobs 12000 --faults 3".split()
+def test_the_checker_catches_a_mutant(tmp_path, mutant, options, breach):
+    command = sys.executable, "-m", "chaos", "--mutant", mutant, "--seed", "1", *options.split()
     environment = clean_environment(TMPDIR=str(tmp_path))
     done = subprocess.run(command, cwd=Path(__file__).parents[2], env=environment, capture_output=True, text=True)
     assert done.returncode == 1
@@ -31,18 +47,31 @@ class Story:
     """A history written by hand, with a worker `a` and a worker `b` on different masters."""
 
     def __init__(self):
-        self.a, self.b = WorkerLife(MasterLife(0), 100), WorkerLife(MasterLife(1), 200)
         self.history = History()
+        self.a, self.b = self.master().worker(100), self.master().worker(200)
+
+    def master(self, **fields):
+        number = len(self.history.masters)
+        return self.history.masters.setdefault(number, MasterLife(number, **fields))
 
     def job(self, number, kind=Kind.FAST, answer=Event.CONFIRMED, at=0.0):
         return self.history.jobs.setdefault(number, Job(number, kind, at, answer, at))
 
-    def run(self, worker, number, start, end=None, *, kind=Kind.FAST, attempt=1, outcome=Event.SUCCEEDED):
-        worker.runs.append(Run(worker, len(worker.runs), attempt, start, end or start, outcome if end else None))
-        self.job(number, kind).runs.append(worker.runs[-1])
+    def run(self, worker, number, start, end=None, *, kind=Kind.FAST, attempt=1, outcome=Event.SUCCEEDED, seen=0):
+        last_seen = max(start, end or 0, seen)
+        run = Run(worker, len(worker.runs), attempt, start, end or start, last_seen, outcome if end else None)
+        worker.runs.append(run)
+        self.job(number, kind).runs.append(run)
+        return run
 
-    def bury(self, number, error_class, **fields):
-        self.history.dead.append({"args": [number], "error_class": error_class, "error_message": "", **fields})
+    def crash(self, number, start, *, master=None, **options):
+        """A run whose worker is killed 0.1 s later."""
+        worker = (master or self.a.master).worker(1000 + int(start * 10))
+        worker.master.killed_workers[worker.pid] = start + 0.1
+        return self.run(worker, number, start, **{"seen": start + 0.1, **options})
+
+    def bury(self, number, error_class="WorkerCrashed", at=100):
+        self.history.dead.append(Burial(number, at, error_class))
 
     @property
     def breaches(self):
@@ -50,7 +79,7 @@ class Story:
 
     @property
     def repeats(self):
-        return {job.number: cause for job, cause in checker.repeats(self.history)}
+        return {job.number: cause for job, cause in delivery.repeats(self.history)}
 
 
 @pytest.fixture
@@ -72,7 +101,7 @@ def test_a_workers_death_excuses_only_its_last_run(story):
         story.run(worker, 1, start, start + 0.001)
         story.run(worker, 2, start + 0.002, start + 0.003)
     assert story.repeats == {1: None, 2: None}
-    story.a.master.killed_workers.add(story.a.pid)
+    story.a.master.killed_workers[story.a.pid] = 2
     assert story.repeats == {1: None, 2: causes.WORKER_KILLED}
     assert story.breaches == ["repeated without a cause"]
 
@@ -92,7 +121,7 @@ def test_a_masters_death_excuses_only_its_last_100_ms_and_only_afterwards(story)
 @pytest.mark.parametrize(("seconds", "cause"), [(1, None), (terms.HEARTBEAT_TTL, causes.LAPSE)])
 def test_only_a_long_outage_excuses_a_repeat(story, seconds, cause):
     story.a.master.outages.append((1, 1 + seconds))
-    story.run(story.a, 1, 0.9, 6)
+    story.run(story.a, 1, 0.9, 4.5)
     story.run(story.b, 1, 5, 7)
     assert story.repeats == {1: cause}
 
@@ -105,46 +134,255 @@ def test_a_stop_excuses_a_repeat_only_at_its_deadline(story, took, cause):
     assert story.repeats == {1: cause}
 
 
-@pytest.mark.parametrize("error_class", ["WorkerCrashed", "PlannedFailure"])
+@pytest.mark.parametrize("error_class", ["WorkerCrashed", "PlannedFailure", "JobTimeout"])
 def test_a_burial_needs_its_crashes_or_its_failures(story, error_class):
     story.run(story.a, 1, 1, 2, outcome=Event.FAILED)
-    story.bury(1, error_class, crashes=3)
+    story.bury(1, error_class)
+    assert story.breaches == ["buried without a true reason"]
+
+
+def test_a_burial_needs_three_crashes(story):
+    story.bury(1)
+    for start in (1, 2):
+        story.crash(1, start)
+        assert story.breaches == ["buried without a true reason"]
+    story.crash(1, 3)
+    assert story.breaches == []
+
+
+def test_a_crash_in_another_job_counts_against_that_job_alone(story):
+    for number in (2, 3):
+        story.crash(number, number)
+        story.run(story.b, number, number + 5, number + 5.1)
+    story.crash(1, 4)
+    story.bury(1)
+    assert story.breaches == ["buried without a true reason"]
+
+
+def test_the_masters_own_kills_count_no_crash(story):
+    for start in (1, 3):
+        story.run(story.master(told_to_stop_at=start, exited_at=start + 0.6).worker(1), 1, start, seen=start + 0.5)
+    story.crash(1, 5)
+    story.bury(1)
+    assert story.breaches == ["buried without a true reason"]
+
+
+@pytest.mark.parametrize(("offered_at", "breaches"), [(0, []), (2, ["buried without a true reason"])])
+def test_a_dead_or_lapsed_master_counts_against_a_job_that_it_may_have_held(story, offered_at, breaches):
+    story.job(1, at=offered_at)
+    story.master(killed_at=1)
+    story.master(outages=[(2, 7)])
+    story.crash(1, 10)
+    story.bury(1)
+    assert story.breaches == breaches
+
+
+def test_the_last_crash_must_come_while_the_job_runs(story):
+    story.crash(1, 1)
+    story.master(killed_at=3)
+    story.master(killed_at=5)
+    story.bury(1)
+    assert story.breaches == ["buried without a true reason"]
+
+
+def test_a_suspect_can_be_buried_unseen_only_if_a_worker_may_have_been_admitting_it(story):
+    story.crash(1, 1)
+    story.crash(1, 2)
+    story.bury(1)
+    master = story.master(killed_at=6)
+    for number in range(2, 2 + terms.WORKERS):
+        assert story.breaches == []
+        story.run(master.worker(number), number, 5, seen=6)
+        story.run(story.b, number, 5 + number, 5.5 + number)
+    assert story.breaches == ["buried without a true reason"]
+
+
+def test_a_failure_clears_the_count(story):
+    story.crash(1, 1)
+    story.crash(1, 2)
+    story.run(story.b, 1, 3, 3.1, outcome=Event.FAILED)
+    story.crash(1, 4, attempt=2)
+    story.bury(1)
     assert story.breaches == ["buried without a true reason"]
 
 
 def test_poison_gets_three_tries(story):
     story.job(1, Kind.POISON)
-    story.bury(1, "WorkerCrashed", crashes=3)
+    story.bury(1, at=2.1)
     for start in range(4):
         assert "poison not buried in three tries" not in story.breaches
-        story.run(WorkerLife(story.a.master, start), 1, start, kind=Kind.POISON)
+        story.run(story.a.master.worker(start), 1, start, kind=Kind.POISON)
     assert story.breaches == ["poison not buried in three tries"]
 
 
-def test_a_job_must_not_run_early_or_after_a_refusal_or_skip_an_attempt(story):
+def test_a_job_must_not_run_early_or_after_a_refusal(story):
     story.job(1, answer=Event.REFUSED)
     story.run(story.a, 1, 0.1, 0.2)
     story.run(story.a, 2, 0.3, 0.4, kind=Kind.DELAYED)
-    story.run(story.a, 3, 1, 2, attempt=2)
-    assert len(checker.check(story.history)["ran out of turn"]) == 3
+    assert len(checker.check(story.history)["ran out of turn"]) == 2
 
 
-@pytest.mark.parametrize(("confirmed", "breaches"), [(1.5, ["unique lock exceeded"]), (2.5, [])])
+@pytest.mark.parametrize(("attempt", "breaches"), [(1, []), (2, ["retry spent without a failure"])])
+def test_an_interruption_spends_no_retry(story, attempt, breaches):
+    story.crash(1, 1)
+    story.run(story.b, 1, 2, 3, attempt=attempt)
+    assert story.breaches == breaches
+
+
+@pytest.mark.parametrize(
+    ("crashes", "then", "in_order"),
+    [(1, (1, 2, 3), True), (1, (2, 3, 1), False), (1, (1, 3, 2), False), (2, (2, 3, 1), True)],
+)
+def test_only_a_job_that_has_crashed_twice_may_be_overtaken(story, crashes, then, in_order):
+    master = story.master(serves_ordered=True)
+    for start in range(crashes):
+        story.crash(1, start, master=master, kind=Kind.ORDERED)
+    for start, number in enumerate(then, 5):
+        story.run(master.worker(1), number, start, start + 0.1, kind=Kind.ORDERED)
+    assert story.breaches == ([] if in_order else [OUT_OF_ORDER])
+
+
+@pytest.mark.parametrize(("swapped", "breaches"), [(0, []), (2 * terms.ORDERED_PREFETCH, [OUT_OF_ORDER])])
+def test_crashes_excuse_only_the_jobs_that_a_fetch_could_reach(story, swapped, breaches):
+    for moment in (1, 2):
+        story.master(serves_ordered=True, killed_at=moment)
+    worker, numbers = story.master(serves_ordered=True).worker(1), list(range(3 * terms.ORDERED_PREFETCH))
+    numbers[swapped : swapped + 2] = swapped + 1, swapped
+    for start, number in enumerate(numbers, 5):
+        story.run(worker, number, start, start + 0.1, kind=Kind.ORDERED)
+    assert story.breaches == breaches
+
+
+@pytest.mark.parametrize(("confirmed", "breaches"), [(1.5, ["unique lock exceeded"]), (3.5, [])])
 def test_a_duplicate_must_not_get_in_before_the_first_has_ended(story, confirmed, breaches):
-    story.run(story.a, 0, 1, 2, kind=Kind.UNIQUE)
-    story.job(terms.UNIQUE_KEYS, Kind.UNIQUE, at=confirmed)
-    story.run(story.a, terms.UNIQUE_KEYS, 3, 4)
+    story.crash(0, 1, kind=Kind.UNTIL_EXECUTED)
+    story.run(story.a, 0, 2, 3)
+    story.job(terms.UNIQUE_KEYS, Kind.UNTIL_EXECUTED, at=confirmed)
+    story.run(story.a, terms.UNIQUE_KEYS, 4, 5)
+    assert story.breaches == breaches
+
+
+@pytest.mark.parametrize("kind", [Kind.UNTIL_EXPIRED, *terms.FREED_AT_START])
+@pytest.mark.parametrize(
+    ("answer", "at", "breaches"),
+    [
+        (Event.DUPLICATE, 0.3, []),
+        (Event.CONFIRMED, 0.3, ["unique lock exceeded"]),
+        (Event.DUPLICATE, 1.5, ["unique lock kept too long"]),
+        (Event.CONFIRMED, 1.5, []),
+    ],
+)
+def test_other_locks_are_held_at_first_and_free_during_the_run(story, kind, answer, at, breaches):
+    story.run(story.a, 0, 1, 2, kind=kind)
+    story.job(terms.UNIQUE_KEYS, kind, answer, at)
+    if answer == Event.CONFIRMED:
+        story.run(story.a, terms.UNIQUE_KEYS, 3, 4)
+    assert story.breaches == breaches
+
+
+@pytest.mark.parametrize("kind", [Kind.WHILE_EXECUTING, Kind.UNTIL_AND_WHILE_EXECUTING])
+@pytest.mark.parametrize(("second", "breaches"), [(2, []), (1 + terms.UNIQUE_KEYS, ["concurrency exceeded"])])
+def test_runs_with_one_key_must_not_overlap(story, kind, second, breaches):
+    story.run(story.a, 1, 1, 2, kind=kind)
+    story.run(story.b, second, 1.5, 3, kind=kind)
     assert story.breaches == breaches
 
 
 def test_a_concurrency_limit_binds_all_but_a_master_that_has_lapsed(story):
     for number in range(terms.CONCURRENCY):
-        story.run(WorkerLife(story.b.master, number), number, 5, 6, kind=Kind.LIMITED)
+        story.run(story.b.master.worker(number), number, 5, 6, kind=Kind.LIMITED)
     assert story.breaches == []
     story.run(story.a, 99, 5.5, 6, kind=Kind.LIMITED)
-    assert story.breaches == ["limit exceeded"]
+    assert story.breaches == ["concurrency exceeded"]
+    story.a.master.outages.append((7, 12))
+    assert story.breaches == ["concurrency exceeded"]
     story.a.master.outages.append((0, 5))
     assert story.breaches == []
+
+
+@pytest.mark.parametrize(("seen", "breaches"), [(1.1, []), (2.5, ["concurrency exceeded"])])
+def test_a_run_that_was_cut_short_counts_for_as_long_as_it_was_seen(story, seen, breaches):
+    story.crash(1, 1, kind=Kind.TIMEOUT, seen=seen)
+    story.run(story.b, 2, 2, 3, kind=Kind.TIMEOUT)
+    story.run(story.b, 1, 4, 5)
+    assert story.breaches == breaches
+
+
+@pytest.mark.parametrize(
+    ("faults", "excused"),
+    [
+        ({}, False),
+        ({"outages": [(1, 2)]}, False),
+        ({"outages": [(1, 6)]}, True),
+        ({"freezes": [Freeze(1, 2.5, None)]}, False),
+        ({"freezes": [Freeze(1, 5.5, None)], "killed_at": 2}, True),
+    ],
+)
+def test_nothing_of_a_run_works_beside_the_next_unless_its_tree_was_cut_off(story, faults, excused):
+    story.run(story.master(**faults).worker(1), 1, 0.5, 0.9, outcome=Event.FAILED, seen=6)
+    story.run(story.b, 1, 5, 7, attempt=2)
+    assert story.breaches == ([] if excused else ["still working beside its next run"])
+
+
+def test_a_run_must_not_hang_unless_it_is_stopped(story):
+    story.run(story.a, 1, 1, 7, kind=Kind.POOL)
+    assert story.breaches == ["run that hung"]
+    story.a.master.freezes.append(Freeze(1, 6, story.a.pid))
+    assert story.breaches == []
+
+
+def test_a_master_must_beat_and_stop_on_time_unless_it_is_cut_off(story):
+    master = story.master(seen_silent_at=[4], told_to_stop_at=5, exited_at=9)
+    assert story.breaches == ["master that stopped beating", "master that stopped late"]
+    master.outages.append((1, 6))
+    assert story.breaches == []
+
+
+@pytest.mark.parametrize(
+    ("starts", "ticks", "is_right"),
+    [
+        ((1.1, 2.1), Ticks(claimed=2), True),
+        ((1.1,), Ticks(claimed=2, queued={7}), True),
+        ((1.1,), Ticks(claimed=2), False),
+        ((1.1, 1.2), Ticks(claimed=2), False),
+        ((1.1, 2.1), Ticks(claimed=2, stopped_at=10), False),
+    ],
+)
+def test_each_tick_fires_once(story, starts, ticks, is_right):
+    story.history.ticks = ticks
+    for number, start in enumerate(starts):
+        story.run(story.a, number, start, start + 0.01, kind=Kind.CRON)
+    assert story.breaches == ([] if is_right else ["cron tick missed or repeated"])
+
+
+def test_a_run_is_read_back_with_what_its_processes_wrote_after_it(story, tmp_path):
+    journal = Journal(str(tmp_path / "journal"), story.a.master.number)
+    journal.add(Event.OFFERED, Kind.LARGE, 1, 2)
+    for event, number in (
+        (Event.STARTED, 1),
+        (Event.DAMAGED, 1),
+        (Event.FAILED, 1),
+        (Event.STARTED, 2),
+        (Event.WORKING, 1),
+    ):
+        journal.add(event, Kind.LARGE, number, 1, story.a.pid)
+    story.history.read_journal(tmp_path / "journal")
+    first, second = story.a.runs
+    assert first.end < second.start == second.last_seen < first.last_seen
+    assert "payload damaged or middleware skipped" in story.breaches
+
+
+@pytest.mark.parametrize(
+    ("refusals", "errors"),
+    [
+        (["the housekeeper: OOM a"] * 2, 0),
+        (["the housekeeper: OOM a", "the housekeeper: OOM b"], 1),
+        (["this worker: OOM a"], 1),
+    ],
+)
+def test_a_full_redis_may_refuse_only_cron_ticks(refusals, errors):
+    log = "".join(f"Redis refuses {line}{'0' * 39}\n" for line in refusals)
+    assert len(list(logs.errors({Path("log"): log}))) == errors
 
 
 def test_a_rate_binds(story):
@@ -152,7 +390,7 @@ def test_a_rate_binds(story):
     for number in range(terms.RATE + 1):
         assert story.breaches == []
         story.run(story.a, number, 1 + number / 100, 1.001 + number / 100, kind=Kind.RATED)
-    assert story.breaches == ["limit exceeded"]
+    assert story.breaches == ["rate exceeded"]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,87 @@
+"""Every job runs, whole and in its turn, and again only for a cause."""
+
+import json
+from collections.abc import Iterator
+
+from chaos import causes, terms
+from chaos.history import History, Job
+from chaos.journal import Event
+from chaos.terms import Kind
+
+CLOCKS_DIFFER_BY = 0.005  # Redis keeps wall time, and the journal monotonic time.
+LATEST_TICK = 3.0  # Seconds, for a housekeeper to be replaced.
+
+
+def lost(history: History) -> Iterator[str]:
+    """A job left in doubt is known to be in once it has started."""
+    kept = {burial.number for burial in history.dead} | history.ticks.queued
+    for job in history.jobs.values():
+        if (job.answer == Event.CONFIRMED or job.runs) and not job.succeeded and job.number not in kept:
+            yield str(job)
+
+
+def damaged(history: History) -> Iterator[str]:
+    return (str(job) for job in history.jobs.values() if any(run.damaged for run in job.runs))
+
+
+def results_missing(history: History) -> Iterator[str]:
+    yield from (
+        f"a status is still {status!r}" for status, _ in history.statuses if status not in (b"succeeded", b"dead")
+    )
+    kept = {value for status, value in history.statuses if status == b"succeeded"}
+    buried = {burial.number for burial in history.dead}
+    for job in history.of_kind(*terms.WITH_RESULT):
+        expected = json.dumps(terms.result(job.kind, job.number)).encode()
+        if job.succeeded and expected not in kept and job.number not in buried:
+            yield str(job)
+
+
+def repeats(history: History) -> Iterator[tuple[Job, str | None]]:
+    """Each run of an attempt but one, with its cause if it has one.
+
+    The run that counted need not be the last: a worker that was cut off may start a job that has since been taken away.
+    """
+    for job in history.jobs.values():
+        if len(job.runs) > 1:
+            for attempt in {run.attempt for run in job.runs}:
+                runs = [run for run in job.runs if run.attempt == attempt]
+                found = [causes.cause(job, run, before=runs[-1].start) for run in runs[:-1]]
+                if None in found and causes.in_lapse(runs[-1]):
+                    found[found.index(None)] = causes.LAPSE
+                yield from ((job, cause) for cause in found)
+
+
+def repeated_without_cause(history: History) -> Iterator[str]:
+    return (str(job) for job, cause in repeats(history) if cause is None)
+
+
+def ran_out_of_turn(history: History) -> Iterator[str]:
+    for job in history.jobs.values():
+        if job.runs and job.answer in (Event.REFUSED, Event.DUPLICATE):
+            yield f"{job} was refused"
+        elif job.runs and job.runs[0].start < job.offered_at + terms.delay(job.kind, job.number) - CLOCKS_DIFFER_BY:
+            yield f"{job} was not due"
+
+
+def retry_misspent(history: History) -> Iterator[str]:
+    """Only a failure spends one. A timeout can come before a job's first line, and so leave no entry."""
+    for job in history.jobs.values():
+        if (last := max((run.attempt for run in job.runs), default=1)) > 1:
+            failed = {run.attempt for run in job.runs if run.outcome == Event.FAILED}
+            if job.kind in terms.TIMED:
+                failed = set(range(1, terms.TIMEOUT_RETRIES + 1))
+            if not failed >= set(range(1, last)):
+                yield str(job)
+
+
+def ticks_miscounted(history: History) -> Iterator[str]:
+    """A cron job is not told its tick, so they are counted: never more than were due, and in the end all of them."""
+    ticks, started = history.ticks, sorted(history.of_kind(Kind.CRON), key=lambda job: job.runs[0].start)
+    for count, job in enumerate(started, 1):
+        if job.runs[0].start < ticks.began + count - CLOCKS_DIFFER_BY:
+            yield f"{job} made {count} before so many were due"
+            break
+    if (count := len({job.number for job in started} | ticks.queued)) != ticks.claimed:
+        yield f"{count} jobs came of {ticks.claimed} ticks"
+    if ticks.began + ticks.claimed + 1 + LATEST_TICK < ticks.stopped_at:
+        yield f"no tick fired after {ticks.began + ticks.claimed:.3f}"

@@ -1,0 +1,26 @@
+"""A master beats, and stops on time. Neither a blocked log nor latency excuses it."""
+
+import math
+from collections.abc import Iterator
+
+from chaos import causes, terms
+from chaos.history import History
+
+TIME_TO_EXIT = 2.5  # After the shutdown timeout: to kill its workers and give their jobs back, on a busy machine.
+
+
+def stopped_beating(history: History) -> Iterator[str]:
+    for master in history.masters.values():
+        lapses = list(causes.lapses(master))
+        for moment in master.seen_silent_at:
+            if not any(since <= moment <= until for since, until in lapses):
+                yield f"master {master.number} had no heartbeat at {moment:.3f}"
+                break
+
+
+def stopped_late(history: History) -> Iterator[str]:
+    for master in history.masters.values():
+        if master.told_to_stop_at < math.inf:
+            took = causes.free_time(master, master.told_to_stop_at, min(master.killed_at, master.exited_at))
+            if took > terms.SHUTDOWN_TIMEOUT + TIME_TO_EXIT:
+                yield f"master {master.number} was still running {took:.1f} s after TERM"
