@@ -12,17 +12,9 @@ MUTANTS = {
     ],
     # The originals stay on their working list until that is deleted.
     "requeue-by-copying": [
-        (
-            "store/lua/lib/moves.lua",
-            "if not remove(source, old)",
-            'if move.to ~= "front" and not remove(source, old)',
-        ),
-        (
-            "store/lua/workers/close_session.lua",
-            'redis.call("EXISTS", list.key) == 1',
-            'redis.call("DEL", list.key) < 0',
-        ),
-        ("store/lua/masters/unregister.lua", 'redis.call("EXISTS", list) == 1', 'redis.call("DEL", list) < 0'),
+        ("store/lua/lib/moves.lua", "has_left = take_out(", 'has_left = move.to == "front" or take_out('),
+        ("store/lua/workers/close_session.lua", 'call("EXISTS", list.key) == 1', 'call("DEL", list.key) < 0'),
+        ("store/lua/masters/unregister.lua", 'call("EXISTS", list) == 1', 'call("DEL", list) < 0'),
     ],
     # Its payload then claims all the crashes that a burial takes.
     "bury-at-first-crash": [

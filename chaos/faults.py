@@ -14,14 +14,15 @@ import psutil
 from chaos import terms
 from chaos.history import Freeze
 from chaos.stage import Host, Stage
-from harness.fleet import send
+from harness.fleet import is_running, send
 from harness.proxy import Mishap
+from harness.waiting import wait_for
 
 Undo = Callable[[], object]
 
 # Each is a method of Faults.
 WEIGHTS = {
-    "kill_worker": 6, "kill_master": 2, "kill_tree": 2, "kill_housekeeper": 2,
+    "kill_worker": 6, "kill_master": 2, "kill_tree": 2, "kill_housekeeper": 2, "kill_keeper": 1,
     "stop_child": 3, "stop_master": 1, "stop_tree": 1, "term_master": 3,
     "cut_connections": 5, "silence_connections": 2, "lose_or_delay_message": 6, "add_latency": 3, "block_log": 3,
     "disturb_producers": 2, "restart_redis": 1, "flush_scripts": 3, "fill_memory": 1,
@@ -83,15 +84,15 @@ class Faults:
             raise NotNow
         return self.random.choice(hosts)
 
-    def _unafflicted_host(self) -> Host:
-        return self._host(lambda host: not host.afflicted)
-
-    def _victim(self) -> Host:
+    def _victim(self, suits: Callable[[Host], object] = lambda host: True) -> Host:
         """Half the time, one whose job has started processes, since chance alone would seldom hit one."""
         if self.random.random() < 0.5:
             with contextlib.suppress(NotNow):
-                return self._host(_workers_with_processes)
-        return self._host()
+                return self._host(lambda host: suits(host) and _workers_with_processes(host))
+        return self._host(suits)
+
+    def _unafflicted_host(self) -> Host:
+        return self._victim(lambda host: not host.afflicted)
 
     def _child(self, host: Host, role: str) -> psutil.Process:
         if not (children := host.children(role)):
@@ -122,16 +123,21 @@ class Faults:
     def kill_housekeeper(self) -> None:
         send(self._child(self._host(), "housekeeper"), signal.SIGKILL)
 
-    def _doomed_host(self) -> Host:
-        host = self._victim()
-        host.life.killed_at = time.monotonic()
-        return host
+    def kill_keeper(self) -> None:
+        keeper = self._child(self._host(), "keeper")
+        send(keeper, signal.SIGKILL)
+        wait_for(lambda: not is_running(keeper), "the keeper to die")
 
     def kill_master(self) -> None:
-        self._doomed_host().master.signal(signal.SIGKILL)
+        """Only one that has its keeper. Without, nothing on a host of its own is left to end its jobs' processes."""
+        host = self._victim(lambda host: host.children("keeper"))
+        host.life.killed_at = time.monotonic()
+        host.master.signal(signal.SIGKILL)
 
     def kill_tree(self) -> None:
-        self.stage.launcher.kill(self._doomed_host().master)
+        host = self._victim()
+        host.life.killed_at = time.monotonic()
+        self.stage.launcher.kill(host.master)
 
     def term_master(self) -> None:
         self.stage.tell_to_stop(self._victim())

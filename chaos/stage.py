@@ -177,7 +177,7 @@ class Stage:
         self.launcher.kill(*self._masters)  # So that the journal and the logs are whole.
         for master in self._masters:
             master.pipe.ended.wait(5)
-        history.mishaps += logs.errors({master.log_path: master.log for master in self._masters})
+            history.mishaps += [f"{master.log_path}: {line}" for line in logs.errors(master.log)]
         remains.gather(self.redis, history)
         history.read_journal(self.launcher.journal)
         return history

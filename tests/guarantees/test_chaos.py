@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from chaos import causes, checker, logs, terms
+from chaos import build, causes, checker, logs, terms
 from chaos.checks import delivery
 from chaos.history import Burial, Freeze, History, Job, MasterLife, Run, Ticks
 from chaos.journal import Event, Journal
@@ -16,24 +16,22 @@ from harness.fleet import clean_environment
 
 PLAIN = "--kind fast --kind slow --seconds 1 --jobs 12000 --faults 3"
 OUT_OF_ORDER = "not given back to the front in order"
+# For each mutant, a short run that shows its bug, and the breach.
+TRIALS = {
+    "ack-before-running": (f"{PLAIN} --kind flaky --fault kill_worker", "lost"),
+    "requeue-by-copying": (f"{PLAIN} --fault term_master", "repeated without a cause"),
+    "bury-at-first-crash": (
+        "--kind slow --fault kill_worker --seconds 2 --jobs 100 --faults 4",
+        "buried without a true reason",
+    ),
+    "crashed-to-the-back": ("--kind ordered --fault kill_worker --seconds 3 --jobs 800 --faults 6", OUT_OF_ORDER),
+    "give-back-in-reverse": ("--kind ordered --seconds 2 --jobs 600 --faults 0", OUT_OF_ORDER),
+}
 
 
-@pytest.mark.parametrize(
-    ("mutant", "options", "breach"),
-    [
-        ("ack-before-running", f"{PLAIN} --kind flaky --fault kill_worker", "lost"),
-        ("requeue-by-copying", f"{PLAIN} --fault term_master", "repeated without a cause"),
-        (
-            "bury-at-first-crash",
-            "--kind slow --fault kill_worker --seconds 2 --jobs 100 --faults 4",
-            "buried without a true reason",
-        ),
-        ("crashed-to-the-back", "--kind ordered --fault kill_worker --seconds 3 --jobs 800 --faults 6", OUT_OF_ORDER),
-        ("give-back-in-reverse", "--kind ordered --seconds 2 --jobs 600 --faults 0", OUT_OF_ORDER),
-    ],
-    ids=lambda value: value if " " not in value else "",
-)
-def test_the_checker_catches_a_mutant(tmp_path, mutant, options, breach):
+@pytest.mark.parametrize("mutant", build.MUTANTS)
+def test_the_checker_catches_a_mutant(tmp_path, mutant):
+    options, breach = TRIALS[mutant]
     command = sys.executable, "-m", "chaos", "--mutant", mutant, "--seed", "1", *options.split()
     environment = clean_environment(TMPDIR=str(tmp_path))
     done = subprocess.run(command, cwd=Path(__file__).parents[2], env=environment, capture_output=True, text=True)
@@ -372,17 +370,11 @@ def test_a_run_is_read_back_with_what_its_processes_wrote_after_it(story, tmp_pa
     assert "payload damaged or middleware skipped" in story.breaches
 
 
-@pytest.mark.parametrize(
-    ("refusals", "errors"),
-    [
-        (["the housekeeper: OOM a"] * 2, 0),
-        (["the housekeeper: OOM a", "the housekeeper: OOM b"], 1),
-        (["this worker: OOM a"], 1),
-    ],
-)
-def test_a_full_redis_may_refuse_only_cron_ticks(refusals, errors):
-    log = "".join(f"Redis refuses {line}{'0' * 39}\n" for line in refusals)
-    assert len(list(logs.errors({Path("log"): log}))) == errors
+def test_a_full_redis_may_refuse_only_cron_ticks():
+    lines = [
+        f"{duty} is failing: Redis refuses it: OOM command not allowed" for duty in ("The cron of x", "The reaper")
+    ]
+    assert logs.errors("\n".join(lines)) == lines[1:]
 
 
 def test_a_rate_binds(story):
