@@ -1,0 +1,11 @@
+"""Errors that the fleet survives, and that so show only in its logs."""
+
+import re
+
+# The last is the reaper's, which would otherwise hide a lock that an ending forgot.
+_SIGNS = ("cannot go on", "Redis refuses", "is failing", "whose job is gone")
+_TICK_REFUSED = re.compile(r"The cron of .* OOM .*")  # A full Redis refuses any enqueue. The tick fires later.
+
+
+def errors(log: str) -> list[str]:
+    return [line for line in _TICK_REFUSED.sub("", log).splitlines() if any(sign in line for sign in _SIGNS)]
