@@ -9,6 +9,7 @@ from forkfetch.store import scripts
 TEXTS = """
     key list id jid digest identity payload text queue name status value holder token record ended permits heartbeat
     session sessions lease lifetime entry worker cron format type on_conflict unique_digest hash DAILY_TTL TOMBSTONE
+    last_ttl_text
 """
 IS_TEXT = re.compile(
     rf"""(?x) "[^"]*" | \$[A-Z_]+ | \.\.\. | (ARGV|KEYS|lists|registry)\[.*\] | .*\ \.\.\ .*
@@ -32,7 +33,7 @@ def split(source, start, separator):
 
 
 def unformatted(source):
-    for call in re.finditer(r"\b(?:call|call_if_right_type|redis\.pcall)\(", source):
+    for call in re.finditer(r"\b(?:call|call_if_right_type|call_on_sound_key|redis\.pcall)\(", source):
         for argument in split(source, call.end(), [","]):
             parts = split(argument, 0, ["and", "or"])
             # In `a and b or c`, only b and c are passed.

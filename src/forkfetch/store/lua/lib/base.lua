@@ -1,4 +1,6 @@
--- Like redis.call, but its error names the line that called, and a key that has the wrong type.
+-- Like redis.call, but its error names the line that called, and a key that has the wrong type. That costs a little,
+-- so what runs for every job uses `call_on_sound_key` for a key whose type is known or does not matter.
+local call_on_sound_key = redis.call
 local function call(...)
   local reply = redis.pcall(...)
   if type(reply) == "table" and reply.err then
@@ -44,6 +46,10 @@ local function whole(number)
   return string.format("%d", number)
 end
 
+local last_seconds, last_milliseconds -- The jobs of one exchange mostly share a ttl.
 local function milliseconds(seconds)
-  return whole(math.ceil(seconds * 1000))
+  if seconds ~= last_seconds then
+    last_seconds, last_milliseconds = seconds, whole(math.ceil(seconds * 1000))
+  end
+  return last_milliseconds
 end

@@ -10,9 +10,9 @@ local function end_job(ending, value)
   local ttl = record and call("HGET", record, "ttl")
   if ttl then
     local ended, lifetime = $ENDED .. ending.jid, milliseconds(ttl)
-    call("HSET", record, "status", ending.status, "value", value)
-    call("PEXPIRE", record, lifetime)
+    call_on_sound_key("HSET", record, "status", ending.status, "value", value)
+    call_on_sound_key("PEXPIRE", record, lifetime)
     call("RPUSH", ended, "1") -- This wakes whoever waits for the result.
-    call("PEXPIRE", ended, lifetime)
+    call_on_sound_key("PEXPIRE", ended, lifetime)
   end
 end

@@ -83,8 +83,8 @@ local function make_moves(source, moves, first)
   for position, move in ipairs(moves) do
     local at = first + 3 * (position - 1)
     has_left = false
-    local ok, answer = try(make_move, source, move, ARGV[at], ARGV[at + 1], ARGV[at + 2])
-    answers[position] = ok and answer or after_failure(source, move, ARGV[at], ARGV[at + 1], answer)
+    local ok, answer = pcall(make_move, source, move, ARGV[at], ARGV[at + 1], ARGV[at + 2])
+    answers[position] = ok and answer or after_failure(source, move, ARGV[at], ARGV[at + 1], unless_forbidden(answer))
   end
   return answers
 end

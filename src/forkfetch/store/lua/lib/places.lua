@@ -22,7 +22,7 @@ end
 local function remove(place, payload)
   local removed
   if place.kind == "queue" or place.kind == "working" then
-    removed = call("LREM", place.key, place.kind == "queue" and "1" or "-1", payload) == 1
+    removed = call_on_sound_key("LREM", place.key, place.kind == "queue" and "1" or "-1", payload) == 1
   else
     removed = call("ZREM", place.key, member(place, payload)) == 1
   end

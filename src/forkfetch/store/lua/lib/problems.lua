@@ -19,17 +19,23 @@ local function remember_bad_job(text, what)
   return line
 end
 
--- Returns false and the reason if the step fails. A missing right or command is the server's fault and not the job's.
-local function try(step, ...)
-  local ok, result = pcall(step, ...)
-  if not ok and not string.find(result, "WRONGTYPE") then
-    for _, words in ipairs({ "NOPERM", "ACL failure", "user executing the script", "command called from" }) do
-      if string.find(result, words, 1, true) then
-        error(result, 0)
-      end
+-- A missing right or command is the server's fault and not the job's, so that error is raised again.
+local function unless_forbidden(reason)
+  for _, words in ipairs({ "NOPERM", "ACL failure", "user executing the script", "command called from" }) do
+    if string.find(reason, words, 1, true) and not string.find(reason, "WRONGTYPE") then
+      error(reason, 0)
     end
   end
-  return ok, result
+  return reason
+end
+
+-- Returns false and the reason if the step fails.
+local function try(step, ...)
+  local ok, result = pcall(step, ...)
+  if ok then
+    return true, result
+  end
+  return false, unless_forbidden(result)
 end
 
 local function try_or_report(what, step, ...)

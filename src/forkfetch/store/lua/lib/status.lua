@@ -1,13 +1,17 @@
 -- uses: base
 -- The status of a job that has not ended. Its record then has no TTL, and nothing wakes a wait for its result.
 local function reopen(jid)
-  if call("PERSIST", $STATUS .. jid) == 1 then
+  if call_on_sound_key("PERSIST", $STATUS .. jid) == 1 then
     call("DEL", $ENDED .. jid)
   end
 end
 
+local last_ttl, last_ttl_text -- Formatting is slow, and the jobs of a fetch mostly share one.
 local function track(jid, name, ttl, status)
-  call("HSET", $STATUS .. jid, "name", name, "ttl", exact(ttl), "status", status, "value", "")
+  if ttl ~= last_ttl then
+    last_ttl, last_ttl_text = ttl, exact(ttl)
+  end
+  call("HSET", $STATUS .. jid, "name", name, "ttl", last_ttl_text, "status", status, "value", "")
   reopen(jid)
 end
 
