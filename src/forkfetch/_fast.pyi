@@ -1,5 +1,4 @@
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeVar, type_check_only
 
 from forkfetch.api.context import JobContext
@@ -10,16 +9,17 @@ from forkfetch.runtime._progress import ProgressTable
 from forkfetch.worker.admission import Admission
 from forkfetch.worker.fetcher import Fetcher
 from forkfetch.worker.outcomes import Outcomes
+from forkfetch.worker.result_waits import ResultWaits
 
 _T = TypeVar("_T")
 
 @type_check_only
 class _Host(Protocol):
+    result_waits: ResultWaits
     @property
     def stopping(self) -> bool: ...
     def report_progress(self, run: Run, done: float, total: float) -> None: ...
     def end_leftovers(self, run: Run, error: BaseException | None) -> None: ...
-    def awaiting_result(self, run: Run) -> AbstractContextManager[Callable[[str], None]]: ...
 
 def next_fetch_size(size: int, ran: int, elapsed_ns: int, most: int) -> int: ...
 

@@ -50,6 +50,15 @@ def test_due_jobs_of_a_queue_that_is_no_list_are_kept_and_the_others_run(project
     assert master.log.count("is not a list") == 1 and "Lost Redis" not in master.log
 
 
+def test_a_served_queue_that_is_no_list_is_named_though_nothing_was_ever_pushed_to_it(project):
+    project.define().quick.enqueue()
+    project.redis.set("queue:first", "?")
+    master = project.start("--queues", "first,default")
+    project.wait_for("done")
+    master.wait_for_log("The key queue:first is a string")
+    assert "queue:first" in doctor(project, "keys")
+
+
 def test_interrupted_jobs_of_a_queue_that_is_no_list_wait_in_the_schedule(project):
     jobs = project.define()
     master = project.start("--shutdown-timeout", 0)

@@ -1,5 +1,6 @@
 """Checks of what could lose or strand jobs."""
 
+import contextlib
 import statistics
 import time
 from collections.abc import Iterator
@@ -119,7 +120,10 @@ def _bad_jobs(connection: Connection) -> Iterator[Finding]:
 
 
 def _of_data(connection: Connection) -> list[Finding]:
-    wrong = [Finding("keys", "problem", sentence) for sentence in problems.keys_of_wrong_type(connection)]
+    served: set[str] = set()
+    with contextlib.suppress(Refused):
+        served.update(name for process in stats.processes(connection) for name in process.advert.queues)
+    wrong = [Finding("keys", "problem", line) for line in problems.keys_of_wrong_type(connection, sorted(served))]
     findings = wrong or [Finding("keys", "ok", "Every queue and set has the right type.")]
     for check in (_of_fleet, _duties, _bad_jobs, lambda connection: [_orphans(connection)]):
         try:

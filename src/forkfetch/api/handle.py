@@ -64,7 +64,7 @@ class Handle(Generic[R_co]):
         if run is None or run.executor.host is None:
             record = self._await_success(deadline, _LONGEST_BLOCK, lambda _: None)
         else:
-            with run.executor.host.awaiting_result(run) as still_queued:
+            with run.executor.host.result_waits.awaiting(run) as still_queued:
                 record = self._await_success(deadline, _LONGEST_BLOCK_IN_JOB, still_queued)
         job = self._client.registry.find(record.name)
         return (job.arguments.result if job else PLAIN).decode(record.value)

@@ -34,7 +34,7 @@ class Housekeeper:
         self.chores: dict[str, Reaper | LimitChanges | KeyTypes] = {
             "reaping locks": Reaper(context.settings, context.identity, self.master_state),
             "following changes of limits": LimitChanges(app._registry, context.settings.heartbeat_ttl),
-            "checking the keys": KeyTypes(),
+            "checking the keys": KeyTypes(context.queues.names),
         }
         self.duties = Duties(context.shared.failing_in_housekeeper)
         self.quiet_turns = 0

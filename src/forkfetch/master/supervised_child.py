@@ -45,7 +45,9 @@ class SupervisedChild:
         now = time.monotonic()
         if pause is None:
             self.failures = 1 if now - self.started_at > HEALTHY_AFTER else self.failures + 1
-            pause = policy.doubling(self.failures, first=0.1, most=0.2 if self.outlives_master else 10)  # It guards the rest.
+            pause = policy.doubling(
+                self.failures, first=0.1, most=0.2 if self.outlives_master else 10
+            )  # It guards the rest.
         else:
             self.failures = 0
         self.child, self.restart_at = None, now + pause

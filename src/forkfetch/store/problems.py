@@ -37,10 +37,11 @@ def bad_jobs(connection: Connection) -> list[tuple[int, str]]:
     return [(int(moment), text.decode(errors="replace")) for moment, _, text in notes]
 
 
-def keys_of_wrong_type(connection: Connection) -> list[str]:
+def keys_of_wrong_type(connection: Connection, served: Iterable[str]) -> list[str]:
     """A sentence for each. Names such as `retry` and `queues` are ones that another program may well have taken."""
     keys = connection.keys
     wanted = {key.encode(): kind for key, kind in keys.fixed_types().items()}
+    wanted |= {(keys.queue + name).encode(): "list" for name in served}
     if connection.call("TYPE", keys.queues) == b"set":
         wanted |= {keys.queue.encode() + name: "list" for name in sorted(connection.call("SMEMBERS", keys.queues))}
     found = (kind.decode() for kind in connection.pipeline(("TYPE", key) for key in wanted))

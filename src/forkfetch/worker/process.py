@@ -8,7 +8,6 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 from forkfetch._fast import Executor, Loop, Run
@@ -28,12 +27,7 @@ from forkfetch.worker.fetcher import Fetcher
 from forkfetch.worker.leftovers import Leftovers
 from forkfetch.worker.memory_cap import MemoryCap
 from forkfetch.worker.outcomes import LEAST_HOOK_TIMEOUT, Outcomes, log_start, log_success
-
-_ALL_WAITING = (
-    "it waits for the result of %s, which is still queued, and every worker here is waiting in the same way. Unless "
-    "another master runs that job, this is a deadlock. Have the first job enqueue what comes next instead of "
-    "waiting, or put the awaited jobs on a queue that has workers of its own"
-)
+from forkfetch.worker.result_waits import ResultWaits
 
 
 class Worker:
@@ -52,7 +46,7 @@ class Worker:
         )  # fmt: skip
         self.loop = Loop(self.executor, self.fetcher, Outcomes(registry, slot, self.fetcher), settings.prefetch)
         self.thread_runs_on = False
-        self.warned_of_waiting: set[str] = set()
+        self.result_waits = ResultWaits(context.shared, slot)
 
     def run(self) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):
@@ -144,22 +138,6 @@ class Worker:
         """The master then kills what is left, and only after that moves the job."""
         self.channel.tell(THREAD_RUNS_ON)
         os._exit(0)
-
-    @contextlib.contextmanager
-    def awaiting_result(self, run: Run) -> Iterator[Callable[[str], None]]:
-        """Round a job's call of result(). What it gives is told of the awaited job while that stays in its queue."""
-
-        def still_queued(awaited: str) -> None:
-            all_wait = all(slot.state.awaits_result for slot in self.context.shared.slots)
-            if all_wait and run.job.name not in self.warned_of_waiting:
-                self.warned_of_waiting.add(run.job.name)
-                log_job(logging.WARNING, run.job, _ALL_WAITING, awaited)
-
-        self.slot.state.awaits_result = True
-        try:
-            yield still_queued
-        finally:
-            self.slot.state.awaits_result = False
 
     @property
     def stopping(self) -> bool:

@@ -1,0 +1,37 @@
+"""Noticing that every worker is waiting for the result of a job that none is free to run."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+
+from forkfetch._fast import Run
+from forkfetch.runtime.logs import log_job
+from forkfetch.runtime.shared_state import SharedState, WorkerSlot
+
+_ALL_WAITING = (
+    "it waits for the result of %s, which is still queued, and every worker here is waiting in the same way. Unless "
+    "another master runs that job, this is a deadlock. Have the first job enqueue what comes next instead of "
+    "waiting, or put the awaited jobs on a queue that has workers of its own"
+)
+
+
+class ResultWaits:
+    def __init__(self, shared: SharedState, slot: WorkerSlot) -> None:
+        self._slots = shared.slots
+        self._state = slot.state
+        self._warned_of: set[str] = set()
+
+    @contextlib.contextmanager
+    def awaiting(self, run: Run) -> Iterator[Callable[[str], None]]:
+        """Round a job's call of result(). What it gives is told of the awaited job while that stays in its queue."""
+
+        def still_queued(awaited: str) -> None:
+            if all(slot.state.awaits_result for slot in self._slots) and run.job.name not in self._warned_of:
+                self._warned_of.add(run.job.name)
+                log_job(logging.WARNING, run.job, _ALL_WAITING, awaited)
+
+        self._state.awaits_result = True
+        try:
+            yield still_queued
+        finally:
+            self._state.awaits_result = False
