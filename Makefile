@@ -21,11 +21,12 @@ demo: setup
 # Most tests wait on processes, so they run well with more runners than cores. Bytecode spares each process a compilation.
 test: dev
 	$(RUN) python -m compileall -q src
-	$(RUN) pytest -m "not alone" -n 6 --dist worksteal $(ARGS) $(OR_NONE_SELECTED)
+	$(RUN) pytest -m "not (alone or long)" -n 6 --dist worksteal $(ARGS) $(OR_NONE_SELECTED)
 	$(RUN) pytest -m "alone and not long" $(ARGS) $(OR_NONE_SELECTED)
 
 test-long: dev
-	$(RUN) pytest -m long $(ARGS)
+	$(RUN) pytest -m "long and not alone" -n 3 $(ARGS) $(OR_NONE_SELECTED)
+	$(RUN) pytest -m "long and alone" $(ARGS) $(OR_NONE_SELECTED)
 
 lint: dev
 	$(RUN) ruff check .

@@ -4,7 +4,6 @@
 cimport cython
 from cpython.contextvars cimport PyContext_CopyCurrent, PyContext_Enter, PyContext_Exit, PyContextVar_Set
 from libc.stdint cimport int64_t
-from posix.unistd cimport _exit
 
 from forkfetch.encoding._depth cimport nested_past
 from forkfetch.runtime._progress cimport JobMetrics, Mark, ProgressTable
@@ -16,6 +15,7 @@ from forkfetch.encoding import payloads
 from forkfetch.encoding.payloads import Payload, PlainEnvelope, Unreadable
 from forkfetch.errors import UnknownJob
 from forkfetch.runtime import running
+from forkfetch.worker.forks import exit_child
 
 cdef extern from "<pthread.h>":
     int pthread_atfork(void (*prepare)() noexcept, void (*parent)() noexcept, void (*child)() noexcept)
@@ -141,12 +141,11 @@ cdef class Run:
             return step(self, argument)
         except BaseException as error:
             if forks != forks_before:
-                code = (error.code or 0) if isinstance(error, SystemExit) else 1
-                _exit(code if isinstance(code, int) else 1)
+                exit_child(error)
             raise
         finally:
-            if forks != forks_before:  # A process that the job forked must not become a second worker.
-                _exit(0)
+            if forks != forks_before:
+                exit_child(None)
             if timeout and self.executor.table.clear_deadline():
                 self.timed_out = True
 

@@ -11,6 +11,7 @@ import click
 from forkfetch.api.master import Master
 from forkfetch.errors import ConfigError
 from forkfetch.master.signals import STOP_SIGNALS
+from forkfetch.runtime import output
 from forkfetch.runtime.settings import Settings, flag
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -38,6 +39,7 @@ def main(app: str, **settings: Any) -> None:
     """
     for number in STOP_SIGNALS:  # Just before and after serve(), there is nothing to clean up.
         signal.signal(number, lambda *_: sys.exit(0))
+    output.keep_until_exit()
     try:
         Master(app, **settings).serve()
     except ConfigError as error:

@@ -10,7 +10,8 @@ from forkfetch.admin import Admin
 from forkfetch.store import scripts
 from forkfetch.store.connection import Connection, address
 from forkfetch.store.connection.errors import Refused
-from tests.support.state import locks, make_due
+from harness.waiting import wait_for
+from tests.support.state import locks, make_due, waiting
 
 FAILING = """
 @app.job(retries=1, backoff=lambda *_: 600, unique=Unique(), result_ttl=60)
@@ -86,6 +87,46 @@ def test_a_master_works_round_any_of_sidekiqs_keys_that_another_program_has_take
     assert sorted(kept) == ["jobs.dies", "jobs.fails"]
     assert project.redis.hgetall(key) == {b"a": b"b"}
     assert project.working() == []
+
+
+@pytest.mark.parametrize("key", ["locks", "paused", "waiting-counts"])
+def test_each_job_runs_once_though_an_index_of_ours_has_the_wrong_type(project, key):
+    jobs = project.define("only = app.job(gated, name='only', unique=Unique(), limits=[Concurrency(1)])")
+    master = project.start("--reaper", "none", workers=2)
+    jobs.only.enqueue_many([(1,), (2,)])
+    wait_for(lambda: waiting(project) == 1)
+    project.redis.set(f"forkfetch:{key}", "?")
+    project.open_gate()
+    project.wait_for("done", 2)
+    master.wait_until_idle(2)
+    assert sorted(project.values("start")) == [1, 2]
+    assert project.redis.keys("forkfetch:lock:*") == project.redis.keys("forkfetch:waiting:*") == []
+    assert f"forkfetch:{key} is a string" in doctor(project, "keys")
+
+
+@pytest.mark.parametrize("command", ["hset", "zadd", "zrem", "lrem", "ltrim"])
+def test_a_right_that_is_taken_away_for_a_while_copies_no_job_and_leaks_no_permit(project, server, command):
+    jobs = project.define("""
+        @app.job(limits=[Concurrency(1)], retries=1, backoff=lambda *_: 0)
+        def limited(n):
+            note("start", [n, current_job().attempt])
+            wait_for_gate()
+            1 / (current_job().attempt - 1)
+    """)
+    project.redis.execute_command("ACL", "SETUSER", "me", "on", ">pw", "~*", "+@all")
+    master = project.start(workers=2, ttl=20, env={"REDIS_URL": server.url.replace("//", "//me:pw@")})
+    master.wait_until_idle(2)
+    project.redis.execute_command("ACL", "SETUSER", "me", f"-{command}")
+    jobs.limited.enqueue_many([(0,), (1,)])
+    jobs.limited.using(delay=0.01).enqueue(2)
+    project.open_gate()
+    wait_for(lambda: sum(entry["count"] for entry in project.redis.acl_log()) > 5, "a few refusals")
+    project.redis.execute_command("ACL", "SETUSER", "me", f"+{command}")
+    project.wait_for("start", 6)
+    wait_for(lambda: project.working() == [])
+    assert master.stop() == 0
+    assert sorted(project.values("start")) == [[n, attempt] for n in range(3) for attempt in (1, 2)]
+    assert project.leftovers() == project.queued() == project.stored("retry") == project.stored("dead") == []
 
 
 def test_a_move_that_can_never_succeed_buries_the_job_and_says_where_it_failed(project):

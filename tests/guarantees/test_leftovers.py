@@ -243,6 +243,52 @@ def sleeps():
     assert [job["error_class"] for job in project.stored("dead")] == ["JobTimeout"]
 
 
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_idle_pools_and_sentrys_sender_outlast_a_timeout_though_they_started_after_the_hooks(project, method):
+    jobs = project.define(
+        SPAWNING
+        + f"""
+from sentry_sdk.worker import BackgroundWorker
+
+pools, context = [], multiprocessing.get_context("{method}")
+
+@app.on_worker_start
+def open_pools():
+    pools.extend([ProcessPoolExecutor(1, context), context.Pool(1, maxtasksperchild=1)])
+
+@app.job
+def look():
+    pools[1].apply(abs, (1,))
+    note("pids", [os.getpid(), pools[0].submit(os.getpid).result()])
+
+@app.job(timeout=0.5, retries=0)
+def sleeps():
+    BackgroundWorker().start()
+    time.sleep(60)
+"""
+    )
+    for job in (jobs.look, jobs.sleeps, jobs.look):
+        job.enqueue()
+    project.burst()
+    before, after = project.values("pids")
+    assert before == after and living(before) == []
+    assert [job["error_message"] for job in project.stored("dead")] == ["the job ran past its timeout"]
+
+
+def test_a_bare_fork_ends_as_a_plain_program_does(project):
+    jobs = project.define("""
+        @app.job
+        def forks(ending):
+            if not (pid := os.fork()):
+                return eval(ending)
+            note("status", os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    """)
+    jobs.forks.enqueue_many([("1 / 0",), ("sys.exit('its words')",), ("sys.exit(7)",), ("print('half', end='')",)])
+    log = project.burst().log
+    assert project.values("status") == [1, 1, 7, 0]
+    assert "ZeroDivisionError" in log and "its words" in log and "half" in log
+
+
 def test_a_job_that_catches_its_timeout_and_returns_has_succeeded_though_its_thread_is_stopped(project):
     jobs = project.define(
         SPAWNING

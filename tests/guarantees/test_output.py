@@ -148,3 +148,20 @@ def test_a_flush_shows_an_unfinished_line_and_an_embedding_program_gets_its_stre
     assert master.wait() == 0
     assert master.pipe.ended.wait(30)
     assert master.log == "half and the rest, restored\n"
+
+
+def test_a_listener_thread_that_logs_to_a_blocked_pipe_does_not_hang_the_exit(project):
+    project.define("""
+        import atexit, logging, logging.handlers, queue
+        if "REDIS_URL" in os.environ:
+            records = queue.Queue()
+            listener = logging.handlers.QueueListener(records, logging.StreamHandler())
+            listener.start()
+            logging.basicConfig(handlers=[logging.handlers.QueueHandler(records)])
+            atexit.register(lambda: logging.warning("leaving") or listener.stop())
+    """)
+    master = project.start(piped=True).wait_until_idle()
+    master.pipe.block()
+    master.signal(15)
+    assert master.wait(10) == 0
+    master.pipe.unblock()

@@ -55,6 +55,7 @@ def test_term_during_a_slow_import_ends_it(project):
 
 
 @pytest.mark.alone
+@pytest.mark.long
 def test_twenty_masters_started_and_stopped_under_load_run_every_job_once(project):
     jobs = project.define("""
         @app.job

@@ -143,4 +143,8 @@ def examine(connection: Connection) -> list[Finding]:
         )
     except Misconfigured as error:
         return [Finding("version", "problem", str(error))]
+    except Refused as error:
+        if "WRONGTYPE" not in str(error):
+            raise
+        facts = server.info(connection)  # The key is named below.
     return [*_of_server(facts), _latency(connection), *_of_data(connection)]

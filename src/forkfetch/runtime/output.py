@@ -3,6 +3,7 @@
 The streams themselves are diverted, below their buffers, since the app's handlers hold on to them.
 """
 
+import atexit
 import contextlib
 import io
 import logging
@@ -60,6 +61,7 @@ class _DivertedStream:
 
 
 _may_wait = True
+_lasts_until_exit = False
 _streams: dict[int, _DivertedStream] = {}  # By the id of the raw file.
 _destinations: dict[tuple[int, int], Destination] = {}
 _timed_handlers: list[TimedHandler] = []
@@ -139,9 +141,18 @@ def _allow_waiting() -> None:
         _timed_handlers.pop().remove()
 
 
+def keep_until_exit() -> None:
+    """For a process that ends with its master. The app's threads and exit hooks may still log, and must not hang it."""
+    global _lasts_until_exit
+    _lasts_until_exit = True
+    atexit.register(finish)
+
+
 def restore() -> None:
     """For the program that embeds a master."""
     finish()
+    if _lasts_until_exit:
+        return
     _allow_waiting()
     while _streams:
         _streams.popitem()[1].remove()

@@ -62,7 +62,7 @@ class Keys:
             "zset": (self.schedule, self.retry, self.dead, self.locks, self.limits, self.limit_versions),
             "set": (self.queues, self.processes, self.paused),
             "hash": (self.cron, self.registry, self.missing, self.waiting_counts),
-            "string": (self.processed, self.failed, self.removals),
+            "string": (self.processed, self.failed, self.removals, self.format),
             "list": (self.bad_jobs,),
         }
         return {key: kind for kind, keys in by_type.items() for key in keys}

@@ -77,7 +77,9 @@ class Admission:
         definition = run.definition
         assert definition is not None
         if run.job.get("killed_for_timeout", bool):
-            raise JobTimeout("the job ran past its timeout, did not stop when told, and its worker was killed")
+            raise JobTimeout(
+                "the job ran past its timeout, and its worker was ended because the job, or a thread, ran on"
+            )
         start = self._start(run, definition)
         if self._has_all(run, start):
             self._fetcher.unused_rates = None

@@ -1,9 +1,13 @@
-"""A process that a job forks gets the signal handlers of a plain program, not those that leave a stop to the master."""
+"""A process that a job forks has the signal handlers of a plain program, and ends as one does."""
 
 import os
 import signal
+import sys
 import threading
+import traceback
+from typing import NoReturn
 
+from forkfetch.runtime import output
 from forkfetch.worker.channel import TIMEOUT_SIGNAL
 
 _PLAIN = {
@@ -31,3 +35,18 @@ def give_plain_signals() -> None:
         unblock()
 
     os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=reset)
+
+
+def exit_child(error: BaseException | None) -> NoReturn:
+    """Where it has returned from the job, or raised out of it. It must not go on as a second worker."""
+    status = 0 if error is None else 1
+    try:
+        if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+            status = error.code or 0
+        elif isinstance(error, SystemExit):
+            print(error.code, file=sys.stderr)
+        elif error is not None:
+            traceback.print_exception(error)
+        output.flush()
+    finally:
+        os._exit(status & 0xFF)

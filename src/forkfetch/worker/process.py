@@ -7,7 +7,6 @@ import os
 import signal
 import socket
 import sys
-import time
 from typing import NoReturn
 
 from forkfetch._fast import Executor, Loop, Run
@@ -49,8 +48,9 @@ class Worker:
         self.result_waits = ResultWaits(context.shared, slot)
 
     def run(self) -> None:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(line_buffering=True)  # Or a kill would take a job's prints with it.
+        for stream in (sys.stdout, sys.__stdout__):
+            if isinstance(stream, io.TextIOWrapper) and not stream.closed:
+                stream.reconfigure(line_buffering=True)  # Or a kill would take a job's prints with it.
         for hook in self.registry.on_worker_start:
             self.event_loop.call(hook)
         system.die_with(self.context.master_pid)
@@ -125,14 +125,19 @@ class Worker:
             self.slot.table.halt()  # A job that returned is marked as done first.
 
     def _end_after_timeout(self, run: Run, error: BaseException | None) -> None:
-        working = self.leftovers.end(time.monotonic() - self.slot.table.job_age)
+        module = getattr(run.definition and run.definition.function, "__module__", None) or ""
+        working = self.leftovers.end(self.slot.table.job_age, module.partition(".")[0])
         self.thread_runs_on = working is not None
         if working:
             message = "it ran past its timeout and left %s working, so its worker is replaced"
             traceback = None if error is None else Failure.of(error).traceback
             log_job(logging.WARNING, run.job, message, working, traceback=traceback)
         elif self.leftovers.found_any:
-            log_job(logging.INFO, run.job, "what it left running at its timeout was ended, and its worker is replaced")
+            log_job(
+                logging.INFO,
+                run.job,
+                "it timed out, so what jobs had left running was ended, and its worker is replaced",
+            )
 
     def _exit_at_once(self) -> NoReturn:
         """The master then kills what is left, and only after that moves the job."""

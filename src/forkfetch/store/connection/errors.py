@@ -83,7 +83,7 @@ def explain(error: Exception, address: Address) -> StoreError:
     # Redis quotes the arguments of an unknown command, which may be a password.
     text = str(error).partition(", with args beginning with")[0] or type(error).__name__
     if "WRONGTYPE" in text:  # First, since it may name a key, and a queue can be called BUSY.
-        return Refused(text)
+        return Refused(f"{text}. Rename or delete that key; `forkfetchctl doctor` lists such keys.")
     forbidden = Forbidden if _IN_SCRIPT.search(text) else ForbiddenOutright
     if _NO_COMMAND.search(text):
         return forbidden(_no_command(text, address))

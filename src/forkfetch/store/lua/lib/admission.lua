@@ -23,6 +23,10 @@ local function admit(start, list, token, reply)
     for _, limit in ipairs(start.limits) do
       local permits = $PERMITS .. limit.id
       used[limit.id] = true
+      if not limit.per then -- First, since a permit is found by this, and so freed even if the rest fails.
+        call("HSET", $HELD .. list, limit.id, start.jid)
+        reply.has_permits = true
+      end
       call("ZADD", permits, exact(now()), limit.per and token or list)
       if limit.per then
         call("PEXPIRE", permits, milliseconds(limit.per))
@@ -30,9 +34,6 @@ local function admit(start, list, token, reply)
         if opens_at then
           call("ZADD", $LIMITS, "XX", "LT", exact(opens_at), limit.id)
         end
-      else
-        call("HSET", $HELD .. list, limit.id, start.jid)
-        reply.has_permits = true
       end
     end
     if start.claim and not holder then

@@ -22,8 +22,9 @@ local function return_to_queues(id, entries, at_front)
     local entry = entries[at_front and #entries + 1 - step or step]
     local newline = string.find(entry, "\n", 1, true)
     local queue, payload = string.sub(entry, 1, newline - 1), string.sub(entry, newline + 1)
-    stamp(push(queue, payload, at_front), payload)
+    local place = push(queue, payload, at_front)
     remove({ kind = "waiting", key = $WAITING .. id, queue = queue }, payload)
+    try_or_report("update a lock", stamp, place, payload)
   end
 end
 
@@ -36,7 +37,7 @@ local function longest_waiters(id, wanted)
     local found = call("ZRANGE", $WAITING .. id, whole(#entries), whole(#entries + step - 1))
     for _, entry in ipairs(found) do
       entries[#entries + 1], bytes = entry, bytes + #entry
-      wanted = wanted - 1 + call("SISMEMBER", $PAUSED, string.match(entry, "[^\n]*"))
+      wanted = wanted - 1 + (call_if_right_type("SISMEMBER", $PAUSED, string.match(entry, "[^\n]*")) or 0)
     end
     if #found < step then
       return entries, false

@@ -16,11 +16,11 @@ local function take_lock(lock, jid, name, since)
   if ttl then
     call("PEXPIRE", key, milliseconds(ttl))
   end
-  call("ZADD", $LOCKS, exact(now()), lock.unique_digest)
+  call_if_right_type("ZADD", $LOCKS, exact(now()), lock.unique_digest)
 end
 
 local function drop_lock(digest)
-  call("ZREM", $LOCKS, digest)
+  call_if_right_type("ZREM", $LOCKS, digest)
   return (call("DEL", $LOCK .. digest))
 end
 

@@ -7,8 +7,10 @@ local function add(move, text)
   if move.to == "front" or move.to == "back" then
     return push(move.queue, text, move.to == "front")
   elseif move.to == "waiting" then
+    check_right_to_remove()
     return park(move.wait, move.queue, text)
   elseif move.to ~= "nowhere" then
+    check_right_to_remove()
     local sets = { schedule = $SCHEDULE, retry = $RETRY, dead = $DEAD }
     return add_to_set(sets[move.to], now() + (move.delay or 0), text)
   end

@@ -18,6 +18,17 @@ local function holds(place, payload)
   return (call("ZSCORE", place.key, member(place, payload)))
 end
 
+-- A job is added to its new place first. Were the removal then refused, for lack of a right, each try would copy it.
+local may_remove = false
+local function check_right_to_remove()
+  if not may_remove then
+    call("ZREM", KEYS[1], "")
+    call("LREM", KEYS[1], "0", "")
+    call("LTRIM", KEYS[1], "0", "0")
+    may_remove = true
+  end
+end
+
 -- Returns whether the job was there.
 local function remove(place, payload)
   local removed
@@ -61,6 +72,7 @@ end
 
 -- For a job that is in Redis already, and so cannot be refused. Jobs are fetched from the right, so that is the front.
 local function push(queue, payload, at_front)
+  check_right_to_remove()
   local key = $QUEUE .. queue
   call_if_right_type("SADD", $QUEUES, queue)
   if call_if_right_type(at_front and "RPUSH" or "LPUSH", key, payload) then

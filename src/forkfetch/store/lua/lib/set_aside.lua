@@ -15,6 +15,7 @@ end
 
 -- Bury it or, if the dead set cannot take it, have it come back in a minute. `take_out` removes it from where it is.
 local function set_aside(text, jid, reason, take_out)
+  check_right_to_remove()
   local buried = try(add_to_set, $DEAD, now(), text)
   local scheduled = not buried and try(add_to_set, $SCHEDULE, now() + 60, text)
   if not (buried or scheduled) then

@@ -13,7 +13,7 @@ end
 -- Tell the reaper that this job moved, and a lock that allows replacing where its job now is.
 local function stamp(place, payload)
   each_digest(payload, function(digest)
-    call("ZADD", $LOCKS, "XX", exact(now()), digest)
+    call_if_right_type("ZADD", $LOCKS, "XX", exact(now()), digest)
     local lock = call("HMGET", $LOCK .. digest, "jid", "on_conflict")
     if lock[2] == "replace" and string.find(payload, '"jid":"' .. lock[1] .. '"', 1, true) then
       call("HSET", $LOCK .. digest, "place", cjson.encode(place), "payload", payload)

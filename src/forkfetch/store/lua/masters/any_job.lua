@@ -10,7 +10,8 @@ for first = 2, #ARGV, STEP do
   end
   if call("EXISTS", unpack(keys)) > 0 then -- So an idle look is one command.
     for step, key in ipairs(keys) do
-      if (call_if_right_type("LLEN", key) or 0) > 0 and call("SISMEMBER", $PAUSED, ARGV[first + step - 1]) == 0 then
+      local has_job = (call_if_right_type("LLEN", key) or 0) > 0
+      if has_job and call_if_right_type("SISMEMBER", $PAUSED, ARGV[first + step - 1]) ~= 1 then
         return 1
       end
     end

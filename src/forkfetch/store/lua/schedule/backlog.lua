@@ -8,8 +8,9 @@ for _, key in ipairs({ $SCHEDULE, $RETRY }) do
   count = count + (call_if_right_type("ZCOUNT", key, "-inf", exact(now())) or 0)
 end
 for _, queue in ipairs(request.queues) do
-  if call("SISMEMBER", $PAUSED, queue) == 0 then
-    count = count + (call_if_right_type("LLEN", $QUEUE .. queue) or 0) + (call("HGET", $WAITING_COUNTS, queue) or 0)
+  if call_if_right_type("SISMEMBER", $PAUSED, queue) ~= 1 then
+    count = count + (call_if_right_type("LLEN", $QUEUE .. queue) or 0)
+      + (call_if_right_type("HGET", $WAITING_COUNTS, queue) or 0)
   end
 end
 return count

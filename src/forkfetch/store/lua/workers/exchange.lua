@@ -86,7 +86,10 @@ elseif first_text > first_queue then
     library = library or load_library()
     library.give_back(list, last_queue, admits)
   end
-  local paused, most, bytes = call("SMEMBERS", $PAUSED), tonumber(ARGV[7]), 0
+  local paused, most, bytes = redis.pcall("SMEMBERS", $PAUSED), tonumber(ARGV[7]), 0
+  if paused.err then
+    paused = string.find(paused.err, "^WRONGTYPE") and {} or error(paused.err)
+  end
   for at = 1, #paused do
     paused[paused[at]] = true
   end
