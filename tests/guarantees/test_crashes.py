@@ -29,6 +29,7 @@ def kill_tree():
 """
 
 
+@pytest.mark.long
 def test_another_master_reruns_a_killed_trees_job_within_30_s_by_default(project):
     jobs = project.define()
     first = project.start(ttl=None)

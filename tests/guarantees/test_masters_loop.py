@@ -80,8 +80,10 @@ def test_a_master_with_1020_queues_at_20_ms_beats_on_time_with_few_connections(p
 
 
 @pytest.mark.alone
-@pytest.mark.parametrize("count", [12, pytest.param(100, marks=[pytest.mark.long, pytest.mark.timeout(400)])])
-def test_jobs_of_16_mib_are_recovered_in_order_under_a_cap_with_no_late_beat(project, count):
+@pytest.mark.long
+@pytest.mark.timeout(400)
+def test_a_hundred_jobs_of_16_mib_are_recovered_in_order_under_a_cap_with_no_late_beat(project):
+    count = 100
     project.define()
     sizes = [range(10), *([n] for n in range(10, count))]  # One list has ten, which no fetch of ours makes.
     leave_dead_master(project, ((payload(n, 16 * MIB) for n in numbers) for numbers in sizes))

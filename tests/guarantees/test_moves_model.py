@@ -414,7 +414,7 @@ class Moves(RuleBasedStateMachine):
         assert lists.keys() <= findable
 
 
-@pytest.mark.parametrize(("seed", "prefix"), [(1, ""), (2, "{shop}:")])
+@pytest.mark.parametrize(("seed", "prefix"), [(1, ""), pytest.param(2, "{shop}:", marks=pytest.mark.long)])
 def test_each_job_is_in_exactly_the_place_that_the_model_says(server, seed, prefix):
     settings = hypothesis.settings(
         max_examples=40, stateful_step_count=60, deadline=None, database=None,

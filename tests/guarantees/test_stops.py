@@ -31,6 +31,7 @@ def test_a_signal_to_every_process_is_one_clean_stop(project, number, children_f
     assert not any(map(is_running, children))
 
 
+@pytest.mark.long
 def test_term_at_random_moments_of_boot_leaves_nothing(project):
     jobs = project.define()
     jobs.quick.enqueue_many((n,) for n in range(20_000))

@@ -60,6 +60,7 @@ CHECKERS = {
 
 
 @pytest.mark.parametrize("checker", CHECKERS)
+@pytest.mark.long
 def test_the_wrong_calls_and_no_others_are_errors(tmp_path, checker):
     (tmp_path / "usage.py").write_text(USAGE)
     command = [sys.executable, "-m", *CHECKERS[checker], "usage.py"]

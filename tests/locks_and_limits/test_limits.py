@@ -45,6 +45,7 @@ def test_a_waiting_job_is_moved_and_never_copied(project):
 
 
 @pytest.mark.alone
+@pytest.mark.long
 def test_waiters_cost_nothing_and_other_jobs_flow_past(project):
     jobs = project.define(LIMITED.format("Concurrency(1, key='key')") + """
     @app.job(limits=[Rate(10, per=3600)])
