@@ -151,14 +151,19 @@ class Stage:
         return status is not None
 
     def drain(self) -> None:
-        """Wait until no job is pending and every dead master is recovered. What takes too long is left over."""
-        deadline = time.monotonic() + DRAIN_SECONDS + min(self.pending() / SLOWEST_DRAIN, DRAIN_SECONDS)
+        """Wait until no job is pending and every dead master is recovered. What stops draining is left over."""
+        deadline, fewest = math.inf, math.inf
         while time.monotonic() < deadline:
+            if (pending := self.pending()) < fewest - SLOWEST_DRAIN * DRAIN_SECONDS:  # A long run has a long backlog.
+                deadline, fewest = (
+                    time.monotonic() + DRAIN_SECONDS + min(pending / SLOWEST_DRAIN, DRAIN_SECONDS),
+                    pending,
+                )
             self.tend()
             lives = [host.life for host in self.hosts]
             steady = all(min(life.killed_at, life.told_to_stop_at) == math.inf for life in lives)
             pids = {host.master.pid for host in self.hosts}
-            if steady and not self.pending() and remains.registered(self.redis).keys() == pids:
+            if steady and not pending and remains.registered(self.redis).keys() == pids:
                 return
             time.sleep(0.1)
 
