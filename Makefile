@@ -68,6 +68,8 @@ $(VENV)/built: pyproject.toml setup.py $(CYTHON)
 	$(VENV)/bin/pip install --quiet --editable .
 	touch $@
 
+# redis-py imports OpenTelemetry's SDK wherever it finds it, which would slow and swell every process under test.
 $(VENV)/dev: pyproject.toml | $(VENV)/built
 	$(VENV)/bin/pip install --quiet --editable ".[dev,django,metrics,web]"
+	$(VENV)/bin/pip install --quiet --upgrade --target $(VENV)/for-recipes opentelemetry-sdk
 	touch $@

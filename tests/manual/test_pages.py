@@ -11,7 +11,7 @@ import pytest
 
 import forkfetch
 from forkfetch.api.app import JobOptions
-from tests.support.manual import FENCED, ROOT, python_in, section
+from tests.support.manual import FENCED, RECIPE_ENVIRONMENT, ROOT, python_in, section
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")]
 PACKAGE = Path(forkfetch.__file__).parent
@@ -35,7 +35,7 @@ def test_the_code_runs(project, page):
     code = python_in(page.read_text())
     (project.folder / "jobs.py").write_text(code)
     command = ["-m", "pytest", "jobs.py"] if "\ndef test_" in code else ["-c", "import jobs"]
-    done = project.run(sys.executable, *command, env={"DATABASE_URL": "sqlite://"})
+    done = project.run(sys.executable, *command, env={**RECIPE_ENVIRONMENT, "DATABASE_URL": "sqlite://"})
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from tests.support.manual import python_in, section
+from tests.support.manual import RECIPE_ENVIRONMENT, python_in, section
 
 OUTCOMES = """
 @app.job(retries=0, timeout=1)
@@ -32,7 +32,7 @@ def cook(project):
         project.define()
         with (project.folder / "jobs.py").open("a") as jobs:
             jobs.write(python_in(section("recipes.md", heading)) + textwrap.dedent(source))
-        project.burst("--max-crashes", 1, env={"DATABASE_URL": "sqlite:///shop.db"})
+        project.burst("--max-crashes", 1, env={**RECIPE_ENVIRONMENT, "DATABASE_URL": "sqlite:///shop.db"})
 
     return run
 

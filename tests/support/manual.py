@@ -1,10 +1,13 @@
 """The manual's pages, and the code in them."""
 
 import re
+import sys
 import textwrap
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+# `make dev` installs OpenTelemetry's SDK in a folder of its own.
+RECIPE_ENVIRONMENT = {"PYTHONPATH": str(Path(sys.prefix, "for-recipes"))}
 
 FENCED = re.compile(r"^ *```(\w*)[^\n]*\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 
