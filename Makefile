@@ -13,7 +13,7 @@ RUN := PATH="$(CURDIR)/$(VENV)/bin:$(CURDIR)/.tools/$(SERVER)/bin:$$PATH"
 # ARGS may select nothing from one of the two passes, which pytest reports as status 5.
 OR_NONE_SELECTED := $(if $(ARGS),|| [ $$? = 5 ])
 
-.PHONY: demo test test-long lint test-sidekiq test-browser test-django test-upgrade chaos bench check-install setup dev server
+.PHONY: demo test test-long test-huge lint test-sidekiq test-browser test-django test-upgrade chaos bench check-install setup dev server
 
 demo: setup
 	@$(RUN) python examples/demo/run.py
@@ -26,7 +26,10 @@ test: dev
 
 test-long: dev
 	$(RUN) pytest -m "long and not alone" -n 3 $(ARGS) $(OR_NONE_SELECTED)
-	$(RUN) pytest -m "long and alone" $(ARGS) $(OR_NONE_SELECTED)
+	$(RUN) pytest -m "long and alone and not huge" $(ARGS) $(OR_NONE_SELECTED)
+
+test-huge: dev
+	$(RUN) pytest -m huge $(ARGS)
 
 lint: dev
 	$(RUN) ruff check .

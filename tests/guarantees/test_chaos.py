@@ -29,10 +29,8 @@ TRIALS = {
 }
 
 
-@pytest.mark.parametrize(
-    "mutant",
-    [pytest.param(name, marks=() if name == "bury-at-first-crash" else pytest.mark.long) for name in build.MUTANTS],
-)
+@pytest.mark.long
+@pytest.mark.parametrize("mutant", build.MUTANTS)
 def test_the_checker_catches_a_mutant(tmp_path, mutant):
     options, breach = TRIALS[mutant]
     command = sys.executable, "-m", "chaos", "--mutant", mutant, "--seed", "1", *options.split()

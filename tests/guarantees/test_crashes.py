@@ -121,6 +121,7 @@ def test_same_host_and_pid_and_colons_in_names(project):
 
 
 @pytest.mark.alone
+@pytest.mark.long
 def test_a_successor_with_the_same_name_takes_over_but_never_from_a_live_namesake(project):
     jobs = project.define()
     (project.folder / "far.py").write_text(

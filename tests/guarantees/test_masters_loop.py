@@ -82,8 +82,8 @@ def test_a_master_with_1020_queues_at_20_ms_beats_on_time_with_few_connections(p
 @pytest.mark.alone
 @pytest.mark.long
 @pytest.mark.timeout(400)
-def test_a_hundred_jobs_of_16_mib_are_recovered_in_order_under_a_cap_with_no_late_beat(project):
-    count = 100
+@pytest.mark.parametrize("count", [12, pytest.param(100, marks=pytest.mark.huge)])
+def test_jobs_of_16_mib_are_recovered_in_order_under_a_cap_with_no_late_beat(project, count):
     project.define()
     sizes = [range(10), *([n] for n in range(10, count))]  # One list has ten, which no fetch of ours makes.
     leave_dead_master(project, ((payload(n, 16 * MIB) for n in numbers) for numbers in sizes))
@@ -147,6 +147,7 @@ def test_jobs_round_a_slow_one_are_released_though_the_fetch_is_large(project):
 
 
 @pytest.mark.alone
+@pytest.mark.long
 def test_an_entry_of_200_mb_is_buried_without_being_read(project):
     jobs = project.define()
     master = start_capped(project, "--queues", "held,default", megabytes=200, ttl=20).wait_until_idle()

@@ -103,6 +103,7 @@ def test_a_second_signal_skips_the_wait_unless_it_comes_at_once(project):
     assert len(project.queued()) == 1
 
 
+@pytest.mark.long
 def test_jobs_that_end_at_the_shutdown_deadline_are_each_in_one_place(project):
     jobs = project.define("""
         @app.job(backoff=lambda attempt, error: 3600)
@@ -133,6 +134,7 @@ def test_jobs_that_end_at_the_shutdown_deadline_are_each_in_one_place(project):
     assert seen
 
 
+@pytest.mark.long
 def test_a_long_job_lives_through_five_deploys(project):
     jobs = project.define()
     jobs.gated.enqueue("long")

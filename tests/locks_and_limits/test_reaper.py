@@ -62,7 +62,7 @@ def test_a_dead_masters_job_keeps_its_lock_until_it_is_recovered(project, reaper
 
 
 @both_reapers
-@pytest.mark.parametrize("backlog", [0, pytest.param(500_000, marks=pytest.mark.alone)])
+@pytest.mark.parametrize("backlog", [0, pytest.param(500_000, marks=[pytest.mark.alone, pytest.mark.long])])
 def test_no_duplicate_gets_in_while_a_job_cycles_through_every_place(project, reaper, backlog):
     jobs = project.define("""
         @app.job(unique=Unique(), retries=10**6, backoff=lambda *_: 0, limits=[Rate(1, per=0.01)])
