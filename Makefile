@@ -25,7 +25,7 @@ test: dev
 	$(RUN) pytest -m "alone and not long" $(ARGS) $(OR_NONE_SELECTED)
 
 test-long: dev
-	$(RUN) pytest -m "long and not alone" -n 3 $(ARGS) $(OR_NONE_SELECTED)
+	$(RUN) pytest -m "long and not alone" -n 6 --dist worksteal $(ARGS) $(OR_NONE_SELECTED)
 	$(RUN) pytest -m "long and alone and not huge" $(ARGS) $(OR_NONE_SELECTED)
 
 test-huge: dev

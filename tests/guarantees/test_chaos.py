@@ -16,15 +16,16 @@ from harness.fleet import clean_environment
 
 PLAIN = "--kind fast --kind slow --seconds 1 --jobs 12000 --faults 3"
 OUT_OF_ORDER = "not given back to the front in order"
-# For each mutant, a short run that shows its bug, and the breach.
+# For each mutant, a short run that shows its bug, and the breach. A kill shows it only if it finds a job in hand,
+# so there are enough that all of them will not miss.
 TRIALS = {
     "ack-before-running": (f"{PLAIN} --kind flaky --fault kill_worker", "lost"),
     "requeue-by-copying": (f"{PLAIN} --fault term_master", "repeated without a cause"),
     "bury-at-first-crash": (
-        "--kind slow --fault kill_worker --seconds 2 --jobs 100 --faults 4",
+        "--kind slow --fault kill_worker --seconds 5 --jobs 400 --faults 12",
         "buried without a true reason",
     ),
-    "crashed-to-the-back": ("--kind ordered --fault kill_worker --seconds 3 --jobs 800 --faults 6", OUT_OF_ORDER),
+    "crashed-to-the-back": ("--kind ordered --fault kill_worker --seconds 10 --jobs 2400 --faults 10", OUT_OF_ORDER),
     "give-back-in-reverse": ("--kind ordered --seconds 2 --jobs 600 --faults 0", OUT_OF_ORDER),
 }
 

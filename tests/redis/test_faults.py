@@ -18,6 +18,8 @@ from harness.servers import RedisServer
 from harness.waiting import wait_for
 from tests.support.project import Project
 
+pytestmark = pytest.mark.long
+
 FAILING = """
 @app.job(backoff=lambda *_: 3600)
 def failing(value=None, gate="open"):
