@@ -62,7 +62,8 @@ def pooled(n):
 def interrupted(ready):
     try:
         ready.set()
-        time.sleep(60)
+        while True:  # Python acts on a signal that comes just before a sleep only when the sleep ends.
+            time.sleep(0.01)
     except KeyboardInterrupt:
         os._exit(3)
 
