@@ -62,8 +62,7 @@ def pooled(n):
 def interrupted(ready):
     try:
         ready.set()
-        while True:  # Python acts on a signal that comes just before a sleep only when the sleep ends.
-            time.sleep(0.01)
+        wait_for_gate()  # Not one long sleep: a signal that comes just before it is acted on only when it ends.
     except KeyboardInterrupt:
         os._exit(3)
 
