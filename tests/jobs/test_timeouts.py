@@ -173,6 +173,30 @@ def test_a_timeout_that_fires_as_a_job_returns_never_hits_the_next(project):
     assert project.redis.get("stat:processed") == b"400"
 
 
+def test_a_timeout_never_lands_in_the_code_that_schedules_tasks(project):
+    jobs = project.define("""
+        @app.job(timeout=0.001, retries=0)
+        async def yields():
+            while True:
+                await asyncio.sleep(0)
+
+        @app.job(timeout=0.001, retries=0)
+        async def blocks_inside_asyncio():
+            import socket
+            silent, _ = socket.socketpair()
+            await asyncio.get_running_loop().sock_recv(silent, 1)
+    """)
+    jobs.quick.enqueue(0)
+    jobs.yields.enqueue_many([()] * 40)
+    jobs.blocks_inside_asyncio.enqueue()
+    jobs.quick.enqueue(1)
+    project.burst()
+    assert (
+        sorted(errors(project)) == [("jobs.blocks_inside_asyncio", "JobTimeout")] + [("jobs.yields", "JobTimeout")] * 40
+    )
+    assert len({event["pid"] for event in project.events()}) == 1
+
+
 def test_an_async_job_gets_its_timeout_where_it_waits_and_asyncio_cleans_up(project):
     jobs = project.define("""
         async def child():

@@ -130,6 +130,12 @@ cdef class ProgressTable:
     def interrupted(self):
         return load(&self.shared.deadline) < 0
 
+    def postpone_interrupt(self):
+        """Have the master interrupt again when it next looks."""
+        cdef int64_t deadline = load(&self.shared.deadline)
+        if deadline < BEING_KILLED:
+            compare_and_swap(&self.shared.deadline, deadline, -deadline)
+
     # Both sides.
 
     def forget_fetch(self):

@@ -12,6 +12,12 @@ from forkfetch.errors import Discard, JobTimeout, Requeue, Retry
 
 # asyncio's own clean-up, in task groups, locks and wait_for, runs only for a CancelledError.
 _CancellingTimeout = type("JobTimeout", (JobTimeout, asyncio.CancelledError), {"__module__": JobTimeout.__module__})
+_MOST_POSTPONED = 25  # A job that is found in asyncio's code so often is blocked there.
+
+
+def _schedules_tasks(frame: types.FrameType | None) -> bool:
+    """An exception in there can lose a task's wake-up, and the task would then wait for good."""
+    return frame is not None and str(frame.f_globals.get("__name__")).startswith(("asyncio.", __name__))
 
 
 def _ungrouped(error: BaseException) -> BaseException:
@@ -27,6 +33,7 @@ class EventLoop:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._task: asyncio.Task[Any] | None = None
         self._in_loop = False
+        self._postponed = 0
         self._pending_timeout: BaseException | None = None
         self._timeout: BaseException | None = None  # Also once it is delivered.
 
@@ -34,14 +41,18 @@ class EventLoop:
         result = hook()
         return self.wait(result) if inspect.isawaitable(result) else result
 
-    def interrupt(self, timeout: JobTimeout) -> None:
-        """From a signal handler: raise in the job, and never in the event loop's own code."""
+    def interrupt(self, timeout: JobTimeout, frame: types.FrameType | None) -> bool:
+        """From a signal handler: raise in the job, and never in the event loop's own code. False to be asked again."""
         if self._loop is None or not self._in_loop:
             raise timeout
         if self._task is not None and asyncio.current_task(self._loop) is self._task:
-            raise timeout
+            if not _schedules_tasks(frame) or self._postponed == _MOST_POSTPONED:
+                raise timeout
+            self._postponed += 1
+            return False
         self._pending_timeout = self._timeout = _CancellingTimeout(*timeout.args)
         self._loop.call_soon_threadsafe(self._cancel_for_timeout)
+        return True
 
     def _cancel_for_timeout(self) -> None:
         if self._pending_timeout is not None and self._task is not None:  # Else that job has ended.
@@ -68,7 +79,7 @@ class EventLoop:
         if self._loop is None or self._loop.is_closed():  # A plain job may close the loop that it finds.
             self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self._loop)  # A job that calls asyncio.run() unsets it.
-        self._pending_timeout, self._timeout, self._in_loop = None, None, True
+        self._pending_timeout, self._timeout, self._postponed, self._in_loop = None, None, 0, True
         self._task = task = self._loop.create_task(self._outcome(awaitable))
         try:
             result, error = self._loop.run_until_complete(task)

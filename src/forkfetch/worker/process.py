@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import sys
+from types import FrameType
 from typing import NoReturn
 
 from forkfetch._fast import Executor, Loop, Run
@@ -106,9 +107,11 @@ class Worker:
         self.fetcher.check_after_sleep()
         return woken
 
-    def _on_timeout(self, *_: object) -> None:
-        if self.slot.table.interrupted:  # Else the job that it was meant for has just returned.
-            self.event_loop.interrupt(JobTimeout("the job ran past its timeout"))
+    def _on_timeout(self, _: int, frame: FrameType | None) -> None:
+        if not self.slot.table.interrupted:  # The job that it was meant for has just returned.
+            return
+        if not self.event_loop.interrupt(JobTimeout("the job ran past its timeout"), frame):
+            self.slot.table.postpone_interrupt()
 
     def end_leftovers(self, run: Run, error: BaseException | None) -> None:
         """Before Redis hears of a run that was cut short, and lets the job or its permit go to another."""
