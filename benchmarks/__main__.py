@@ -2,22 +2,18 @@
 
 import argparse
 import json
-import signal
-import subprocess
 import sys
 from pathlib import Path
 
 from benchmarks import report, runner
 from benchmarks.chart import chart
-from benchmarks.contenders.install import install
 from benchmarks.contenders.ours import FORKFETCH
 from benchmarks.contenders.peers import PEERS
 from benchmarks.measures import MEASURES, SLOW, drain
 from benchmarks.results import Results
 from benchmarks.rows import Outcome, outcome
+from benchmarks.startup import prepare, unwind_on_signals
 from benchmarks.trials import FULL, QUICK, Trial
-from harness import release
-from harness.servers import server_binary
 
 CHARTED = {contender.name for contender in (FORKFETCH, *PEERS)}
 RESULTS = Path(__file__).with_name("results")
@@ -37,19 +33,6 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def prepare(trials: list[Trial]) -> None:
-    if sys.platform != "linux":
-        sys.exit("The benchmark reads /proc for memory and CPU, so it needs Linux.")
-    try:
-        server_binary()
-        release.install()
-        for trial in trials:
-            if trial.contender.requirements:
-                install(trial.contender)
-    except (RuntimeError, subprocess.CalledProcessError) as error:
-        sys.exit(str(error))
-
-
 def write_chart(path: Path, trials: list[Trial], results: Results) -> None:
     rates = {
         trial.contender.name: results.samples[trial.name]["jobs/s"]
@@ -64,15 +47,13 @@ def write_chart(path: Path, trials: list[Trial], results: Results) -> None:
 
 def main() -> int:
     arguments = parse_arguments()
-    # Unwind on these as on Ctrl-C, so that no worker or Redis is left behind.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    unwind_on_signals()
     mode = QUICK if arguments.quick else FULL
     skipped = sorted(SLOW) if arguments.quick and not arguments.only else []
     names = arguments.only or [name for name in MEASURES if name not in skipped]
     rows = [row for name in names for row in MEASURES[name](mode)]
     trials = list({trial.name: trial for row in rows for trial in row.trials}.values())
-    prepare(trials)
+    prepare((trial.contender for trial in trials), last_release="release" in names)
 
     results = runner.run(trials, mode.rounds)
     outcomes = [outcome(row, results) for row in rows]

@@ -58,7 +58,7 @@ def machine() -> dict[str, Any]:
 
 def describe(contender: Contender) -> dict[str, str]:
     described = {"settings": contender.settings}
-    if contender.requirements:
+    if contender.requirements or contender.node_packages:
         described["version"] = installed_version(contender)
     elif contender is SIDEKIQ:
         described["version"] = output_of("ruby", "-rsidekiq/version", "-e", "puts Sidekiq::VERSION")

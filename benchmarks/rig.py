@@ -28,6 +28,7 @@ class Rig:
     def __init__(self, contender: Contender, jobs: int, folder: Path, server: RedisServer) -> None:
         self.contender = contender
         self.folder = folder
+        self.server = server
         self.url = server.url
         self.redis = server.client()
         self.ran = Stamps(folder / "ran", jobs)
@@ -53,6 +54,22 @@ class Rig:
         if done.returncode:
             raise TrialFailed(f"the producer exited with {done.returncode}\n{done.stderr[-2000:]}")
         return dict(json.loads(done.stdout.splitlines()[-1]))
+
+    def snapshot(self) -> bytes:
+        self.redis.save()
+        return (self.server.folder / "dump.rdb").read_bytes()
+
+    def restore(self, snapshot: bytes, jobs: int) -> None:
+        """Start over, with a fresh Redis and blank stamps. That is far quicker than to enqueue a backlog again."""
+        self.redis.connection_pool.disconnect()
+        (self.server.folder / "dump.rdb").write_bytes(snapshot)
+        self.server.restart()
+        self.ran = Stamps(self.folder / "ran", jobs)
+        self.log.unlink(missing_ok=True)
+
+    def route(self, url: str) -> None:
+        """Workers that start from now on reach Redis at this address."""
+        self.url = self.env["BENCH_REDIS_URL"] = self.env["REDIS_URL"] = url
 
     def record_sends(self) -> Stamps:
         return Stamps(self.folder / "sent", self.ran.count)

@@ -15,7 +15,8 @@ from benchmarks.trials import Trial
 def schedule(trials: list[Trial], rounds: int) -> list[Trial]:
     repeated = [trial for trial in trials if not trial.once]
     # Back and forth, so that no contender always comes first.
-    order = [trial for turn in range(rounds) for trial in (reversed(repeated) if turn % 2 else repeated)]
+    turns = [(turn, trial) for turn in range(rounds) for trial in (reversed(repeated) if turn % 2 else repeated)]
+    order = [trial for turn, trial in turns if turn < (trial.rounds or rounds)]
     return order + [trial for trial in trials if trial.once]
 
 

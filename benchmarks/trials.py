@@ -31,6 +31,7 @@ class Trial:
     jobs: int
     probe: Callable[[Rig], Readings]
     once: bool = False  # Too slow to repeat, or a count that hardly varies.
+    rounds: int | None = None  # The most that it takes part in, if that is fewer than all.
 
     @property
     def name(self) -> str:

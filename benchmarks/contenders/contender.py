@@ -7,6 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PEERS_FOLDER = ROOT / ".tools" / "peers"
+LIBRARIES = PEERS_FOLDER / "libraries"
 
 Command = list[str]
 
@@ -21,6 +22,8 @@ class Contender:
     fills_with: str = "send"  # The app's function that builds a backlog.
     env: Mapping[str, str] = field(default_factory=dict)
     requirements: tuple[str, ...] = ()  # For an environment of its own; the first is the peer, and names it.
+    node_packages: tuple[str, ...] = ()  # The same, from npm.
+    libraries: tuple[str, ...] = ()  # What an app of ours needs beyond the project's environment. They go in LIBRARIES.
 
 
 def producer(app: str, python: str = sys.executable) -> Command:

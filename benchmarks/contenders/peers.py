@@ -24,9 +24,9 @@ def huey(count: int, url: str) -> list[Command]:
     return [[peer_program("huey", "huey_consumer"), "benchmarks.apps.huey_app.huey", *flags]]
 
 
-def celery_worker(*flags: str) -> Command:
+def celery_worker(*flags: str, app: str = "benchmarks.apps.celery_app") -> Command:
     quiet = ["--loglevel", "WARNING", "--without-gossip", "--without-mingle", "--without-heartbeat"]
-    return [peer_program("celery", "celery"), "--app", "benchmarks.apps.celery_app", "worker", *quiet, *flags]
+    return [peer_program("celery", "celery"), "--app", app, "worker", *quiet, *flags]
 
 
 def celery_prefork(count: int, url: str) -> list[Command]:
@@ -60,29 +60,32 @@ CELERY = Contender(
     celery,
     producer("celery_app", peer_program("celery", "python")),
     backlog=2000,
-    requirements=("celery", "kombu[redis]", "hiredis"),
+    requirements=("celery", "kombu[redis]", "hiredis", "gevent"),
 )
 # The default pool meets a crash differently: it acknowledges a job as it starts.
 CELERY_PREFORK = replace(CELERY, name="Celery, prefork", settings="the default pool", workers=celery_prefork)
 
+TASKIQ = Contender(
+    "Taskiq",
+    "RedisStreamBroker, async jobs, uvloop",
+    taskiq,
+    producer("taskiq_app", peer_program("taskiq", "python")),
+    backlog=8000,
+    requirements=("taskiq", "taskiq-redis", "uvloop", "hiredis", "aiohttp"),
+)
+DRAMATIQ = Contender(
+    "Dramatiq",
+    "1 thread a process, prefetch 1000",
+    dramatiq,
+    producer("dramatiq_app", peer_program("dramatiq", "python")),
+    backlog=8000,
+    env={"dramatiq_queue_prefetch": "1000"},
+    requirements=("dramatiq", "redis", "hiredis"),
+)
+
 PYTHON_PEERS = [
-    Contender(
-        "Taskiq",
-        "RedisStreamBroker, async jobs, uvloop",
-        taskiq,
-        producer("taskiq_app", peer_program("taskiq", "python")),
-        backlog=8000,
-        requirements=("taskiq", "taskiq-redis", "uvloop", "hiredis"),
-    ),
-    Contender(
-        "Dramatiq",
-        "1 thread a process, prefetch 1000",
-        dramatiq,
-        producer("dramatiq_app", peer_program("dramatiq", "python")),
-        backlog=8000,
-        env={"dramatiq_queue_prefetch": "1000"},
-        requirements=("dramatiq", "redis", "hiredis"),
-    ),
+    TASKIQ,
+    DRAMATIQ,
     Contender(
         "Huey",
         "process workers",

@@ -16,6 +16,7 @@ from benchmarks.measures import (
     reaper,
     release,
     schedule,
+    waiting,
 )
 from benchmarks.rows import Row
 from benchmarks.trials import Mode
@@ -30,6 +31,7 @@ MEASURES: dict[str, Callable[[Mode], list[Row]]] = {
     "rich": drain.rich,
     "unique": drain.unique,
     "cpu": drain.cpu_bound,
+    "waiting": waiting.side_by_side,
     "metrics": metrics.cost,
     "enqueue": enqueue.single,
     "enqueue-many": enqueue.many,
@@ -45,4 +47,4 @@ MEASURES: dict[str, Callable[[Mode], list[Row]]] = {
 }
 
 # Quick mode leaves these out, unless `--only` names them.
-SLOW = {"crash", "release", "schedule"}
+SLOW = {"crash", "release", "schedule", "waiting"}

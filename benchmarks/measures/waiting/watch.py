@@ -1,0 +1,84 @@
+"""Start one contender at one setting, and watch it work through part of a backlog."""
+
+import re
+import statistics
+import time
+from array import array
+from bisect import bisect
+from dataclasses import dataclass
+
+from benchmarks import processes
+from benchmarks.contenders.waiting import Entrant
+from benchmarks.measures.waiting.backlogs import backlog
+from benchmarks.measures.waiting.scenarios import WAIT, Scenario, arranged
+from benchmarks.rig import Rig, TrialFailed
+
+WORKERS = 2
+WINDOW = 1.5  # Seconds.
+APPENDED = "appended"  # BullMQ's stamps, which reach this file up to 50 ms late.
+
+
+@dataclass(frozen=True)
+class Sample:
+    at_once: int  # In each process.
+    rate: float
+    mib: float
+    # The cores that each kept busy, which show what held the rate back.
+    worker_cores: float
+    redis_cores: float
+    network_cores: float
+
+
+def ceiling(at_once: int) -> float:
+    return WORKERS * at_once / WAIT
+
+
+def job_ends(rig: Rig) -> list[float]:
+    file = rig.folder / APPENDED
+    return sorted(array("d", file.read_bytes()) if file.exists() else filter(None, rig.ran.times()))
+
+
+def slope(ends: list[float], first: float, last: float) -> float:
+    """Of jobs done against time. Jobs end in waves, so a plain count would depend on where the window cuts them."""
+    moments = [first + (last - first) * step / 1000 for step in range(1001)]
+    return statistics.linear_regression(moments, [bisect(ends, moment) for moment in moments]).slope
+
+
+def observe(rig: Rig, entrant: Entrant, at_once: int, network: list[int], window: float) -> Sample:
+    rig.env["BENCH_AT_ONCE"] = str(at_once)
+    rig.start(WORKERS, *([entrant.flag, str(at_once)] if entrant.flag else []))
+    rig.wait(lambda: rig.ran.leading() or (rig.folder / APPENDED).exists(), "the first job to end")
+    time.sleep(entrant.warm_up)
+    pids = rig.pids()
+    assert rig.server.process
+    groups = (pids, [rig.server.process.pid], network)
+    before = list(map(processes.cpu_seconds, groups))
+    first = time.monotonic()
+    time.sleep(window)
+    last = time.monotonic()
+    after = list(map(processes.cpu_seconds, groups))
+    cores = [(end - start) / (time.monotonic() - first) for start, end in zip(before, after, strict=True)]
+    mib = processes.pss_mib(pids)
+    time.sleep(0.06)  # For the last of APPENDED.
+    # Failing jobs or a dying worker would otherwise pass for a slow contender.
+    if pids - rig.pids() or re.search("Traceback|Error", rig.log.read_text(errors="replace")):
+        raise TrialFailed(f"a process ended or logged an error, with {at_once:,} at once\n{rig.log_tail()}")
+    rig.kill()
+    return Sample(at_once, slope(job_ends(rig), first, last), mib, *cores)
+
+
+def watch(rig: Rig, entrant: Entrant, scenario: Scenario, at_once: int, window: float = WINDOW) -> Sample:
+    jobs = 0
+    while True:
+        filled = backlog(entrant.contender, at_least=jobs)
+        rig.restore(filled.snapshot, filled.jobs)
+        (rig.folder / APPENDED).unlink(missing_ok=True)
+        with arranged(scenario, rig) as network:
+            sample = observe(rig, entrant, at_once, network, window)
+        # Workers hold jobs ahead, and once they hold all the rest, they no longer pay for fetching.
+        if len(job_ends(rig)) + 2 * WORKERS * at_once < filled.jobs:
+            break
+        jobs = 2 * filled.jobs
+    if not 0 < sample.rate < 1.05 * ceiling(at_once):
+        raise TrialFailed(f"{sample.rate:,.0f} jobs a second cannot be right with {at_once:,} at once")
+    return sample
