@@ -5,9 +5,9 @@ from forkfetch.api.context import JobContext
 from forkfetch.api.definition import Definition
 from forkfetch.api.registry import JobRegistry
 from forkfetch.encoding.payloads import Payload
-from forkfetch.runtime._progress import ProgressTable
+from forkfetch.runtime._progress import Timer
 from forkfetch.worker.admission import Admission
-from forkfetch.worker.fetcher import Fetcher
+from forkfetch.worker.fetcher import Holder
 from forkfetch.worker.outcomes import Outcomes
 from forkfetch.worker.result_waits import ResultWaits
 
@@ -15,7 +15,8 @@ _T = TypeVar("_T")
 
 @type_check_only
 class _Host(Protocol):
-    result_waits: ResultWaits
+    @property
+    def result_waits(self) -> ResultWaits: ...
     @property
     def stopping(self) -> bool: ...
     def report_progress(self, run: Run, done: float, total: float) -> None: ...
@@ -34,6 +35,9 @@ class Run:
     timed_out: bool
     result_ttl: float | None
     stored_result: bytes
+    result: Any
+    wait_instead: Callable[[Run, Awaitable[Any]], Any] | None
+    middleware: list[Callable[..., Any]]
     @property
     def definition(self) -> Definition | None: ...
     @property
@@ -41,21 +45,25 @@ class Run:
     @property
     def job_context(self) -> JobContext: ...
     def call(self, function: Callable[..., _T], *args: Any, least_timeout: float = 0) -> _T: ...
+    def call_from(self, depth: int) -> Any: ...
+    def call_function(self) -> Any: ...
 
 class Executor:
     registry: JobRegistry
     host: _Host | None
+    wait: Callable[[Awaitable[Any]], Any]
     on_start: Callable[[Run], None] | None
     current: Run | None
     def __init__(
         self,
         registry: JobRegistry,
-        table: ProgressTable,
+        timer: Timer,
         wait: Callable[[Awaitable[Any]], Any],
         *,
         admission: Admission | None = None,
         host: _Host | None = None,
         default_timeout: float = 0,
+        plans: dict[str, Any] | None = None,
     ) -> None: ...
     def new_run(self, text: bytes, queue: str, position: int = 0) -> Run: ...
     def perform(self, run: Run, has_permits: bool = False) -> bool: ...
@@ -66,5 +74,6 @@ class Loop:
     fetch_size: int
     jobs_run: int
     on_success: Callable[[Run, int], None] | None
-    def __init__(self, executor: Executor, fetcher: Fetcher, outcomes: Outcomes, prefetch: int) -> None: ...
+    def __init__(self, executor: Executor, fetcher: Holder, outcomes: Outcomes, prefetch: int) -> None: ...
     def run(self, jobs: list[bytes], queue: str) -> None: ...
+    def run_one(self, text: bytes, queue: str) -> bool: ...

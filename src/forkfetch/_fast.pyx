@@ -6,9 +6,9 @@ from cpython.contextvars cimport PyContext_CopyCurrent, PyContext_Enter, PyConte
 from libc.stdint cimport int64_t
 
 from forkfetch.encoding._depth cimport nested_past
-from forkfetch.runtime._progress cimport JobMetrics, Mark, ProgressTable
+from forkfetch.runtime._progress cimport JobMetrics, Mark, ProgressTable, Timer
 
-from inspect import isawaitable
+from inspect import isawaitable, iscoroutinefunction
 
 from forkfetch.api.context import JobContext
 from forkfetch.encoding import payloads
@@ -61,8 +61,16 @@ cdef class Plan:
     cdef double timeout
     cdef bint has_options
     cdef JobMetrics metrics
+    cdef list middleware
+    cdef set async_depths
+    cdef object call_async
 
-    def __init__(self, definition, double default_timeout):
+    def __init__(self, definition, middleware, double default_timeout):
+        self.middleware = [hook for hook in middleware if definition.is_async or not iscoroutinefunction(hook)]
+        self.async_depths = {depth for depth, hook in enumerate(self.middleware) if iscoroutinefunction(hook)}
+        if self.async_depths:
+            from forkfetch.worker.async_middleware import call_from  # Here, so that no other app loads greenlet.
+            self.call_async = call_from
         self.definition = definition
         self.function = definition.function
         self.decode_positional = definition.arguments.decode_positional
@@ -84,11 +92,16 @@ cdef class Run:
     cdef Plan plan
     cdef bint has_options  # Its definition or its payload asks for more than a call.
     cdef readonly object args, kwargs  # None until they are decoded.
-    cdef object args_text, kwargs_texts, result, _job, _job_context
+    cdef public object result, wait_instead
+    cdef object args_text, kwargs_texts, _job, _job_context
 
     @property
     def definition(self):
         return None if self.plan is None else self.plan.definition
+
+    @property
+    def middleware(self):
+        return self.plan.middleware
 
     @property
     def job(self):
@@ -123,6 +136,16 @@ cdef class Run:
         finally:
             PyContext_Exit(context)
 
+    def call_from(self, depth):
+        return call_job(self, depth)
+
+    cpdef call_function(self):
+        """Middleware may have changed the arguments."""
+        function, args, kwargs = self.plan.function, self.args, self.kwargs
+        if self._job_context is not None:
+            args, kwargs = self._job_context.args, self._job_context.kwargs
+        return function(*args, **kwargs) if kwargs else function(*args)
+
     cdef double timeout(self) noexcept:
         return self.executor.default_timeout if self.plan is None else self.plan.timeout
 
@@ -136,7 +159,7 @@ cdef class Run:
         """All of the user's code runs in here, where the master can time it out."""
         cdef int64_t forks_before = forks
         if timeout:
-            self.executor.table.set_deadline(timeout)
+            self.executor.timer.set_deadline(timeout)
         try:
             return step(self, argument)
         except BaseException as error:
@@ -146,11 +169,13 @@ cdef class Run:
         finally:
             if forks != forks_before:
                 exit_child(None)
-            if timeout and self.executor.table.clear_deadline():
+            if timeout and self.executor.timer.clear_deadline():
                 self.timed_out = True
 
     cdef object awaited(self, value):
-        return self.executor.wait(value) if may_await(value) and isawaitable(value) else value
+        if not (may_await(value) and isawaitable(value)):
+            return value
+        return self.executor.wait(value) if self.wait_instead is None else self.wait_instead(self, value)
 
 
 cdef object decode_arguments(Run run, _):
@@ -169,14 +194,13 @@ cdef object decode_arguments(Run run, _):
 
 
 cdef object call_job(Run run, depth):
-    """Inside the middleware from number `depth` on. Middleware may have changed the arguments."""
-    cdef list middleware = run.executor.middleware
+    """Inside the middleware from number `depth` on."""
+    cdef list middleware = run.plan.middleware
     if <Py_ssize_t>depth < len(middleware):
+        if run.plan.async_depths and depth in run.plan.async_depths:
+            return run.awaited(run.plan.call_async(run, depth))
         return middleware[depth](run.job_context, CallNext.__new__(CallNext, run, depth + 1))
-    function, args, kwargs = run.plan.function, run.args, run.kwargs
-    if run._job_context is not None:
-        args, kwargs = run._job_context.args, run._job_context.kwargs
-    run.result = run.awaited(function(*args, **kwargs) if kwargs else function(*args))
+    run.result = run.awaited(run.call_function())
     return run.result
 
 
@@ -202,20 +226,20 @@ cdef class CallNext:
 cdef class Executor:
     """Takes a run as far as its job's return, in a worker and in `capture` alike. It needs no Redis."""
 
-    cdef ProgressTable table
-    cdef list middleware
+    cdef Timer timer
     cdef dict plans
-    cdef object wait, admission
+    cdef object admission
     cdef double default_timeout
     cdef Py_ssize_t max_bytes, max_nesting
-    cdef readonly object registry, host
+    cdef readonly object registry, host, wait
     cdef public object on_start
     cdef public Run current
 
-    def __init__(self, registry, table, wait, *, admission=None, host=None, default_timeout=0):
-        self.registry, self.table, self.wait = registry, table, wait
+    def __init__(self, registry, timer, wait, *, admission=None, host=None, default_timeout=0, plans=None):
+        """The executors of one worker share their `plans`."""
+        self.registry, self.timer, self.wait = registry, timer, wait
         self.admission, self.host, self.default_timeout = admission, host, default_timeout
-        self.middleware, self.plans = registry.middleware, {}
+        self.plans = {} if plans is None else plans
         self.max_bytes, self.max_nesting = registry.payload_limits.max_bytes, registry.payload_limits.max_nesting
 
     cpdef Run new_run(self, bytes text, str queue, Py_ssize_t position=0):
@@ -238,7 +262,7 @@ cdef class Executor:
             if admits and (run.has_options or has_permits):
                 if not self.admission.before_calling(run):
                     return False
-                self.table.lap()
+                self.timer.lap()
             if self.on_start is not None:
                 self.on_start(run)
             run.watched(call_job, 0, run.plan.timeout)
@@ -265,7 +289,7 @@ cdef class Executor:
             run.args_text, run.kwargs_texts = read_field(ARGS, envelope), read_field(KWARGS, envelope)
         run.plan = self.plans.get(name)
         if run.plan is None and name in self.registry.jobs:
-            run.plan = self.plans[name] = Plan(self.registry.jobs[name], self.default_timeout)
+            run.plan = self.plans[name] = Plan(self.registry.jobs[name], self.registry.middleware, self.default_timeout)
         if run.plan is not None and (run.has_options or run.plan.has_options):
             run.has_options, run.result_ttl = True, run.plan.definition.result_ttl_of(run.job)
 
@@ -300,7 +324,7 @@ cdef class Loop:
 
     def run(self, list jobs, str queue):
         """Whatever this leaves unstarted, the next fetch gives back."""
-        cdef ProgressTable table = self.executor.table
+        cdef ProgressTable table = self.executor.timer
         cdef int64_t ran = 0
         cdef bint succeeded
         cdef Run run
@@ -324,6 +348,15 @@ cdef class Loop:
         self.jobs_run += ran
         self.fetch_size = next_fetch_size(self.fetch_size, ran, table.fetch_ns(), self.prefetch)
 
+    def run_one(self, bytes text, str queue):
+        """For a worker that has a loop for each of its runs. Returns what `carry_out` does."""
+        cdef Run run = self.executor.new_run(text, queue, 0)
+        self.executor.current, self.done = run, self.fetcher.done
+        try:
+            return self.carry_out(run)
+        finally:
+            self.executor.current = run._job_context = None
+
     cdef follow_fetcher(self):
         self.done, self.has_permits = self.fetcher.done, self.fetcher.last_reply.has_permits
 
@@ -335,11 +368,11 @@ cdef class Loop:
                 return False
         except BaseException as error:
             self.executor.host.end_leftovers(run, error)
-            self.outcomes.raised(run, error, self.executor.table.lap())
+            self.outcomes.raised(run, error, self.executor.timer.lap())
             return False
         if run.timed_out:
             self.executor.host.end_leftovers(run, None)
-        elapsed_ns = self.executor.table.lap()
+        elapsed_ns = self.executor.timer.lap()
         if run.plan.metrics is None:
             run.plan.metrics = self.outcomes.metrics_of(run.plan.definition)
         run.plan.metrics.record(SUCCEEDED, elapsed_ns)

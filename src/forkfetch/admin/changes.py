@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import msgspec
 
 from forkfetch.admin.job_info import JobInfo, State
-from forkfetch.encoding.payloads import Payload, readable
+from forkfetch.encoding.payloads import CRASH_FIELDS, Payload, readable
 from forkfetch.store import moves, repairs, search
 from forkfetch.store.connection import Connection
 from forkfetch.store.moves import Answer, Move
@@ -62,7 +62,7 @@ def summed(steps: Iterable[Step], progress: Progress | None) -> Changes:
 
 
 def _retry(place: Place, job: Payload) -> Move:
-    afresh = ("crashes", "crashed_at", "killed_for_timeout") if place.kind == "dead" else ()
+    afresh = (*CRASH_FIELDS, "killed_for_timeout") if place.kind == "dead" else ()
     text = job.edited(enqueued_at=time.time(), queue=job.queue, **dict.fromkeys(afresh))
     return moves.move(place, job, "back", text=text)
 

@@ -29,6 +29,7 @@ class MasterInfo(msgspec.Struct, frozen=True):
     workers: int
     busy: int
     started_at: float
+    concurrency: int = 0
 
 
 class RunningJob(msgspec.Struct, frozen=True):
@@ -72,7 +73,8 @@ def _master(process: Process, entry: Entry, now: float) -> MasterInfo:
     return MasterInfo(
         process.identity, entry.host, entry.pid, entry.name,
         "silent" if silent else "quiet" if process.quiet else "running",
-        process.advert.queues, process.advert.concurrency, len(process.work), entry.registered_at,
+        process.advert.queues, process.advert.workers or process.advert.concurrency,
+        process.busy if entry.is_concurrent else len(process.work), entry.registered_at, process.advert.concurrency,
     )  # fmt: skip
 
 

@@ -193,8 +193,10 @@ class App:
         return Handle(self._client, jid.strip())
 
     def middleware(self, hook: Middleware, /) -> Middleware:
-        """`hook(job, call_next)` runs around each job in the worker. The first registered is outermost."""
-        _synchronous(hook, "middleware")
+        """`hook(job, call_next)` runs around each job in the worker. The first registered is outermost.
+
+        One that is `async def` awaits `call_next()`, and runs around async jobs only.
+        """
         self._registry.middleware.append(hook)
         return hook
 

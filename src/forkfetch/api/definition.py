@@ -47,6 +47,7 @@ class Definition:
         if not isinstance(limits, Sequence) or not all(isinstance(rule, Concurrency | Rate) for rule in limits):
             raise TypeError(f"limits must be a list of Concurrency(...) and Rate(...), not {limits!r}.")
         self.function = function
+        self.is_async = inspect.iscoroutinefunction(function)
         self.name = name
         self.queue = queue_name(queue)
         self.retries = None if retries is None else whole_number(retries, "retries", least=0)

@@ -18,6 +18,8 @@ class Master:
         /,
         *,
         workers: int | None = None,
+        threads: int | None = None,
+        coroutines: int | None = None,
         queues: str | Sequence[str] | Mapping[str, int] | None = None,
         burst: bool | None = None,
         redis_url: str | None = None,

@@ -13,7 +13,7 @@ from forkfetch.encoding.payloads import Payload, encode
 MAX_MESSAGE = 10_000
 MAX_FRAMES = 100
 MAX_TRACEBACK = 20_000
-_EXECUTOR = ("forkfetch._fast", "forkfetch.worker.event_loop")
+_EXECUTOR = ("forkfetch._fast", "forkfetch.worker.")
 
 # Sidekiq puts backtrace lines and the error's class into its HTML unescaped, and code can be named anything.
 _UNSAFE_IN_HTML = re.compile(r"[^\w ./:+@-]")
@@ -21,7 +21,7 @@ _UNSAFE_IN_HTML = re.compile(r"[^\w ./:+@-]")
 
 def _past_the_executor(start: TracebackType | None) -> TracebackType | None:
     """Those frames are the same for every job, and would push the app's own down the page."""
-    while start and start.tb_next and start.tb_frame.f_globals.get("__name__") in _EXECUTOR:
+    while start and start.tb_next and str(start.tb_frame.f_globals.get("__name__")).startswith(_EXECUTOR):
         start = start.tb_next
     return start
 

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Raw, UnsetType
@@ -17,9 +17,10 @@ OnConflict = Literal["log", "raise", "reject", "replace", "reschedule"]
 NESTING_CEILING = 500  # Well within the stack of the recursive decoder.
 NO_ARGS = Raw(b"[]")
 
+CRASH_FIELDS = ("crashes", "crashed_at", "crash_group")
 # What we add on a job's way. It does not count against the size limit, or an accepted job could outgrow it.
 BOOKKEEPING = (
-    "crashed_at", "crashes", "enqueued_at", "error_backtrace", "error_class", "error_message",
+    "crash_group", "crashed_at", "crashes", "enqueued_at", "error_backtrace", "error_class", "error_message",
     "error_traceback", "failed_at", "killed_for_timeout", "resumed", "retried_at", "retry_count",
     "waiting_on", "waiting_since",
 )  # fmt: skip
@@ -64,6 +65,13 @@ class Lock(msgspec.Struct, frozen=True, omit_defaults=True):
     def ends_with_job(self) -> bool:
         """Whether a job that ends while it holds this lock frees it."""
         return self.type not in ("until_expired", "while_executing")
+
+
+class CrashGroup(msgspec.Struct, frozen=True):
+    """Suspects of one crash, of which `size` may run at once. Each further crash then has fewer to choose from."""
+
+    id: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{1,32}\Z")]
+    size: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
 
 
 class NewPayload(msgspec.Struct, omit_defaults=True, gc=False):
@@ -176,6 +184,10 @@ class Payload:
     @property
     def crashes(self) -> int:
         return max(self.get("crashes", int) or 0, 0)
+
+    @property
+    def crash_group(self) -> CrashGroup | None:
+        return self.get("crash_group", CrashGroup)
 
     @property
     def attempt(self) -> int:

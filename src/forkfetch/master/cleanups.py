@@ -5,10 +5,12 @@ from collections import deque
 from forkfetch.master.children import Forker
 from forkfetch.master.moving_child import MovingChild, Task
 from forkfetch.master.slices import for_a_slice
-from forkfetch.master.workers import WorkerHandle, Workers
+from forkfetch.master.worker_handle import WorkerHandle
+from forkfetch.master.workers import Workers
 from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.session_cleanup import SessionCleanup, SlowFetchRelease, Snapshot
 from forkfetch.store.connection import Connection
+from forkfetch.store.keys import SUSPECTS_SESSION
 
 SLOW_FETCH = 0.05
 
@@ -32,6 +34,8 @@ class Cleanups:
     def note_sessions(self, serials: list[str]) -> None:
         """A stray is one that Redis has and no worker does: opened by a late request, or restored by a failover."""
         ours = {worker.slot.serial for worker in self.workers.all if worker.alive or worker.unsettled}
+        if self.workers.has_suspects:
+            ours.add(SUSPECTS_SESSION)
         for serial in set(serials) - ours - self._strays.keys():
             self._strays[serial] = Task(SessionCleanup(self.context.session(serial)).carry_out)
 

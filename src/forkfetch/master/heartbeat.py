@@ -24,8 +24,9 @@ class Heartbeat:
         self.signals = signals
         settings, pid, host, now = context.settings, os.getpid(), socket.gethostname(), time.time()
         self.entry = Entry(
-            host, pid, settings.name, system.pid_space(), system.start_time(pid), now, settings.heartbeat_ttl
-        )
+            host, pid, settings.name, system.pid_space(), system.start_time(pid), now, settings.heartbeat_ttl,
+            settings.is_concurrent,
+        )  # fmt: skip
         info = {
             "hostname": host,
             "pid": pid,
@@ -34,7 +35,8 @@ class Heartbeat:
             "queues": context.queues.names,
             "labels": ["forkfetch"],
             "identity": context.identity,
-            "concurrency": settings.workers,
+            "concurrency": settings.concurrency,
+            "workers": settings.workers,
         }
         self.info = encode(info).decode()
         self.due_at = 0.0
@@ -52,9 +54,9 @@ class Heartbeat:
         )
         fields = {
             "info": self.info,
-            "busy": len(running),
+            "busy": sum(slot.running for slot in shared.slots),
             "quiet": "true" if shared.master_state.quiet else "false",
-            "concurrency": len(shared.slots),
+            "concurrency": self.context.settings.concurrency,
             "rss": system.rss_bytes() // 1024,
             "rtt_us": int(self.round_trip * 1e6),
             "failing": "\n".join(shared.failing_duties()),

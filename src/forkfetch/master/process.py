@@ -9,7 +9,7 @@ import socket
 from setproctitle import getproctitle, setproctitle
 
 from forkfetch.api.app import App
-from forkfetch.master import preload
+from forkfetch.master import preload, resource_limits
 from forkfetch.master.children import Forker
 from forkfetch.master.embedded import EmbeddedServer
 from forkfetch.master.keeper import Keeper
@@ -31,6 +31,8 @@ def run(app: App | str, settings: Settings) -> None:
         signals = cleanup.enter_context(Signals())
         cleanup.callback(setproctitle, getproctitle())
         output.show_state("booting")
+        if settings.is_concurrent:
+            resource_limits.provide_for(settings)
         forker = Forker(signals, f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(6)}")
         with signals.abort_on_stop():
             target, manifest = preload.load(app, settings, forker)
@@ -57,7 +59,7 @@ def _assemble(settings: Settings, target: App | str, manifest: preload.Manifest,
         address=address.resolve(settings.redis_url, manifest.redis_url),
         identity=identity,
         master_pid=os.getpid(),
-        shared=SharedState(settings.workers),
+        shared=SharedState(settings.workers, settings.threads + settings.coroutines if settings.is_concurrent else 0),
         largest_stored=manifest.largest_stored,
     )
 
@@ -69,7 +71,9 @@ def _announce(context: ProcessContext, manifest: preload.Manifest) -> None:
     log.info("Starting forkfetch as %s", context.identity)
     log.info("  Redis:   %s%s", context.address, " (no Redis URL is set)" if context.address.embedded else "")
     log.info("  Queues:  %s", context.queues)
-    log.info("  Workers: %d", context.settings.workers)
+    settings = context.settings
+    each = f", each with room for {settings.threads} plain and {settings.coroutines} async jobs"
+    log.info("  Workers: %d%s", settings.workers, each if settings.is_concurrent else "")
     log.info("  Jobs:    %s", jobs)
     if not manifest.jobs:
         log.warning("The app has no jobs. Import their modules from its own, or list them in App(include=[...]).")

@@ -70,7 +70,7 @@ class QueueWatcher:
             return
         if not has_job:
             self.due_at = time.monotonic() + self.pause
-        elif worker := self.workers.first_idle():
+        elif worker := self.workers.next_to_wake():
             worker.wake(self._answered)
             self.due_at = time.monotonic() + LONGEST_PAUSE  # Until it answers, the same job would ring again.
 
@@ -84,7 +84,7 @@ class QueueWatcher:
         """Where Redis refuses the watch, as when it is full, a worker looks once a second."""
         self.broke = isinstance(error, Unavailable)
         self.due_at = time.monotonic() + LONGEST_PAUSE
-        if worker := self.workers.first_idle():
+        if worker := self.workers.next_to_wake():
             worker.wake(lambda found_work: self._answered(True) if found_work else None)
 
 
@@ -101,7 +101,7 @@ class QueueWatchers:
     def tend(self) -> float:
         """Returns when to call again. If one breaks, the heartbeat comes next and tells whether Redis is away."""
         due_at, ends_at = math.inf, time.monotonic() + SLICE_SECONDS
-        for position, watcher in enumerate(self.all if self.workers.first_idle() else (), 1):
+        for position, watcher in enumerate(self.all if self.workers.next_to_wake() else (), 1):
             due_at = min(due_at, watcher.tend())
             if watcher.broke or time.monotonic() > ends_at:
                 self.all = self.all[position:] + self.all[:position]  # The next slice starts with the rest.

@@ -9,7 +9,7 @@ from forkfetch.master.moving_child import MovingChild, Task
 from forkfetch.runtime import marks, system
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.runtime.session_cleanup import MovePlan
+from forkfetch.runtime.session_cleanup import MovePlan, Scene
 from forkfetch.store import places, registry
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import Refused
@@ -114,9 +114,10 @@ class Recovery:
         if known_gone:
             marks.kill_all_of_master(peer.identity)  # Its keeper may have been killed with it.
         requeued, guard = 0, Guard(silent=peer.identity)
+        scene = Scene(sum(held.length for held in lists)) if peer.entry.is_concurrent else None
         for held in _newest_first(connection, lists):
             for jobs in reader.pieces(connection, held.place, guard):
-                count = self._plan(held, jobs).carry_out(connection, guard)
+                count = self._plan(held, jobs, scene).carry_out(connection, guard)
                 self.context.shared.master_state.recovered_jobs += count
                 requeued += count
         if requeued:
@@ -124,10 +125,10 @@ class Recovery:
         if registry.unregister(connection, peer.identity, only_if_silent=True):
             log.info("Unregistered %s, which is dead.", peer.identity)
 
-    def _plan(self, held: Held, jobs: list[bytes]) -> MovePlan:
+    def _plan(self, held: Held, jobs: list[bytes], scene: Scene | None) -> MovePlan:
         plan = MovePlan(held.place)
         for text in jobs:
             job = readable(text) if held.suspect else None
             seen = job is not None and job.jid == held.suspect
-            plan.blame(text, _CAUSE, self.context.settings.max_crashes, seen=seen)
+            plan.blame(text, _CAUSE, self.context.settings.max_crashes, seen=seen, among=scene)
         return plan

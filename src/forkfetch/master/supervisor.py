@@ -159,10 +159,9 @@ class Supervisor:
 
     def look_for_the_end(self, connection: Connection) -> float:
         now = time.monotonic()
-        resting = all(worker.idle for worker in self.workers.all)
         if self.master_state.quiet:
             self.drained = not self.workers.working()
-        elif resting and not self.recovery.awaiting_verdict and now >= self.next_look:
+        elif self.workers.are_resting and not self.recovery.awaiting_verdict and now >= self.next_look:
             self.drained = not schedule.backlog(connection, self.context.queues.names)
             self.next_look = now + 0.1
         return now if self.drained else now + 0.1

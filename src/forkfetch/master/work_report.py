@@ -4,12 +4,14 @@ import time
 
 from forkfetch.encoding.payloads import encode, readable
 from forkfetch.runtime._progress import hash_of
+from forkfetch.runtime._runs import MOST_RUNS
 from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.shared_state import WorkerSlot
 from forkfetch.store import places, registry
 from forkfetch.store.connection import Connection
 
 _LONGEST_SHOWN_PAYLOAD = 8192
+_MOST_SHOWN = 1000
 
 
 class WorkReport:
@@ -24,7 +26,8 @@ class WorkReport:
         self._has_shown_work = False
 
     def begin(self, running: dict[WorkerSlot, int]) -> None:
-        if self._running is None and (running or self._has_shown_work):
+        has_runs = any(slot.runs and slot.runs.running for slot in self.context.shared.slots)
+        if self._running is None and (running or has_runs or self._has_shown_work):
             self._running, self._stand_ins = running, {}
             self._known = {each: self._known[each] for each in running.values() if each in self._known}
             self._unread = [slot for slot, text_hash in running.items() if text_hash not in self._known]
@@ -35,11 +38,13 @@ class WorkReport:
         if self._unread:
             self._read_some(connection, self._running)
             return 0
-        work = {}
+        work = self._of_concurrent_workers()
         for slot, text_hash in self._running.items():
             text = self._known.get(text_hash) or self._stand_ins.get(slot)
             if text and readable(text):
-                work[f"worker-{slot.number}"] = self._entry(slot, text_hash, text)
+                state, table = slot.state, slot.table
+                progress = (state.progress_done, state.progress_total) if state.progress_of == text_hash else None
+                work[f"worker-{slot.number}"] = self._entry(table.queue, text, table.job_age, progress)
         registry.report_work(connection, self.context.identity, self.context.settings.heartbeat_ttl, work)
         self._running, self._has_shown_work = None, bool(work)
         return None
@@ -58,12 +63,21 @@ class WorkReport:
                 self._stand_ins[slot] = text
         del self._unread[: len(found)]
 
-    def _entry(self, slot: WorkerSlot, text_hash: int, text: bytes) -> bytes:
-        state = slot.state
+    def _of_concurrent_workers(self) -> dict[str, bytes]:
+        """Their tables have the payloads. Of very many runs, the oldest are shown."""
+        slots = [(slot.number, slot.runs) for slot in self.context.shared.slots if slot.runs]
+        runs = [(run, number) for number, table in slots for run in table.oldest(_MOST_SHOWN)]
+        return {
+            f"worker-{number}.{run.serial % MOST_RUNS}": self._entry(run.queue, run.text, run.age, run.progress)
+            for run, number in sorted(runs, key=lambda each: -each[0].age)[:_MOST_SHOWN]
+            if readable(run.text)
+        }
+
+    def _entry(self, queue: int, text: bytes, age: float, progress: tuple[float, float] | None) -> bytes:
         entry = {
-            "queue": self.context.queues.names[slot.table.queue],
+            "queue": self.context.queues.names[queue],
             "payload": text.decode(errors="replace"),
-            "run_at": int(time.time() - slot.table.job_age),
-            "progress": (state.progress_done, state.progress_total) if state.progress_of == text_hash else None,
+            "run_at": int(time.time() - age),
+            "progress": progress,
         }
         return encode(entry)

@@ -51,10 +51,12 @@ class Exporter(Collector):
 
     def _of_master(self) -> Iterator[Metric]:
         master_state, slots = self.context.shared.master_state, self.context.shared.slots
-        busy = sum(slot.table.running is not None for slot in slots)
+        running, settings = [slot.running for slot in slots], self.context.settings
         yield GaugeMetricFamily("forkfetch_ready", "1 if /readyz passes.", not health.unreadiness(self.context))
-        yield GaugeMetricFamily("forkfetch_workers", "Workers that this master keeps.", len(slots))
-        yield GaugeMetricFamily("forkfetch_workers_busy", "Workers that are running a job.", busy)
+        yield GaugeMetricFamily("forkfetch_workers", "Workers that this master keeps.", settings.workers)
+        yield GaugeMetricFamily("forkfetch_workers_busy", "Workers that are running a job.", sum(map(bool, running)))
+        yield GaugeMetricFamily("forkfetch_concurrency", "Jobs that this master has room for.", settings.concurrency)
+        yield GaugeMetricFamily("forkfetch_jobs_running", "Jobs that this master is running.", sum(running))
         failing = len(self.context.shared.failing_duties())
         yield GaugeMetricFamily("forkfetch_failing_duties", "Duties of this master that keep failing.", failing)
         yield CounterMetricFamily("forkfetch_worker_crashes", "Workers that died unasked.", master_state.crashes)

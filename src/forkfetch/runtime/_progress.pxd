@@ -24,22 +24,31 @@ cdef struct Progress:
     int64_t queue
     int64_t fetched_at
     int64_t job_started
-    int64_t deadline  # Positive: when to interrupt. Negative: when it was interrupted, or BEING_KILLED.
+    int64_t deadline
     int64_t results_used
     Entry entries[CAPACITY]
     char results[RESULT_BYTES]
 
 
-cdef class ProgressTable:
+cpdef int64_t hash_of(bytes text) noexcept
+
+
+cdef class Timer:
+    cdef int64_t *deadline  # Positive: when to interrupt. Negative: when it was interrupted, or BEING_KILLED.
+    cdef int64_t *job_started
+
+    cdef int64_t lap(self) noexcept
+    cdef void set_deadline(self, double timeout) noexcept
+    cdef bint clear_deadline(self) noexcept
+
+
+cdef class ProgressTable(Timer):
     cdef unsigned char[::1] memory
     cdef Progress *shared
 
     cdef bint start(self, Py_ssize_t position) noexcept
     cdef void finish(self, Py_ssize_t position, Mark mark) noexcept
-    cdef int64_t lap(self) noexcept
     cdef int64_t fetch_ns(self) noexcept
-    cdef void set_deadline(self, double timeout) noexcept
-    cdef bint clear_deadline(self) noexcept
 
 
 cdef class JobMetrics:

@@ -13,7 +13,9 @@ class Mark(IntEnum):
 
 def hash_of(text: bytes) -> int: ...
 
-class ProgressTable:
+class Timer: ...
+
+class ProgressTable(Timer):
     halted: bool
     interrupted: bool
     fetch_number: int

@@ -6,17 +6,7 @@ from libc.string cimport memcpy, memset
 from posix.unistd cimport pause
 
 from forkfetch._clock cimport clock_ns
-
-cdef extern from *:
-    """
-    #define ff_load(p) __atomic_load_n(p, __ATOMIC_ACQUIRE)
-    #define ff_store(p, v) __atomic_store_n(p, v, __ATOMIC_RELEASE)
-    #define ff_swap(p, v) __atomic_exchange_n(p, v, __ATOMIC_SEQ_CST)
-    """
-    int64_t load "ff_load"(int64_t *word)
-    void store "ff_store"(int64_t *word, int64_t value)
-    int64_t swap "ff_swap"(int64_t *word, int64_t value)
-    bint compare_and_swap "__sync_bool_compare_and_swap"(int64_t *word, int64_t old, int64_t new)
+from forkfetch.runtime._atomics cimport compare_and_swap, load, store, swap
 
 cdef enum:
     MARK_BITS = 3
@@ -54,12 +44,33 @@ cdef inline Mark mark_of(Entry *entry) noexcept:
     return <Mark>(load(&entry.state) % (1 << MARK_BITS))
 
 
-cdef class ProgressTable:
+cdef class Timer:
+    """When a run started, and its deadline, by which the master times it out."""
+
+    cdef int64_t lap(self) noexcept:
+        """The nanoseconds since the last lap, or the fetch."""
+        cdef int64_t started = self.job_started[0]
+        self.job_started[0] = clock_ns()
+        return self.job_started[0] - started
+
+    cdef void set_deadline(self, double timeout) noexcept:
+        store(self.deadline, clock_ns() + <int64_t>(timeout * 1e9))
+
+    cdef bint clear_deadline(self) noexcept:
+        """True if the job was interrupted."""
+        cdef int64_t deadline = swap(self.deadline, 0)
+        while deadline == BEING_KILLED:
+            pause()
+        return deadline < 0
+
+
+cdef class ProgressTable(Timer):
     """One worker's progress through the jobs of its last fetch, and the results that Redis does not have yet."""
 
     def __init__(self, unsigned char[::1] memory):
         self.memory = memory
         self.shared = <Progress *>&memory[0]
+        self.deadline, self.job_started = &self.shared.deadline, &self.shared.job_started
 
     # The worker's side.
 
@@ -106,25 +117,9 @@ cdef class ProgressTable:
     cdef void finish(self, Py_ssize_t position, Mark mark) noexcept:
         store(&self.shared.entries[position].state, state(self.shared.fetch_number, mark))
 
-    cdef int64_t lap(self) noexcept:
-        """The nanoseconds since the last lap, or the fetch."""
-        cdef int64_t started = self.shared.job_started
-        self.shared.job_started = clock_ns()
-        return self.shared.job_started - started
-
     cdef int64_t fetch_ns(self) noexcept:
         """From the fetch to the last lap."""
         return self.shared.job_started - self.shared.fetched_at
-
-    cdef void set_deadline(self, double timeout) noexcept:
-        store(&self.shared.deadline, clock_ns() + <int64_t>(timeout * 1e9))
-
-    cdef bint clear_deadline(self) noexcept:
-        """True if the job was interrupted."""
-        cdef int64_t deadline = swap(&self.shared.deadline, 0)
-        while deadline == BEING_KILLED:
-            pause()
-        return deadline < 0
 
     @property
     def interrupted(self):

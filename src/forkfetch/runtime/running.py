@@ -2,16 +2,22 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from forkfetch.encoding.payloads import Unreadable
 
 if TYPE_CHECKING:
-    from forkfetch._fast import Executor, Run
+    from forkfetch._fast import Run
+
+
+class _HasRun(Protocol):
+    @property
+    def current(self) -> "Run | None": ...
+
 
 current_run: "ContextVar[Run | None]" = ContextVar("forkfetch_run", default=None)
 # A job's own threads lack its context, and go by the last of these.
-executors: "list[Executor]" = []
+executors: list[_HasRun] = []
 # A worker sets this. A job that asks Redis about a lock or a status must find the jobs before it ended.
 acknowledge_finished: Callable[[], None] = lambda: None  # noqa: E731
 

@@ -1,13 +1,14 @@
 """Emptying the working lists of a session that is over, or whose worker is busy with a slow job."""
 
 import logging
+import secrets
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 from forkfetch.encoding.failures import Failure
-from forkfetch.encoding.payloads import readable
+from forkfetch.encoding.payloads import CrashGroup, Payload, readable
 from forkfetch.runtime import policy
 from forkfetch.runtime._progress import Mark, ProgressTable, hash_of
 from forkfetch.runtime.logs import log_job
@@ -37,6 +38,20 @@ class Snapshot:
         return [(job, marks.get(hash_of(job)), results.get(hash_of(job), b"")) for job in jobs]
 
 
+@dataclass(frozen=True)
+class Scene:
+    """A crash that any of `size` running jobs may have caused."""
+
+    size: int
+    id: str = field(default_factory=lambda: secrets.token_hex(6))
+
+    def group_for(self, job: Payload) -> CrashGroup | None:
+        """None once they are few enough to run alone, one after another."""
+        group = job.crash_group
+        size = min(self.size, group.size if group else self.size) // policy.NARROWING
+        return CrashGroup(self.id, size) if size > 1 else None
+
+
 @dataclass
 class MovePlan:
     """The moves that empty one working list. Add its jobs newest first, so that the oldest ends up in front."""
@@ -63,13 +78,18 @@ class MovePlan:
         edited = job.edited(**changes) if changes else b""
         return self.steps.append((moves.move(self.place, job, "front", text=edited), True, None))
 
-    def blame(self, text: bytes, cause: str, max_crashes: int, *, seen: bool) -> None:
-        """Count a crash against a job. Only one that was `seen` at the scene can be buried."""
+    def blame(self, text: bytes, cause: str, max_crashes: int, *, seen: bool, among: Scene | None = None) -> None:
+        """Count a crash against a job. Only one that was `seen` at the scene can be buried.
+
+        Many suspects would take long to run one at a time, so those from `among` many run in ever smaller groups.
+        """
         job = readable(text)
         if job is None:
             return self.steps.append((moves.burial_unread(self.place, text, "it is not a job"), False, None))
         count, to = policy.crash_verdict(job.crashes, max_crashes, seen=seen)
-        changes = {"crashes": count, "crashed_at": time.time(), "queue": self.place.queue}
+        runs_alone = seen or (policy.is_suspect(job.crashes, max_crashes) and not job.crash_group)
+        group = among.group_for(job) if among and policy.is_suspect(count, max_crashes) and not runs_alone else None
+        changes = {"crashes": count, "crashed_at": time.time(), "crash_group": group, "queue": self.place.queue}
         if to == "dead":
             failure = Failure("WorkerCrashed", f"{cause} (crash {count} of {max_crashes})")
             move = moves.move(self.place, job, to, text=failure.written_into(job, **changes), reason=str(failure))

@@ -103,6 +103,8 @@ class Settings:
     workers: int = _setting(
         system.usable_cpus, _count(1, 1024), "N", "Worker processes. Default: the CPUs this process may use."
     )
+    threads: int = _setting(1, _count(1, 1000), "N", "Plain jobs that each worker runs at once.")
+    coroutines: int = _setting(1, _count(1, 10_000), "N", "Async jobs that each worker runs at once.")
     queues: Queues | None = _setting(
         None, _queues, "LIST", "a,b in strict order, or a=3,b=1 by weight. Default: the app's queues, evenly."
     )
@@ -146,6 +148,15 @@ class Settings:
                 except ValueError as expected:
                     raise ConfigError(f"{source} must be {expected}, not {value!r}.") from None
         return cls(**values)
+
+    @property
+    def is_concurrent(self) -> bool:
+        return self.threads > 1 or self.coroutines > 1
+
+    @property
+    def concurrency(self) -> int:
+        """How many jobs the master is said to have room for. A kind that is left at 1 is not counted."""
+        return self.workers * (sum(count for count in (self.threads, self.coroutines) if count > 1) or 1)
 
     @property
     def beat(self) -> float:

@@ -6,10 +6,12 @@ import mmap
 from collections.abc import Iterator
 
 from forkfetch.runtime._progress import METRIC_WORDS, TABLE_BYTES, JobMetrics, ProgressTable
+from forkfetch.runtime._runs import RunTable, table_bytes
 
 BUCKET_BOUNDS = tuple(0.001 * 4**step for step in range(10))  # In seconds, as JobMetrics counts them.
 OTHER_JOBS = "(other)"
 
+_FEWEST_SPARE = 3
 _MAX_NAMES = 1024
 _NAME_BYTES = 256
 _TEXT_BYTES = 8192
@@ -60,8 +62,9 @@ class MasterState(ctypes.Structure):
 class WorkerState(ctypes.Structure):
     _fields_ = (
         ("session", ctypes.c_int64),  # Counts up, and is set before Redis hears of the session.
+        ("is_kept", ctypes.c_bool),  # The master keeps a worker here. The other slots are spare, or being left.
         ("can_fetch", ctypes.c_bool),
-        ("awaits_result", ctypes.c_bool),  # Its job is blocked in another's result().
+        ("awaits_result", ctypes.c_bool),  # It has no room, as its jobs are blocked in result().
         ("progress_of", ctypes.c_int64),  # The hash of the payload whose progress follows.
         ("progress_done", ctypes.c_double),
         ("progress_total", ctypes.c_double),
@@ -103,10 +106,11 @@ class MetricsByName:
 
 
 class WorkerSlot:
-    """One worker's share, which its replacement takes over."""
+    """One worker's share, which its replacement takes over. One that runs many jobs at once has `runs`."""
 
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int, most_runs: int = 0) -> None:
         self.number = number
+        self.runs = RunTable(_shared(table_bytes(most_runs))) if most_runs else None
         self.table = ProgressTable(_shared(TABLE_BYTES))
         self.state = WorkerState.from_buffer(_shared(ctypes.sizeof(WorkerState)))
         self.metrics = MetricsByName()
@@ -116,12 +120,30 @@ class WorkerSlot:
         """Names its current session, and no other of this master."""
         return f"{self.number}.{self.state.session}"
 
+    @property
+    def running(self) -> int:
+        """How many jobs."""
+        return int(self.table.running is not None) if self.runs is None else self.runs.running
+
 
 class SharedState:
-    def __init__(self, workers: int) -> None:
+    def __init__(self, workers: int, most_runs: int = 0) -> None:
+        """With `most_runs` there are spare slots, for the successors of workers that are finishing their runs.
+
+        The last slot is then for the worker that runs suspects alone.
+        """
         self.master_state = MasterState.from_buffer(_shared(ctypes.sizeof(MasterState)))
-        self.slots = [WorkerSlot(number) for number in range(workers)]
+        spare = max(workers, _FEWEST_SPARE) if most_runs else 0
+        self.slots = [WorkerSlot(number, most_runs) for number in range(workers + spare)]
+        if most_runs:
+            self.slots.append(WorkerSlot(len(self.slots)))
+        for slot in self.slots[:workers]:
+            slot.state.is_kept = True
         self.failing_in_master, self.failing_in_housekeeper = SharedText(), SharedText()
+
+    @property
+    def kept(self) -> list[WorkerSlot]:
+        return [slot for slot in self.slots if slot.state.is_kept]
 
     def failing_duties(self) -> list[str]:
         return [*self.failing_in_master.read().splitlines(), *self.failing_in_housekeeper.read().splitlines()]

@@ -15,6 +15,7 @@ from pathlib import Path
 
 LINUX = sys.platform == "linux"
 
+_CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _PR_SET_PDEATHSIG = 1
 _RLIMIT_LOCKS = 10  # Linux has not enforced it since 2.4.
 
@@ -104,11 +105,22 @@ def _read(path: str | Path) -> str:
         return ""
 
 
-def cpu_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float:
+def _of_cgroups(file: str, root: Path, membership: Path) -> list[str]:
+    """That file of this process's cgroup, and of its ancestors."""
+    group = next((Path(line[4:]) for line in _read(membership).splitlines() if line.startswith("0::/")), Path())
+    return [_read(root / folder / file) for folder in (group, *group.parents)]
+
+
+def task_limit(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
+    """How many threads and processes this process's cgroup may have."""
+    limits = [_read(root / "pids/pids.max"), *_of_cgroups("pids.max", root, membership)]
+    return min((int(limit) for limit in limits if limit.isdigit()), default=resource.RLIM_INFINITY)
+
+
+def cpu_quota(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> float:
     """The tightest CPU limit of this process's cgroup and its ancestors, in cores."""
     limits = [f"{_read(root / 'cpu/cpu.cfs_quota_us')} {_read(root / 'cpu/cpu.cfs_period_us')}"]
-    group = next((Path(line[4:]) for line in _read(membership).splitlines() if line.startswith("0::/")), Path())
-    limits += [_read(root / folder / "cpu.max") for folder in (group, *group.parents)]
+    limits += _of_cgroups("cpu.max", root, membership)
     pairs = (limit.partition(" ") for limit in limits)
     return min((int(quota) / int(period) for quota, _, period in pairs if quota.isdigit()), default=math.inf)
 

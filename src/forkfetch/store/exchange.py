@@ -15,11 +15,14 @@ from forkfetch.store.sessions import Session
 _EXCHANGE = Script("workers/exchange")
 
 
-def script_for(known: list[JobNeeds], limits: PayloadLimits) -> Script:
-    """The exchange of an app that has these jobs, which its fetches can then admit."""
+def script_for(known: list[JobNeeds], limits: PayloadLimits, fetched_from: str) -> Script:
+    """The exchange of an app that has these jobs, which its fetches can then admit.
+
+    `fetched_from` goes before a queue's name, to make the key that its jobs are taken from.
+    """
     needs = "".join(f"\n{_json(each.name)}\t{_json(each)}" for each in known)
     return _EXCHANGE.with_constants(
-        KNOWN_NEEDS=needs, MAX_BYTES=limits.max_bytes, LARGEST_FETCHED=limits.largest_stored
+        KNOWN_NEEDS=needs, MAX_BYTES=limits.max_bytes, LARGEST_FETCHED=limits.largest_stored, FETCHED_FROM=fetched_from
     )
 
 

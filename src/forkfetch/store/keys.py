@@ -6,6 +6,7 @@ OLD_WORK_SUFFIX = ":workers"
 SIGNALS_SUFFIX = "-signals"
 LONGEST_READABLE_KEY = 64  # In a limit's id, a longer key is hashed.
 SUSPECT_LIMIT = "suspect:"  # Before an identity, this names the limit that lets one suspect run there.
+SUSPECTS_SESSION = "suspects"  # Its working lists hold the suspects that wait to run alone.
 
 
 class Keys:

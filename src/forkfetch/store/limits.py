@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from forkfetch.encoding.payloads import Lock
+from forkfetch.encoding.payloads import CrashGroup, Lock
 from forkfetch.store import problems
 from forkfetch.store.connection import Connection
 from forkfetch.store.keys import SUSPECT_LIMIT
@@ -43,6 +43,10 @@ class Wait(msgspec.Struct, frozen=True):
 
 def suspect_limit(identity: str) -> Limit:
     return Limit(SUSPECT_LIMIT + identity, 1)
+
+
+def crash_group_limit(group: CrashGroup) -> Limit:
+    return Limit(f"suspects of crash {group.id}", group.size)
 
 
 class Start(msgspec.Struct, omit_defaults=True):

@@ -11,7 +11,7 @@ _LIVE_DIGESTS = Script("locks/live_digests")
 _REAP = Script("locks/reap_locks")
 _REAP_AT_ONCE = Script("locks/reap_at_once")
 
-_WHOLE_WORKING_LIST = 10_000  # Ten times the largest fetch.
+_WHOLE_WORKING_LIST = 20_000  # More than a worker has room for.
 _PAGE_BYTES = 4 * 1024 * 1024
 
 Freed = list[tuple[str, str]]  # The jid and job name of each lock.

@@ -16,12 +16,13 @@ from forkfetch.store.status import Status
 
 _MOVE = Script("jobs/move")
 
-Destination = Literal["front", "back", "schedule", "retry", "dead", "waiting", "nowhere"]
+Destination = Literal["front", "back", "schedule", "retry", "dead", "waiting", "suspects", "nowhere"]
 
 _STATUS_AT: dict[Destination, Status] = {
     "front": "queued",
     "back": "queued",
     "waiting": "queued",
+    "suspects": "queued",
     "schedule": "scheduled",
     "retry": "retrying",
     "dead": "dead",
@@ -50,6 +51,7 @@ class Instructions(msgspec.Struct, omit_defaults=True, gc=False):
     """`unlock` is a lock's digest. `relock` is taken if it is free, with its ttl counted from `locked_since`.
 
     With `result_ttl`, a job that has no status yet gets one. One that `is_bad` is noted for `doctor`.
+    `identity` is the master to whose suspects it goes.
     """
 
     to: Destination
@@ -64,6 +66,7 @@ class Instructions(msgspec.Struct, omit_defaults=True, gc=False):
     wait: Wait | None = None
     result_ttl: float | None = None
     is_bad: bool = False
+    identity: str | None = None
 
 
 class Move(NamedTuple):

@@ -33,6 +33,7 @@ class Entry(msgspec.Struct, frozen=True):
     started: str | None = None
     registered_at: float = 0
     ttl: float = 20
+    is_concurrent: bool = False
 
     @property
     def beat(self) -> float:

@@ -1,7 +1,8 @@
 """A session: the working lists, one for each queue, that a worker fetches onto."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from hashlib import sha1
 
 from forkfetch.store import problems
 from forkfetch.store.connection import Connection
@@ -12,6 +13,7 @@ from forkfetch.store.scripts import Script
 from forkfetch.store.working_lists import Held
 
 _OPEN = Script("workers/open_session")
+_RESUME = Script("workers/resume_session")
 _SEAL = Script("workers/seal_session")
 _CLOSE = Script("workers/close_session")
 
@@ -21,11 +23,12 @@ class Session:
         self.identity = identity
         self.serial = serial
         self._queues = queues
-        self._prefix = f"{keys.working}{identity}:{serial}:"
-        self.names = identity.encode(), serial.encode(), self._prefix.encode()  # As each exchange sends them.
+        self.prefix = f"{keys.working}{identity}:{serial}:"
+        self.holders = f"{keys.working}{identity}:{serial}/"  # Before a run's number, the name that holds its permits.
+        self.names = identity.encode(), serial.encode(), self.prefix.encode()  # As each exchange sends them.
 
     def place(self, position: int) -> Place:
-        return Place("working", self._prefix + self._queues[position], self._queues[position])
+        return Place("working", self.prefix + self._queues[position], self._queues[position])
 
     @cached_property
     def places(self) -> list[Place]:
@@ -33,15 +36,21 @@ class Session:
 
     @property
     def _request(self) -> dict[str, object]:
-        return {"identity": self.identity, "session": self.serial, "lists": self.places}
+        return {"identity": self.identity, "session": self.serial, "lists": self.places, "holders": self.holders}
 
     def open(self, connection: Connection, last_exchange: int) -> bool:
         """False if the master is not registered, in which case nothing may be fetched."""
         return bool(connection.run(_OPEN, self._request | {"last": last_exchange}))
 
+    def resume(self, connection: Connection, number: int, running: Iterable[bytes], holding: list[str]) -> bool:
+        """As `open`, but it keeps the jobs `running` and the permits of `holding`, and gives back all else."""
+        hashes = [sha1(text, usedforsecurity=False).hexdigest() for text in running]
+        kept = {"number": number, "running": hashes, "holding": holding}
+        return bool(problems.run(connection, _RESUME, self._request | kept))
+
     def seal(self, connection: Connection) -> tuple[int | None, list[Held]]:
-        """Let no more jobs in. Returns the number of the last fetch, and the lists that hold jobs."""
-        fetch_number, *lengths = connection.run(_SEAL, self._request)
+        """Let no more jobs in, and free its runs' permits. Returns the last fetch's number, and the lists with jobs."""
+        fetch_number, *lengths = problems.run(connection, _SEAL, self._request)
         held = [Held(self.place(position), length) for position, length in lengths]
         return None if fetch_number is None else int(fetch_number), held
 

@@ -59,6 +59,7 @@ class Advert(msgspec.Struct):
 
     queues: tuple[str, ...] = ()
     concurrency: int = 0
+    workers: int = 0
 
 
 class Work(msgspec.Struct):
@@ -78,6 +79,7 @@ class Process(NamedTuple):
     quiet: bool
     work: dict[str, Work]
     failing: list[str]  # Its duties that do, and why.
+    busy: int  # `work` may show only some.
 
 
 def _text(value: bytes | None) -> str:
@@ -135,7 +137,7 @@ def processes(connection: Connection) -> list[Process]:
     entries = {identity: read_entry(text) for identity, text in _pairs(registered).items()}
     identities = sorted({*entries, *listed})
     heartbeats = [keys.heartbeat.encode() + identity for identity in identities]
-    beats = connection.pipeline(("HMGET", key, "info", "beat", "quiet", "failing") for key in heartbeats)
+    beats = connection.pipeline(("HMGET", key, "info", "beat", "quiet", "failing", "busy") for key in heartbeats)
     works = connection.pipeline(("HGETALL", key + WORK_SUFFIX.encode()) for key in heartbeats)
     return [
         Process(
@@ -146,8 +148,9 @@ def processes(connection: Connection) -> list[Process]:
             quiet == b"true",
             {_text(worker): _decoded(text, Work) for worker, text in _pairs(work).items()},
             _text(failing).splitlines(),
+            _whole(busy),
         )
-        for identity, (info, beat, quiet, failing), work in zip(identities, beats, works, strict=True)
+        for identity, (info, beat, quiet, failing, busy), work in zip(identities, beats, works, strict=True)
     ]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from forkfetch.runtime._progress import MAX_FETCH
 from forkfetch.store import problems
 from forkfetch.store.connection import Connection
 from forkfetch.store.moves import Guard
@@ -38,7 +39,12 @@ class ListReader:
 
     def _read(self, connection: Connection, place: Place, most_bytes: int) -> tuple[int, list[bytes]]:
         most_bytes = most_bytes if self.largest else SMALL_LIST_BYTES
-        request = {"key": place.key, "most_bytes": most_bytes, "largest": self.largest or most_bytes}
+        request = {
+            "key": place.key,
+            "most_jobs": MAX_FETCH,
+            "most_bytes": most_bytes,
+            "largest": self.largest or most_bytes,
+        }
         length, jobs = connection.run(_READ, request)
         return length, jobs
 

@@ -1,5 +1,6 @@
 """What a fetched job needs before it may start: its turn as the suspect, its lock, its permits and its status."""
 
+import copy
 import logging
 import time
 
@@ -16,7 +17,7 @@ from forkfetch.store import limits, moves
 from forkfetch.store.enqueue import REJECTED
 from forkfetch.store.limits import JobNeeds, Limit, Start, Verdict, Version, Wait
 from forkfetch.store.moves import Answer
-from forkfetch.worker.fetcher import Fetcher
+from forkfetch.worker.fetcher import Holder
 
 # A waiter that this worker woke may be another's to run. This lets an idle one get to the room first.
 _HEAD_START = 0.002
@@ -55,11 +56,18 @@ def _limits_of(run: Run, definition: Definition) -> list[Limit]:
 class Admission:
     """Each step returns whether the run may go on. If not, its job has been moved, or was gone."""
 
-    def __init__(self, context: ProcessContext, registry: JobRegistry, fetcher: Fetcher) -> None:
-        self._fetcher = fetcher
+    _holder: Holder
+
+    def __init__(self, context: ProcessContext, registry: JobRegistry) -> None:
+        self._identity = context.identity
         self._max_crashes = context.settings.max_crashes
         self._suspect_limit = limits.suspect_limit(context.identity)
         self._version = Version(registry.limits_version(), context.settings.heartbeat_ttl)
+
+    def for_holder(self, holder: Holder) -> "Admission":
+        other = copy.copy(self)
+        other._holder = holder
+        return other
 
     def before_decoding(self, run: Run) -> bool:
         """Decoding runs the app's code too, so a suspect must be known as one by then."""
@@ -67,7 +75,7 @@ class Admission:
         if not policy.is_suspect(job.crashes, self._max_crashes):
             return True
         start = Start([self._suspect_limit], job.jid, job.name, woken_by=job.get("waiting_on", str))
-        verdict = self._fetcher.admit(start, run.text)
+        verdict = self._holder.admit(start, run.text)
         if isinstance(verdict, Limit):
             self._put_off(run, policy.crash_pause())
         return verdict == "go"
@@ -82,7 +90,7 @@ class Admission:
             )
         start = self._start(run, definition)
         if self._has_all(run, start):
-            self._fetcher.unused_rates = None
+            self._holder.unused_rates = None
             return True
         verdict = self._ask(start, run.text)
         if verdict == "locked":
@@ -98,16 +106,19 @@ class Admission:
         if definition.limits or _excludes_duplicates(definition):
             start.limits = run.call(_limits_of, run, definition)
         if policy.is_suspect(job.crashes, self._max_crashes):
-            start.limits.append(self._suspect_limit)
+            start.limits.append(self._limit_of_suspect(job))
         if (lock := job.lock) and lock.type != "while_executing":
             start.unlock = lock.digest if lock.ends_at_start else None
             if lock.on_conflict == "reschedule":
                 start.claim, start.locked_since = lock, job.timestamp("created_at") if _has_run(job) else None
         return start
 
+    def _limit_of_suspect(self, job: Payload) -> Limit:
+        return self._suspect_limit
+
     def _has_all(self, run: Run, start: Start) -> bool:
         """Whether it needs nothing of Redis, or just what its fetch gave it."""
-        reply, admitted = self._fetcher.last_reply, run.position in self._fetcher.admitted
+        reply, admitted = self._holder.last_reply, run.position in self._holder.admitted
         if start.claim or start.unlock:
             return False
         if start.limits:  # Any exchange since the fetch has freed what that granted.
@@ -116,17 +127,17 @@ class Admission:
 
     def _ask(self, start: Start, text: bytes) -> Verdict | Limit:
         while True:
-            if self._fetcher.last_reply.woke_waiter and not start.woken_by:
+            if self._holder.last_reply.woke_waiter and not start.woken_by:
                 time.sleep(_HEAD_START)
-            if (verdict := self._fetcher.admit(start, text)) != "again":
+            if (verdict := self._holder.admit(start, text)) != "again":
                 return verdict
 
     def _put_off(self, run: Run, delay: float) -> None:
         text = run.job.edited(queue=run.queue)
-        self._fetcher.move(moves.move(self._fetcher.place, run.job, "schedule", text=text, delay=delay))
+        self._holder.move(moves.move(self._holder.place, run.job, "schedule", text=text, delay=delay))
 
     def _turn_away(self, run: Run, definition: Definition, limit: Limit, *, is_duplicate: bool) -> None:
-        job, place, unique = run.job, self._fetcher.place, definition.unique
+        job, place, unique = run.job, self._holder.place, definition.unique
         # Only a newcomer is a duplicate. One that was let in before waits its turn.
         is_duplicate = is_duplicate and not (_has_run(job) or "waiting_on" in job.fields)
         on_conflict = unique.on_conflict if unique and unique.type == "while_executing" and is_duplicate else None
@@ -141,5 +152,5 @@ class Admission:
             since = job.timestamp("waiting_since") or time.time()
             text = job.edited(queue=run.queue, waiting_on=limit.id, waiting_since=since)
             move = moves.move(place, job, "waiting", text=text, wait=Wait(limit, since, self._version))
-        if self._fetcher.move(move) is Answer.MOVED and move.how.to != "waiting":
+        if self._holder.move(move) is Answer.MOVED and move.how.to != "waiting":
             log_job(logging.INFO, job, "not run: %s", REJECTED.message)

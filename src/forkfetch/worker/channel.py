@@ -4,9 +4,12 @@ import contextlib
 import signal
 import socket
 
-# What a worker tells its master. Any byte the other way wakes it.
+# What a worker tells its master. A byte the other way wakes it.
 READY, IDLE, FOUND_WORK, LEAVING = b"r", b"i", b"w", b"l"
+HAS_ROOM = b"h"  # It runs some jobs, and is to be woken for more.
+SUSPECT_WAITS = b"s"  # It has left a suspect to be run alone.
 THREAD_RUNS_ON = b"t"  # It is exiting on the spot, as that is the only way to stop a job that timed out.
+PAST_TIMEOUT = b"t"  # From the master, and no wake-up: one of the worker's many runs is.
 # Python programs leave this one alone, and it is harmless to a job that resets its handler.
 TIMEOUT_SIGNAL = signal.SIGURG
 
@@ -21,9 +24,12 @@ class Channel:
         with contextlib.suppress(ConnectionError):  # The master has died, and our own kill is on its way.
             self._sock.sendall(word)
 
-    def sleep(self) -> bool:
-        """Until the master wakes this worker. False if it has died."""
+    def listen(self) -> bytes:
+        """Wait for the master's words. There are none if it has died."""
         try:
-            return bool(self._sock.recv(64))
+            return self._sock.recv(4096)
         except ConnectionError:
-            return False
+            return b""
+
+    def fileno(self) -> int:
+        return self._sock.fileno()

@@ -10,7 +10,7 @@ from forkfetch.api.definition import Definition
 from forkfetch.api.registry import Hook, JobRegistry
 from forkfetch.api.values import seconds
 from forkfetch.encoding.failures import Failure
-from forkfetch.encoding.payloads import Payload, Unreadable
+from forkfetch.encoding.payloads import CRASH_FIELDS, Payload, Unreadable
 from forkfetch.errors import Discard, Requeue, Retry
 from forkfetch.runtime import policy
 from forkfetch.runtime.shared_state import Outcome
@@ -21,7 +21,7 @@ from forkfetch.store.places import Place
 DelayOf = Callable[[Run, BaseException], float]
 
 # The run ended without a crash, so the job is no suspect any more.
-_CLEARED = dict.fromkeys(("crashes", "crashed_at"))
+_CLEARED = dict.fromkeys(CRASH_FIELDS)
 
 
 @dataclass(frozen=True)

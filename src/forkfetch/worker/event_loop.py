@@ -11,13 +11,14 @@ from typing import Any
 from forkfetch.errors import Discard, JobTimeout, Requeue, Retry
 
 # asyncio's own clean-up, in task groups, locks and wait_for, runs only for a CancelledError.
-_CancellingTimeout = type("JobTimeout", (JobTimeout, asyncio.CancelledError), {"__module__": JobTimeout.__module__})
+CancellingTimeout = type("JobTimeout", (JobTimeout, asyncio.CancelledError), {"__module__": JobTimeout.__module__})
+_SCHEDULERS = ("asyncio.", __name__, "forkfetch.worker.concurrent.")
 _MOST_POSTPONED = 25  # A job that is found in asyncio's code so often is blocked there.
 
 
-def _schedules_tasks(frame: types.FrameType | None) -> bool:
+def schedules_tasks(frame: types.FrameType | None) -> bool:
     """An exception in there can lose a task's wake-up, and the task would then wait for good."""
-    return frame is not None and str(frame.f_globals.get("__name__")).startswith(("asyncio.", __name__))
+    return frame is not None and str(frame.f_globals.get("__name__")).startswith(_SCHEDULERS)
 
 
 def _ungrouped(error: BaseException) -> BaseException:
@@ -26,6 +27,15 @@ def _ungrouped(error: BaseException) -> BaseException:
     while sys.version_info >= (3, 11) and isinstance(inner, BaseExceptionGroup) and len(inner.exceptions) == 1:  # noqa: F821
         inner = inner.exceptions[0]
     return inner if isinstance(inner, Retry | Requeue | Discard | JobTimeout) else error
+
+
+def outcome_of(result: Any, error: BaseException | None, timeout: BaseException | None) -> Any:
+    """Return or raise what a task has ended with. `timeout` is the one that it was cancelled for, if any."""
+    if timeout is not None and type(error) is asyncio.CancelledError:  # asgiref swaps it for one of its own.
+        error = timeout.with_traceback(error.__traceback__)
+    if error is not None:
+        raise _ungrouped(error)
+    return result
 
 
 class EventLoop:
@@ -46,11 +56,11 @@ class EventLoop:
         if self._loop is None or not self._in_loop:
             raise timeout
         if self._task is not None and asyncio.current_task(self._loop) is self._task:
-            if not _schedules_tasks(frame) or self._postponed == _MOST_POSTPONED:
+            if not schedules_tasks(frame) or self._postponed == _MOST_POSTPONED:
                 raise timeout
             self._postponed += 1
             return False
-        self._pending_timeout = self._timeout = _CancellingTimeout(*timeout.args)
+        self._pending_timeout = self._timeout = CancellingTimeout(*timeout.args)
         self._loop.call_soon_threadsafe(self._cancel_for_timeout)
         return True
 
@@ -75,14 +85,19 @@ class EventLoop:
             self._loop.run_until_complete(self._loop.shutdown_asyncgens())
             self._loop.close()
 
-    def wait(self, awaitable: Awaitable[Any]) -> Any:
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
         if self._loop is None or self._loop.is_closed():  # A plain job may close the loop that it finds.
             self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self._loop)  # A job that calls asyncio.run() unsets it.
+        return self._loop
+
+    def wait(self, awaitable: Awaitable[Any]) -> Any:
+        loop = self.loop
         self._pending_timeout, self._timeout, self._postponed, self._in_loop = None, None, 0, True
-        self._task = task = self._loop.create_task(self._outcome(awaitable))
+        self._task = task = loop.create_task(self._outcome(awaitable))
         try:
-            result, error = self._loop.run_until_complete(task)
+            result, error = loop.run_until_complete(task)
         except asyncio.CancelledError as cancelled:  # Before its first step.
             result, error = None, self._pending_timeout or cancelled
         finally:
@@ -90,13 +105,9 @@ class EventLoop:
             if not task.done():  # Another task stopped the loop. This one must not run on inside the next job.
                 task.cancel()
                 with contextlib.suppress(BaseException):
-                    self._loop.run_until_complete(task)
+                    loop.run_until_complete(task)
             self._in_loop = False
-        if self._timeout is not None and type(error) is asyncio.CancelledError:  # asgiref swaps it for one of its own.
-            error = self._timeout.with_traceback(error.__traceback__)
-        if error is not None:
-            raise _ungrouped(error)
-        return result
+        return outcome_of(result, error, self._timeout)
 
     async def _outcome(self, awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:
         try:

@@ -1,14 +1,12 @@
 """A worker's side of the exchange: what it still has to tell Redis, and what it does when Redis does not answer."""
 
 import contextlib
-import time
 from collections.abc import Callable, Sequence
 from random import Random
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from forkfetch.encoding.payloads import PayloadLimits
 from forkfetch.runtime import policy
-from forkfetch.runtime.logs import log
 from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.session_cleanup import SessionCleanup, Snapshot
 from forkfetch.runtime.shared_state import WorkerSlot
@@ -22,8 +20,26 @@ from forkfetch.store.moves import Answer, Move
 from forkfetch.store.places import Place
 from forkfetch.store.sessions import Session
 from forkfetch.store.working_lists import ListReader
+from forkfetch.worker.backoff import Backoff
 
 T = TypeVar("T")
+
+
+class Holder(Protocol):
+    """What holds a run's job, and speaks to Redis for it. Fetcher has the details."""
+
+    done: list[bytes]
+    endings: list[Move]
+    unused_rates: list[str] | None
+
+    @property
+    def place(self) -> Place: ...
+    @property
+    def last_reply(self) -> Reply: ...
+    @property
+    def admitted(self) -> frozenset[int]: ...
+    def admit(self, start: Start, text: bytes) -> Verdict | Limit: ...
+    def move(self, move: Move) -> Answer: ...
 
 
 class Fetcher:
@@ -34,7 +50,13 @@ class Fetcher:
     """
 
     def __init__(
-        self, context: ProcessContext, slot: WorkerSlot, pool: Pool, known: list[JobNeeds], limits: PayloadLimits
+        self,
+        context: ProcessContext,
+        slot: WorkerSlot,
+        pool: Pool,
+        known: list[JobNeeds],
+        limits: PayloadLimits,
+        fetched_from: str,
     ) -> None:
         self.queue = context.queues.names[0]  # Of the last fetch.
         self.has_session = False
@@ -54,7 +76,7 @@ class Fetcher:
         self._order = list(range(len(self._queues)))  # In which the last fetch tried them.
         self._position = 0
         self._random = Random()
-        self._script = exchange.script_for(known, limits)
+        self._script = exchange.script_for(known, limits, fetched_from)
         self._reader = ListReader(limits.largest_stored)
         self._knows_needs = bool(known)
         self._needed_admission = False  # Some job of the last fetch did.
@@ -62,8 +84,7 @@ class Fetcher:
         self._number = self._fetch_number = 0
         self._unanswered_fetch: Exchange | None = None
         self._in_doubt = False  # The last exchange was tried without an answer.
-        self._failures = 0
-        self._last_complaint = ""
+        self._backoff = Backoff(slot.state)
 
     @property
     def place(self) -> Place:
@@ -82,7 +103,7 @@ class Fetcher:
             if answered is None:
                 raise Unavailable("this worker's session is over")
         except StoreError as error:
-            self._back_off(error)
+            self._backoff.pause(error)
             return None
         reply, jobs = answered
         self._position = self._order[reply.turn]
@@ -92,8 +113,8 @@ class Fetcher:
             self.unused_rates = [limit.id for limit in reply.granted if limit.per] or None
         if (distinct := self._slot.table.fill(jobs, self._number, self._position)) < len(jobs):
             return self.fetch(distinct)  # A move names its job by its bytes, so one that is repeated would take a twin.
-        if self._failures or not self._slot.state.can_fetch:
-            self._failures, self._last_complaint, self._slot.state.can_fetch = 0, "", True
+        if not self._slot.state.can_fetch:
+            self._backoff.reset()
         return jobs
 
     def admit(self, start: Start, text: bytes) -> Verdict | Limit:
@@ -131,7 +152,7 @@ class Fetcher:
             try:
                 return action()
             except StoreError as error:
-                self._back_off(error)
+                self._backoff.pause(error)
 
     def check_after_sleep(self) -> None:
         if self._connection.is_closed_by_peer():
@@ -207,12 +228,3 @@ class Fetcher:
         if not was_in_doubt:
             return Answer.GONE
         return Answer.MOVED if moves.has_arrived(self._connection, move) else Answer.IN_DOUBT
-
-    def _back_off(self, error: StoreError) -> None:
-        self._slot.state.can_fetch = False
-        # The master reports an outage, once. Only what it would not notice is reported here.
-        if not isinstance(error, Unavailable) and str(error) != self._last_complaint:
-            self._last_complaint = str(error)
-            log.warning("Redis refuses this worker, which will keep trying: %s", error)
-        time.sleep(policy.doubling(self._failures, first=0.02, most=0.5))
-        self._failures += 1

@@ -8,7 +8,7 @@ from forkfetch.runtime import marks, system
 from forkfetch.worker import pools, threads
 from forkfetch.worker.event_loop import EventLoop
 
-_GRACE = 0.5  # For a thread that is about to end, such as one whose process was just killed.
+GRACE = 0.5  # For a thread that is about to end, such as one whose process was just killed.
 
 
 class Leftovers:
@@ -22,9 +22,9 @@ class Leftovers:
         self.found_any = False  # The app may have kept one for later jobs, so the worker is then unfit for more.
 
     def kill_processes(self) -> None:
-        killed = marks.kill_all(self._other_processes)
+        killed = marks.kill_all(self.of_jobs)
         self.found_any |= bool(killed)
-        deadline = time.monotonic() + _GRACE
+        deadline = time.monotonic() + GRACE
         while marks.still_running(killed) and time.monotonic() < deadline:
             time.sleep(0.001)
 
@@ -34,9 +34,9 @@ class Leftovers:
         self.kill_processes()
         if tasks := self._event_loop.tasks() - self._tasks:
             self.found_any = True
-            if not self._event_loop.cancel(tasks, _GRACE):
+            if not self._event_loop.cancel(tasks, GRACE):
                 return "a task"
-        deadline = time.monotonic() + _GRACE
+        deadline = time.monotonic() + GRACE
         while thread := threads.first_working(self._threads, time.monotonic() - run_started, job_package):
             if time.monotonic() > deadline:
                 break
@@ -44,7 +44,8 @@ class Leftovers:
         self.kill_processes()  # Any that those have started meanwhile.
         return f"the thread {thread.name!r}" if thread else None
 
-    def _other_processes(self) -> set[int]:
+    def of_jobs(self) -> set[int]:
+        """The processes that some job has started, and that may be working."""
         family = marks.processes(marks.own) - {os.getpid()} - pools.helper_processes()
         others = marks.still_running(family - self._processes - pools.idle_processes())
         while spared := {pid for pid in others if system.parent_of(pid) in family - others}:

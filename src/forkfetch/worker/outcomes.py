@@ -1,7 +1,9 @@
 """Settling a run: its move, and then the count, the log line and the hooks that Redis's answer allows."""
 
 import contextlib
+import copy
 import logging
+from collections.abc import Callable
 
 from forkfetch._fast import Run
 from forkfetch.api.definition import Definition
@@ -15,7 +17,7 @@ from forkfetch.runtime.shared_state import OTHER_JOBS, WorkerSlot
 from forkfetch.store import moves
 from forkfetch.store.moves import Answer
 from forkfetch.worker import decisions
-from forkfetch.worker.fetcher import Fetcher
+from forkfetch.worker.fetcher import Holder
 
 LEAST_HOOK_TIMEOUT = 5.0  # A job's short timeout must not cut off the report of that timeout.
 
@@ -45,30 +47,37 @@ def _retry_delay(run: Run, error: BaseException) -> float:
 
 
 class Outcomes:
-    def __init__(self, registry: JobRegistry, slot: WorkerSlot, fetcher: Fetcher) -> None:
+    _holder: Holder
+    _keep_result: Callable[[int, bytes], bool]
+
+    def __init__(self, registry: JobRegistry, slot: WorkerSlot) -> None:
         self._registry = registry
-        self._table = slot.table
-        self._fetcher = fetcher
         self._metrics = {name: slot.metrics.of_job(name) for name in (OTHER_JOBS, *registry.jobs)}
+
+    def for_holder(self, holder: Holder, keep_result: Callable[[int, bytes], bool]) -> "Outcomes":
+        """`keep_result` puts a run's result where the master would find it, and says whether there was room."""
+        other = copy.copy(self)
+        other._holder, other._keep_result = holder, keep_result
+        return other
 
     def metrics_of(self, definition: Definition | None) -> JobMetrics:
         return self._metrics.get(definition.name if definition else OTHER_JOBS, self._metrics[OTHER_JOBS])
 
     def succeeded(self, run: Run) -> bool:
         """For a job that may have a lock or a result. True if the next exchange is to carry its ending."""
-        ending = moves.success(self._fetcher.place, run.job, run.stored_result)
+        ending = moves.success(self._holder.place, run.job, run.stored_result)
         if not (ending.how.unlock or ending.value):
-            self._fetcher.done.append(run.text)
-        elif run.job.has_jid and self._table.keep_result(run.position, ending.value):
-            self._fetcher.endings.append(ending)
+            self._holder.done.append(run.text)
+        elif run.job.has_jid and self._keep_result(run.position, ending.value):
+            self._holder.endings.append(ending)
         else:  # The master could not make this ending in our place.
-            self._fetcher.move(ending)
+            self._holder.move(ending)
             return False
         return True
 
     def raised(self, run: Run, error: BaseException, elapsed_ns: int) -> None:
-        decision = decisions.decide(run, self._fetcher.place, error, _retry_delay)
-        answer = self._fetcher.move(decision.move)
+        decision = decisions.decide(run, self._holder.place, error, _retry_delay)
+        answer = self._holder.move(decision.move)
         if answer is not Answer.MOVED:
             if decision.job is not None:
                 message = f"it raised, but {_NOT_STORED[answer]}: {Failure.of(error)}"

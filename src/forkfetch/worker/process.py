@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import sys
+from abc import ABC, abstractmethod
 from types import FrameType
 from typing import NoReturn
 
@@ -19,7 +20,8 @@ from forkfetch.runtime.logs import log, log_job
 from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.shared_state import WorkerSlot
 from forkfetch.store.connection.errors import StoreError
-from forkfetch.worker import forks
+from forkfetch.store.keys import SUSPECTS_SESSION
+from forkfetch.worker import forks, threads
 from forkfetch.worker.admission import Admission, known_needs
 from forkfetch.worker.channel import FOUND_WORK, IDLE, LEAVING, READY, THREAD_RUNS_ON, TIMEOUT_SIGNAL, Channel
 from forkfetch.worker.event_loop import EventLoop
@@ -30,23 +32,18 @@ from forkfetch.worker.outcomes import LEAST_HOOK_TIMEOUT, Outcomes, log_start, l
 from forkfetch.worker.result_waits import ResultWaits
 
 
-class Worker:
+class WorkerProcess(ABC):
     def __init__(self, context: ProcessContext, slot: WorkerSlot, channel: socket.socket) -> None:
         self.context = context
         self.slot = slot
         self.channel = Channel(channel)
         forks.give_plain_signals()
-        app, settings = loader.load_in_child(context), context.settings
-        self.registry = registry = app._registry
+        self.app = loader.load_in_child(context)
+        self.registry = self.app._registry
         self.event_loop = EventLoop()
-        self.fetcher = Fetcher(context, slot, app._client.pool, known_needs(registry), registry.payload_limits)
-        self.executor = Executor(
-            registry, slot.table, self.event_loop.wait,
-            admission=Admission(context, registry, self.fetcher), host=self, default_timeout=settings.timeout or 0,
-        )  # fmt: skip
-        self.loop = Loop(self.executor, self.fetcher, Outcomes(registry, slot, self.fetcher), settings.prefetch)
-        self.thread_runs_on = False
-        self.result_waits = ResultWaits(context.shared, slot)
+
+    @abstractmethod
+    def _work(self) -> None: ...
 
     def run(self) -> None:
         for stream in (sys.stdout, sys.__stdout__):
@@ -55,19 +52,9 @@ class Worker:
         for hook in self.registry.on_worker_start:
             self.event_loop.call(hook)
         system.die_with(self.context.master_pid)
-        self.leftovers = Leftovers(self.event_loop)
-        signal.signal(TIMEOUT_SIGNAL, self._on_timeout)
-        running.executors.append(self.executor)
-        running.acknowledge_finished = self.fetcher.acknowledge_finished
-        if log.isEnabledFor(logging.DEBUG):
-            self.executor.on_start, self.loop.on_success = log_start, log_success
         self._work()
-        if self.thread_runs_on:
-            self._exit_at_once()
         self.slot.state.can_fetch = False
         output.show_state("stopping")
-        with contextlib.suppress(StoreError):  # The master settles whatever is left.
-            self.fetcher.end_session()
         self.channel.tell(LEAVING)
         for hook in self.registry.on_worker_stop:
             try:
@@ -76,7 +63,44 @@ class Worker:
                 log.exception("An on_worker_stop hook raised.")
         self.event_loop.close()
 
+
+class Worker(WorkerProcess):
+    """It runs one job at a time."""
+
+    def __init__(self, context: ProcessContext, slot: WorkerSlot, channel: socket.socket) -> None:
+        super().__init__(context, slot, channel)
+        registry, settings = self.registry, context.settings
+        source, prefetch = self._source()
+        pool, known = self.app._client.pool, known_needs(registry)
+        self.fetcher = fetcher = Fetcher(context, slot, pool, known, registry.payload_limits, source)
+        self.executor = Executor(
+            registry, slot.table, self.event_loop.wait, admission=Admission(context, registry).for_holder(fetcher),
+            host=self, default_timeout=settings.timeout or 0,
+        )  # fmt: skip
+        outcomes = Outcomes(registry, slot).for_holder(fetcher, slot.table.keep_result)
+        self.loop = Loop(self.executor, fetcher, outcomes, prefetch)
+        self.thread_runs_on = False
+        self.result_waits = ResultWaits(context.shared, slot, settings)
+
+    def _source(self) -> tuple[str, int]:
+        """The prefix of the keys that it fetches from, and the most jobs to take at once."""
+        return self.context.address.keys.queue, self.context.settings.prefetch
+
     def _work(self) -> None:
+        self.leftovers = Leftovers(self.event_loop)
+        signal.signal(TIMEOUT_SIGNAL, self._on_timeout)
+        running.executors.append(self.executor)
+        running.acknowledge_finished = self.fetcher.acknowledge_finished
+        if log.isEnabledFor(logging.DEBUG):
+            self.executor.on_start, self.loop.on_success = log_start, log_success
+        self._fetch_and_run()
+        if self.thread_runs_on:
+            self._exit_at_once()
+        self.slot.state.can_fetch = False
+        with contextlib.suppress(StoreError):  # The master settles whatever is left.
+            self.fetcher.end_session()
+
+    def _fetch_and_run(self) -> None:
         settings, table, fetcher, loop = self.context.settings, self.slot.table, self.fetcher, self.loop
         memory_cap = MemoryCap(settings.max_memory) if settings.max_memory else None
         max_jobs, resting = settings.max_jobs, True
@@ -103,7 +127,7 @@ class Worker:
         """False if the master has died."""
         self.channel.tell(IDLE)
         output.show_state("idle")
-        woken = self.channel.sleep()
+        woken = bool(self.channel.listen())
         self.fetcher.check_after_sleep()
         return woken
 
@@ -128,8 +152,7 @@ class Worker:
             self.slot.table.halt()  # A job that returned is marked as done first.
 
     def _end_after_timeout(self, run: Run, error: BaseException | None) -> None:
-        module = getattr(run.definition and run.definition.function, "__module__", None) or ""
-        working = self.leftovers.end(self.slot.table.job_age, module.partition(".")[0])
+        working = self.leftovers.end(self.slot.table.job_age, threads.package_of_job(run))
         self.thread_runs_on = working is not None
         if working:
             message = "it ran past its timeout and left %s working, so its worker is replaced"
@@ -154,3 +177,13 @@ class Worker:
     def report_progress(self, run: Run, done: float, total: float) -> None:
         state = self.slot.state
         state.progress_done, state.progress_total, state.progress_of = done, total, hash_of(run.text)
+
+
+class SuspectsWorker(Worker):
+    """It runs the suspects that workers with many jobs at once have left for it, and leaves when there are none."""
+
+    def _source(self) -> tuple[str, int]:
+        return self.context.session(SUSPECTS_SESSION).prefix, 1
+
+    def _sleep(self) -> bool:
+        return False

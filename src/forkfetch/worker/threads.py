@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Collection
 from types import FrameType
 
+from forkfetch._fast import Run
 from forkfetch.runtime import system
 from forkfetch.worker import pools
 
@@ -30,14 +31,27 @@ def _is_a_librarys_own(thread: threading.Thread, stack: list[FrameType], job_pac
     return thread.daemon and is_installed and not has_arguments and job_package not in map(_package, own)
 
 
-def _is_working(thread: threading.Thread, stack: list[FrameType], run_age: float | None, job_package: str) -> bool:
+def package_of_job(run: Run) -> str:
+    module = getattr(run.definition and run.definition.function, "__module__", None) or ""
+    return module.partition(".")[0]
+
+
+def _pool_has_work(thread: threading.Thread, stack: list[FrameType]) -> bool | None:
+    """None for a thread that is no pool's."""
     if of_executor := [frame.f_code.co_name for frame in stack if frame.f_globals is vars(concurrent.futures.thread)]:
         return "run" in of_executor
-    if pool := pools.managed_by(thread):
-        return pool.has_work
+    return pool.has_work if (pool := pools.managed_by(thread)) else None
+
+
+def does_work_of_its_starter(thread: threading.Thread, stack: list[FrameType], job_package: str) -> bool:
+    has_work = _pool_has_work(thread, stack)
+    return not _is_a_librarys_own(thread, stack, job_package) if has_work is None else has_work
+
+
+def _is_working(thread: threading.Thread, stack: list[FrameType], run_age: float | None, job_package: str) -> bool:
     if run_age is None or (system.age_of_thread(thread.native_id or 0) or 0) > run_age + _CLOCK_TICK:
-        return False
-    return not _is_a_librarys_own(thread, stack, job_package)
+        return bool(_pool_has_work(thread, stack))
+    return does_work_of_its_starter(thread, stack, job_package)
 
 
 def first_working(of_hooks: Collection[threading.Thread], run_age: float, job_package: str) -> threading.Thread | None:

@@ -63,7 +63,7 @@ def _running_row(run: RunningJob) -> Sequence[object]:
 def status(state: Overview) -> str:
     masters = [
         (
-            each.identity, each.name or "-", each.state, f"{each.busy}/{each.workers}",
+            each.identity, each.name or "-", each.state, f"{each.busy}/{each.concurrency}",
             formatting.span(max(state.time - each.started_at, 0)), ",".join(each.queues),
         )
         for each in state.masters

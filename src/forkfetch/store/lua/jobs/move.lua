@@ -15,4 +15,5 @@ end
 if request.frees_permits then
   release_permits(request.source.key) -- First, so that an interrupted job lands ahead of the waiter woken.
 end
+request.source.is_recent = true -- A working list is emptied newest first.
 return { make_moves(request.source, request.moves, 2), problems }

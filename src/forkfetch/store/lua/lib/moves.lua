@@ -9,6 +9,13 @@ local function add(move, text)
   elseif move.to == "waiting" then
     check_right_to_remove()
     return park(move.wait, move.queue, text)
+  elseif move.to == "suspects" then -- Registered as a session, so its jobs go back to their queue if nobody runs them.
+    check_right_to_remove()
+    local list = $WORKING .. move.identity .. ":" .. $SUSPECTS_SESSION .. ":" .. move.queue
+    call("HSET", $LISTS .. move.identity, list, move.queue)
+    call("HSET", $SESSIONS .. move.identity, $SUSPECTS_SESSION, "0 0 ")
+    call("LPUSH", list, text)
+    return { kind = "working", key = list }
   elseif move.to ~= "nowhere" then
     check_right_to_remove()
     local sets = { schedule = $SCHEDULE, retry = $RETRY, dead = $DEAD }

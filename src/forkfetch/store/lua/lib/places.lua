@@ -11,9 +11,14 @@ local function count_waiting(queue, change)
   end
 end
 
+-- The end of a list from which to look for a job. A working list's jobs mostly leave it oldest first.
+local function direction(place)
+  return (place.kind == "queue" or place.is_recent) and "1" or "-1"
+end
+
 local function holds(place, payload)
   if place.kind == "queue" or place.kind == "working" then
-    return (call("LPOS", place.key, payload, "RANK", place.kind == "queue" and "1" or "-1"))
+    return (call("LPOS", place.key, payload, "RANK", direction(place)))
   end
   return (call("ZSCORE", place.key, member(place, payload)))
 end
@@ -33,7 +38,7 @@ end
 local function remove(place, payload)
   local removed
   if place.kind == "queue" or place.kind == "working" then
-    removed = call_on_sound_key("LREM", place.key, place.kind == "queue" and "1" or "-1", payload) == 1
+    removed = call_on_sound_key("LREM", place.key, direction(place), payload) == 1
   else
     removed = call("ZREM", place.key, member(place, payload)) == 1
   end

@@ -1,0 +1,157 @@
+"""The master's side of a worker that runs many jobs at once, and of the one that runs its suspects alone."""
+
+import contextlib
+import math
+import selectors
+import socket
+import time
+
+from forkfetch.encoding.payloads import readable
+from forkfetch.master.children import Forker
+from forkfetch.master.moving_child import Task
+from forkfetch.master.worker_handle import KILL_GRACE, WorkerHandle
+from forkfetch.runtime._runs import Look
+from forkfetch.runtime.logs import log
+from forkfetch.runtime.process_context import ProcessContext
+from forkfetch.runtime.runs_cleanup import RunsCleanup
+from forkfetch.runtime.shared_state import WorkerSlot
+from forkfetch.worker.channel import HAS_ROOM, IDLE, LEAVING, PAST_TIMEOUT, SUSPECT_WAITS, TIMEOUT_SIGNAL
+from forkfetch.worker.concurrent.process import ConcurrentWorker
+from forkfetch.worker.process import SuspectsWorker
+
+_BLOCKED_AFTER = 0.1  # A step that takes longer is not waiting its turn.
+_NAMED_AFTER = 1.0
+_FROZEN = "froze"
+
+
+class SuspectsHandle(WorkerHandle):
+    """Its worker is started when a suspect waits."""
+
+    is_needed = False
+
+    @property
+    def needs_worker(self) -> bool:
+        return self.is_needed and self.supervised.needs_child and not self.unsettled
+
+    def run_worker(self, channel: socket.socket) -> None:
+        SuspectsWorker(self.context, self.slot, channel).run()
+
+    def start(self) -> None:
+        self.is_needed = False
+        super().start()
+
+    def note_exit(self, pid: int, ending: str, exit_code: int | None) -> None:
+        self.is_needed |= self.last_word != LEAVING or self.slot.table.halted  # More may be waiting.
+        super().note_exit(pid, ending, exit_code)
+
+
+class ConcurrentHandle(WorkerHandle):
+    """A worker that is halted finishes its runs, and its successor starts meanwhile in a spare slot."""
+
+    def __init__(
+        self,
+        context: ProcessContext,
+        slot: WorkerSlot,
+        forker: Forker,
+        selector: selectors.BaseSelector,
+        suspects: SuspectsHandle,
+    ) -> None:
+        super().__init__(context, slot, forker, selector)
+        assert slot.runs is not None
+        self.runs = slot.runs
+        self.suspects = suspects
+        self.kill_at = math.inf
+        self.named: tuple[int, float] = (0, 0)  # The last run named for blocking the loop, and when.
+
+    @property
+    def wants_work(self) -> bool:
+        return self.alive and self.last_word in (IDLE, HAS_ROOM)
+
+    def run_worker(self, channel: socket.socket) -> None:
+        ConcurrentWorker(self.context, self.slot, channel).run()
+
+    def start(self) -> None:
+        self.runs.reset()
+        self.kill_at = math.inf
+        super().start()
+
+    def hear(self, words: bytes) -> None:
+        self.suspects.is_needed |= SUSPECT_WAITS in words
+        if words := words.replace(SUSPECT_WAITS, b""):
+            super().hear(words)
+
+    def _name(self, serial: int) -> str:
+        record = self.runs.record(serial)
+        return str((record and readable(record.text)) or "A job")
+
+    def enforce_timeout(self) -> None:
+        child = self.supervised.child
+        if child is None or self.killed_for:
+            return
+        look = self.runs.look(_BLOCKED_AFTER, KILL_GRACE)
+        if look.interrupted and self.channel is not None:
+            with contextlib.suppress(OSError):
+                self.channel.send(PAST_TIMEOUT)
+        if look.blocker:
+            self._deal_with_blocker(look)
+        if look.frozen and not look.blocker:
+            self.kill(_FROZEN)
+        elif look.stuck:
+            self._retire(look.stuck)
+        else:
+            self.kill_at = math.inf
+
+    def _deal_with_blocker(self, look: Look) -> None:
+        role, now = self.supervised.role, time.monotonic()
+        if look.blocked_for > _NAMED_AFTER and (
+            self.named[0] != look.blocker or self.named[1] < now - look.blocked_for
+        ):
+            self.named = look.blocker, now
+            log.warning(
+                "%s has blocked the event loop of %s for over %g s, which holds up every async job there. "
+                "Await what it waits for, or make it a plain job.", self._name(look.blocker), role, _NAMED_AFTER,
+            )  # fmt: skip
+        if look.blocker_late is None or self.supervised.child is None:
+            return
+        late_by, has_heard = look.blocker_late
+        if late_by > KILL_GRACE and look.blocked_for > _NAMED_AFTER:
+            message = "Killing %s, where %s blocks the event loop %g s past its timeout."
+            log.warning(message, role, self._name(look.blocker), KILL_GRACE)
+            self.kill("timeout")
+        elif not has_heard:
+            self.supervised.child.send(TIMEOUT_SIGNAL)
+
+    def _retire(self, stuck: int) -> None:
+        """Only its worker's end can stop a run that is stuck."""
+        if self.kill_at == math.inf:
+            allowed = self.context.settings.shutdown_timeout
+            self.kill_at = time.monotonic() + allowed
+            late = max(
+                (each for each in self.runs.records() if each.timed_out), key=lambda each: each.age, default=None
+            )
+            log.warning(
+                "%s runs on past its timeout, so %s is replaced. Its other jobs have %g s to finish.",
+                self._name(late.serial if late else 0), self.supervised.role, allowed,
+            )  # fmt: skip
+            self.halt()
+        if self.runs.running <= stuck or time.monotonic() > self.kill_at:
+            self.kill("timeout")
+
+    def note_exit(self, pid: int, ending: str, exit_code: int | None) -> None:
+        culprit, likely, crash = self.runs.culprit(exit_code), self.runs.on_loop, None
+        if self.killed_for == _FROZEN:
+            ending, culprit = f"was killed, as it had not answered for {KILL_GRACE:g} s", 0
+        if self.killed_for == _FROZEN or not (self.killed_for or self.last_word == LEAVING):
+            crash, running = f"its worker {ending}", self.runs.running
+            if culprit and self.runs.record(culprit):
+                ending += f", caused by {self._name(culprit)}"
+            elif self.runs.record(likely):
+                ending, culprit = f"{ending} while its loop was in {self._name(likely)}, one of {running} jobs", 0
+            else:
+                ending, culprit = f"{ending} with {running} jobs running", 0
+            self.note_crash(pid, ending, had_job=bool(running))
+        else:
+            self.supervised.forget_child(pause=0)
+        session, most = self.context.session(self.slot.serial), self.context.settings.max_crashes
+        self.unsettled = Task(RunsCleanup(session, self.runs.records(), crash, most, culprit, likely).carry_out)
+        self.runs.reset()

@@ -1,0 +1,176 @@
+"""The master's side of one worker: starting and waking it, timeouts, and what its death leaves to settle."""
+
+import contextlib
+import selectors
+import socket
+import time
+from collections.abc import Callable
+
+from forkfetch.master.children import Forker
+from forkfetch.master.moving_child import Task
+from forkfetch.master.supervised_child import SupervisedChild
+from forkfetch.runtime.logs import log
+from forkfetch.runtime.process_context import ProcessContext
+from forkfetch.runtime.session_cleanup import SessionCleanup, Snapshot
+from forkfetch.runtime.shared_state import WorkerSlot
+from forkfetch.worker.channel import FOUND_WORK, IDLE, LEAVING, READY, THREAD_RUNS_ON, TIMEOUT_SIGNAL
+from forkfetch.worker.process import Worker
+
+KILL_GRACE = 5.0
+PAUSE_AFTER_BAD_JOB = 0.1
+
+
+class WorkerHandle:
+    def __init__(
+        self, context: ProcessContext, slot: WorkerSlot, forker: Forker, selector: selectors.BaseSelector
+    ) -> None:
+        self.context = context
+        self.slot = slot
+        self.supervised = SupervisedChild(f"worker {slot.number}", forker)
+        self.selector = selector
+        self.channel: socket.socket | None = None
+        self.last_word = b""
+        self.killed_for: str | None = None
+        self.heard_at = self.woken_at = 0.0
+        self.on_answer: Callable[[bool], None] | None = None
+        self.unsettled: Task | None = None  # What its last worker held. No other starts until that is moved.
+
+    @property
+    def alive(self) -> bool:
+        return self.supervised.child is not None
+
+    @property
+    def idle(self) -> bool:
+        return self.alive and self.last_word == IDLE
+
+    @property
+    def wants_work(self) -> bool:
+        return self.idle
+
+    @property
+    def needs_worker(self) -> bool:
+        return self.slot.state.is_kept and self.supervised.needs_child and not self.unsettled
+
+    @property
+    def cannot_boot(self) -> bool:
+        return not self.alive and not self.last_word and self.supervised.failures >= 3
+
+    def run_worker(self, channel: socket.socket) -> None:
+        """In the child."""
+        Worker(self.context, self.slot, channel).run()
+
+    def start(self) -> None:
+        ours, theirs = socket.socketpair()
+        ours.setblocking(False)
+        self.channel, self.last_word, self.killed_for = ours, b"", None
+        self.slot.table.reset()
+        self.slot.state.session += 1  # So that the last worker's session is never taken for this one's.
+        with theirs:
+            self.supervised.start(lambda: self.run_worker(theirs))
+        if self.alive:
+            self.selector.register(ours, selectors.EVENT_READ, self.listen)
+        else:
+            self.close_channel()
+
+    def close_channel(self) -> None:
+        if self.channel is not None:
+            with contextlib.suppress(KeyError):
+                self.selector.unregister(self.channel)
+            self.channel.close()
+            self.channel = None
+
+    def listen(self) -> None:
+        if self.channel is None:
+            return
+        try:
+            words = self.channel.recv(65536)
+        except BlockingIOError:
+            return
+        except OSError:
+            words = b""
+        if words:
+            self.hear(words)
+        else:
+            self.close_channel()
+
+    def hear(self, words: bytes) -> None:
+        self.last_word, self.heard_at = words[-1:], time.monotonic()
+        self._answer(FOUND_WORK in words)
+        if self.slot.table.halted:  # It fell asleep just as it was told to leave.
+            self.wake()
+
+    def _answer(self, found_work: bool) -> None:
+        on_answer, self.on_answer = self.on_answer, None
+        if on_answer is not None:
+            on_answer(found_work)
+
+    def wake(self, on_answer: Callable[[bool], None] | None = None) -> None:
+        """`on_answer` is told whether it found work."""
+        if self.wants_work and self.channel is not None:
+            self.last_word, self.on_answer, self.woken_at = READY, on_answer, time.monotonic()
+            with contextlib.suppress(OSError):
+                self.channel.send(b"!")
+
+    def halt(self) -> None:
+        """Have it leave after the job that it is running."""
+        self.slot.table.halt()
+        self.wake()
+
+    def kill(self, reason: str) -> None:
+        if self.supervised.child is not None:
+            self.killed_for = self.killed_for or reason
+            self.supervised.child.kill()
+
+    def enforce_timeout(self) -> None:
+        if self.supervised.child is None:
+            return
+        if self.slot.table.claim_interrupt():
+            self.supervised.child.send(TIMEOUT_SIGNAL)
+        elif self.slot.table.claim_kill(KILL_GRACE):
+            log.warning("Killing %s, whose job has run %g s past its timeout.", self.supervised.role, KILL_GRACE)
+            self.kill("timeout")
+
+    def enforce_leaving(self) -> None:
+        """A hook that hangs would otherwise keep its place empty for good."""
+        allowed = max(self.context.settings.shutdown_timeout, KILL_GRACE)
+        if (
+            self.alive
+            and self.last_word == LEAVING
+            and not self.killed_for
+            and time.monotonic() > self.heard_at + allowed
+        ):
+            log.warning("Killing %s, whose on_worker_stop hooks have run for %g s.", self.supervised.role, allowed)
+            self.kill("leaving")
+
+    def watch(self) -> None:
+        self.collect_exit()
+        self.enforce_timeout()
+        self.enforce_leaving()
+
+    def collect_exit(self) -> None:
+        child = self.supervised.child
+        if child is None or (ending := child.poll()) is None:
+            return
+        self.listen()
+        self.close_channel()
+        self._answer(True)
+        self.slot.state.can_fetch = self.slot.state.awaits_result = False
+        self.note_exit(child.pid, ending, child.exit_code)
+
+    def note_exit(self, pid: int, ending: str, exit_code: int | None) -> None:
+        snapshot, was_running = Snapshot.of(self.slot.table), self.slot.table.running is not None
+        self.slot.table.forget_fetch()
+        crash, timed_out = None, self.killed_for == "timeout" or self.last_word == THREAD_RUNS_ON
+        if self.last_word == LEAVING or self.killed_for or timed_out:
+            self.supervised.forget_child(pause=0)
+        else:
+            crash = f"its worker {ending}"
+            self.note_crash(pid, ending, had_job=was_running)
+        session, settings = self.context.session(self.slot.serial), self.context.settings
+        self.unsettled = Task(SessionCleanup(session, snapshot, crash, settings.max_crashes, timed_out).carry_out)
+
+    def note_crash(self, pid: int, ending: str, *, had_job: bool) -> None:
+        self.context.shared.master_state.crashes += 1
+        pause = self.supervised.forget_child(pause=PAUSE_AFTER_BAD_JOB if had_job else None)
+        successor = f" Starting another in {pause:g} s." if self.slot.state.is_kept else ""
+        log.warning("The %s (pid %d) %s.%s", self.supervised.role, pid, ending, successor)

@@ -1,0 +1,119 @@
+-- The round trip of a worker that runs many jobs at once: admit some, settle some, and fetch as many as it has room for.
+-- request     identity, session, number; lists, the prefix of its working lists; admits, frees, settled and fetch,
+--             as in exchange_many.py
+-- ARGV[2..]   the text of each job to admit; then, for each of `settled`, three for each move and each job to remove
+-- Returns     the jobs fetched, oldest first, then a Reply of exchange_many.py; or nil if the session must be resumed
+-- Invariant   a number is acted on once, and only straight after the one before it
+-- uses: admission holders moves
+local request = cjson.decode(ARGV[1])
+local identity, sessions, jobs = request.identity, $SESSIONS .. request.identity, {}
+local MOST_BYTES = 1048576
+
+if call("SISMEMBER", $FENCE .. identity, request.session) == 0 then
+  return false
+end
+local last, last_reply = string.match(call("HGET", sessions, request.session) or "", "^(%d+) %d+ (.*)")
+if tonumber(last) == request.number then
+  local reply = cjson.decode(last_reply)
+  local count = #(reply.kinds or "")
+  for position, job in ipairs(count > 0 and call("LRANGE", request.lists .. reply.queue, "0", whole(count - 1)) or {}) do
+    jobs[count + 1 - position] = job
+  end
+  jobs[#jobs + 1] = last_reply
+  return jobs
+elseif not last or last + 1 ~= request.number then
+  return false
+end
+allow_writes_when_full()
+
+local function admit_held(wanted, text)
+  if not call("LPOS", request.lists .. wanted.queue, text) then
+    return "gone"
+  end
+  if wanted.start.limits[1] then
+    call("HSET", $LISTS .. identity, wanted.holder, wanted.queue)
+  end
+  local taken = {}
+  local verdict = admit(wanted.start, wanted.holder, wanted.holder .. "@" .. whole(request.number), taken)
+  if wanted.start.limits[1] and not taken.has_permits then
+    call("HDEL", $LISTS .. identity, wanted.holder)
+  end
+  return verdict
+end
+
+-- Before any permit is freed, or a waiter elsewhere could never get one.
+local reply, at = { verdicts = request.admits and {} }, 2
+for position, wanted in ipairs(request.admits or {}) do
+  local ok, verdict = try(admit_held, wanted, ARGV[at])
+  reply.verdicts[position], at = ok and verdict or { failure = verdict }, at + 1
+end
+for _, holder in ipairs(request.frees or {}) do
+  free_holder(identity, holder)
+end
+for _, group in ipairs(request.settled or {}) do
+  local list = request.lists .. group.queue
+  if group.moves then
+    reply.answers = reply.answers or {}
+    for _, answer in ipairs(make_moves({ kind = "working", key = list, is_recent = group.is_recent }, group.moves, at)) do
+      reply.answers[#reply.answers + 1] = answer
+    end
+    at = at + 3 * #group.moves
+  end
+  for _ = 1, group.done or 0 do
+    call_on_sound_key("LREM", list, group.is_recent and "1" or "-1", ARGV[at])
+    at = at + 1
+  end
+end
+
+-- "c" for a job that runs as a coroutine, "t" for one that takes a thread. The script has the former's names.
+local async_names, kinds_by_name = $ASYNC_NAMES, {}
+local function kind_of(text)
+  if async_names == "" then
+    return "t"
+  end
+  local name = string.match(text, '^{%s*"class":%s*"([^"\\]*)"')
+  if not name then
+    local ok, job = pcall(cjson.decode, text)
+    name = ok and type(job) == "table" and type(job.class) == "string" and job.class or ""
+  end
+  kinds_by_name[name] = kinds_by_name[name] or string.find(async_names, "\n" .. name .. "\n", 1, true) and "c" or "t"
+  return kinds_by_name[name]
+end
+
+-- It stops at a job of a kind that has no room, so the queue's order is kept.
+local function fetch_from(name, most, room)
+  local queue, list, kinds, bytes = $QUEUE .. name, request.lists .. name, {}, 0
+  while #jobs < most and bytes < MOST_BYTES do
+    local job = call_if_right_type("LMOVE", queue, list, "RIGHT", "LEFT")
+    if not job then
+      break
+    end
+    bytes = bytes + #job
+    if #job > $LARGEST_FETCHED then
+      set_aside_oversized(list, job, $MAX_BYTES)
+    else
+      local kind = kind_of(job)
+      if room[kind] == 0 then
+        call("LMOVE", list, queue, "LEFT", "RIGHT")
+        break
+      end
+      room[kind], kinds[#jobs + 1], jobs[#jobs + 1] = room[kind] - 1, kind, job
+    end
+  end
+  return table.concat(kinds)
+end
+
+for _, name in ipairs(request.fetch and request.fetch.order or {}) do
+  if call_if_right_type("SISMEMBER", $PAUSED, name) ~= 1 then
+    reply.queue, reply.kinds = name, fetch_from(name, request.fetch.most, request.fetch.room)
+    if jobs[1] then
+      break
+    end
+  end
+end
+
+reply.problems = problems[1] and problems
+reply = cjson.encode(reply)
+call("HSET", sessions, request.session, whole(request.number) .. " " .. whole(request.number) .. " " .. reply)
+jobs[#jobs + 1] = reply
+return jobs

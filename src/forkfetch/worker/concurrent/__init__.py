@@ -1,0 +1,1 @@
+"""A worker that runs many jobs at once, under --threads or --coroutines."""

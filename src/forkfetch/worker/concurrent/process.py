@@ -1,0 +1,85 @@
+"""A worker process whose main thread is an event loop, and which runs many jobs at once."""
+
+import contextlib
+import contextvars
+import logging
+import signal
+from functools import partial
+from types import FrameType
+
+from forkfetch.errors import ConfigError
+from forkfetch.runtime._runs import MOST_RUNS
+from forkfetch.runtime.logs import log
+from forkfetch.store.exchange_many import Kind
+from forkfetch.worker.channel import PAST_TIMEOUT, READY, TIMEOUT_SIGNAL
+from forkfetch.worker.concurrent import _steps, ownership
+from forkfetch.worker.concurrent.dispatcher import Dispatcher
+from forkfetch.worker.concurrent.leftovers import RunLeftovers
+from forkfetch.worker.concurrent.runners import Common, CoroutineRunner, Runner, RunnerPool, ThreadRunner
+from forkfetch.worker.concurrent.settling import ConcurrentAdmission, ConcurrentOutcomes
+from forkfetch.worker.event_loop import schedules_tasks
+from forkfetch.worker.leftovers import Leftovers
+from forkfetch.worker.process import WorkerProcess
+from forkfetch.worker.result_waits import ResultWaits
+
+
+class ConcurrentWorker(WorkerProcess):
+    def _work(self) -> None:
+        context, slot, settings = self.context, self.slot, self.context.settings
+        assert slot.runs is not None
+        self._runs, self._loop, self._has_ended = slot.runs, self.event_loop.loop, False
+        self._runners: list[Runner] = []  # By row.
+        leftovers = RunLeftovers(Leftovers(self.event_loop), lambda: len(self._dispatcher.busy) == 1, slot.table.halt)
+        common = Common(
+            self.registry, self._loop, contextvars.copy_context(), context.shared.master_state,
+            ConcurrentAdmission(context, self.registry), ConcurrentOutcomes(self.registry, slot), leftovers,
+            ResultWaits(context.shared, slot, settings), settings.timeout or 0, log.isEnabledFor(logging.DEBUG),
+        )  # fmt: skip
+        pools: dict[Kind, RunnerPool] = {
+            "c": RunnerPool(settings.coroutines, partial(self._add_runner, CoroutineRunner, common)),
+            "t": RunnerPool(settings.threads, partial(self._add_runner, ThreadRunner, common)),
+        }
+        try:
+            pools["t"].fill()  # Now, so that a limit on threads is met before any job is held.
+            self._dispatcher = Dispatcher(context, slot, self.channel, common, pools, self._end)
+        except RuntimeError as error:
+            raise ConfigError(
+                f"This worker could start only {len(self._runners)} threads for --threads {settings.threads} "
+                f"({error}). Lower --threads, or raise the limit on threads or on memory."
+            ) from None
+        common.report = self._dispatcher.report
+        _steps.install(self._runs)
+        ownership.install(self._loop)
+        signal.signal(TIMEOUT_SIGNAL, self._on_timeout)
+        self.channel.tell(READY)
+        self._loop.add_reader(self.channel, self._listen)
+        self._loop.call_soon(self._dispatcher.advance)
+        while not self._has_ended:  # A job may stop the loop, and so does a task that raises one of these.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_forever()
+        self._loop.remove_reader(self.channel)
+
+    def _add_runner(self, kind: type[Runner], common: Common) -> Runner:
+        self._runners.append(kind(common, self._runs.add_row()))
+        return self._runners[-1]
+
+    def _end(self) -> None:
+        if not self._has_ended:  # The stop hooks use the loop again.
+            self._has_ended = True
+            self._loop.stop()
+
+    def _listen(self) -> None:
+        if not (words := self.channel.listen()):  # The master has died.
+            return self._end()
+        if PAST_TIMEOUT in words:
+            for number in self._runs.unheard_timeouts():
+                if self._runners[number].row.hear_timeout():
+                    self._runners[number].cancel_for_timeout()
+        return self._dispatcher.wake() if words.strip(PAST_TIMEOUT) else None
+
+    def _on_timeout(self, _: int, frame: FrameType | None) -> None:
+        """A run that blocks the loop is past its timeout. The master signals again until this has acted."""
+        if serial := self._runs.on_loop:
+            runner = self._runners[serial % MOST_RUNS]
+            if runner.serial == serial and not schedules_tasks(frame) and runner.row.hear_timeout():
+                runner.interrupt()

@@ -1,0 +1,269 @@
+"""A runner carries one job after another through the same steps as any worker, on a thread or in a greenlet.
+
+Those steps block. Where one would, the runner is suspended until the event loop has its answer.
+"""
+
+import asyncio
+import contextlib
+import os
+import queue
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterator
+from contextvars import Context
+from dataclasses import dataclass, field
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from greenlet import greenlet
+
+from forkfetch._fast import Executor, Loop, Run
+from forkfetch.api.registry import JobRegistry
+from forkfetch.errors import JobTimeout
+from forkfetch.runtime._runs import RunRow
+from forkfetch.runtime.logs import log
+from forkfetch.runtime.shared_state import MasterState
+from forkfetch.store.exchange import Reply
+from forkfetch.store.exchange_many import Kind
+from forkfetch.store.limits import Limit, Start, Verdict
+from forkfetch.store.moves import Answer, Move
+from forkfetch.store.places import Place
+from forkfetch.worker.concurrent import _steps
+from forkfetch.worker.concurrent.settling import ConcurrentAdmission, ConcurrentOutcomes
+from forkfetch.worker.event_loop import CancellingTimeout, outcome_of
+from forkfetch.worker.outcomes import log_start, log_success
+from forkfetch.worker.result_waits import ResultWaits
+
+if TYPE_CHECKING:
+    from forkfetch.worker.concurrent.leftovers import RunLeftovers
+
+TIMED_OUT = "the job ran past its timeout"
+
+
+@dataclass
+class Common:
+    """What the runners of one worker share. `report` hands the dispatcher a runner that has a request, or has ended."""
+
+    registry: JobRegistry
+    loop: asyncio.AbstractEventLoop
+    context: Context
+    master_state: MasterState
+    admission: ConcurrentAdmission
+    outcomes: ConcurrentOutcomes
+    leftovers: "RunLeftovers"
+    result_waits: ResultWaits
+    default_timeout: float
+    logs_each_job: bool
+    report: Callable[["Runner"], None] = field(init=False)
+    plans: dict[str, Any] = field(default_factory=dict)
+
+
+@contextlib.contextmanager
+def exit_on_error() -> Iterator[None]:
+    """Round our own code. A worker that went on without one of its parts would hold its jobs for good."""
+    try:
+        yield
+    except BaseException:
+        log.exception("This worker cannot go on.")
+        os._exit(1)
+
+
+async def _awaiting(awaitable: Awaitable[Any]) -> Any:
+    return await awaitable
+
+
+class Runner(ABC):
+    """To its job's steps it is the worker, and the fetcher too."""
+
+    __slots__ = (
+        "_common", "_loop", "_steps", "_task", "_timeout", "done", "endings", "executor", "has_ended",
+        "has_permits", "in_doubt", "place", "request", "row", "serial", "tasks", "text", "unused_rates",
+    )  # fmt: skip
+
+    kind: ClassVar[Kind]
+    # No fetch admits its jobs.
+    last_reply = Reply()
+    admitted: frozenset[int] = frozenset()
+
+    def __init__(self, common: Common, row: RunRow) -> None:
+        self._common, self.row = common, row
+        self.done: list[bytes] = []
+        self.endings: list[Move] = []
+        self.executor = Executor(
+            common.registry, row, self.wait, admission=common.admission.for_holder(self), host=self,
+            default_timeout=common.default_timeout, plans=common.plans,
+        )  # fmt: skip
+        self._loop = Loop(self.executor, self, common.outcomes.for_holder(self, row.keep_result), 1)
+        if common.logs_each_job:
+            self.executor.on_start, self._loop.on_success = log_start, log_success
+        self.text: bytes | None = None  # Of its job, until that has left the working list.
+        self.place: Place
+        self.serial = 0
+        self.request: Start | Move | None = None  # What it is suspended for.
+        self.has_permits = self.in_doubt = self.has_ended = False
+        self.unused_rates: list[str] | None = None
+        self.tasks: set[asyncio.Task[Any]] | None = None  # Those that its run has started.
+        self._task: asyncio.Task[Any] | None = None
+        self._steps: _steps.JobSteps | None = None
+        self._timeout: BaseException | None = None
+
+    @abstractmethod
+    def resume(self, value: object) -> None:
+        """From the loop. A job's text starts its run."""
+
+    @abstractmethod
+    def _suspend(self) -> Any: ...
+
+    @abstractmethod
+    def _on_the_loop(self, action: Callable[[Any], None], argument: object) -> None: ...
+
+    def _run(self, text: bytes) -> None:
+        if self._loop.run_one(text, self.place.queue or ""):
+            self.row.finish(self.endings[0].value if self.endings else b"")
+        self.tasks, self.has_ended = None, True
+        self._common.report(self)
+
+    def _ask(self, request: Start | Move) -> Any:
+        self.request = request
+        self._common.report(self)
+        return self._suspend()
+
+    def admit(self, start: Start, text: bytes) -> Verdict | Limit:
+        """Raises Refused if Redis met an error on this job's keys."""
+        verdict: Verdict | int | Exception = self._ask(start)
+        if isinstance(verdict, Exception):
+            raise verdict
+        return start.limits[verdict] if isinstance(verdict, int) else verdict
+
+    def move(self, move: Move) -> Answer:
+        answer: Answer = self._ask(move)
+        return answer
+
+    def wait(self, awaitable: Awaitable[Any]) -> Any:
+        steps = _steps.JobSteps(awaitable if type(awaitable) is CoroutineType else _awaiting(awaitable), self.serial)
+        self._on_the_loop(self._start_task, steps)
+        self._suspend()
+        timeout, self._timeout = self._timeout, None
+        return steps.result if steps.error is None else outcome_of(None, steps.error, timeout)
+
+    def _start_task(self, steps: _steps.JobSteps) -> None:
+        self._steps, self._task = steps, asyncio.Task(steps, loop=self._common.loop)
+        self._task.add_done_callback(self._end_task, context=self._common.context)
+
+    def _end_task(self, _: object) -> None:
+        self._steps = self._task = None
+        self.resume(None)
+
+    def cancel_for_timeout(self) -> None:
+        """From the loop. Plain code on a thread is left to see `stopping`."""
+        if self._task is not None and self._steps is not None:
+            self._steps.timeout = self._timeout = CancellingTimeout(TIMED_OUT)
+            self._task.cancel()
+
+    def interrupt(self) -> None:
+        """From a signal handler, while its run blocks the loop."""
+        if asyncio.current_task(self._common.loop) not in (None, self._task):  # It is in a task that the job started.
+            self._common.loop.call_soon_threadsafe(self._cancel_if_running, self._task)
+        raise JobTimeout(TIMED_OUT)
+
+    def _cancel_if_running(self, task: object) -> None:
+        if task is self._task:
+            self.cancel_for_timeout()
+
+    def end_leftovers(self, run: Run, error: BaseException | None) -> None:
+        if run.timed_out:
+            self.wait(self._common.leftovers.end(self, run))
+        elif self._common.master_state.quiet:  # As when it raises Requeue because the master is stopping.
+            self.wait(self._common.leftovers.kill_own_processes(run))
+
+    @property
+    def result_waits(self) -> ResultWaits:
+        return self._common.result_waits
+
+    @property
+    def stopping(self) -> bool:
+        return bool(self._common.master_state.stopping) or self.row.interrupted
+
+    def report_progress(self, run: Run, done: float, total: float) -> None:
+        if run is self.executor.current:
+            self.row.report_progress(done, total)
+
+
+class CoroutineRunner(Runner):
+    """Its greenlet holds the plain middleware that is round an async job, while a task awaits the job itself."""
+
+    __slots__ = ("_greenlet", "_to_loop")
+
+    kind = "c"
+
+    def __init__(self, common: Common, row: RunRow) -> None:
+        super().__init__(common, row)
+        self._greenlet = greenlet(self._work)
+        self._greenlet.gr_context = common.context.copy()
+        assert self._greenlet.parent is not None
+        self._to_loop = self._greenlet.parent.switch
+
+    def _work(self, text: bytes) -> None:
+        with exit_on_error():
+            while True:
+                self._run(text)
+                text = b""  # Or an idle runner would keep its last payload.
+                text = self._suspend()
+
+    def resume(self, value: object) -> None:
+        _steps.switch_to(self._greenlet, value, self.serial)
+
+    def _suspend(self) -> Any:
+        return self._to_loop()
+
+    def _on_the_loop(self, action: Callable[[Any], None], argument: object) -> None:
+        action(argument)
+
+
+class ThreadRunner(Runner):
+    __slots__ = ("_inbox",)
+
+    kind = "t"
+
+    def __init__(self, common: Common, row: RunRow) -> None:
+        super().__init__(common, row)
+        self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        name = f"forkfetch-job-{row.number}"
+        threading.Thread(target=common.context.copy().run, args=(self._work,), name=name).start()
+
+    def _work(self) -> None:
+        with exit_on_error():
+            while True:
+                text = self._inbox.get()
+                _steps.set_running(self.serial)
+                self._run(text)
+                del text
+
+    def resume(self, value: object) -> None:
+        self._inbox.put(value)
+
+    def _suspend(self) -> Any:
+        return self._inbox.get()
+
+    def _on_the_loop(self, action: Callable[[Any], None], argument: object) -> None:
+        self._common.loop.call_soon_threadsafe(action, argument)
+
+
+class RunnerPool:
+    """The runner that ended last is used first, so that few threads hold connections when there is little to do."""
+
+    def __init__(self, size: int, make: Callable[[], Runner]) -> None:
+        self.size = self.room = size
+        self._make = make
+        self._idle: list[Runner] = []
+
+    def fill(self) -> None:
+        self._idle = [self._make() for _ in range(self.size)][::-1]
+
+    def take(self) -> Runner:
+        self.room -= 1
+        return self._idle.pop() if self._idle else self._make()
+
+    def put_back(self, runner: Runner) -> None:
+        self.room += 1
+        self._idle.append(runner)

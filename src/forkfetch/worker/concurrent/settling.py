@@ -1,0 +1,34 @@
+"""Where admission and outcomes differ in a worker that runs many jobs at once."""
+
+from forkfetch._fast import Run
+from forkfetch.encoding.payloads import Payload
+from forkfetch.errors import JobTimeout, Requeue
+from forkfetch.runtime import policy
+from forkfetch.store import moves
+from forkfetch.store.limits import Limit, crash_group_limit
+from forkfetch.worker.admission import Admission
+from forkfetch.worker.outcomes import Outcomes
+
+
+class ConcurrentAdmission(Admission):
+    """A suspect is left to a worker that runs it alone, unless it is one of a group that is still too large."""
+
+    def before_decoding(self, run: Run) -> bool:
+        if not policy.is_suspect(run.job.crashes, self._max_crashes) or run.job.crash_group:
+            return True
+        move = moves.move(self._holder.place, run.job, "suspects")
+        move.how.identity = self._identity
+        self._holder.move(move)
+        return False
+
+    def _limit_of_suspect(self, job: Payload) -> Limit:
+        assert job.crash_group is not None
+        return crash_group_limit(job.crash_group)
+
+
+class ConcurrentOutcomes(Outcomes):
+    def raised(self, run: Run, error: BaseException, elapsed_ns: int) -> None:
+        if run.timed_out and isinstance(error, Requeue):  # It saw `stopping`, and would otherwise go round for ever.
+            timeout = JobTimeout("the job ran past its timeout")
+            error = timeout.with_traceback(error.__traceback__)
+        super().raised(run, error, elapsed_ns)
