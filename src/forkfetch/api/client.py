@@ -1,12 +1,14 @@
 """An app's producer side: turning calls into payloads, and handing them to Redis."""
 
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from msgspec import Raw
 
+from forkfetch.api.batcher import Batcher
 from forkfetch.api.context import JobContext
 from forkfetch.api.definition import Definition
 from forkfetch.api.registry import JobRegistry
@@ -16,7 +18,7 @@ from forkfetch.encoding.payloads import NewPayload, encode, new_jid, without_mar
 from forkfetch.errors import DuplicateJob, EnqueueError
 from forkfetch.runtime import running
 from forkfetch.runtime.logs import log
-from forkfetch.store import status
+from forkfetch.store import notes, status
 from forkfetch.store.connection import address
 from forkfetch.store.connection.errors import Misconfigured, Refused, StoreError
 from forkfetch.store.connection.pool import Pool, Unreachable
@@ -49,12 +51,27 @@ class Client:
         self.registry = registry
         self.url: str | None = None
         self.connections: Pool | None = None
+        self._batcher: Batcher | None = None
 
     @property
     def pool(self) -> Pool:
         if self.connections is None:
-            self.connections = Pool(address.resolve(self.url))
+            pool = Pool(address.resolve(self.url))
+            self.connections = self.connections or pool  # Another thread may have come first.
         return self.connections
+
+    @property
+    def is_captured(self) -> bool:
+        """`capture` puts its memory in the pool's place."""
+        return not isinstance(self.pool, Pool)
+
+    @property
+    def batcher(self) -> Batcher:
+        batcher, pool = self._batcher, self.pool
+        # What a fork inherits has no thread, and holds requests that are the parent's to send.
+        if batcher is None or batcher.pool is not pool or batcher.pid != os.getpid():
+            batcher = self._batcher = Batcher(pool)
+        return batcher
 
     def prepare(self, job: Definition, options: Using, args: Sequence[Any], kwargs: dict[str, Any]) -> PreparedJob:
         jid, now, queue = new_jid(), time.time(), options.queue
@@ -97,9 +114,42 @@ class Client:
             self._report_duplicates(jobs, holders)
         return holders
 
+    async def asubmit(self, job: PreparedJob) -> bytes:
+        if self.is_captured:
+            return self.submit((job,))[0]
+        try:
+            holder = await self.batcher.enqueue(job)
+        except StoreError as error:
+            raise _enqueue_error(error) from None
+        if holder:
+            self._report_duplicates((job,), [holder])
+        return holder
+
     def read_status(self, jid: str) -> status.Record:
         running.acknowledge_finished()
         return self.pool.use(status.read, jid)
+
+    async def aread_status(self, jid: str) -> status.Record:
+        return self.read_status(jid) if self.is_captured else await self.batcher.watch(jid, time.monotonic(), 0)
+
+    async def aadd_note(self, jid: str, note: bytes) -> None:
+        if self.is_captured:
+            self.pool.use(notes.add, jid, note)
+        else:
+            await self.batcher.ask(status.add_note_to_each, (jid, note), len(note))
+
+    async def aread_notes(self, jid: str) -> list[bytes]:
+        if self.is_captured:
+            return self.pool.use(notes.read, jid)
+        jid.encode()  # One that cannot be sent must fail here, and not its whole batch.
+        return cast(list[bytes], await self.batcher.ask(status.read_notes_of_each, jid))
+
+    def wait_for_end(self, jid: str, began: float, seconds: float) -> None:
+        """Return when the job ends, or after `seconds`. The caller has been waiting for it since `began`."""
+        if self.is_captured:
+            self.pool.use(status.wait_for_end, jid, seconds)
+        elif not self.pool.try_blocking(status.wait_for_end, jid, seconds):
+            self.batcher.watch_from_thread(jid, began, seconds)
 
     def _report_duplicates(self, jobs: Sequence[PreparedJob], holders: list[bytes]) -> None:
         for job, holder in zip(jobs, holders, strict=False):

@@ -1,8 +1,11 @@
 """A reference to one enqueued job."""
 
+import asyncio
+import contextlib
 import math
 import time
-from collections.abc import Callable, Coroutine
+import weakref
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Generic, TypeVar, overload
 
 from forkfetch.api.client import Client
@@ -10,7 +13,7 @@ from forkfetch.api.values import Duration, seconds
 from forkfetch.encoding.codecs import PLAIN
 from forkfetch.errors import ConfigError, JobFailed, ResultTimeout
 from forkfetch.runtime import running
-from forkfetch.store import moves, search, status
+from forkfetch.store import moves, search
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import Unavailable
 from forkfetch.store.moves import Answer
@@ -23,12 +26,29 @@ _LONGEST_BLOCK = 5.0  # So that a dead connection, or a record that was deleted,
 _LONGEST_BLOCK_IN_JOB = 2.0  # And so that a deadlock is.
 _PAUSE_WHILE_AWAY = 0.25
 
+_capture_locks: "weakref.WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock]" = weakref.WeakValueDictionary()
+
 
 def _cancel(connection: Connection, jid: str) -> bool:
     return any(
         moves.apply(connection, [moves.move(place, job, "nowhere", reason="it was cancelled")]) == [Answer.MOVED]
         for place, job in search.find_pending(connection, jid)
     )
+
+
+def _deadline(timeout: Duration | None) -> float:
+    return time.monotonic() + (math.inf if timeout is None else seconds(timeout, "timeout"))
+
+
+@contextlib.contextmanager
+def _waiting() -> Iterator[tuple[float, Callable[[str], None]]]:
+    """Tells the worker, in a job. Gives how long one wait may be, and what to call if the job stays queued."""
+    run = running.find_run()
+    if run is None or run.executor.host is None:
+        yield _LONGEST_BLOCK, lambda _: None
+    else:
+        with run.executor.host.result_waits.awaiting(run) as still_queued:
+            yield _LONGEST_BLOCK_IN_JOB, still_queued
 
 
 class Handle(Generic[R_co]):
@@ -45,9 +65,12 @@ class Handle(Generic[R_co]):
     def __repr__(self) -> str:
         return f"Handle(jid={self.jid!r}, duplicate={self.duplicate})"
 
-    def _record(self) -> Record:
+    def _check_tracked(self) -> None:
         if self._untracked:
             raise ConfigError(f"{self._untracked} keeps no status or result. Add result_ttl=SECONDS to its @app.job.")
+
+    def _record(self) -> Record:
+        self._check_tracked()
         return self._client.read_status(self.jid)
 
     def status(self) -> Status:
@@ -59,35 +82,57 @@ class Handle(Generic[R_co]):
     def result(self, timeout: Duration | None = None) -> R_co: ...
     def result(self, timeout: Duration | None = None) -> Any:
         """Wait for the job to end. Raises JobFailed if it has no result, and ResultTimeout if time runs out."""
-        deadline = time.monotonic() + (math.inf if timeout is None else seconds(timeout, "timeout"))
-        run = running.find_run()
-        if run is None or run.executor.host is None:
-            record = self._await_success(deadline, _LONGEST_BLOCK, lambda _: None)
-        else:
-            with run.executor.host.result_waits.awaiting(run) as still_queued:
-                record = self._await_success(deadline, _LONGEST_BLOCK_IN_JOB, still_queued)
+        began, deadline = time.monotonic(), _deadline(timeout)
+        with _waiting() as (block, still_queued):
+            record = self._record()
+            while record.status != "succeeded":
+                left = self._time_left(record, deadline)
+                try:
+                    self._client.wait_for_end(self.jid, began, min(left, block))
+                    record = self._record()
+                except Unavailable:  # The job outlasts a restart or a failover, and so does the wait.
+                    time.sleep(min(left, _PAUSE_WHILE_AWAY))
+                else:
+                    if record.status == "queued" and left > block:
+                        still_queued(f"{record.name} jid={self.jid}")
+        return self._value(record)
+
+    @overload
+    async def aresult(self: "Handle[Coroutine[Any, Any, T]]", timeout: Duration | None = None) -> T: ...
+    @overload
+    async def aresult(self, timeout: Duration | None = None) -> R_co: ...
+    async def aresult(self, timeout: Duration | None = None) -> Any:
+        """Like `result`, but leaves the event loop free, and holds no thread or connection while it waits."""
+        began, deadline = time.monotonic(), _deadline(timeout)
+        self._check_tracked()
+        if self._client.is_captured:
+            # There the wait runs the jobs: one at a time, and away from this loop, as they may start their own.
+            async with _capture_locks.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+                return await asyncio.to_thread(self.result, timeout)
+        with _waiting() as (block, still_queued):
+            record = await self._client.aread_status(self.jid)
+            while record.status != "succeeded":
+                left = self._time_left(record, deadline)
+                with contextlib.suppress(Unavailable):
+                    record = await self._client.batcher.watch(self.jid, began, min(left, block))
+                    if record.status == "queued" and left > block:
+                        still_queued(f"{record.name} jid={self.jid}")
+        return self._value(record)
+
+    def _time_left(self, record: Record, deadline: float) -> float:
+        """Raises if a job that has not succeeded is not to be waited for any longer."""
+        if record.status == "unknown":
+            raise JobFailed(f"Nothing is known of jid={self.jid}. Its job has no result_ttl, or that has passed.")
+        if record.status in ("dead", "cancelled"):
+            raise JobFailed(f"{record.name} jid={self.jid} is {record.status}: {record.value.decode()}")
+        left = deadline - time.monotonic()
+        if left <= 0:
+            raise ResultTimeout(f"{record.name} jid={self.jid} is still {record.status}.")
+        return left
+
+    def _value(self, record: Record) -> Any:
         job = self._client.registry.find(record.name)
         return (job.arguments.result if job else PLAIN).decode(record.value)
-
-    def _await_success(self, deadline: float, block: float, still_queued: Callable[[str], None]) -> Record:
-        record = self._record()
-        while record.status != "succeeded":
-            if record.status == "unknown":
-                raise JobFailed(f"Nothing is known of jid={self.jid}. Its job has no result_ttl, or that has passed.")
-            if record.status in ("dead", "cancelled"):
-                raise JobFailed(f"{record.name} jid={self.jid} is {record.status}: {record.value.decode()}")
-            left = deadline - time.monotonic()
-            if left <= 0:
-                raise ResultTimeout(f"{record.name} jid={self.jid} is still {record.status}.")
-            try:
-                self._client.pool.use(status.wait_for_end, self.jid, min(left, block))
-                record = self._record()
-            except Unavailable:  # The job outlasts a restart or a failover, and so does the wait.
-                time.sleep(min(left, _PAUSE_WHILE_AWAY))
-            else:
-                if record.status == "queued" and left > block:
-                    still_queued(f"{record.name} jid={self.jid}")
-        return record
 
     def cancel(self) -> bool:
         """True if the job was waiting to run and now never will. This searches the backlog."""

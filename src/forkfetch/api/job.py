@@ -1,6 +1,5 @@
 """A function that can be enqueued."""
 
-import asyncio
 import contextlib
 import copy
 import dataclasses
@@ -16,12 +15,10 @@ from forkfetch.api.definition import Definition
 from forkfetch.api.handle import Handle
 from forkfetch.api.values import Duration, queue_name, seconds
 from forkfetch.errors import ConfigError, EnqueueError
-from forkfetch.store.enqueue import MAX_CHUNK, PreparedJob
+from forkfetch.store.enqueue import CHUNK_BYTES, MAX_CHUNK, PreparedJob
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-_CHUNK_BYTES = 1024 * 1024
 
 
 def _from_django(module: str) -> ModuleType:
@@ -90,12 +87,15 @@ class Job(Generic[P, R]):
         return self._send(self._client.prepare(self._definition, self._options, args, kwargs))
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
-        """Like `enqueue`, but waits for Redis on a thread."""
+        """Like `enqueue`, but leaves the event loop free. If it is cancelled, the job may be in or not."""
         prepared = self._client.prepare(self._definition, self._options, args, kwargs)
         if self._options.on_commit:  # A Django transaction belongs to the thread that asgiref keeps for it.
             send = _from_django("asgiref.sync").sync_to_async(self._send)
             return cast(Handle[R], await send(prepared))
-        return await asyncio.to_thread(self._send, prepared)
+        handle = self._handle(prepared)
+        if holder := await self._client.asubmit(prepared):
+            handle.jid, handle.duplicate = holder.decode(), True
+        return handle
 
     def enqueue_many(self, calls: Iterable[Sequence[Any]], /) -> int:
         """Enqueue one job for each tuple of arguments, in chunks, and count those that got in.
@@ -126,15 +126,17 @@ class Job(Generic[P, R]):
             prepared = prepare(definition, options, args, {})
             chunk.append(prepared)
             size += len(prepared.text)
-            if len(chunk) == MAX_CHUNK or size > _CHUNK_BYTES:
+            if len(chunk) == MAX_CHUNK or size > CHUNK_BYTES:
                 yield chunk
                 chunk, size = [], 0
         if chunk:
             yield chunk
 
+    def _handle(self, prepared: PreparedJob) -> Handle[R]:
+        return Handle(self._client, prepared.jid, None if self._definition.result_ttl else self._definition.name)
+
     def _send(self, prepared: PreparedJob) -> Handle[R]:
-        untracked = None if self._definition.result_ttl else self._definition.name
-        handle: Handle[R] = Handle(self._client, prepared.jid, untracked)
+        handle = self._handle(prepared)
         if self._options.on_commit:
             self._at_commit(functools.partial(self._push, prepared, handle))
         else:

@@ -30,6 +30,8 @@ from forkfetch.errors import Discard, EnqueueError, Requeue
 from forkfetch.runtime.logs import log
 from forkfetch.store import notes
 from forkfetch.store.connection.errors import StoreError
+from forkfetch.store.enqueue import PreparedJob
+from forkfetch.store.status import Record
 
 __all__ = ["ForkfetchBackend"]
 
@@ -50,6 +52,14 @@ _STATUSES = {
 def _as_json(value: object) -> Any:
     """By Django's rules, which turn tuples, bytes, choices and a dict's keys into what JSON has."""
     return json.loads(json.dumps(normalize_json(value), allow_nan=False))
+
+
+@contextlib.contextmanager
+def _before_enqueue() -> Iterator[None]:
+    try:
+        yield
+    except StoreError as error:
+        raise EnqueueError(f"Nothing was enqueued. {error}") from None
 
 
 class ForkfetchBackend(BaseTaskBackend):
@@ -76,28 +86,52 @@ class ForkfetchBackend(BaseTaskBackend):
         app._registry.extra_queues.update(queues)
 
     def enqueue(self, task: "Task[P, R]", args: Sequence[Any], kwargs: Mapping[str, Any]) -> "TaskResult[P, R]":
+        call, job = self._prepare(task, args, kwargs)
+        with _before_enqueue():
+            app._client.pool.use(notes.add, job.jid, encode(call))  # First, so that no result is ever without it.
+        app._client.submit([job])
+        result = task_result(task, job.jid, call, [call], TaskResultStatus.READY)
+        signals.task_enqueued.send(type(self), task_result=result)
+        return result
+
+    async def aenqueue(self, task: "Task[P, R]", args: Sequence[Any], kwargs: Mapping[str, Any]) -> "TaskResult[P, R]":
+        if type(self).enqueue is not ForkfetchBackend.enqueue:  # Django promises a subclass that its own is called.
+            return await super().aenqueue(task, list(args), dict(kwargs))
+        if app._registry.on_enqueue:  # Hooks may use the database.
+            call, job = await sync_to_async(self._prepare)(task, args, kwargs)
+        else:
+            call, job = self._prepare(task, args, kwargs)
+        with _before_enqueue():
+            await app._client.aadd_note(job.jid, encode(call))
+        await app._client.asubmit(job)
+        result = task_result(task, job.jid, call, [call], TaskResultStatus.READY)
+        await signals.task_enqueued.asend(type(self), task_result=result)
+        return result
+
+    def get_result(self, result_id: str) -> "TaskResult[..., Any]":
+        jid = str(result_id).strip()
+        record = app._client.read_status(jid)  # Before the notes, which are written before the status they explain.
+        return self._result(result_id, record, app._client.pool.use(notes.read, jid))
+
+    async def aget_result(self, result_id: str) -> "TaskResult[..., Any]":
+        if type(self).get_result is not ForkfetchBackend.get_result:
+            return await super().aget_result(result_id)
+        jid = str(result_id).strip()
+        record = await app._client.aread_status(jid)
+        history = await app._client.aread_notes(jid)
+        return await sync_to_async(self._result)(result_id, record, history)  # It may import the task's module.
+
+    def _prepare(self, task: "Task[P, R]", args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Call, PreparedJob]:
         self.validate_task(task)
         queue, after = queue_name(task.queue_name), task.run_after
         call = Call(task.module_path, _as_json(args), _as_json(kwargs), self.alias, queue, timezone.now(), after)
         if after is not None and timezone.is_naive(after):  # USE_TZ is off.
             after = timezone.make_aware(after, timezone.get_default_timezone())
         options = Using(queue, at=None if after is None else after.timestamp())
-        job = app._client.prepare(self._definition, options, (call,), {})
-        try:
-            app._client.pool.use(notes.add, job.jid, encode(call))  # First, so that no result is ever without it.
-        except StoreError as error:
-            raise EnqueueError(f"Nothing was enqueued. {error}") from None
-        app._client.submit([job])
-        result = task_result(task, job.jid, call, [call], TaskResultStatus.READY)
-        signals.task_enqueued.send(type(self), task_result=result)
-        return result
+        return call, app._client.prepare(self._definition, options, (call,), {})
 
-    def get_result(self, result_id: str) -> "TaskResult[..., Any]":
-        pool, jid = app._client.pool, str(result_id).strip()
-        record = app._client.read_status(
-            jid
-        )  # Before the notes, which are written before the status that they explain.
-        events = [decode_event(note) for note in pool.use(notes.read, jid)]
+    def _result(self, result_id: str, record: Record, history: list[bytes]) -> "TaskResult[..., Any]":
+        jid, events = str(result_id).strip(), [decode_event(note) for note in history]
         call = next((event for event in events if isinstance(event, Call)), None)
         if call is None or record.name != self._definition.name:
             raise TaskResultDoesNotExist(result_id)
