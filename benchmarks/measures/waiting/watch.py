@@ -14,7 +14,7 @@ from benchmarks.measures.waiting.scenarios import WAIT, Scenario, arranged
 from benchmarks.rig import Rig, TrialFailed
 
 WORKERS = 2
-WINDOW = 1.5  # Seconds.
+WINDOW = 1.2  # Seconds.
 APPENDED = "appended"  # BullMQ's stamps, which reach this file up to 50 ms late.
 
 
