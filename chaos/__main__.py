@@ -18,6 +18,8 @@ from chaos import build, failover, soak, storm, terms
 from chaos.faults import WEIGHTS
 from harness.servers import server_binary
 
+Names = tuple[str, ...]
+
 POSITIVE = click.IntRange(min=1)
 KINDS = {kind.name.lower(): kind for kind in terms.ENQUEUED}
 
@@ -40,24 +42,25 @@ def conduct(trial: Callable[[Path], bool]) -> None:
 @click.option("--seconds", type=POSITIVE, default=40, help="The time over which both are spread.")
 @click.option("--kind", type=click.Choice(list(KINDS)), multiple=True, help="Enqueue only these kinds of job.")
 @click.option("--fault", type=click.Choice(list(WEIGHTS)), multiple=True, help="Deal only these faults.")
+@click.option("--master", type=click.Choice(list(terms.SETUPS)), multiple=True, help="Start only these masters.")
 @click.option("--mutant", type=click.Choice(list(build.MUTANTS)), help="Patch in a bug. The run must then fail.")
 @click.pass_context
-def main(
-    context: click.Context, seed: int | None, kind: tuple[str, ...], fault: tuple[str, ...], **options: Any
-) -> None:
+def main(context: click.Context, seed: int | None, kind: Names, fault: Names, master: Names, **options: Any) -> None:
     """Run a fleet under random faults, and check that it kept its promises."""
     if context.invoked_subcommand is None:
         seed = random.randrange(10**6) if seed is None else seed
         print(f"Seed {seed}")
         kinds = [KINDS[name] for name in kind or KINDS]
-        conduct(partial(storm.run, seed=seed, kinds=kinds, fault_names=fault or WEIGHTS, **options))
+        options |= {"fault_names": fault or WEIGHTS, "masters": master or terms.SETUPS}
+        conduct(partial(storm.run, seed=seed, kinds=kinds, **options))
 
 
 @main.command("soak")
 @click.option("--seconds", type=click.IntRange(min=10), default=600)
-def run_soak(seconds: int) -> None:
-    """Check that memory and file descriptors stay flat while workers are recycled."""
-    conduct(partial(soak.run, seconds=seconds))
+@click.option("--mutant", type=click.Choice(list(build.LEAKS)), help="Patch in a leak. The soak must then fail.")
+def run_soak(seconds: int, mutant: str | None) -> None:
+    """Check that memory, descriptors, threads, tasks, connections and keys stay flat."""
+    conduct(partial(soak.run, seconds=seconds, mutant=mutant))
 
 
 @main.command("failover")

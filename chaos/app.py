@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 
 from chaos.journal import Event, RunId
@@ -25,7 +25,13 @@ def note_job(job: JobContext, call_next: Callable[[], object]) -> object:
     return call_next()
 
 
+async def pass_on(job: JobContext, call_next: Callable[[], Awaitable[object]]) -> object:
+    return await call_next()
+
+
 if HAS_MIDDLEWARE:
+    if journal.writer % 4 == 3:  # Which puts the plain one inside an async job's task.
+        app.middleware(pass_on)
     app.middleware(note_job)
 
 
@@ -34,16 +40,24 @@ async def open_event_loop() -> None:
     """Now, since the soak would take its descriptors for a leak if the first async job did it."""
 
 
+def _lane(job: JobContext) -> int:
+    """Only the worker knows. A wrong answer could hide nothing, since a lane only narrows what is excused."""
+    row = getattr(job._run.executor.host, "row", None)
+    return row.number + 1 if row else 0
+
+
 @contextlib.contextmanager
 def recorded(kind: Kind, number: int) -> Iterator[RunId]:
     job = current_job()
-    run = RunId(kind, number, job.attempt, os.getpid())
+    run = RunId(kind, number, job.attempt, os.getpid(), _lane(job))
     journal.add(Event.STARTED, *run)
-    if HAS_MIDDLEWARE and _wrapped.get() != (job.jid,):
+    if (HAS_MIDDLEWARE and _wrapped.get() != (job.jid,)) or (job.args and job.args[0] != number):
         journal.add(Event.DAMAGED, *run)
     try:
         yield run
     except BaseException:
         journal.add(Event.FAILED, *run)
         raise
+    if current_job().jid != job.jid:  # It has a neighbour's context.
+        journal.add(Event.DAMAGED, *run)
     journal.add(Event.SUCCEEDED, *run)

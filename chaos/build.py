@@ -30,13 +30,31 @@ MUTANTS = {
             "for position = #moves, 1, -1 do local move = moves[position]",
         ),
     ],
+    # The rest are in workers that run many jobs at once.
+    "repeat-the-finished": [("runtime/runs_cleanup.py", "if record and record.is_done:", "if False:")],
+    "bury-the-neighbours": [
+        ("runtime/runs_cleanup.py", "seen = bool(self.culprit) or scene.size == 1", "seen = True"),
+    ],
+    "free-permits-at-start": [
+        ("store/lua/workers/exchange_many.lua", "  return verdict", "  release_permits(wanted.holder) return verdict"),
+    ],
+}
+# For the soak.
+LEAKS = {
+    "task-for-each-fetch": [
+        (
+            "worker/concurrent/dispatcher.py",
+            "        self._jobs_started += len(jobs)",
+            "        self._jobs_started += len(jobs); import asyncio; self._common.loop.create_task(asyncio.sleep(1e6))",
+        ),
+    ],
 }
 
 
 def make(folder: Path, mutant: str | None) -> None:
     """Afterwards `folder` is fit for PYTHONPATH."""
     package = shutil.copytree(Path(forkfetch.__file__).parent, folder / "forkfetch")
-    for name, old, new in MUTANTS[mutant] if mutant else ():
+    for name, old, new in (MUTANTS | LEAKS)[mutant] if mutant else ():
         source = (package / name).read_text()
         if source.count(old) != 1:
             raise RuntimeError(f"The mutant {mutant} needs {old!r} once in {name}. Update it in {__file__}.")

@@ -5,9 +5,9 @@ from bisect import bisect
 from collections.abc import Iterator
 from operator import attrgetter
 
-from chaos import terms
+from chaos import neighbours, terms
 from chaos.history import Job, MasterLife, Run
-from chaos.terms import Kind
+from chaos.journal import Event
 
 POISON = "it killed its own worker"
 WORKER_KILLED = "its worker was killed while running it"
@@ -15,7 +15,10 @@ DEADLINE = "it was running at the shutdown deadline"
 MASTER_DIED = "its master died while it was running"
 UNACKNOWLEDGED = "its master died before acknowledging it"
 LAPSE = "its master lost Redis for longer than the TTL"
-ALL = (POISON, WORKER_KILLED, DEADLINE, MASTER_DIED, UNACKNOWLEDGED, LAPSE)
+NEIGHBOUR = "a job beside it killed their worker"
+RETIRED = "its worker was replaced for a job past its timeout"
+REQUEUED = "it raised Requeue as its master stopped"
+ALL = (POISON, WORKER_KILLED, NEIGHBOUR, RETIRED, DEADLINE, REQUEUED, MASTER_DIED, UNACKNOWLEDGED, LAPSE)
 
 UNACKNOWLEDGED_WORK = 0.1
 RECONNECTING = 1.1  # After an outage a master may still be waiting out one reply's deadline.
@@ -39,6 +42,8 @@ def _maybe_held(run: Run, since: float, until: float) -> bool:
 
     The job that was running at either moment may take any time, so it is no part of the 100 ms.
     """
+    if run.worker.runs_many:
+        return neighbours.maybe_held(run, since, until)
     runs = run.worker.runs
     last_before = bisect(runs, since, key=_start) - 1
     if run.index < last_before and runs[last_before - 1].end - run.end > UNACKNOWLEDGED_WORK:
@@ -81,20 +86,37 @@ def died_at(master: MasterLife) -> float:
     return min(master.killed_at, stop if cut_off else math.inf)
 
 
+def _lost_with_worker(run: Run, died_at: float) -> bool:
+    return neighbours.lost_with_worker(run, died_at) if run.worker.runs_many else run is run.worker.runs[-1]
+
+
 def lost_with_master(run: Run, *, before: float) -> str | None:
     """Why its master may not have recorded how the run ended."""
-    master, is_last = run.worker.master, run is run.worker.runs[-1]
+    master = run.worker.master
     if died_at(master) < before and _maybe_held(run, math.inf, math.inf):
-        return UNACKNOWLEDGED if run.outcome else MASTER_DIED if is_last else None
-    if is_last and master.told_to_stop_at + terms.SHUTDOWN_TIMEOUT < min(master.exited_at, before):
+        return UNACKNOWLEDGED if run.outcome else MASTER_DIED if run.followed_at == math.inf else None
+    deadline = master.told_to_stop_at + terms.SHUTDOWN_TIMEOUT
+    if deadline < min(master.exited_at, before) and _lost_with_worker(run, deadline):
         return DEADLINE
     return LAPSE if in_lapse(run) else None
 
 
+def _among_many(run: Run, before: float) -> str | None:
+    worker = run.worker
+    if run.kind in terms.TIMED_PLAIN and run.outcome == Event.FAILED and worker.master.told_to_stop_at < run.end:
+        return REQUEUED
+    if any(each.start < before and _lost_with_worker(run, each.start) for each in neighbours.poisons(worker)):
+        return NEIGHBOUR
+    frozen = (start + terms.KILL_GRACE - neighbours.TURN for start, _ in neighbours.freezes_past_timeout(worker))
+    ended_at = min([neighbours.earliest_retirement(worker), *frozen])
+    return RETIRED if ended_at < before and _lost_with_worker(run, ended_at) else None
+
+
 def cause(job: Job, run: Run, *, before: float) -> str | None:
     """Why this run may not have counted, given that the job started again by `before`."""
-    if job.kind == Kind.POISON:
+    if job.kind in terms.POISONS:
         return POISON
-    if run is run.worker.runs[-1] and run.worker.pid in run.worker.master.killed_workers:
+    killed_at = run.worker.master.killed_workers.get(run.worker.pid)
+    if killed_at is not None and _lost_with_worker(run, killed_at):
         return WORKER_KILLED
-    return lost_with_master(run, before=before)
+    return (_among_many(run, before) if run.worker.runs_many else None) or lost_with_master(run, before=before)

@@ -22,6 +22,7 @@ CHECKS: dict[str, Callable[[History], Iterable[str]]] = {
     "unique lock exceeded": locks.exceeded,
     "unique lock kept too long": locks.kept_too_long,
     "concurrency exceeded": overlaps.concurrency_exceeded,
+    "more jobs at once than a worker has room for": overlaps.crowded,
     "rate exceeded": overlaps.rate_exceeded,
     "still working beside its next run": overlaps.worked_beside_rerun,
     "run that hung": overlaps.hung,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from chaos import journal
 from chaos.journal import Event
-from chaos.terms import Kind
+from chaos.terms import Kind, Setup
 
 
 class Freeze(NamedTuple):
@@ -23,6 +23,7 @@ class MasterLife:
     """One master process. Times are monotonic, and infinite for what never happened."""
 
     number: int
+    setup: Setup = field(default_factory=Setup)
     serves_ordered: bool = False  # And no other queue.
     killed_at: float = math.inf
     told_to_stop_at: float = math.inf
@@ -44,6 +45,32 @@ class WorkerLife:
     master: MasterLife
     pid: int
     runs: list["Run"] = field(default_factory=list)
+    latest: dict[int, "Run"] = field(default_factory=dict)  # In each lane.
+    tasks: list[tuple[float, int]] = field(default_factory=list)  # When it had how many asyncio tasks.
+
+    @property
+    def runs_many(self) -> bool:
+        """The worker that runs such a master's suspects does not."""
+        return self.master.setup.runs_many and 0 not in self.latest and bool(self.runs)
+
+    @property
+    def description(self) -> str:
+        setup = self.master.setup
+        return setup.description if self.runs_many or not setup.runs_many else "suspects, one at a time"
+
+    def start(self, kind: int, attempt: int, lane: int, moment: float) -> "Run":
+        run = Run(self, len(self.runs), kind, attempt, moment, moment, moment)
+        if previous := self.latest.get(lane):
+            previous.followed_at, run.lane_free_at = moment, previous.end
+        run.lane, self.latest[lane] = lane, run
+        self.runs.append(run)
+        return run
+
+    def sort_runs(self) -> None:
+        """A thread can be held up between reading the clock and writing its entry."""
+        self.runs.sort(key=lambda run: run.start)
+        for index, run in enumerate(self.runs):
+            run.index = index
 
 
 @dataclass(eq=False, slots=True)
@@ -51,16 +78,21 @@ class Run:
     """`index` is its place among its worker's runs. `end` is when it had its `outcome`, or its start if it had none.
 
     `last_seen` is the last moment at which it, or anything that it started, is known to have been working.
+    `lane_free_at` is the end of the run before it in its lane, and `followed_at` the start of the next.
     """
 
     worker: WorkerLife
     index: int
+    kind: int
     attempt: int
     start: float
     end: float
     last_seen: float
     outcome: int | None = None
     damaged: bool = False
+    lane: int = 0
+    lane_free_at: float = -math.inf
+    followed_at: float = math.inf
 
 
 @dataclass(eq=False, slots=True)
@@ -80,7 +112,7 @@ class Job:
 
     def __str__(self) -> str:
         runs = "; ".join(
-            f"attempt {run.attempt} on master {run.worker.master.number} pid {run.worker.pid} "
+            f"attempt {run.attempt} on master {run.worker.master.number} pid {run.worker.pid} lane {run.lane} "
             f"from {run.start:.3f} to {run.last_seen:.3f}" + ("" if run.outcome else ", cut short")
             for run in self.runs[:6]
         )
@@ -123,13 +155,13 @@ class History:
         return self.jobs.get(burial.number) or Job(burial.number, Kind.CRON, self.ticks.began)
 
     def read_journal(self, path: Path) -> None:
-        for event, kind, count, number, writer, pid, moment in journal.read(path):
+        for event, kind, count, number, writer, pid, lane, moment in journal.read(path):
             if event == Event.STARTED:
                 if kind == Kind.CRON:
                     self.jobs.setdefault(number, Job(number, kind, self.ticks.began, Event.CONFIRMED, moment))
-                worker = self.masters[writer].worker(pid)
-                worker.runs.append(Run(worker, len(worker.runs), count, moment, moment, moment))
-                self.jobs[number].runs.append(worker.runs[-1])
+                self.jobs[number].runs.append(self.masters[writer].worker(pid).start(kind, count, lane, moment))
+            elif event == Event.TASKS:
+                self.masters[writer].worker(pid).tasks.append((moment, count))
             elif event == Event.OFFERED:
                 self.jobs.update((each, Job(each, kind, moment)) for each in range(number, number + count))
             elif event in (Event.CONFIRMED, Event.REFUSED, Event.DUPLICATE):
@@ -137,9 +169,12 @@ class History:
                     self.jobs[each].answer, self.jobs[each].answered_at = event, moment
             else:
                 worker, runs = self.masters[writer].worker(pid), reversed(self.jobs[number].runs)
-                run = next(run for run in runs if run.worker is worker and run.attempt == count)
+                run = next(run for run in runs if run.worker is worker and (run.attempt, run.lane) == (count, lane))
                 run.last_seen = max(run.last_seen, moment)
                 if event == Event.DAMAGED:
                     run.damaged = True
                 elif event != Event.WORKING:
                     run.end, run.outcome = moment, event
+        for master in self.masters.values():
+            for worker in master.workers.values():
+                worker.sort_runs()

@@ -1,8 +1,5 @@
-"""The jobs that start no thread or process. Each takes its own number."""
+"""The plain jobs that start no thread or process. Each takes its own number."""
 
-import asyncio
-import os
-import signal
 from typing import Any
 
 from chaos import terms
@@ -65,10 +62,9 @@ def tracked(number: int) -> int:
     return number
 
 
-@app.job(result_ttl=86400)
-async def awaiting(number: int) -> int:
-    with recorded(Kind.ASYNC, number):
-        await asyncio.sleep(0.02 if number % 5 == 0 else 0)
+@app.job(result_ttl=86400, timeout=terms.AMPLE_TIMEOUT)
+def waiting(number: int) -> int:
+    succeed(Kind.WAITING, number, 0.05)
     return number
 
 
@@ -91,38 +87,32 @@ def ordered(number: int) -> None:
     succeed(Kind.ORDERED, number, 0.1 if number % 20 == 0 else 0)
 
 
-@app.job
-def poison(number: int) -> None:
-    with recorded(Kind.POISON, number):
-        os.kill(os.getpid(), signal.SIGKILL)
-
-
-def _lock(lock_type: Any, **options: Any) -> Unique:
+def lock(lock_type: Any, **options: Any) -> Unique:
     return Unique(lock_type, key=lambda number: number % terms.UNIQUE_KEYS, **options)
 
 
-@app.job(queue="other", unique=_lock("until_executed"))
+@app.job(queue="other", unique=lock("until_executed"))
 def until_executed(number: int) -> None:
     """Some are long enough to be interrupted, and must then keep their lock."""
     succeed(Kind.UNTIL_EXECUTED, number, 0.2 if number % 9 == 0 else 0.01)
 
 
-@app.job(queue="other", unique=_lock("until_executing"))
+@app.job(queue="other", unique=lock("until_executing"))
 def until_executing(number: int) -> None:
     succeed(Kind.UNTIL_EXECUTING, number, 0.03)
 
 
-@app.job(queue="other", unique=_lock("until_and_while_executing"))
+@app.job(queue="other", unique=lock("until_and_while_executing"))
 def until_and_while_executing(number: int) -> None:
     succeed(Kind.UNTIL_AND_WHILE_EXECUTING, number, 0.03)
 
 
-@app.job(queue="other", unique=_lock("until_expired", ttl=terms.LOCK_TTL))
+@app.job(queue="other", unique=lock("until_expired", ttl=terms.LOCK_TTL))
 def until_expired(number: int) -> None:
     succeed(Kind.UNTIL_EXPIRED, number)
 
 
 # A duplicate waits its turn, since one that is dropped could not be told from one that is lost.
-@app.job(queue="other", unique=_lock("while_executing", on_conflict="reschedule"))
+@app.job(queue="other", unique=lock("while_executing", on_conflict="reschedule"))
 def while_executing(number: int) -> None:
     succeed(Kind.WHILE_EXECUTING, number, 0.02)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-_ENTRY = struct.Struct("<BBHIIId")
+_ENTRY = struct.Struct("<BBHIIIHd")
 
 
 class Event(enum.IntEnum):
@@ -21,6 +21,7 @@ class Event(enum.IntEnum):
     DUPLICATE = 6  # Refused, as another job held its lock.
     WORKING = 7  # From a run, or from a thread or process that it started.
     DAMAGED = 8  # A run did not get its whole payload, or its middleware was skipped.
+    TASKS = 9  # How many asyncio tasks a worker has, in place of an attempt.
 
 
 class Journal:
@@ -34,20 +35,25 @@ class Journal:
     def from_environment(cls) -> "Journal":
         return cls(os.environ["CHAOS_JOURNAL"], int(os.environ["CHAOS_WRITER"]))
 
-    def add(self, event: Event, kind: int, job: int, count: int, worker_pid: int = 0) -> None:
+    def add(self, event: Event, kind: int, job: int, count: int, worker_pid: int = 0, lane: int = 0) -> None:
         """`count` is a run's attempt or, from a producer, how many jobs from `job` on are meant."""
-        os.write(self.descriptor, _ENTRY.pack(event, kind, count, job, self.writer, worker_pid, time.monotonic()))
+        entry = _ENTRY.pack(event, kind, count, job, self.writer, worker_pid, lane, time.monotonic())
+        os.write(self.descriptor, entry)
 
 
 class RunId(NamedTuple):
-    """What a run's entries carry, whichever process writes them."""
+    """What a run's entries carry, whichever process writes them.
+
+    A worker that runs many jobs at once has lanes, from 1, in which one run follows another. Any other has lane 0.
+    """
 
     kind: int
     job: int
     attempt: int
     worker_pid: int
+    lane: int
 
 
-def read(path: Path) -> Iterator[tuple[int, int, int, int, int, int, float]]:
-    """Each entry's event, kind, count, job, writer, pid and time."""
+def read(path: Path) -> Iterator[tuple[int, int, int, int, int, int, int, float]]:
+    """Each entry's event, kind, count, job, writer, pid, lane and time."""
     return _ENTRY.iter_unpack(path.read_bytes())

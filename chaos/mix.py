@@ -1,6 +1,6 @@
 """The module that the masters load: every job, and how much of each is enqueued."""
 
-from chaos import jobs, process_jobs, terms
+from chaos import async_jobs, jobs, poison_jobs, process_jobs, terms
 from chaos.app import app
 from chaos.terms import Kind
 from forkfetch import current_job
@@ -14,9 +14,18 @@ MIX = {
     Kind.LIMITED: (jobs.limited, 10, 12),
     Kind.RATED: (jobs.rated, 4, 30),
     Kind.DELAYED: (jobs.delayed, 20, 20),
-    Kind.POISON: (jobs.poison, 2, 1),
+    Kind.POISON: (poison_jobs.poison, 2, 1),
+    Kind.ASYNC_POISON: (poison_jobs.async_poison, 1, 1),
+    Kind.CULPRIT: (poison_jobs.culprit, 1, 1),
+    Kind.ASYNC_CULPRIT: (poison_jobs.async_culprit, 1, 1),
     Kind.TRACKED: (jobs.tracked, 30, 60),
-    Kind.ASYNC: (jobs.awaiting, 10, 10),
+    Kind.ASYNC: (async_jobs.awaiting, 10, 10),
+    Kind.WAITING: (jobs.waiting, 10, 30),
+    Kind.ASYNC_WAITING: (async_jobs.waiting, 10, 100),
+    Kind.ASYNC_FLAKY: (async_jobs.flaky, 10, 4),
+    Kind.ASYNC_LIMITED: (async_jobs.limited, 6, 12),
+    Kind.ASYNC_UNTIL_EXECUTED: (async_jobs.until_executed, 60, 1),
+    Kind.ASYNC_WHILE_EXECUTING: (async_jobs.while_executing, 4, 8),
     Kind.LARGE: (jobs.large, 8, 1),
     # Not the job's own queue, or every master would serve it.
     Kind.ORDERED: (jobs.ordered.using(queue=terms.ORDERED_QUEUE), 20, 100),
@@ -28,6 +37,8 @@ MIX = {
     Kind.TIMEOUT: (process_jobs.timeout, 3, 1),
     Kind.TIMEOUT_IN_THREAD: (process_jobs.timeout_in_thread, 3, 1),
     Kind.TIMEOUT_IN_SHELL: (process_jobs.timeout_in_shell, 3, 1),
+    Kind.TIMEOUT_AWAITING: (process_jobs.timeout_awaiting, 3, 1),
+    Kind.TIMEOUT_BLOCKING: (process_jobs.timeout_blocking, 2, 1),
     Kind.SUBPROCESSES: (process_jobs.subprocesses, 8, 1),
     Kind.POOL: (process_jobs.pool, 6, 1),
 }

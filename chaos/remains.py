@@ -25,6 +25,26 @@ for pattern, size in pairs(places) do
 end
 return count
 """
+# With the holders of permits, which are fields of one key for each master.
+_COUNT_PASSING = """
+local count = 0
+for _, key in ipairs(redis.call("KEYS", "*")) do
+  local lasts = false
+  for _, prefix in ipairs(ARGV) do
+    lasts = lasts or string.sub(key, 1, #prefix) == prefix
+    if lasts then break end
+  end
+  if not lasts then
+    count = count + (string.find(key, "^forkfetch:lists:") and redis.call("HLEN", key) or 1)
+  end
+end
+return count
+"""
+
+
+def passing_keys(client: redis.Redis) -> int:
+    """How many there are of those that a clean stop removes."""
+    return int(client.eval(_COUNT_PASSING, 0, "forkfetch:status:", *_LASTING_KEYS))
 
 
 def pending(client: redis.Redis) -> int:

@@ -1,59 +1,87 @@
-"""The soak: no faults, steady work, and the memory and file descriptors of every process over time."""
+"""The soak: no faults, steady work, and what every process and Redis hold over time."""
 
 import contextlib
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
 
 import psutil
 
-from chaos import checker, report, storm, terms
+from chaos import checker, remains, report, storm, terms
+from chaos.growth import EARLY, LATE, Growth
+from chaos.history import History
 from chaos.stage import Stage
-from chaos.terms import Kind
+from chaos.terms import Kind, Setup
 
 JOBS_A_SECOND = 1500
-ALLOWED_GROWTH_MB = 1.0
-RECYCLING = ("--max-jobs", "500")
+KEY_COUNTS = 100  # Over the run. Each holds Redis up, since it reads the name of every result.
+# Each kind of worker is kept by some master, since a leak in one that is recycled would never show.
+SETUPS = (
+    Setup(far=True),
+    Setup(threads=terms.THREADS),
+    Setup(coroutines=terms.COROUTINES),
+    Setup(terms.THREADS, terms.COROUTINES),
+    Setup(max_jobs=500),
+    Setup(terms.THREADS, terms.COROUTINES, max_jobs=500),
+)
 # These end their worker, or raise its memory once by more than a leak is allowed to.
-LEFT_OUT = (Kind.POISON, *terms.TIMED, Kind.LARGE, Kind.POOL)
+LEFT_OUT = (*terms.POISONS, *terms.TIMED, Kind.LARGE, Kind.POOL)
+
+
+def _name(role: str, setup: Setup) -> str:
+    return f"{role}, {setup.description}" + (", recycled" if setup.max_jobs else "")
 
 
 def _processes(stage: Stage) -> Iterator[tuple[str, psutil.Process]]:
-    """The first master keeps its workers, since a leak in a worker that is recycled would never show."""
-    for position, host in enumerate(host for host in stage.hosts if not host.life.serves_ordered):
-        recycles = position > 0
-        yield "master that recycles" if recycles else "master that does not", host.master.process
-        for worker in host.children("worker"):
-            yield "recycled worker" if recycles else "lasting worker", worker
-        for housekeeper in host.children("housekeeper"):
-            yield "housekeeper", housekeeper
+    for host in stage.hosts:
+        if not host.life.serves_ordered:
+            yield _name("master", host.life.setup), host.master.process
+            yield from ((_name("worker", host.life.setup), worker) for worker in host.children("worker"))
+            yield from (("housekeeper", housekeeper) for housekeeper in host.children("housekeeper"))
 
 
-def run(folder: Path, *, seconds: int) -> bool:
-    # For each role and each tenth of the run: samples of megabytes and of descriptors.
-    samples: defaultdict[str, defaultdict[int, list[tuple[float, int]]]] = defaultdict(lambda: defaultdict(list))
-    with Stage(folder, flags=[(), RECYCLING, RECYCLING]) as stage:
+def _watch(stage: Stage, growth: Growth) -> None:
+    next_count = 0.0
+    while growth.tenth(now := time.monotonic()) <= LATE or stage.producing:
+        for name, process in _processes(stage):
+            with contextlib.suppress(psutil.Error):
+                growth.add(name, "RSS, MB", now, process.memory_info().rss / 2**20)
+                growth.add(name, "descriptors", now, process.num_fds())
+                growth.add(name, "threads", now, process.num_threads())
+        growth.add("Redis", "connections", now, stage.redis.info("clients")["connected_clients"])
+        if now > next_count and growth.tenth(now) in (EARLY, LATE):
+            growth.add("Redis", "keys", now, remains.passing_keys(stage.redis))
+            next_count = now + growth.seconds / KEY_COUNTS
+        time.sleep(min(1, growth.seconds / 100))
+
+
+def _add_tasks(history: History, growth: Growth) -> None:
+    for master in history.masters.values():
+        if not master.setup.max_jobs:
+            for worker in master.workers.values():
+                for moment, count in worker.tasks:
+                    growth.add(_name("worker", master.setup), "tasks", moment, count)
+
+
+def _replaced(history: History) -> Iterator[str]:
+    """Its successor would start afresh, and so hide a leak."""
+    for master in history.masters.values():
+        if not master.setup.max_jobs and len(master.workers) > terms.WORKERS:
+            yield f"master {master.number} had {len(master.workers)} workers"
+
+
+def run(folder: Path, *, seconds: int, mutant: str | None) -> bool:
+    with Stage(folder, setups=SETUPS, mutant=mutant) as stage:
         kinds = [kind for kind in terms.ENQUEUED if kind not in LEFT_OUT]
         stage.start_producers(0, JOBS_A_SECOND * seconds, seconds, kinds)
-        began = time.monotonic()
-        while (tenth := int(10 * (time.monotonic() - began) / seconds)) < 10 or stage.producing:
-            for role, process in _processes(stage):
-                with contextlib.suppress(psutil.Error):
-                    samples[role][tenth].append((process.memory_info().rss / 2**20, process.num_fds()))
-            time.sleep(min(1, seconds / 100))
+        growth = Growth(time.monotonic(), seconds)
+        _watch(stage, growth)
         stage.drain()
         history = stage.finish()
     storm.report_jobs(history)
-
-    workers = {run.worker for job in history.jobs.values() for run in job.runs}
-    rows, growth = {"workers that ran jobs": len(workers)}, []
-    for role, tenths in samples.items():
-        (early_mb, early_fds), (late_mb, late_fds) = (map(median, zip(*tenths[at], strict=True)) for at in (1, 9))
-        rows[f"{role}: RSS, MB"] = f"{early_mb:.1f} -> {late_mb:.1f}"
-        rows[f"{role}: descriptors"] = f"{early_fds:g} -> {late_fds:g}"
-        if late_mb - early_mb > ALLOWED_GROWTH_MB or late_fds > early_fds:
-            growth.append(role)
+    _add_tasks(history, growth)
+    workers = sum(len(master.workers) for master in history.masters.values())
+    rows = {"workers that ran jobs": workers, **growth.medians()}
     report.table("Medians of the second tenth of the run, and of the last", rows)
-    return report.verdict({**checker.check(history), "grew": growth})
+    own = {"lasting worker that was replaced": list(_replaced(history)), "grew": list(growth.breaches())}
+    return report.verdict(checker.check(history) | own)

@@ -15,7 +15,7 @@ import psutil
 from chaos import logs, remains, terms
 from chaos.history import History, MasterLife
 from chaos.launcher import Launcher
-from chaos.terms import Kind
+from chaos.terms import Kind, Setup
 from harness.fleet import COMMAND, MasterProcess, title
 from harness.proxy import Proxy
 from harness.servers import RedisServer
@@ -56,10 +56,10 @@ def _give_time(condition: Callable[[], object], seconds: float) -> None:
 
 
 class Stage:
-    def __init__(self, folder: Path, *, flags: Sequence[Sequence[str]], mutant: str | None = None) -> None:
-        """`flags` has the extra flags of each host's master. One more host serves the ordered queue."""
+    def __init__(self, folder: Path, *, setups: Sequence[Setup], mutant: str | None = None) -> None:
+        """Each setup gets a host. One more host serves the ordered queue."""
         self.launcher = Launcher(folder, mutant)
-        self.flags = [*(("--workers", terms.WORKERS, *extra) for extra in flags), _ORDERED_FLAGS]
+        self.setups = [*setups, Setup()]
         self.history = History()
         self.server = RedisServer(folder / "redis", *_PERSISTENCE)
         self.redis = self.server.client()
@@ -75,7 +75,7 @@ class Stage:
             self._cleanup.callback(self.redis.close)
             self.producers_proxy = self._cleanup.enter_context(Proxy(self.server.port))
             self._cleanup.enter_context(self.launcher)
-            for position in range(len(self.flags)):
+            for position in range(len(self.setups)):
                 proxy = self._cleanup.enter_context(Proxy(self.server.port))
                 self.hosts.append(Host(proxy, *self._start_master(proxy, position)))
             for host in self.hosts:
@@ -88,13 +88,15 @@ class Stage:
         self._cleanup.close()
 
     def _start_master(self, proxy: Proxy, position: int) -> tuple[MasterProcess, MasterLife]:
-        life = MasterLife(len(self.history.masters), serves_ordered=self.flags[position] is _ORDERED_FLAGS)
+        setup, serves_ordered = self.setups[position], position == len(self.setups) - 1
+        life = MasterLife(len(self.history.masters), setup, serves_ordered)
+        flags = _ORDERED_FLAGS if serves_ordered else setup.flags
         self.history.masters[life.number] = life
         command = (
             COMMAND, "--heartbeat-ttl", terms.HEARTBEAT_TTL, "--max-crashes", terms.MAX_CRASHES,
-            "--shutdown-timeout", terms.SHUTDOWN_TIMEOUT, "--reaper-interval", 0.5, *self.flags[position], "chaos.mix",
+            "--shutdown-timeout", terms.SHUTDOWN_TIMEOUT, "--reaper-interval", 0.5, *flags, "chaos.mix",
         )  # fmt: skip
-        master = self.launcher.start("master", life.number, proxy.url, *command, far=position == 0, piped=True)
+        master = self.launcher.start("master", life.number, proxy.url, *command, far=setup.far, piped=True)
         self._masters.append(master)
         return master, life
 

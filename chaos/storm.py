@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
-from chaos import checker, report
+from chaos import checker, report, terms
+from chaos.checks import overlaps
 from chaos.faults import Faults
 from chaos.history import History
 from chaos.journal import Event
@@ -24,9 +25,10 @@ def run(
     faults: int,
     kinds: Collection[Kind],
     fault_names: Collection[str],
+    masters: Collection[str],
     mutant: str | None,
 ) -> bool:
-    with Stage(folder, flags=[(), (), ("--max-jobs", "2000")], mutant=mutant) as stage:
+    with Stage(folder, setups=[terms.SETUPS[name] for name in masters], mutant=mutant) as stage:
         busy = [
             host for host in stage.hosts if any((kind == Kind.ORDERED) == host.life.serves_ordered for kind in kinds)
         ]
@@ -50,6 +52,18 @@ def run(
     return report.verdict(checker.check(history))
 
 
+def _report_workers(history: History) -> None:
+    """To show that each kind of worker had its share, and that jobs did overlap."""
+    runs, most = Counter[str](), Counter[str]()
+    for master in history.masters.values():
+        for worker in master.workers.values():
+            runs[worker.description] += len(worker.runs)
+            most[worker.description] = max(most[worker.description], overlaps.most_at_once(worker))
+    report.table(
+        "Runs, and the most at once in a worker", {name: f"{runs[name]:,}; {most[name]}" for name in sorted(runs)}
+    )
+
+
 def report_jobs(history: History) -> None:
     answers = Counter(job.answer for job in history.jobs.values())
     kinds = Counter(job.kind for job in history.jobs.values() if job.answer == Event.CONFIRMED)
@@ -61,5 +75,6 @@ def report_jobs(history: History) -> None:
         "left in doubt by an EnqueueError": answers[Event.OFFERED],
     }
     report.table("Jobs", rows)
+    _report_workers(history)
     buried = Counter(f"{Kind(history.buried(each).kind).name.lower()}: {each.error_class}" for each in history.dead)
     report.table("In the dead set", dict(sorted(buried.items())))

@@ -2,12 +2,15 @@
 
 import enum
 from random import Random
+from typing import NamedTuple
 
 WORKERS = 2
 HEARTBEAT_TTL = 3.0
 SHUTDOWN_TIMEOUT = 0.5
 MAX_CRASHES = 3
 LONGEST_FAULT = 1.7 * HEARTBEAT_TTL  # Long enough for a master to be taken for dead.
+KILL_GRACE = 5.0  # How long a job may run past its timeout,
+LEFTOVERS_GRACE = 0.5  # and what it started may work on once it has ended.
 
 RETRIES = 2
 DELAY = 0.5
@@ -16,8 +19,42 @@ LOCK_TTL = 0.5
 CONCURRENCY = 2
 RATE, RATE_PERIOD = 10, 0.25
 TIMEOUT, TIMEOUT_RETRIES = 0.2, 1
+AMPLE_TIMEOUT = 60  # For jobs that must never meet it, whatever times out beside them.
 ORDERED_QUEUE, ORDERED_PREFETCH = "ordered", 16
 CRON_QUEUE = "cron"
+
+
+class Setup(NamedTuple):
+    """How a master is started. One that is `far` is as on a host of its own."""
+
+    threads: int = 1
+    coroutines: int = 1
+    max_jobs: int | None = None
+    far: bool = False
+
+    @property
+    def runs_many(self) -> bool:
+        return self.threads > 1 or self.coroutines > 1
+
+    @property
+    def description(self) -> str:
+        counts = {"threads": self.threads, "coroutines": self.coroutines}
+        return " and ".join(name for name, count in counts.items() if count > 1) or "one job"
+
+    @property
+    def flags(self) -> tuple[object, ...]:
+        recycling = ("--max-jobs", self.max_jobs) if self.max_jobs else ()
+        return "--workers", WORKERS, "--threads", self.threads, "--coroutines", self.coroutines, *recycling
+
+
+THREADS, COROUTINES = 16, 48  # Enough for a crash to leave a group of suspects, and too few for it to leave a second.
+SETUPS = {
+    "plain": Setup(far=True),
+    "recycling": Setup(max_jobs=2000),
+    "threads": Setup(threads=THREADS),
+    "coroutines": Setup(coroutines=COROUTINES, far=True),
+    "both": Setup(THREADS // 2, COROUTINES, max_jobs=2000),
+}
 
 
 class Kind(enum.IntEnum):
@@ -28,7 +65,7 @@ class Kind(enum.IntEnum):
     LIMITED = 4
     RATED = 5
     DELAYED = 6
-    POISON = 7  # Kills its worker.
+    POISON = 7  # Kills its worker with SIGKILL, which names no culprit.
     TRACKED = 8  # Fast, with a result and a limit that is never full.
     ASYNC = 9
     LARGE = 10
@@ -44,11 +81,26 @@ class Kind(enum.IntEnum):
     TIMEOUT_IN_SHELL = 20
     SUBPROCESSES = 21
     POOL = 22
+    WAITING = 23  # These two come in bursts, so that many run at once.
+    ASYNC_WAITING = 24
+    ASYNC_FLAKY = 25
+    ASYNC_LIMITED = 26
+    ASYNC_UNTIL_EXECUTED = 27
+    ASYNC_WHILE_EXECUTING = 28
+    ASYNC_POISON = 29
+    CULPRIT = 30  # Ends its worker in a way that shows which job did it.
+    ASYNC_CULPRIT = 31
+    TIMEOUT_AWAITING = 32
+    TIMEOUT_BLOCKING = 33  # Async, and it blocks the loop.
 
 
 ENQUEUED = tuple(kind for kind in Kind if kind != Kind.CRON)  # By the producers.
-TIMED = (Kind.TIMEOUT, Kind.TIMEOUT_IN_THREAD, Kind.TIMEOUT_IN_SHELL)
-WITH_RESULT = (Kind.TRACKED, Kind.ASYNC, Kind.LARGE)
+TIMED = (Kind.TIMEOUT, Kind.TIMEOUT_IN_THREAD, Kind.TIMEOUT_IN_SHELL, Kind.TIMEOUT_AWAITING, Kind.TIMEOUT_BLOCKING)
+TIMED_PLAIN = (Kind.TIMEOUT, Kind.TIMEOUT_IN_SHELL)
+CULPRITS = (Kind.CULPRIT, Kind.ASYNC_CULPRIT)
+POISONS = (Kind.POISON, Kind.ASYNC_POISON, *CULPRITS)
+WITH_RESULT = (Kind.TRACKED, Kind.ASYNC, Kind.LARGE, Kind.WAITING, Kind.ASYNC_WAITING)
+UNTIL_EXECUTED = (Kind.UNTIL_EXECUTED, Kind.ASYNC_UNTIL_EXECUTED)
 FREED_AT_START = (Kind.UNTIL_EXECUTING, Kind.UNTIL_AND_WHILE_EXECUTING)
 
 

@@ -1,4 +1,4 @@
-"""Work that shows in the journal as it goes. As a program: `python -m chaos.working KIND JOB ATTEMPT WORKER_PID`."""
+"""Work that shows in the journal as it goes. Also: `python -m chaos.working KIND JOB ATTEMPT WORKER_PID LANE`."""
 
 import sys
 import time

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from chaos import causes, crashes, terms
+from chaos import causes, crashes, neighbours, terms
 from chaos.checks.delivery import CLOCKS_DIFFER_BY
 from chaos.crashes import Crash
-from chaos.history import History, Job
+from chaos.history import History, Job, Run
 from chaos.journal import Event
-from chaos.terms import Kind
 
 
 def _crashed_enough(job: Job, buried_at: float, every_crash: list[Crash]) -> bool:
@@ -23,10 +22,12 @@ def _crashed_enough(job: Job, buried_at: float, every_crash: list[Crash]) -> boo
         ran_afterwards = any(run.start > last.until and not causes.in_lapse(run) for run in runs)
         if len(before) < terms.MAX_CRASHES - 1 or ran_afterwards:
             continue
-        if last in while_running:
+        if any(last.may_bury(run) for run in runs if run.attempt == attempt):
             return True
         # A suspect counts as running from its admission, a round trip or two before its first entry.
-        is_suspect = job.kind == Kind.POISON or sum(crash in while_running for crash in before) >= terms.MAX_CRASHES - 1
+        is_suspect = (
+            job.kind in terms.POISONS or sum(crash in while_running for crash in before) >= terms.MAX_CRASHES - 1
+        )
         if is_suspect and last.found_worker_between_runs():
             return True
     return False
@@ -52,8 +53,22 @@ def wrongly_buried(history: History) -> Iterator[str]:
         seen.add(job.number)
 
 
+def _died_otherwise(run: Run) -> bool:
+    return run.worker.pid in run.worker.master.killed_workers or len(neighbours.poisons(run.worker)) > 1
+
+
+def _died_for_a_culprit(run: Run) -> bool:
+    return any(other is not run and other.kind in terms.CULPRITS for other in neighbours.poisons(run.worker))
+
+
 def poison_outlived(history: History) -> Iterator[str]:
-    for job in history.of_kind(Kind.POISON):
-        uncounted = sum(bool(causes.lost_with_master(run, before=then.start)) for run, then in pairwise(job.runs))
-        if len(job.runs) - uncounted > terms.MAX_CRASHES:
+    """A suspect whose crashes name no culprit has one more try in a group, before it runs alone."""
+    for job in history.of_kind(*terms.POISONS):
+        as_suspect = (run for run in job.runs[terms.MAX_CRASHES - 1 : -1] if run.worker.runs_many)
+        in_group = any(job.kind not in terms.CULPRITS or _died_otherwise(run) for run in as_suspect)
+        uncounted = sum(
+            bool(causes.lost_with_master(run, before=then.start)) or _died_for_a_culprit(run)
+            for run, then in pairwise(job.runs)
+        )
+        if len(job.runs) - uncounted > terms.MAX_CRASHES + in_group:
             yield str(job)

@@ -69,7 +69,10 @@ def retry_misspent(history: History) -> Iterator[str]:
         if (last := max((run.attempt for run in job.runs), default=1)) > 1:
             failed = {run.attempt for run in job.runs if run.outcome == Event.FAILED}
             if job.kind in terms.TIMED:
-                failed = set(range(1, terms.TIMEOUT_RETRIES + 1))
+                # A thread that returns late has succeeded.
+                returned = (run for run in job.runs if run.outcome == Event.SUCCEEDED)
+                kept = {run.attempt for run in returned if not causes.cause(job, run, before=job.runs[-1].start)}
+                failed = set(range(1, terms.TIMEOUT_RETRIES + 1)) - (kept - failed)
             if not failed >= set(range(1, last)):
                 yield str(job)
 

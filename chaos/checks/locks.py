@@ -18,7 +18,7 @@ def _by_key(history: History, *kinds: Kind) -> Iterator[list[Job]]:
 
 def _surely_held(job: Job) -> tuple[float, float]:
     since = min(job.answered_at, job.runs[0].start)
-    if job.kind == Kind.UNTIL_EXECUTED:  # Through any interruption, to the end of a whole run.
+    if job.kind in terms.UNTIL_EXECUTED:  # Through any interruption, to the end of a whole run.
         return since, min((run.end for run in job.runs if run.outcome), default=job.runs[0].start)
     # Until it is due. After that a worker may admit it, which frees the lock, and die before the job's first entry.
     lasts = terms.LOCK_TTL if job.kind == Kind.UNTIL_EXPIRED else terms.delay(job.kind, job.number)
@@ -27,7 +27,7 @@ def _surely_held(job: Job) -> tuple[float, float]:
 
 def exceeded(history: History) -> Iterator[str]:
     """No job takes a lock while another surely holds it, and no fault excuses that."""
-    for jobs in _by_key(history, Kind.UNTIL_EXECUTED, Kind.UNTIL_EXPIRED, *terms.FREED_AT_START):
+    for jobs in _by_key(history, *terms.UNTIL_EXECUTED, Kind.UNTIL_EXPIRED, *terms.FREED_AT_START):
         let_in = sorted((job for job in jobs if job.runs), key=lambda job: job.offered_at)
         holders: list[tuple[Job, float, float]] = []
         for job in let_in:

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Iterator
+from heapq import heappop, heappush
 from itertools import combinations
 
 from chaos import causes, terms
 from chaos.checks.delivery import CLOCKS_DIFFER_BY
-from chaos.history import History, Job, Run
+from chaos.history import History, Job, Run, WorkerLife
 from chaos.terms import Kind
 
 # How many runs of each kind may go on at once, and among how many keys its jobs are shared.
 LIMITS = {
     Kind.LIMITED: (terms.CONCURRENCY, 1),
+    Kind.ASYNC_LIMITED: (terms.CONCURRENCY, 1),
     Kind.SUBPROCESSES: (terms.CONCURRENCY, 1),
     Kind.WHILE_EXECUTING: (1, terms.UNIQUE_KEYS),
+    Kind.ASYNC_WHILE_EXECUTING: (1, terms.UNIQUE_KEYS),
     Kind.UNTIL_AND_WHILE_EXECUTING: (1, terms.UNIQUE_KEYS),
     **dict.fromkeys(terms.TIMED, (1, 1)),
 }
@@ -35,16 +38,12 @@ def concurrency_exceeded(history: History) -> Iterator[str]:
                 yield f"{job} made {count} at once at {run.start:.3f}"
 
 
-def _earliest_start(run: Run) -> float:
-    """Its permit was granted between its worker's last entry and its own."""
-    return run.worker.runs[run.index - 1].end if run.index else -math.inf
-
-
 def rate_exceeded(history: History) -> Iterator[str]:
+    """A run's permit was granted between the last entry in its lane and its own."""
     recent: list[float] = []
     for run, job in _runs_in_order(history.of_kind(Kind.RATED)):
         opened = run.start - terms.RATE_PERIOD + CLOCKS_DIFFER_BY
-        recent = [moment for moment in (*recent, _earliest_start(run)) if moment > opened]
+        recent = [moment for moment in (*recent, run.lane_free_at) if moment > opened]
         if len(recent) > terms.RATE:
             yield f"{job} made {len(recent)} in {terms.RATE_PERIOD} s"
 
@@ -67,5 +66,25 @@ def hung(history: History) -> Iterator[str]:
             master, pid = run.worker.master, run.worker.pid
             gone_at = min(master.killed_workers.get(pid, math.inf), master.killed_at, master.exited_at)
             end = run.end if run.outcome else min(run.last_seen, gone_at)
-            if end - run.start > LONGEST_RUN and causes.free_time(master, run.start, end, worker_pid=pid) > LONGEST_RUN:
+            most = LONGEST_RUN + (terms.KILL_GRACE if run.worker.runs_many and run.kind in terms.TIMED_PLAIN else 0)
+            if end - run.start > most and causes.free_time(master, run.start, end, worker_pid=pid) > most:
                 yield str(job)
+
+
+def most_at_once(worker: WorkerLife) -> int:
+    ends: list[float] = []
+    most = 0
+    for run in worker.runs:
+        while ends and ends[0] <= run.start:
+            heappop(ends)
+        heappush(ends, run.end if run.outcome else math.inf)
+        most = max(most, len(ends))
+    return most
+
+
+def crowded(history: History) -> Iterator[str]:
+    for master in history.masters.values():
+        for worker in master.workers.values():
+            room = master.setup.threads + master.setup.coroutines if worker.runs_many else 1
+            if (most := most_at_once(worker)) > room:
+                yield f"pid {worker.pid} of master {master.number} ran {most} at once"

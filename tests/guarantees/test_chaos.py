@@ -9,7 +9,7 @@ import pytest
 
 from chaos import build, causes, checker, logs, terms
 from chaos.checks import delivery
-from chaos.history import Burial, Freeze, History, Job, MasterLife, Run, Ticks
+from chaos.history import Burial, Freeze, History, Job, MasterLife, Ticks
 from chaos.journal import Event, Journal
 from chaos.terms import Kind
 from harness.fleet import clean_environment
@@ -57,10 +57,11 @@ class Story:
     def job(self, number, kind=Kind.FAST, answer=Event.CONFIRMED, at=0.0):
         return self.history.jobs.setdefault(number, Job(number, kind, at, answer, at))
 
-    def run(self, worker, number, start, end=None, *, kind=Kind.FAST, attempt=1, outcome=Event.SUCCEEDED, seen=0):
-        last_seen = max(start, end or 0, seen)
-        run = Run(worker, len(worker.runs), attempt, start, end or start, last_seen, outcome if end else None)
-        worker.runs.append(run)
+    def run(
+        self, worker, number, start, end=None, *, kind=Kind.FAST, attempt=1, outcome=Event.SUCCEEDED, seen=0, lane=0
+    ):
+        run = worker.start(kind, attempt, lane, start)
+        run.end, run.last_seen, run.outcome = end or start, max(start, end or 0, seen), outcome if end else None
         self.job(number, kind).runs.append(run)
         return run
 

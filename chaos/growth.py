@@ -1,0 +1,56 @@
+"""Samples taken over a soak, and whether any of them grew."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from statistics import median
+
+ALLOWED_GROWTH_MB = 1.0
+EARLY, LATE = 1, 9  # Tenths of the run.
+
+Samples = list[float]
+
+
+def _by_median(early: Samples, late: Samples) -> bool:
+    return median(late) > median(early)
+
+
+def _by_floor(early: Samples, late: Samples) -> bool:
+    """For a count that swings with the load. A leak lifts even its lowest."""
+    return min(late) > median(early)
+
+
+MEASURES: dict[str, Callable[[Samples, Samples], bool]] = {
+    "RSS, MB": lambda early, late: median(late) - median(early) > ALLOWED_GROWTH_MB,
+    "descriptors": _by_median,
+    "threads": _by_median,
+    "tasks": _by_floor,
+    "connections": _by_floor,
+    "keys": _by_floor,
+}
+
+
+class Growth:
+    def __init__(self, began: float, seconds: float) -> None:
+        self.began, self.seconds = began, seconds
+        self._samples: defaultdict[tuple[str, str], defaultdict[int, Samples]] = defaultdict(lambda: defaultdict(list))
+
+    def tenth(self, moment: float) -> int:
+        return int(10 * (moment - self.began) / self.seconds)
+
+    def add(self, subject: str, measure: str, moment: float, value: float) -> None:
+        self._samples[subject, measure][self.tenth(moment)].append(value)
+
+    def medians(self) -> dict[str, str]:
+        return {
+            f"{subject}: {measure}": " -> ".join(
+                f"{median(tenths[at]):.4g}" if tenths[at] else "?" for at in (EARLY, LATE)
+            )
+            for (subject, measure), tenths in sorted(self._samples.items())
+        }
+
+    def breaches(self) -> Iterator[str]:
+        for (subject, measure), tenths in self._samples.items():
+            if not (tenths[EARLY] and tenths[LATE]):
+                yield f"{subject}: {measure} was not sampled"
+            elif MEASURES[measure](tenths[EARLY], tenths[LATE]):
+                yield f"{subject}: {measure}"
