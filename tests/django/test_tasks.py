@@ -1,11 +1,13 @@
 """The backend for django.tasks. Django's own ImmediateBackend is the reference."""
 
 import importlib
+import json
 from datetime import datetime, timedelta
 
 import pytest
 from asgiref.sync import async_to_sync
 from django.core.exceptions import ImproperlyConfigured
+from django.db import connection, transaction
 from django.tasks import TaskResultStatus, default_task_backend, task_backends
 from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist, TaskResultMismatch
 from django.test import override_settings
@@ -39,7 +41,8 @@ def summary(tasks, result):
     return result.status, value, errors, result.args, result.kwargs, result.attempts, signals_of(tasks, result)
 
 
-def test_results_and_signals_match_those_of_the_immediate_backend(site, tasks):
+@pytest.mark.parametrize("flags", [[], ["--threads", 3, "--coroutines", 3]], ids=["one at a time", "many at once"])
+def test_results_and_signals_match_those_of_the_immediate_backend(site, tasks, flags):
     calls = [
         (tasks.echo, ((1, 2), b"bytes", 2**70, TaskResultStatus.READY), {"name": "<b>é", "args": None}),
         (tasks.count_later, ("nothing",), {}),
@@ -51,12 +54,39 @@ def test_results_and_signals_match_those_of_the_immediate_backend(site, tasks):
     results = [task.enqueue(*args, **kwargs) for task, args, kwargs in calls]
     assert {(result.status, result.attempts, result.started_at) for result in results} == {("READY", 0, None)}
     assert site.redis.ttl(f"forkfetch:status:{results[0].id}") == -1
-    assert site.manage("forkfetch", "--burst").wait(60) == 0
+    assert site.manage("forkfetch", "--burst", *flags).wait(60) == 0
     for result, (task, args, kwargs) in zip(results, calls, strict=True):
         reference = task.using(backend="immediate", queue_name="default").enqueue(*args, **kwargs)
         assert summary(tasks, task.get_result(result.id)) == summary(tasks, reference)
     assert len(site.stored("dead")) == 3
     assert all(86000 < site.redis.ttl(key) <= 86400 for key in site.redis.keys("forkfetch:status:*"))
+
+
+def test_async_tasks_run_as_coroutines_with_no_thread_each(site, tasks):
+    results = [tasks.meet.enqueue(20) for _ in range(20)]
+    assert site.manage("forkfetch", "--burst", "--coroutines", 20, env={"NO_RECEIVERS": "1"}).wait(60) == 0
+    assert [finished(result).return_value for result in results] == [0] * 20
+
+
+def test_a_receiver_that_waits_holds_up_only_its_own_task(site, shop, tasks):
+    results = [task.enqueue(*args) for task, *args in [(tasks.count_later, "none"), (tasks.fail_later,)]]
+    with transaction.atomic():
+        connection.cursor().execute("LOCK TABLE shop_note")
+        site.manage("forkfetch", "--coroutines", 3)
+        wait_for(lambda: all(result.refresh() or result.started_at for result in results), "both to start")
+        assert shop.do_nothing.enqueue().result(60) is None
+    assert [finished(result).status for result in results] == ["SUCCESSFUL", "FAILED"]
+
+
+def test_an_async_task_runs_under_the_plain_name_and_a_plain_one_under_the_async_name(site, tasks):
+    """The first is how earlier versions enqueue, and the second follows a deploy that drops `async`."""
+    results = [tasks.count_later.using(queue_name="default").enqueue("none"), tasks.echo.enqueue(1)]
+    first, second = site.queued()
+    site.redis.delete("queue:default")
+    for job, other in [(first, second), (second, first)]:
+        site.redis.lpush("queue:default", json.dumps(job | {"class": other["class"]}))
+    assert site.manage("forkfetch", "--burst", "--coroutines", 2).wait(60) == 0
+    assert [finished(result).return_value for result in results] == [0, [[1], {}]]
 
 
 def test_a_result_follows_its_task_and_is_found_only_by_its_own_id(site, tasks):
@@ -139,8 +169,9 @@ def test_without_time_zones_run_after_is_in_the_projects_zone(site, tasks):
 
 def test_capture_runs_tasks_with_no_redis(site, tasks):
     with capture(app) as jobs:
-        good, bad = tasks.echo.enqueue(1), tasks.fail.enqueue()
-        assert jobs.drain(raise_errors=False) == 2
+        good, bad, bad_later = tasks.echo.enqueue(1), tasks.fail.enqueue(), tasks.fail_later.enqueue()
+        assert jobs.drain(raise_errors=False) == 3
+        assert signals_of(tasks, bad_later) == ["READY", "RUNNING", "FAILED"]
         assert finished(good).return_value == [[1], {}]
         assert finished(bad).errors[0].exception_class is KeyError
     assert site.redis.keys() == []

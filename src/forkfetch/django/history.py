@@ -1,5 +1,6 @@
 """What has happened to a task of django.tasks, as notes on its job, and the TaskResult that they add up to."""
 
+import json
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, ParamSpec, TypeVar
@@ -7,10 +8,16 @@ from typing import Any, ParamSpec, TypeVar
 import msgspec
 from django.tasks import Task, TaskResult, TaskResultStatus
 from django.tasks.base import TaskError
+from django.utils.json import normalize_json
 from django.utils.module_loading import import_string
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+def as_json(value: object) -> Any:
+    """By Django's rules, which turn tuples, bytes, choices and a dict's keys into what JSON has."""
+    return json.loads(json.dumps(normalize_json(value), allow_nan=False))
 
 
 class Call(msgspec.Struct, tag=True, omit_defaults=True):

@@ -3,14 +3,17 @@
 import functools
 import os
 import sys
+from typing import Any
 
 import django
 from django.apps import apps
 from django.conf import settings
+from django.utils.connection import BaseConnectionHandler
 from django.utils.module_loading import autodiscover_modules
 
 from forkfetch.api.app import App
 from forkfetch.django import app, connections
+from forkfetch.django.upkeep import Upkeep
 from forkfetch.errors import ConfigError
 
 _TASK_BACKENDS = "forkfetch.django.tasks"
@@ -35,22 +38,22 @@ def _refuse_other_apps() -> None:
             )
 
 
-def _load_tasks() -> None:
+def _load_tasks() -> "BaseConnectionHandler[Any]":
     from django.tasks import task_backends  # New in Django 6.
 
     task_backends.all()
     if _TASK_BACKENDS in sys.modules:
         autodiscover_modules("tasks")  # Once in the master, rather than in each worker.
+    return task_backends
 
 
 @functools.cache
 def prepare_to_run_jobs() -> None:
     """After the project's own hooks are registered, since any of them may open a connection."""
     _refuse_other_apps()
-    if django.VERSION >= (6, 0):
-        _load_tasks()
-    upkeep = connections.Upkeep()
+    upkeep = Upkeep(app._registry, [_load_tasks()] if django.VERSION >= (6, 0) else [])
     app._registry.middleware.insert(0, upkeep.around_job)
-    app._registry.on_worker_start.insert(0, upkeep.start)
+    app._registry.on_worker_start.insert(0, upkeep.before_start_hooks)
+    app.on_worker_start(upkeep.after_start_hooks)
     app.on_worker_stop(upkeep.stop)
     app.before_fork(connections.close_all)

@@ -1,33 +1,30 @@
-"""A backend for Django 6's django.tasks. Every task of a backend travels as one job, `django.tasks.ALIAS`."""
+"""A backend for Django 6's django.tasks. Every task of a backend travels as the job `django.tasks.ALIAS`.
+
+A worker tells threads from coroutines by a job's name, so async tasks have `django.tasks.ALIAS.async`.
+"""
 
 import contextlib
 import inspect
-import json
-import os
-import socket
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import msgspec
 from asgiref.sync import sync_to_async
 from django.core.exceptions import ImproperlyConfigured
-from django.tasks import Task, TaskContext, TaskResult, TaskResultStatus, signals, task_backends
+from django.tasks import Task, TaskResult, TaskResultStatus, signals, task_backends
 from django.tasks.backends.base import BaseTaskBackend
 from django.tasks.exceptions import TaskResultDoesNotExist
 from django.utils import timezone
-from django.utils.json import normalize_json
 
 from forkfetch.api.client import Using
-from forkfetch.api.context import JobContext, current_job
+from forkfetch.api.context import JobContext
 from forkfetch.api.definition import Definition
 from forkfetch.api.values import queue_name
-from forkfetch.django import app
-from forkfetch.django.history import Call, Event, Raised, Returned, Started, decode_event, task_result
+from forkfetch.django import app, task_runs
+from forkfetch.django.history import Call, Raised, as_json, decode_event, task_result
 from forkfetch.django.settings import as_keywords
-from forkfetch.encoding.failures import Failure
 from forkfetch.encoding.payloads import encode
-from forkfetch.errors import Discard, EnqueueError, Requeue
-from forkfetch.runtime.logs import log
+from forkfetch.errors import EnqueueError
 from forkfetch.store import notes
 from forkfetch.store.connection.errors import StoreError
 from forkfetch.store.enqueue import PreparedJob
@@ -48,10 +45,7 @@ _STATUSES = {
     "cancelled": TaskResultStatus.FAILED,
 }
 
-
-def _as_json(value: object) -> Any:
-    """By Django's rules, which turn tuples, bytes, choices and a dict's keys into what JSON has."""
-    return json.loads(json.dumps(normalize_json(value), allow_nan=False))
+_aliases: dict[str, str] = {}  # By the name of a job.
 
 
 @contextlib.contextmanager
@@ -79,10 +73,12 @@ class ForkfetchBackend(BaseTaskBackend):
             if options["result_ttl"] is None:
                 raise ValueError("result_ttl must be a number of seconds, as every task has a result.")
             queues = sorted(map(queue_name, self.queues)) or ["default"]
-            self._definition = Definition(_run, name=_PREFIX + alias, queue=queues[0], **options)
+            self._plain = Definition(task_runs.run, name=_PREFIX + alias, queue=queues[0], **options)
+            self._async = Definition(task_runs.arun, name=f"{_PREFIX}{alias}.async", queue=queues[0], **options)
         except (TypeError, ValueError) as error:
             raise ImproperlyConfigured(f"In {where}, {error}") from None
-        app._registry.jobs[self._definition.name] = self._definition
+        for definition in (self._plain, self._async):
+            app._registry.jobs[definition.name], _aliases[definition.name] = definition, alias
         app._registry.extra_queues.update(queues)
 
     def enqueue(self, task: "Task[P, R]", args: Sequence[Any], kwargs: Mapping[str, Any]) -> "TaskResult[P, R]":
@@ -124,16 +120,17 @@ class ForkfetchBackend(BaseTaskBackend):
     def _prepare(self, task: "Task[P, R]", args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Call, PreparedJob]:
         self.validate_task(task)
         queue, after = queue_name(task.queue_name), task.run_after
-        call = Call(task.module_path, _as_json(args), _as_json(kwargs), self.alias, queue, timezone.now(), after)
+        call = Call(task.module_path, as_json(args), as_json(kwargs), self.alias, queue, timezone.now(), after)
         if after is not None and timezone.is_naive(after):  # USE_TZ is off.
             after = timezone.make_aware(after, timezone.get_default_timezone())
         options = Using(queue, at=None if after is None else after.timestamp())
-        return call, app._client.prepare(self._definition, options, (call,), {})
+        definition = self._async if inspect.iscoroutinefunction(task.func) else self._plain
+        return call, app._client.prepare(definition, options, (call,), {})
 
     def _result(self, result_id: str, record: Record, history: list[bytes]) -> "TaskResult[..., Any]":
         jid, events = str(result_id).strip(), [decode_event(note) for note in history]
         call = next((event for event in events if isinstance(event, Call)), None)
-        if call is None or record.name != self._definition.name:
+        if call is None or _aliases.get(record.name) != self.alias:
             raise TaskResultDoesNotExist(result_id)
         state = _STATUSES.get(record.status, TaskResultStatus.READY)
         if state == TaskResultStatus.FAILED and not isinstance(events[-1], Raised):  # It crashed, or was cancelled.
@@ -142,54 +139,19 @@ class ForkfetchBackend(BaseTaskBackend):
         return task_result(call.task(), jid, call, events, state, value)
 
 
-def _note(job: JobContext, call: Call, event: Event, known: Sequence[Event] = ()) -> list[Event]:
-    """The task's history, with this event. A Redis that is away must not fail the task."""
+async def _announce_async_failure(backend: BaseTaskBackend, jid: str, error: BaseException) -> None:
+    result = await backend.aget_result(jid)
     try:
-        events = [decode_event(note) for note in app._client.pool.use(notes.add, job.jid, encode(event))]
-        if not any(isinstance(each, Call) for each in events):  # It is back from the dead set, and its result expired.
-            app._client.pool.use(notes.add, job.jid, encode(call))
-    except StoreError as error:
-        log.warning("The result of %s will lack a detail: %s", call.path, error)
-        return [*known, event]
-    return events
-
-
-def _run(call: Call) -> Any:
-    job, task = current_job(), call.task()
-    events = _note(job, call, Started(timezone.now(), f"{socket.gethostname()}:{os.getpid()}"))
-    running = task_result(task, job.jid, call, events, TaskResultStatus.RUNNING)
-    signals.task_started.send_robust(type(task.get_backend()), task_result=running)
-
-    @contextlib.contextmanager
-    def noting_errors() -> Iterator[None]:
-        try:
-            yield
-        except (Discard, Requeue):
-            raise
-        except BaseException as error:
-            path = f"{type(error).__module__}.{type(error).__qualname__}"
-            _note(job, call, Raised(timezone.now(), path, Failure.of(error).traceback or ""))
-            raise
-
-    def finish(value: object) -> Any:
-        value = _as_json(value)
-        history = _note(job, call, Returned(timezone.now()), events)
-        result = task_result(task, job.jid, call, history, TaskResultStatus.SUCCESSFUL, value)
-        signals.task_finished.send_robust(type(task.get_backend()), task_result=result)
-        return value
-
-    async def finish_later(awaitable: Awaitable[object]) -> Any:
-        with noting_errors():
-            return await sync_to_async(finish)(await awaitable)  # Receivers may use the database.
-
-    context = (TaskContext(task_result=running),) if task.takes_context else ()
-    with noting_errors():
-        value = task.func(*context, *running.args, **running.kwargs)
-        return finish_later(value) if inspect.isawaitable(value) else finish(value)
+        raise error
+    except BaseException:  # Django's own receiver logs the exception that is being handled.
+        await sync_to_async(task_runs.send)(signals.task_finished, result)
 
 
 @app.on_dead
-def _announce_failure(job: JobContext, error: BaseException) -> None:
-    if job.name.startswith(_PREFIX):
-        backend = task_backends[job.name.removeprefix(_PREFIX)]
-        signals.task_finished.send_robust(type(backend), task_result=backend.get_result(job.jid))
+def _announce_failure(job: JobContext, error: BaseException) -> Awaitable[None] | None:
+    if (alias := _aliases.get(job.name)) is not None:
+        backend = task_backends[alias]
+        if app._registry.jobs[job.name].is_async:
+            return _announce_async_failure(backend, job.jid, error)
+        task_runs.send(signals.task_finished, backend.get_result(job.jid))
+    return None

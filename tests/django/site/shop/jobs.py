@@ -76,3 +76,8 @@ async def hang_in_an_async_query():
 @app.job(queue="mail")
 def send(value):
     pass
+
+
+@app.job(result_ttl=60)
+async def do_nothing():
+    pass

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import threading
 import time
 
 from django.dispatch import receiver
@@ -7,8 +8,12 @@ from django.tasks import signals, task
 
 from shop.models import Note
 
+arrived = []
 
-@receiver([signals.task_enqueued, signals.task_started, signals.task_finished])
+
+@receiver(
+    [] if os.environ.get("NO_RECEIVERS") else [signals.task_enqueued, signals.task_started, signals.task_finished]
+)
 def record(task_result, **_):
     Note.objects.create(topic=task_result.id, text=task_result.status)
 
@@ -60,3 +65,12 @@ def wait_for_note(topic):
 @task
 def crash():
     os._exit(1)
+
+
+@task
+async def meet(together):
+    """Waits until so many have started in its worker, and counts the threads that they have."""
+    arrived.append(None)
+    while len(arrived) < together:
+        await asyncio.sleep(0.01)
+    return sum(thread.name.startswith("forkfetch-django") for thread in threading.enumerate())

@@ -1,0 +1,102 @@
+"""The upkeep of connections under --threads and --coroutines, where a run touches none but its own."""
+
+import asyncio
+import contextlib
+import inspect
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, cast
+
+from django import db
+from django.core.cache import caches
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.signals import connection_created
+from django.utils.connection import BaseConnectionHandler
+
+from forkfetch._fast import Executor, Run
+from forkfetch.django import main_thread
+from forkfetch.django.connections import close_after_timeout, close_stale
+from forkfetch.django.job_thread import JobThread
+from forkfetch.errors import JobTimeout
+
+if TYPE_CHECKING:
+    from forkfetch.worker.concurrent.runners import Runner
+
+_Kept = list[tuple["BaseConnectionHandler[Any]", str, object]]
+
+
+async def _until_done(future: Future[None]) -> None:
+    await asyncio.shield(asyncio.wrap_future(future))
+
+
+def _end(thread: JobThread, executor: Executor, timed_out: bool) -> None:
+    if (closed := thread.end()) is None:
+        return
+    try:
+        if not timed_out:  # Else the worker does the waiting, and is replaced if the thread runs on.
+            executor.wait(_until_done(closed))
+    finally:
+        if not closed.done():
+            thread.interrupt_until(closed)
+
+
+class OverlapUpkeep:
+    """`per_thread` are the handlers, besides the caches', whose objects Django keeps in a thread's context."""
+
+    def __init__(self, per_thread: "Sequence[BaseConnectionHandler[Any]]") -> None:
+        self._per_thread = per_thread
+        # A worker has one executor for each of its threads and coroutines, and so one run at a time on each.
+        self._kept: dict[Executor, _Kept] = {}
+        self._threads: set[threading.Thread] = set()
+        self._of_threads: weakref.WeakSet[BaseDatabaseWrapper] = weakref.WeakSet()
+
+    def around(self, run: Run, call: Callable[[], Any]) -> Any:
+        executor = run.executor
+        if (kept := self._kept.get(executor)) is None:
+            kept = self._kept[executor] = self._set_up()
+        for handler, alias, each in kept:
+            handler[alias] = each
+        close_stale()
+        thread, timed_out = JobThread.for_this_context(), False
+        try:
+            return call()
+        except JobTimeout:
+            timed_out = True
+            raise
+        finally:
+            timed_out |= cast("Runner", executor.host).row.interrupted  # The job may have caught it.
+            try:
+                (close_after_timeout if timed_out else close_stale)()
+            finally:
+                _end(thread, executor, timed_out)
+
+    def around_hook(self, run: Run, hook: Callable[[], Any]) -> Any:
+        def call() -> Any:
+            result = hook()
+            return run.executor.wait(result) if inspect.isawaitable(result) else result
+
+        return self.around(run, call)
+
+    def stop(self) -> None:
+        """The threads are idle by now, and do not wake again."""
+        for connection in list(self._of_threads):
+            connection.inc_thread_sharing()
+            with contextlib.suppress(db.Error):
+                connection.close()
+
+    def _on_connect(self, connection: BaseDatabaseWrapper, **_: object) -> None:
+        if threading.current_thread() in self._threads:
+            self._of_threads.add(connection)
+
+    def _set_up(self) -> _Kept:
+        """Each run has a fresh context, so Django would make these anew for it, or share them between threads."""
+        handlers: list[BaseConnectionHandler[Any]] = [caches]  # An async job calls them on its JobThread.
+        if threading.current_thread() is threading.main_thread():
+            main_thread.keep_transactions_apart()
+        else:
+            handlers += self._per_thread
+            self._threads.add(threading.current_thread())
+            connection_created.connect(self._on_connect)
+        return [(handler, alias, handler.create_connection(alias)) for handler in handlers for alias in handler]
