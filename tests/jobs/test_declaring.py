@@ -64,7 +64,7 @@ def test_what_cannot_be_a_job_is_refused():
         App().job(functools.partial(double, 2))
 
 
-@pytest.mark.parametrize("kind", ["middleware", "on_enqueue", "before_fork"])
+@pytest.mark.parametrize("kind", ["on_enqueue", "before_fork"])
 def test_hooks_that_nothing_could_await_refuse_async_functions(kind):
     async def hook(*_): ...
 

@@ -61,7 +61,7 @@ def prepare_to_fork(target: App | str, forker: Forker) -> None:
     if isinstance(target, App):
         forker.before_fork = target._registry.before_fork
     for thread in threading.enumerate():
-        if thread is not threading.current_thread():
+        if thread is not threading.current_thread() and not thread.name.startswith("forkfetch"):
             log.warning(
                 "Thread %r is running, but workers will not have it, and a lock that it holds can hang them. "
                 "Start it in @app.on_worker_start, or use --no-preload.",

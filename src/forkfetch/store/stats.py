@@ -148,7 +148,7 @@ def processes(connection: Connection) -> list[Process]:
             quiet == b"true",
             {_text(worker): _decoded(text, Work) for worker, text in _pairs(work).items()},
             _text(failing).splitlines(),
-            _whole(busy),
+            _whole(busy or b"0"),
         )
         for identity, (info, beat, quiet, failing, busy), work in zip(identities, beats, works, strict=True)
     ]

@@ -27,6 +27,8 @@ from forkfetch.worker.memory_cap import MemoryCap
 
 _MOST_SETTLED = 1000  # In one exchange, which Redis runs without a break.
 _MOST_SETTLED_BYTES = 1024 * 1024
+# Hundreds of threads that want the GIL at once spend their time on waking one another.
+_MOST_THREADS_STARTED = 32
 _MEMORY_CHECK_PAUSE = 0.02
 
 
@@ -143,6 +145,7 @@ class Dispatcher:
         order = queues.names
         if queues.weights:
             order = tuple(order[position] for position in policy.weighted_order(queues.weights, self._random))
+        room["t"] = min(room["t"], _MOST_THREADS_STARTED)
         return Fetch(order, int(min(self._fetch_size, self._max_jobs - self._jobs_started)), room)
 
     def _say_how_things_stand(self) -> None:

@@ -77,7 +77,7 @@ class Runner(ABC):
 
     __slots__ = (
         "_common", "_loop", "_steps", "_task", "_timeout", "done", "endings", "executor", "has_ended",
-        "has_permits", "in_doubt", "place", "request", "row", "serial", "tasks", "text", "unused_rates",
+        "has_permits", "in_doubt", "on_timeout", "place", "request", "row", "serial", "tasks", "text", "unused_rates",
     )  # fmt: skip
 
     kind: ClassVar[Kind]
@@ -103,6 +103,7 @@ class Runner(ABC):
         self.has_permits = self.in_doubt = self.has_ended = False
         self.unused_rates: list[str] | None = None
         self.tasks: set[asyncio.Task[Any]] | None = None  # Those that its run has started.
+        self.on_timeout: Callable[[], None] | None = None  # Its run may set one, which must neither block nor raise.
         self._task: asyncio.Task[Any] | None = None
         self._steps: _steps.JobSteps | None = None
         self._timeout: BaseException | None = None
@@ -120,7 +121,7 @@ class Runner(ABC):
     def _run(self, text: bytes) -> None:
         if self._loop.run_one(text, self.place.queue or ""):
             self.row.finish(self.endings[0].value if self.endings else b"")
-        self.tasks, self.has_ended = None, True
+        self.tasks, self.on_timeout, self.has_ended = None, None, True
         self._common.report(self)
 
     def _ask(self, request: Start | Move) -> Any:
@@ -156,6 +157,8 @@ class Runner(ABC):
 
     def cancel_for_timeout(self) -> None:
         """From the loop. Plain code on a thread is left to see `stopping`."""
+        if self.on_timeout is not None:
+            self.on_timeout()
         if self._task is not None and self._steps is not None:
             self._steps.timeout = self._timeout = CancellingTimeout(TIMED_OUT)
             self._task.cancel()

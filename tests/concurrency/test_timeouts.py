@@ -1,0 +1,156 @@
+"""A timeout ends its own run, with all that it started, and no other."""
+
+import psutil
+import pytest
+
+from harness.fleet import is_running
+from harness.waiting import wait_for
+
+on_the_loop = pytest.mark.parametrize("kind", ["coroutines"])
+on_threads = pytest.mark.parametrize("kind", ["threads"])
+
+
+def dead(project, count=1):
+    return sorted((job["class"], job["error_class"]) for job in project.wait_for_stored("dead", count))
+
+
+def finish(project, master, neighbours):
+    """They have run once each."""
+    project.open_gate()
+    project.wait_for("done", neighbours)
+    assert master.stop() == 0
+    assert len(project.events("start")) == neighbours
+    assert project.leftovers() == []
+
+
+def test_a_job_that_answers_its_timeout_with_requeue_has_timed_out(project, define, kind):
+    jobs = define("""
+        @either(timeout=0.1, retries=0)
+        async def polls():
+            try:
+                while not current_job().stopping:
+                    await pause(0.01)
+            finally:
+                raise Requeue()
+    """)
+    jobs.waits.enqueue()
+    jobs.polls.enqueue()
+    master = project.start(f"--{kind}", 5)
+    assert dead(project) == [("polls", "JobTimeout")]
+    assert len(master.children("worker")) == 1
+    finish(project, master, 1)
+
+
+@on_the_loop
+@pytest.mark.parametrize("where", ["block()", "asyncio.create_task(block())"])
+def test_a_job_that_blocks_the_loop_is_named_and_spends_no_neighbours_time(project, define, where):
+    jobs = define(f"""
+        async def block():
+            while True:
+                pass
+
+        @app.job(timeout=1.5, retries=0)
+        async def blocks():
+            await {where}
+
+        @app.job(timeout=1, retries=0)
+        async def brief():
+            note("start")
+            await asyncio.sleep(0.3)
+            note("done")
+    """)
+    jobs.brief.enqueue()
+    handle = jobs.blocks.enqueue()
+    master = project.start("--coroutines", 5)
+    assert dead(project) == [("jobs.blocks", "JobTimeout")]
+    finish(project, master, 1)
+    assert master.log.count(f"jobs.blocks jid={handle.jid} has blocked the event loop") == 1
+
+
+@on_the_loop
+def test_a_timed_out_jobs_tasks_and_processes_end_and_its_neighbours_do_not(project, define):
+    jobs = define("""
+        import subprocess
+        tasks = []
+
+        async def runs_on(name):
+            try:
+                await asyncio.sleep(100)
+            finally:
+                note("cancelled", name)
+
+        async def start_things(name):
+            tasks.append(asyncio.create_task(runs_on(name)))
+            tasks.append(process := subprocess.Popen(["sleep", "100"]))
+            note(name, process.pid)
+            await ahold() if name == "neighbour" else await asyncio.sleep(100)
+
+        neighbour = app.job(name="neighbour")(start_things)
+        late = app.job(name="late", timeout=0.2, retries=0)(start_things)
+    """)
+    jobs.neighbour.enqueue("neighbour")
+    jobs.late.enqueue("late")
+    master = project.start("--coroutines", 5)
+    assert dead(project) == [("late", "JobTimeout")]
+    assert project.values("cancelled") == ["late"]
+    running = {child.pid for child in master.descendants()}
+    assert project.values("neighbour")[0] in running and project.values("late")[0] not in running
+    finish(project, master, 1)
+
+
+@on_the_loop
+def test_a_job_that_leaves_a_thread_keeps_its_permit_until_its_worker_is_gone(project, define):
+    jobs = define("""
+        @app.job(timeout=0.1, retries=0, limits=[Concurrency(1)])
+        async def leaves_a_thread():
+            note("hanging")
+            await asyncio.to_thread(time.sleep, 100)
+    """)
+    jobs.aheld.enqueue()
+    jobs.leaves_a_thread.enqueue()
+    master = project.start("--coroutines", 5)
+    worker = psutil.Process(project.wait_for("hanging")[0]["pid"])
+    master.wait_for_log("runs on past its timeout, so worker 0 is replaced")
+    wait_for(lambda: master.children("worker", "idle"))
+    assert is_running(worker) and project.stored("dead") == [] and project.redis.keys("forkfetch:permits:*")
+    project.open_gate()
+    assert dead(project) == [("jobs.leaves_a_thread", "JobTimeout")]
+    assert not is_running(worker) and len(project.events("hanging")) == 1
+    finish(project, master, 1)
+
+
+@pytest.mark.long
+@on_threads
+def test_the_neighbours_of_a_stuck_thread_are_requeued_after_the_shutdown_timeout(project, define):
+    jobs = define("""
+        @app.job(timeout=0.1, retries=0)
+        def hangs():
+            time.sleep(100)
+    """)
+    jobs.held.enqueue()
+    jobs.hangs.enqueue()
+    project.start("--threads", 5, "--shutdown-timeout", 0.2)
+    assert dead(project) == [("jobs.hangs", "JobTimeout")]
+    project.wait_for("start", 2)
+    wait_for(lambda: len(project.working()) == 1)
+    assert not {"crashes", "retry_count"} & project.working()[0].keys()
+
+
+@pytest.mark.long
+@on_threads
+def test_a_thread_that_holds_the_gil_for_good_costs_its_neighbours_no_retry(project, define):
+    jobs = define("""
+        @app.job(timeout=0.5, retries=0)
+        def holds_the_gil():
+            ctypes.PyDLL(None).system(b"sleep 100")
+
+        @app.job(timeout=0.4, retries=0)
+        def brief():
+            time.sleep(0.2)
+            note("done")
+    """)
+    jobs.brief.enqueue()
+    jobs.holds_the_gil.enqueue()
+    project.start("--threads", 5, "--max-crashes", 2)
+    project.wait_for("done")
+    assert dead(project) == [("jobs.holds_the_gil", "JobTimeout")]
