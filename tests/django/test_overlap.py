@@ -80,6 +80,14 @@ def test_jobs_keep_their_transactions_apart_and_leave_no_connection_behind(site,
     assert "timeout and left" not in master.log
 
 
+def test_jobs_that_time_out_in_the_queue_for_a_pool_start_no_query(site, shop, jobs):
+    master = start(site, {"OPTIONS": {"pool": {"min_size": 1, "max_size": 1}}})
+    shop.hang_in_an_async_query.enqueue_many([()] * 20)
+    assert {job["error_class"] for job in site.wait_for_stored("dead", 20)} == {"JobTimeout"}
+    wait_for(lambda: topics(jobs) == ["on_dead"] * 20 + ["on_error"] * 20, "the one connection to serve every hook")
+    assert "timeout and left" not in master.log
+
+
 def test_a_thread_keeps_its_connection_and_caches_and_an_async_job_has_a_thread_only_to_query(site, shop, jobs):
     start(site, CHECKED)
     first, second = (shop.look_around.enqueue().result(60) for _ in range(2))

@@ -11,18 +11,19 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 
 from forkfetch.django.connections import close_and_forget, close_stale, interrupt_query
+from forkfetch.errors import JobTimeout
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_INTERRUPTS, _PAUSE = 10, 0.05  # For as long as a worker waits for the threads of a run that timed out.
+_PAUSE = 0.05
 
 _here = threading.local()
 
 
 def _on_connect(connection: BaseDatabaseWrapper, **_: object) -> None:
-    if (connections := getattr(_here, "connections", None)) is not None:
-        connections.add(connection)
+    if (thread := getattr(_here, "thread", None)) is not None:
+        thread.adopt(connection)
 
 
 connection_created.connect(_on_connect)
@@ -33,7 +34,7 @@ class JobThread(Executor):
 
     def __init__(self) -> None:
         self._pool: ThreadPoolExecutor | None = None
-        self._has_ended = False
+        self._has_ended = self._timed_out = False
         self._connections: set[BaseDatabaseWrapper] = set()
         self._interrupting = threading.Lock()
 
@@ -51,8 +52,13 @@ class JobThread(Executor):
             SyncToAsync.single_thread_executor.submit(close_stale)
             return future
         if self._pool is None:
-            self._pool = ThreadPoolExecutor(1, "forkfetch-django", setattr, (_here, "connections", self._connections))
+            self._pool = ThreadPoolExecutor(1, "forkfetch-django", setattr, (_here, "thread", self))
         return self._pool.submit(function, *args, **kwargs)
+
+    def adopt(self, connection: BaseDatabaseWrapper) -> None:
+        self._connections.add(connection)
+        if self._timed_out:  # It was waiting for a pool, perhaps with many others behind it.
+            raise JobTimeout("the job ran past its timeout")
 
     def end(self) -> Future[None] | None:
         """It closes its connections after the calls that it has, and then exits. None if it never started."""
@@ -62,17 +68,17 @@ class JobThread(Executor):
         # As no run's work, since the worker drops what a run that timed out had yet to start.
         closed = contextvars.Context().run(self._pool.submit, self._close)
         self._pool.shutdown(wait=False)
+        self._pool = None  # It refers back to this.
         return closed
 
     def interrupt_until(self, closed: Future[None]) -> None:
         """Returns at once, since a cancellation waits for the server."""
+        self._timed_out = True
         thread = threading.Thread(target=self._interrupt, args=(closed,), name="forkfetch-django-cancel", daemon=True)
         thread.start()
 
     def _interrupt(self, closed: Future[None]) -> None:
-        for _ in range(_INTERRUPTS):  # It may be between two queries.
-            if wait([closed], _PAUSE).done:
-                return
+        while not wait([closed], _PAUSE).done:  # Again and again, as it may be between two queries.
             with self._interrupting:
                 for connection in list(self._connections):
                     interrupt_query(connection)

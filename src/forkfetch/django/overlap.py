@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, cast
 
+from asgiref.sync import sync_to_async
 from django import db
 from django.core.cache import caches
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -25,6 +26,14 @@ if TYPE_CHECKING:
     from forkfetch.worker.concurrent.runners import Runner
 
 _Kept = list[tuple["BaseConnectionHandler[Any]", str, object]]
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _has_pool() -> bool:
+    return any(each["OPTIONS"].get("pool") for each in db.connections.settings.values())
 
 
 async def _until_done(future: Future[None]) -> None:
@@ -74,7 +83,9 @@ class OverlapUpkeep:
 
     def around_hook(self, run: Run, hook: Callable[[], Any]) -> Any:
         def call() -> Any:
-            result = hook()
+            # On the main thread, a wait for a full pool would stop the very jobs that could give a connection back.
+            moves = _is_main_thread() and _has_pool() and not inspect.iscoroutinefunction(hook)
+            result = run.executor.wait(sync_to_async(hook)()) if moves else hook()
             return run.executor.wait(result) if inspect.isawaitable(result) else result
 
         return self.around(run, call)
@@ -93,7 +104,7 @@ class OverlapUpkeep:
     def _set_up(self) -> _Kept:
         """Each run has a fresh context, so Django would make these anew for it, or share them between threads."""
         handlers: list[BaseConnectionHandler[Any]] = [caches]  # An async job calls them on its JobThread.
-        if threading.current_thread() is threading.main_thread():
+        if _is_main_thread():
             main_thread.keep_transactions_apart()
         else:
             handlers += self._per_thread
