@@ -22,16 +22,16 @@ async def wait(run: RunId, seconds: float = UNTIL_STOPPED) -> None:
 
 
 async def succeed(kind: Kind, number: int, seconds: float) -> None:
+    """It also counts its worker's tasks, for the soak."""
     with recorded(kind, number) as run:
         await wait(run, seconds)
+        journal.add(Event.TASKS, *run._replace(attempt=min(len(asyncio.all_tasks()), 0xFFFF)))
 
 
 @app.job(result_ttl=86400)
 async def awaiting(number: int) -> int:
-    """It also counts its worker's tasks, for the soak."""
-    with recorded(Kind.ASYNC, number) as run:
+    with recorded(Kind.ASYNC, number):
         await asyncio.sleep(0.02 if number % 5 == 0 else 0)
-        journal.add(Event.TASKS, *run._replace(attempt=min(len(asyncio.all_tasks()), 0xFFFF)))
     return number
 
 

@@ -33,7 +33,7 @@ MUTANTS = {
     # The rest are in workers that run many jobs at once.
     "repeat-the-finished": [("runtime/runs_cleanup.py", "if record and record.is_done:", "if False:")],
     "bury-the-neighbours": [
-        ("runtime/runs_cleanup.py", "seen = bool(self.culprit) or scene.size == 1", "seen = True"),
+        ("runtime/runs_cleanup.py", "self.max_crashes, seen=seen", "1, seen=True"),
     ],
     "free-permits-at-start": [
         ("store/lua/workers/exchange_many.lua", "  return verdict", "  release_permits(wanted.holder) return verdict"),
@@ -44,8 +44,8 @@ LEAKS = {
     "task-for-each-fetch": [
         (
             "worker/concurrent/dispatcher.py",
-            "        self._jobs_started += len(jobs)",
-            "        self._jobs_started += len(jobs); import asyncio; self._common.loop.create_task(asyncio.sleep(1e6))",
+            "self._jobs_started += len(jobs)",
+            "self._jobs_started += len(jobs); import asyncio; self._common.loop.create_task(asyncio.sleep(1e6))",
         ),
     ],
 }

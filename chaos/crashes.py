@@ -30,6 +30,11 @@ class Crash:
         worker = self.master.workers.get(self.pid or 0)
         return worker if worker and worker.runs_many else None
 
+    @property
+    def is_among_many(self) -> bool:
+        """Whether it counts against the jobs that a worker was about to start, as well as those that had."""
+        return bool(self._worker_with_many and not self.culprits) if self.pid else self.master.setup.runs_many
+
     def struck(self, run: Run) -> bool:
         """Whether this run was going on, or not yet acknowledged."""
         worker, later = run.worker, run.worker.runs[run.index + 1 : run.index + 2]
@@ -58,11 +63,15 @@ class Crash:
         cut_short = sum(not run.outcome and self.struck(run) for run in last_runs)
         return cut_short < (1 if self.pid or self.master.setup.runs_many else terms.WORKERS)
 
+    def may_have_led_to(self, moment: float) -> bool:
+        """A master settles its worker's death at once. Its own takes as long as its peers do."""
+        return self.pid is None or causes.free_time(self.master, self.until, moment) < STILL_HELD
+
     def may_count_against(self, job: Job, since: float, until: float) -> bool:
         """Given that it was held only between these moments. One among many counts against unstarted jobs too."""
         if self.until < since or until < self.since or self.master.serves_ordered != (job.kind == Kind.ORDERED):
             return False
-        if self.pid is None or (self._worker_with_many and not self.culprits):
+        if self.pid is None or self.is_among_many:
             return True
         return any(map(self.struck, job.runs)) or self.found_worker_between_runs()
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 def table(title: str, rows: Mapping[str, object]) -> None:
     print(f"\n{title}")
     for name, value in rows.items():
-        print(f"  {name:<52}{f'{value:,}' if isinstance(value, int) else value:>14}", flush=True)
+        print(f"  {name:<56}{f'{value:,}' if isinstance(value, int) else value:>14}", flush=True)
 
 
 def verdict(breaches: Mapping[str, list[str]]) -> bool:

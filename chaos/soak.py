@@ -57,7 +57,7 @@ def _watch(stage: Stage, growth: Growth) -> None:
 
 def _add_tasks(history: History, growth: Growth) -> None:
     for master in history.masters.values():
-        if not master.setup.max_jobs:
+        if master.setup.runs_many and not master.setup.max_jobs:
             for worker in master.workers.values():
                 for moment, count in worker.tasks:
                     growth.add(_name("worker", master.setup), "tasks", moment, count)

@@ -28,6 +28,8 @@ def _crashed_enough(job: Job, buried_at: float, every_crash: list[Crash]) -> boo
         is_suspect = (
             job.kind in terms.POISONS or sum(crash in while_running for crash in before) >= terms.MAX_CRASHES - 1
         )
+        if last.may_have_led_to(buried_at):  # Jobs that are fetched with a poison job can be counted before they start.
+            is_suspect |= sum(each in while_running or each.is_among_many for each in before) >= terms.MAX_CRASHES - 1
         if is_suspect and last.found_worker_between_runs():
             return True
     return False

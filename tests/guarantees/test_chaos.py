@@ -9,12 +9,14 @@ import pytest
 
 from chaos import build, causes, checker, logs, terms
 from chaos.checks import delivery
+from chaos.growth import MEASURES, Growth
 from chaos.history import Burial, Freeze, History, Job, MasterLife, Ticks
 from chaos.journal import Event, Journal
 from chaos.terms import Kind
 from harness.fleet import clean_environment
 
-PLAIN = "--kind fast --kind slow --seconds 1 --jobs 12000 --faults 3"
+ONE_JOB = "--master plain --master plain --master recycling"
+PLAIN = f"{ONE_JOB} --kind fast --kind slow --seconds 1 --jobs 12000 --faults 3"
 OUT_OF_ORDER = "not given back to the front in order"
 # For each mutant, a short run that shows its bug, and the breach. A kill shows it only if it finds a job in hand,
 # so there are enough that all of them will not miss.
@@ -22,22 +24,48 @@ TRIALS = {
     "ack-before-running": (f"{PLAIN} --kind flaky --fault kill_worker", "lost"),
     "requeue-by-copying": (f"{PLAIN} --fault term_master", "repeated without a cause"),
     "bury-at-first-crash": (
-        "--kind slow --fault kill_worker --seconds 5 --jobs 400 --faults 12",
+        f"{ONE_JOB} --kind slow --fault kill_worker --seconds 5 --jobs 400 --faults 12",
         "buried without a true reason",
     ),
-    "crashed-to-the-back": ("--kind ordered --fault kill_worker --seconds 10 --jobs 2400 --faults 10", OUT_OF_ORDER),
-    "give-back-in-reverse": ("--kind ordered --seconds 2 --jobs 600 --faults 0", OUT_OF_ORDER),
+    "crashed-to-the-back": (
+        "--master plain --kind ordered --fault kill_worker --seconds 10 --jobs 2400 --faults 10",
+        OUT_OF_ORDER,
+    ),
+    "give-back-in-reverse": ("--master plain --kind ordered --seconds 2 --jobs 600 --faults 0", OUT_OF_ORDER),
+    "repeat-the-finished": (
+        "--master both --kind async_waiting --fault kill_worker --fault lose_or_delay_message "
+        "--seconds 15 --jobs 15000 --faults 24",
+        "repeated without a cause",
+    ),
+    "bury-the-neighbours": (
+        "--master threads --kind waiting --fault kill_worker --seconds 10 --jobs 3000 --faults 30",
+        "buried without a true reason",
+    ),
+    "free-permits-at-start": (
+        "--master coroutines --kind async_limited --seconds 1 --jobs 100 --faults 0",
+        "concurrency exceeded",
+    ),
 }
+
+
+def fail_chaos(folder, *arguments):
+    command, environment = (sys.executable, "-m", "chaos", *arguments), clean_environment(TMPDIR=str(folder))
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], env=environment, capture_output=True, text=True)
+    assert done.returncode == 1
+    return done
+
+
+@pytest.mark.long
+def test_the_soak_catches_a_leak_of_tasks(tmp_path):
+    done = fail_chaos(tmp_path, "soak", "--mutant", "task-for-each-fetch", "--seconds", "30")
+    assert re.search(r"^grew: worker, .*: tasks$", done.stdout, re.MULTILINE), done.stdout + done.stderr
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("mutant", build.MUTANTS)
 def test_the_checker_catches_a_mutant(tmp_path, mutant):
     options, breach = TRIALS[mutant]
-    command = sys.executable, "-m", "chaos", "--mutant", mutant, "--seed", "1", *options.split()
-    environment = clean_environment(TMPDIR=str(tmp_path))
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], env=environment, capture_output=True, text=True)
-    assert done.returncode == 1
+    done = fail_chaos(tmp_path, "--mutant", mutant, "--seed", "1", *options.split())
     assert re.search(rf"^  {breach} +[1-9]", done.stdout, re.MULTILINE), done.stdout + done.stderr
     # A patch that only breaks its script loses jobs too, and would prove nothing.
     assert re.search(r"^  processes that failed by themselves +0$", done.stdout, re.MULTILINE), done.stdout
@@ -53,6 +81,10 @@ class Story:
     def master(self, **fields):
         number = len(self.history.masters)
         return self.history.masters.setdefault(number, MasterLife(number, **fields))
+
+    def many(self, **fields):
+        """A worker that runs many jobs at once. Its runs need lanes."""
+        return self.master(setup=terms.Setup(2, 2), **fields).worker(300)
 
     def job(self, number, kind=Kind.FAST, answer=Event.CONFIRMED, at=0.0):
         return self.history.jobs.setdefault(number, Job(number, kind, at, answer, at))
@@ -400,3 +432,132 @@ def test_a_tracked_job_that_succeeded_has_its_own_result(story, statuses, breach
     story.run(story.a, 1, 1, 2, kind=Kind.TRACKED)
     story.history.statuses = statuses
     assert story.breaches == breaches
+
+
+def rerun(story, *numbers, at=20):
+    for start, number in enumerate(numbers, at):
+        story.run(story.b, number, start, start + 0.1)
+
+
+@pytest.mark.parametrize(("poisoned", "cause"), [(False, causes.WORKER_KILLED), (True, causes.NEIGHBOUR)])
+def test_a_death_among_many_excuses_the_running_jobs_and_not_the_finished(story, poisoned, cause):
+    worker = story.many()
+    story.run(worker, 1, 1, lane=1, seen=3)
+    story.run(worker, 2, 1, 2, lane=2)
+    story.run(worker, 3, 2.5, 2.9, lane=3)
+    story.run(worker, 4, 2.95, 2.99, lane=3)
+    rerun(story, 1, 2, 3, 4)
+    assert set(story.repeats.values()) == {None}
+    if poisoned:
+        story.run(worker, 5, 3, kind=Kind.POISON, lane=4)
+    else:
+        worker.master.killed_workers[worker.pid] = 3
+    assert story.repeats == {1: cause, 2: None, 3: None, 4: cause}
+
+
+def test_a_masters_death_excuses_a_long_run_among_many_but_not_what_was_acknowledged(story):
+    worker = story.many(killed_at=5)
+    story.run(worker, 1, 1, lane=1, seen=5)
+    story.run(worker, 2, 1, 1.1, lane=2)
+    for number in (3, 4):
+        story.run(worker, number, number, number + 0.1, lane=3)
+    rerun(story, 1, 2, 3, 4)
+    assert story.repeats == {1: causes.MASTER_DIED, 2: None, 3: None, 4: causes.UNACKNOWLEDGED}
+
+
+@pytest.mark.parametrize(("seconds", "cause"), [(1, None), (terms.HEARTBEAT_TTL, causes.LAPSE)])
+def test_a_short_outage_restarts_no_job_among_many(story, seconds, cause):
+    story.run(story.many(outages=[(1, 1 + seconds)]), 1, 0.9, 4.5, lane=1)
+    rerun(story, 1)
+    assert story.repeats == {1: cause}
+
+
+@pytest.mark.parametrize(("again_at", "cause"), [(6.3, None), (6.8, causes.RETIRED)])
+def test_the_neighbours_of_a_stuck_thread_get_the_shutdown_timeout(story, again_at, cause):
+    worker = story.many()
+    story.run(worker, 1, 1, kind=Kind.TIMEOUT, lane=1, seen=again_at - 0.05)
+    story.run(worker, 2, 6, lane=2)
+    story.run(story.b, 2, again_at, 7)
+    assert story.repeats == {2: cause}
+
+
+def test_a_timeout_that_is_long_over_excuses_no_neighbour(story):
+    worker = story.many()
+    story.run(worker, 1, 1, 1.2, kind=Kind.TIMEOUT, outcome=Event.FAILED, lane=1)
+    story.run(worker, 2, 6, lane=2)
+    rerun(story, 2)
+    assert story.repeats == {2: None}
+
+
+@pytest.mark.parametrize(("outcome", "is_right"), [(Event.FAILED, True), (Event.SUCCEEDED, False)])
+def test_a_thread_that_returns_late_spends_no_retry(story, outcome, is_right):
+    story.run(story.many(), 1, 1, 1.3, kind=Kind.TIMEOUT, outcome=outcome, lane=1)
+    story.run(story.b, 1, 2, 2.1, attempt=2)
+    assert story.breaches == ([] if is_right else ["retry spent without a failure"])
+
+
+@pytest.mark.parametrize(("beside", "breaches"), [(None, []), (Kind.SLOW, ["buried without a true reason"])])
+def test_a_job_among_many_is_buried_only_if_it_ran_alone(story, beside, breaches):
+    story.crash(1, 1)
+    story.crash(1, 2)
+    run = story.crash(1, 3, master=story.many().master, lane=1)
+    if beside:
+        story.run(run.worker, 2, 3, kind=beside, lane=2)
+        rerun(story, 2)
+    story.bury(1, at=3.2)
+    assert story.breaches == breaches
+
+
+@pytest.mark.parametrize(("kind", "breaches"), [(Kind.POISON, []), (Kind.CULPRIT, ["buried without a true reason"])])
+def test_a_known_culprits_crash_counts_against_no_neighbour(story, kind, breaches):
+    for start in (1, 2):
+        worker = story.many()
+        story.run(worker, 1, start, lane=1)
+        story.run(worker, 2, start, kind=kind, lane=2)
+    story.crash(1, 3)
+    story.bury(1, at=3.2)
+    rerun(story, 2)
+    assert story.breaches == breaches
+
+
+@pytest.mark.parametrize(("kind", "tries"), [(Kind.POISON, 4), (Kind.CULPRIT, 3)])
+def test_poison_among_many_gets_a_try_in_a_group_unless_it_is_known(story, kind, tries):
+    for start in range(tries + 1):
+        assert "poison not buried in three tries" not in story.breaches
+        story.run(story.many(), 1, start, kind=kind, lane=1)
+    assert "poison not buried in three tries" in story.breaches
+
+
+def test_limits_bind_the_runs_of_one_worker(story):
+    worker = story.many()
+    for lane in range(1, terms.CONCURRENCY + 2):
+        assert story.breaches == []
+        story.run(worker, lane, 1 + lane / 100, 2, kind=Kind.ASYNC_LIMITED, lane=lane)
+    assert story.breaches == ["concurrency exceeded"]
+
+
+@pytest.mark.parametrize("room", [1, 4])
+def test_a_worker_runs_no_more_jobs_than_it_has_room_for(story, room):
+    worker = story.many() if room > 1 else story.a
+    for number in range(room + 1):
+        assert story.breaches == []
+        story.run(worker, number, 1, 2, lane=number + 1 if room > 1 else 0)
+    assert story.breaches == ["more jobs at once than a worker has room for"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "end", "hung"), [(Kind.TIMEOUT, 7, False), (Kind.TIMEOUT, 11, True), (Kind.SLOW, 7, True)]
+)
+def test_only_a_thread_past_its_timeout_may_run_on(story, kind, end, hung):
+    story.run(story.many(), 1, 1, end, kind=kind, lane=1)
+    assert story.breaches == (["run that hung"] if hung else [])
+
+
+@pytest.mark.parametrize("measure", MEASURES)
+@pytest.mark.parametrize(("late", "grew"), [((11, 10, 12), False), ((13, 13, 14), True), ((), True)])
+def test_the_soak_fails_on_what_grows_or_is_not_sampled(measure, late, grew):
+    growth = Growth(began=0, seconds=10)
+    for moment, values in ((1.5, (10, 11, 12)), (9.5, late)):
+        for value in values:
+            growth.add("worker", measure, moment, value)
+    assert any(growth.breaches()) == grew
