@@ -53,19 +53,21 @@ def test_jobs_keep_their_transactions_apart_and_leave_no_connection_behind(site,
     master = start(site, database)
     with six_in_transactions(jobs) as handles:
         waiting = sessions("wait_event = 'advisory'")
-        hung = [shop.hang_in_an_async_query.enqueue(), jobs.catch_a_timeout_in_a_query.enqueue()]
-        for job in (shop.leave_a_transaction_open, jobs.leave_a_transaction_open, jobs.leave_a_task):
+        hung = [shop.hang_in_an_async_query.enqueue(), shop.hang_in_a_query.enqueue(True)]
+        caught = jobs.catch_a_timeout_in_a_query.enqueue()
+        for job in (jobs.leave_a_transaction_open, jobs.leave_a_task, shop.leave_a_transaction_open):
             job.enqueue().result(60)
-        assert jobs.return_an_awaitable.enqueue().result(60) in range(3)  # It sees only what hooks have written.
-        with pytest.raises(JobFailed, match="JobTimeout"):
-            hung[0].result(60)
-        assert hung[1].result(60) == "caught"
+        assert jobs.return_an_awaitable.enqueue().result(60) <= 4  # It sees only what hooks have written.
+        for handle in hung:
+            with pytest.raises(JobFailed, match="JobTimeout"):
+                handle.result(60)
+        assert caught.result(60) == "caught"
         wait_for(lambda: sessions("state <> 'idle'") == waiting, "only their queries to be cancelled", timeout=10)
     answers = [handle.result(60) for handle in handles]
     assert [answer["seen"] for answer in answers] == [1] * 4
     assert len({answer["cache"] for answer in answers}) == 4
     site.open_gate("later")
-    written = ["inside 0"] * 2 + ["inside 1"] * 2 + ["on_dead"] * 3 + ["on_error"] * 3 + ["outlived"]
+    written = ["inside 0"] * 2 + ["inside 1"] * 2 + ["on_dead"] * 4 + ["on_error"] * 4 + ["outlived"]
     wait_for(lambda: topics(jobs) == written, "the hooks and the task to write")
 
     if database is POOLED:

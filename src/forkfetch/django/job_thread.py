@@ -1,22 +1,22 @@
 """The thread on which one run's `sync_to_async` calls are made, and with them its async queries."""
 
+import contextlib
 import contextvars
 import threading
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import ParamSpec, TypeVar
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 
-from forkfetch.django.connections import close_and_forget, close_stale, interrupt_query
+from forkfetch.django.connections import close_and_forget, close_stale
+from forkfetch.django.interrupter import Interrupter
 from forkfetch.errors import JobTimeout
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-_PAUSE = 0.05
 
 _here = threading.local()
 
@@ -34,9 +34,10 @@ class JobThread(Executor):
 
     def __init__(self) -> None:
         self._pool: ThreadPoolExecutor | None = None
-        self._has_ended = self._timed_out = False
-        self._connections: set[BaseDatabaseWrapper] = set()
-        self._interrupting = threading.Lock()
+        self._has_ended = False
+        self._interrupter = Interrupter({})
+        self._overdue: Future[None] | None = None  # Done once the calls that timed out have ended.
+        self._closed: Future[None] | None = None
 
     @classmethod
     def for_this_context(cls) -> "JobThread":
@@ -56,34 +57,31 @@ class JobThread(Executor):
         return self._pool.submit(function, *args, **kwargs)
 
     def adopt(self, connection: BaseDatabaseWrapper) -> None:
-        self._connections.add(connection)
-        if self._timed_out:  # It was waiting for a pool, perhaps with many others behind it.
+        self._interrupter.connections[connection.alias] = connection
+        if self._overdue and not self._overdue.done():  # It was waiting for a pool, perhaps with many behind it.
             raise JobTimeout("the job ran past its timeout")
+
+    def interrupt(self) -> None:
+        """The calls that it has now. Those that the run makes as it unwinds are left to finish."""
+        if (pool := self._pool) is not None:
+            with contextlib.suppress(RuntimeError):  # The run is ending on its own thread, and will call again.
+                self._overdue = self._closed or self._then(pool, lambda: None)
+                self._interrupter.start(until=self._overdue)
 
     def end(self) -> Future[None] | None:
         """It closes its connections after the calls that it has, and then exits. None if it never started."""
         self._has_ended = True
-        if self._pool is None:
-            return None
-        # As no run's work, since the worker drops what a run that timed out had yet to start.
-        closed = contextvars.Context().run(self._pool.submit, self._close)
-        self._pool.shutdown(wait=False)
-        self._pool = None  # It refers back to this.
-        return closed
+        if (pool := self._pool) is not None:
+            self._closed = self._then(pool, self._close)
+            pool.shutdown(wait=False)
+        return self._closed
 
-    def interrupt_until(self, closed: Future[None]) -> None:
-        """Returns at once, since a cancellation waits for the server."""
-        self._timed_out = True
-        thread = threading.Thread(target=self._interrupt, args=(closed,), name="forkfetch-django-cancel", daemon=True)
-        thread.start()
-
-    def _interrupt(self, closed: Future[None]) -> None:
-        while not wait([closed], _PAUSE).done:  # Again and again, as it may be between two queries.
-            with self._interrupting:
-                for connection in list(self._connections):
-                    interrupt_query(connection)
+    @staticmethod
+    def _then(pool: Executor, action: Callable[[], None]) -> Future[None]:
+        """As no run's work, since the worker drops what a run that timed out had yet to start."""
+        return contextvars.Context().run(pool.submit, action)
 
     def _close(self) -> None:
-        with self._interrupting:  # Once one is back in a pool, its query is another job's.
-            self._connections.clear()
+        self._interrupter.stop()
+        self._pool = None  # It refers back to this.
         close_and_forget()

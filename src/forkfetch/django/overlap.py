@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import inspect
 import threading
-import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from asgiref.sync import sync_to_async
@@ -19,11 +19,14 @@ from django.utils.connection import BaseConnectionHandler
 from forkfetch._fast import Executor, Run
 from forkfetch.django import main_thread
 from forkfetch.django.connections import close_after_timeout, close_stale
+from forkfetch.django.interrupter import Interrupter
 from forkfetch.django.job_thread import JobThread
 from forkfetch.errors import JobTimeout
 
 if TYPE_CHECKING:
     from forkfetch.worker.concurrent.runners import Runner
+
+_TIME_TO_STOP = 1.0  # For a thread that has timed out to see `stopping`, and save its place.
 
 _Kept = list[tuple["BaseConnectionHandler[Any]", str, object]]
 
@@ -40,6 +43,12 @@ async def _until_done(future: Future[None]) -> None:
     await asyncio.shield(asyncio.wrap_future(future))
 
 
+def _on_timeout(thread: JobThread, own: Interrupter | None) -> None:
+    thread.interrupt()
+    if own is not None:
+        own.start(after=_TIME_TO_STOP)
+
+
 def _end(thread: JobThread, executor: Executor, timed_out: bool) -> None:
     if (closed := thread.end()) is None:
         return
@@ -48,7 +57,7 @@ def _end(thread: JobThread, executor: Executor, timed_out: bool) -> None:
             executor.wait(_until_done(closed))
     finally:
         if not closed.done():
-            thread.interrupt_until(closed)
+            thread.interrupt()
 
 
 class OverlapUpkeep:
@@ -58,24 +67,33 @@ class OverlapUpkeep:
         self._per_thread = per_thread
         # A worker has one executor for each of its threads and coroutines, and so one run at a time on each.
         self._kept: dict[Executor, _Kept] = {}
-        self._threads: set[threading.Thread] = set()
-        self._of_threads: weakref.WeakSet[BaseDatabaseWrapper] = weakref.WeakSet()
+        self._of_threads: dict[int, dict[str, BaseDatabaseWrapper]] = {}
 
     def around(self, run: Run, call: Callable[[], Any]) -> Any:
-        executor = run.executor
+        executor, runner = run.executor, cast("Runner", run.executor.host)
         if (kept := self._kept.get(executor)) is None:
             kept = self._kept[executor] = self._set_up()
         for handler, alias, each in kept:
             handler[alias] = each
         close_stale()
         thread, timed_out = JobThread.for_this_context(), False
+        connections = self._of_threads.get(threading.get_ident())
+        own = None if connections is None else Interrupter(connections)
+        runner.on_timeout = partial(_on_timeout, thread, own)
         try:
             return call()
+        except db.Error as error:
+            if own is not None and own.has_interrupted:
+                raise JobTimeout("the job ran past its timeout") from error
+            raise
         except JobTimeout:
             timed_out = True
             raise
         finally:
-            timed_out |= cast("Runner", executor.host).row.interrupted  # The job may have caught it.
+            timed_out |= runner.row.interrupted  # The job may have caught it.
+            runner.on_timeout = None
+            if own is not None:
+                own.stop()
             try:
                 (close_after_timeout if timed_out else close_stale)()
             finally:
@@ -92,14 +110,14 @@ class OverlapUpkeep:
 
     def stop(self) -> None:
         """The threads are idle by now, and do not wake again."""
-        for connection in list(self._of_threads):
+        for connection in [each for connections in self._of_threads.values() for each in connections.values()]:
             connection.inc_thread_sharing()
             with contextlib.suppress(db.Error):
                 connection.close()
 
     def _on_connect(self, connection: BaseDatabaseWrapper, **_: object) -> None:
-        if threading.current_thread() in self._threads:
-            self._of_threads.add(connection)
+        if (connections := self._of_threads.get(threading.get_ident())) is not None:
+            connections[connection.alias] = connection
 
     def _set_up(self) -> _Kept:
         """Each run has a fresh context, so Django would make these anew for it, or share them between threads."""
@@ -108,6 +126,6 @@ class OverlapUpkeep:
             main_thread.keep_transactions_apart()
         else:
             handlers += self._per_thread
-            self._threads.add(threading.current_thread())
+            self._of_threads[threading.get_ident()] = {}
             connection_created.connect(self._on_connect)
         return [(handler, alias, handler.create_connection(alias)) for handler in handlers for alias in handler]

@@ -66,7 +66,7 @@ async def catch_a_timeout_in_a_query():
     try:
         await sync_to_async(select)("pg_sleep(60)")
     except asyncio.CancelledError:
-        return "caught"
+        return await sync_to_async(select)("'caught' FROM pg_sleep(0.2)")  # Longer than between two cancellations.
 
 
 @job
