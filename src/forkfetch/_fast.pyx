@@ -64,10 +64,12 @@ cdef class Plan:
     cdef list middleware
     cdef set async_depths
     cdef object call_async
+    cdef bint only_awaits  # No plain middleware has to be suspended while it runs.
 
     def __init__(self, definition, middleware, double default_timeout):
         self.middleware = [hook for hook in middleware if definition.is_async or not iscoroutinefunction(hook)]
         self.async_depths = {depth for depth, hook in enumerate(self.middleware) if iscoroutinefunction(hook)}
+        self.only_awaits = definition.is_async and (not self.middleware or 0 in self.async_depths)
         if self.async_depths:
             from forkfetch.worker.async_middleware import call_from  # Here, so that no other app loads greenlet.
             self.call_async = call_from
@@ -252,26 +254,37 @@ cdef class Executor:
 
         `has_permits` says that the worker holds some, which this job must either need or free.
         """
-        cdef bint admits = self.admission is not None
         context = run.enter_context()
         try:
-            self.read(run)
-            if admits and run.has_options and not self.admission.before_decoding(run):
+            if not self.prepare(run, has_permits):
                 return False
-            self.decode(run)
-            if admits and (run.has_options or has_permits):
-                if not self.admission.before_calling(run):
-                    return False
-                self.timer.lap()
-            if self.on_start is not None:
-                self.on_start(run)
-            run.watched(call_job, 0, run.plan.timeout)
-            run.has_returned = True
-            if run.result_ttl:
-                run.stored_result = run.plan.definition.encode_result(run.result, self.registry.payload_limits)
+            self.call(run)
             return True
         finally:
             PyContext_Exit(context)
+
+    cdef bint prepare(self, Run run, bint has_permits) except -1:
+        cdef bint admits = self.admission is not None
+        self.read(run)
+        if admits and run.has_options and not self.admission.before_decoding(run):
+            return False
+        self.decode(run)
+        if admits and (run.has_options or has_permits):
+            if not self.admission.before_calling(run):
+                return False
+            self.timer.lap()
+        if self.on_start is not None:
+            self.on_start(run)
+        return True
+
+    cdef call(self, Run run):
+        run.watched(call_job, 0, run.plan.timeout)
+        self.note_return(run)
+
+    cdef note_return(self, Run run):
+        run.has_returned = True
+        if run.result_ttl:
+            run.stored_result = run.plan.definition.encode_result(run.result, self.registry.payload_limits)
 
     cpdef read(self, Run run):
         """Find the job's plan, and the texts of its arguments."""
@@ -306,21 +319,95 @@ cdef class Executor:
             run.show_arguments()
 
 
-cdef class Loop:
-    """Runs the jobs of one fetch, marking each in the progress table."""
+cdef class Settler:
+    """Tells Redis how each run ended, or leaves that to the next exchange."""
 
     cdef Executor executor
     cdef object fetcher, outcomes
-    cdef int64_t prefetch
     # The fetcher's, which change only in an exchange. Looking them up would slow each plain job.
     cdef list done
     cdef bint has_permits
-    cdef readonly int64_t fetch_size, jobs_run
     cdef public object on_success
 
+    def __init__(self, executor, fetcher, outcomes):
+        self.executor, self.fetcher, self.outcomes, self.done = executor, fetcher, outcomes, fetcher.done
+
+    cdef bint raised(self, Run run, error) except -1:
+        self.executor.host.end_leftovers(run, error)
+        self.outcomes.raised(run, error, self.executor.timer.lap())
+        return False
+
+    cdef bint returned(self, Run run) except -1:
+        """True if the next exchange is to say so."""
+        cdef int64_t elapsed_ns
+        if run.timed_out:
+            self.executor.host.end_leftovers(run, None)
+        elapsed_ns = self.executor.timer.lap()
+        if run.plan.metrics is None:
+            run.plan.metrics = self.outcomes.metrics_of(run.plan.definition)
+        run.plan.metrics.record(SUCCEEDED, elapsed_ns)
+        if self.on_success is not None:
+            self.on_success(run, elapsed_ns)
+        if run.has_options or self.has_permits:
+            return self.outcomes.succeeded(run)
+        self.done.append(run.text)
+        return True
+
+
+@cython.final
+cdef class SingleRun(Settler):
+    """One of the many that a worker has at once. It returns as `Loop.carry_out` does, or None while a task goes on."""
+
+    def begin(self, bytes text, str queue, start_task):
+        """Given `start_task`, it leaves to that a job that only needs awaiting. The task's outcome goes to `end`."""
+        cdef Run run = self.executor.new_run(text, queue, 0)
+        self.executor.current = run
+        try:
+            context = run.enter_context()
+            try:
+                if not self.executor.prepare(run, False):
+                    return False
+                if start_task is not None and run.plan.only_awaits:
+                    start_task(run.plan.call_async(run, 0) if run.plan.middleware else run.call_function())
+                    if run.plan.timeout:
+                        self.executor.timer.set_deadline(run.plan.timeout)
+                    return None
+                self.executor.call(run)
+            finally:
+                PyContext_Exit(context)
+        except BaseException as error:
+            return self.raised(run, error)
+        return self.returned(run)
+
+    def end(self, result, error):
+        cdef Run run = self.executor.current
+        if run.plan.timeout and self.executor.timer.clear_deadline():
+            run.timed_out = True
+        if error is not None:
+            return self.raised(run, error)
+        if not run.plan.middleware:
+            run.result = result
+        try:
+            self.executor.note_return(run)
+        except BaseException as problem:
+            return self.raised(run, problem)
+        return self.returned(run)
+
+    def forget_run(self):
+        self.executor.current._job_context = None  # It refers back to its run.
+        self.executor.current = None
+
+
+@cython.final
+cdef class Loop(Settler):
+    """Runs the jobs of one fetch, marking each in the progress table."""
+
+    cdef int64_t prefetch
+    cdef readonly int64_t fetch_size, jobs_run
+
     def __init__(self, executor, fetcher, outcomes, prefetch):
-        self.executor, self.fetcher, self.outcomes, self.prefetch = executor, fetcher, outcomes, prefetch
-        self.fetch_size = 1
+        super().__init__(executor, fetcher, outcomes)
+        self.prefetch, self.fetch_size = prefetch, 1
 
     def run(self, list jobs, str queue):
         """Whatever this leaves unstarted, the next fetch gives back."""
@@ -348,37 +435,14 @@ cdef class Loop:
         self.jobs_run += ran
         self.fetch_size = next_fetch_size(self.fetch_size, ran, table.fetch_ns(), self.prefetch)
 
-    def run_one(self, bytes text, str queue):
-        """For a worker that has a loop for each of its runs. Returns what `carry_out` does."""
-        cdef Run run = self.executor.new_run(text, queue, 0)
-        self.executor.current, self.done = run, self.fetcher.done
-        try:
-            return self.carry_out(run)
-        finally:
-            self.executor.current = run._job_context = None
-
     cdef follow_fetcher(self):
         self.done, self.has_permits = self.fetcher.done, self.fetcher.last_reply.has_permits
 
     cdef bint carry_out(self, Run run) except -1:
         """True if the job succeeded and the next exchange is to say so. Else Redis has been told what happened."""
-        cdef int64_t elapsed_ns
         try:
             if not self.executor.perform(run, self.has_permits):
                 return False
         except BaseException as error:
-            self.executor.host.end_leftovers(run, error)
-            self.outcomes.raised(run, error, self.executor.timer.lap())
-            return False
-        if run.timed_out:
-            self.executor.host.end_leftovers(run, None)
-        elapsed_ns = self.executor.timer.lap()
-        if run.plan.metrics is None:
-            run.plan.metrics = self.outcomes.metrics_of(run.plan.definition)
-        run.plan.metrics.record(SUCCEEDED, elapsed_ns)
-        if self.on_success is not None:
-            self.on_success(run, elapsed_ns)
-        if run.has_options or self.has_permits:
-            return self.outcomes.succeeded(run)
-        self.done.append(run.text)
-        return True
+            return self.raised(run, error)
+        return self.returned(run)

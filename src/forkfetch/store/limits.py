@@ -46,7 +46,7 @@ def suspect_limit(identity: str) -> Limit:
 
 
 def crash_group_limit(group: CrashGroup) -> Limit:
-    return Limit(f"suspects of crash {group.id}", group.size)
+    return Limit(f"{group.size} suspects of crash {group.id}", group.size)
 
 
 class Start(msgspec.Struct, omit_defaults=True):

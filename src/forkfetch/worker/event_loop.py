@@ -29,13 +29,11 @@ def _ungrouped(error: BaseException) -> BaseException:
     return inner if isinstance(inner, Retry | Requeue | Discard | JobTimeout) else error
 
 
-def outcome_of(result: Any, error: BaseException | None, timeout: BaseException | None) -> Any:
-    """Return or raise what a task has ended with. `timeout` is the one that it was cancelled for, if any."""
+def jobs_error(error: BaseException, timeout: BaseException | None) -> BaseException:
+    """From what its task has ended with. `timeout` is the one that it was cancelled for, if any."""
     if timeout is not None and type(error) is asyncio.CancelledError:  # asgiref swaps it for one of its own.
         error = timeout.with_traceback(error.__traceback__)
-    if error is not None:
-        raise _ungrouped(error)
-    return result
+    return _ungrouped(error)
 
 
 class EventLoop:
@@ -107,7 +105,9 @@ class EventLoop:
                 with contextlib.suppress(BaseException):
                     loop.run_until_complete(task)
             self._in_loop = False
-        return outcome_of(result, error, self._timeout)
+        if error is not None:
+            raise jobs_error(error, self._timeout)
+        return result
 
     async def _outcome(self, awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:
         try:

@@ -1,4 +1,4 @@
-from collections.abc import Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator
 from typing import Any
 
 from greenlet import greenlet
@@ -18,6 +18,7 @@ class Steps(Coroutine[Any, Any, Any]):
     def close(self) -> None: ...
 
 class JobSteps(Steps):
-    result: Any
-    error: BaseException | None
     timeout: BaseException | None
+    def __init__(
+        self, coroutine: Coroutine[Any, Any, Any], serial: int, on_end: Callable[[Any, BaseException | None], None]
+    ) -> None: ...

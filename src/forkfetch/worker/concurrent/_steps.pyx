@@ -29,6 +29,8 @@ cdef extern from *:
     """
     int64_t running "ff_running"  # The serial of this thread's run.
 
+CANNOT_AWAIT = "A process that an async job has forked cannot await on the worker's loop."
+
 cdef Header *header = NULL  # NULL in a process that a job has forked.
 cdef sigaction_t earlier_handlers[32]
 
@@ -135,17 +137,16 @@ cdef class Steps:
 
     cdef object step(self, value, tuple error):
         cdef int64_t outer = enter(self.serial)
+        waiting_for = ending = None
         try:
             waiting_for = self.coroutine.send(value) if error is None else self.coroutine.throw(*error)
-        except BaseException as ending:
-            if not header:
-                exit_child(None if isinstance(ending, StopIteration) else ending)
-            return self.end(ending)
-        finally:
-            enter(outer)
+        except BaseException as raised:
+            ending = raised
+        enter(outer)
         if not header:  # Its copy of the loop would run the other jobs a second time.
-            exit_child(RuntimeError("A process that an async job has forked cannot await on the worker's loop."))
-        return waiting_for
+            ending = RuntimeError(CANNOT_AWAIT) if ending is None else ending
+            exit_child(None if type(ending) is StopIteration else ending)
+        return waiting_for if ending is None else self.end(ending)
 
     cdef object end(self, ending):
         raise ending
@@ -153,10 +154,13 @@ cdef class Steps:
 
 @cython.final
 cdef class JobSteps(Steps):
-    """Keeps the outcome, which asyncio would lose for SystemExit. A cancellation arrives as `timeout`, once set."""
+    """Gives `on_end` the result and the error, even SystemExit. A cancellation arrives as `timeout`, once set."""
 
-    cdef readonly object result, error
+    cdef object on_end
     cdef public object timeout
+
+    def __init__(self, coroutine, int64_t serial, on_end):
+        self.coroutine, self.serial, self.on_end = coroutine, serial, on_end
 
     def throw(self, *error):
         timeout, self.timeout = self.timeout, None
@@ -164,7 +168,7 @@ cdef class JobSteps(Steps):
 
     cdef object end(self, ending):
         if type(ending) is StopIteration:
-            self.result = ending.value
+            self.on_end(ending.value, None)
         else:
-            self.error = ending
+            self.on_end(None, ending)
         raise StopIteration

@@ -255,4 +255,4 @@ class Dispatcher:
             shown = text if len(text) <= LONGEST_SHOWN else _abridged(text)
             runner.text, runner.place, runner.has_ended = text, place, False
             runner.serial = self._last_serial = runner.row.hold(text, position, shown)
-            runner.resume(text)
+            runner.start(text)

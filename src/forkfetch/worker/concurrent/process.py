@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import gc
 import logging
 import signal
 from functools import partial
@@ -21,6 +22,9 @@ from forkfetch.worker.event_loop import schedules_tasks
 from forkfetch.worker.leftovers import Leftovers
 from forkfetch.worker.process import WorkerProcess
 from forkfetch.worker.result_waits import ResultWaits
+
+_DEFAULT_THRESHOLDS = (700, 2000)  # Python 3.13 has the second.
+_OBJECTS_PER_RUN = 10
 
 
 class ConcurrentWorker(WorkerProcess):
@@ -51,6 +55,10 @@ class ConcurrentWorker(WorkerProcess):
         _steps.install(self._runs)
         ownership.install(self._loop)
         signal.signal(TIMEOUT_SIGNAL, self._on_timeout)
+        if (
+            gc.get_threshold()[0] in _DEFAULT_THRESHOLDS
+        ):  # The collector would go through the waiting runs all the time.
+            gc.set_threshold(gc.get_threshold()[0] + _OBJECTS_PER_RUN * (settings.threads + settings.coroutines))
         self.channel.tell(READY)
         self._loop.add_reader(self.channel, self._listen)
         self._loop.call_soon(self._dispatcher.advance)

@@ -15,9 +15,9 @@ from dataclasses import dataclass, field
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from greenlet import greenlet
+from greenlet import getcurrent, greenlet
 
-from forkfetch._fast import Executor, Loop, Run
+from forkfetch._fast import Executor, Run, SingleRun
 from forkfetch.api.registry import JobRegistry
 from forkfetch.errors import JobTimeout
 from forkfetch.runtime._runs import RunRow
@@ -30,7 +30,7 @@ from forkfetch.store.moves import Answer, Move
 from forkfetch.store.places import Place
 from forkfetch.worker.concurrent import _steps
 from forkfetch.worker.concurrent.settling import ConcurrentAdmission, ConcurrentOutcomes
-from forkfetch.worker.event_loop import CancellingTimeout, outcome_of
+from forkfetch.worker.event_loop import CancellingTimeout, jobs_error
 from forkfetch.worker.outcomes import log_start, log_success
 from forkfetch.worker.result_waits import ResultWaits
 
@@ -56,6 +56,8 @@ class Common:
     logs_each_job: bool
     report: Callable[["Runner"], None] = field(init=False)
     plans: dict[str, Any] = field(default_factory=dict)
+    idle_greenlets: list[greenlet] = field(default_factory=list)
+    to_loop: Callable[[], Any] = field(default_factory=lambda: getcurrent().switch)
 
 
 @contextlib.contextmanager
@@ -76,7 +78,7 @@ class Runner(ABC):
     """To its job's steps it is the worker, and the fetcher too."""
 
     __slots__ = (
-        "_common", "_loop", "_steps", "_task", "_timeout", "done", "endings", "executor", "has_ended",
+        "_common", "_run", "_steps", "_task", "_timeout", "done", "endings", "executor", "has_ended",
         "has_permits", "in_doubt", "on_timeout", "place", "request", "row", "serial", "tasks", "text", "unused_rates",
     )  # fmt: skip
 
@@ -93,9 +95,9 @@ class Runner(ABC):
             common.registry, row, self.wait, admission=common.admission.for_holder(self), host=self,
             default_timeout=common.default_timeout, plans=common.plans,
         )  # fmt: skip
-        self._loop = Loop(self.executor, self, common.outcomes.for_holder(self, row.keep_result), 1)
+        self._run = SingleRun(self.executor, self, common.outcomes.for_holder(self, row.keep_result))
         if common.logs_each_job:
-            self.executor.on_start, self._loop.on_success = log_start, log_success
+            self.executor.on_start, self._run.on_success = log_start, log_success
         self.text: bytes | None = None  # Of its job, until that has left the working list.
         self.place: Place
         self.serial = 0
@@ -109,8 +111,11 @@ class Runner(ABC):
         self._timeout: BaseException | None = None
 
     @abstractmethod
-    def resume(self, value: object) -> None:
-        """From the loop. A job's text starts its run."""
+    def start(self, text: bytes) -> None:
+        """From the loop, as `resume` is."""
+
+    @abstractmethod
+    def resume(self, value: object) -> None: ...
 
     @abstractmethod
     def _suspend(self) -> Any: ...
@@ -118,9 +123,10 @@ class Runner(ABC):
     @abstractmethod
     def _on_the_loop(self, action: Callable[[Any], None], argument: object) -> None: ...
 
-    def _run(self, text: bytes) -> None:
-        if self._loop.run_one(text, self.place.queue or ""):
+    def _finish(self, succeeded: bool | None) -> None:
+        if succeeded:
             self.row.finish(self.endings[0].value if self.endings else b"")
+        self._run.forget_run()
         self.tasks, self.on_timeout, self.has_ended = None, None, True
         self._common.report(self)
 
@@ -141,19 +147,21 @@ class Runner(ABC):
         return answer
 
     def wait(self, awaitable: Awaitable[Any]) -> Any:
-        steps = _steps.JobSteps(awaitable if type(awaitable) is CoroutineType else _awaiting(awaitable), self.serial)
-        self._on_the_loop(self._start_task, steps)
-        self._suspend()
-        timeout, self._timeout = self._timeout, None
-        return steps.result if steps.error is None else outcome_of(None, steps.error, timeout)
+        self._on_the_loop(self._start_task, awaitable)
+        result, error = self._suspend()
+        if error is not None:
+            raise error
+        return result
 
-    def _start_task(self, steps: _steps.JobSteps) -> None:
-        self._steps, self._task = steps, asyncio.Task(steps, loop=self._common.loop)
-        self._task.add_done_callback(self._end_task, context=self._common.context)
+    def _start_task(self, awaitable: Awaitable[Any]) -> None:
+        coroutine = awaitable if type(awaitable) is CoroutineType else _awaiting(awaitable)
+        self._steps = _steps.JobSteps(coroutine, self.serial, self._end_task)
+        self._task = asyncio.Task(self._steps, loop=self._common.loop)
 
-    def _end_task(self, _: object) -> None:
-        self._steps = self._task = None
-        self.resume(None)
+    def _end_task(self, result: object, error: BaseException | None) -> None:
+        outcome = result, None if error is None else jobs_error(error, self._timeout)
+        self._steps = self._task = self._timeout = None
+        self.resume(outcome)
 
     def cancel_for_timeout(self) -> None:
         """From the loop. Plain code on a thread is left to see `stopping`."""
@@ -165,7 +173,7 @@ class Runner(ABC):
 
     def interrupt(self) -> None:
         """From a signal handler, while its run blocks the loop."""
-        if asyncio.current_task(self._common.loop) not in (None, self._task):  # It is in a task that the job started.
+        if self._task and asyncio.current_task(self._common.loop) is not self._task:  # In one that the job started.
             self._common.loop.call_soon_threadsafe(self._cancel_if_running, self._task)
         raise JobTimeout(TIMED_OUT)
 
@@ -193,34 +201,56 @@ class Runner(ABC):
 
 
 class CoroutineRunner(Runner):
-    """Its greenlet holds the plain middleware that is round an async job, while a task awaits the job itself."""
+    """It borrows a greenlet for the steps before its job and for those after. Plain middleware keeps one throughout."""
 
-    __slots__ = ("_greenlet", "_to_loop")
+    __slots__ = ("_greenlet",)
 
     kind = "c"
 
     def __init__(self, common: Common, row: RunRow) -> None:
         super().__init__(common, row)
-        self._greenlet = greenlet(self._work)
-        self._greenlet.gr_context = common.context.copy()
-        assert self._greenlet.parent is not None
-        self._to_loop = self._greenlet.parent.switch
+        self._greenlet: greenlet | None = None
 
-    def _work(self, text: bytes) -> None:
-        with exit_on_error():
-            while True:
-                self._run(text)
-                text = b""  # Or an idle runner would keep its last payload.
-                text = self._suspend()
+    def start(self, text: bytes) -> None:
+        self._borrow_greenlet(CoroutineRunner._begin, text)
 
-    def resume(self, value: object) -> None:
-        _steps.switch_to(self._greenlet, value, self.serial)
+    def resume(self, value: Any) -> None:
+        if self._greenlet is None:
+            self._borrow_greenlet(CoroutineRunner._end, value)
+        else:
+            _steps.switch_to(self._greenlet, value, self.serial)
+
+    def _begin(self, text: bytes) -> None:
+        if (succeeded := self._run.begin(text, self.place.queue or "", self._start_task)) is not None:
+            self._finish(succeeded)
+
+    def _end(self, outcome: tuple[object, BaseException | None]) -> None:
+        self._finish(self._run.end(*outcome))
+
+    def _borrow_greenlet(self, step: Callable[[Any, Any], None], argument: object) -> None:
+        if idle := self._common.idle_greenlets:
+            self._greenlet = idle.pop()
+        else:
+            self._greenlet = greenlet(_serve_runners)
+            self._greenlet.gr_context = self._common.context.copy()
+        _steps.switch_to(self._greenlet, (step, self, argument), self.serial)
 
     def _suspend(self) -> Any:
-        return self._to_loop()
+        return self._common.to_loop()
 
     def _on_the_loop(self, action: Callable[[Any], None], argument: object) -> None:
         action(argument)
+
+
+def _serve_runners(call: tuple[Callable[[Any, Any], None], CoroutineRunner, object]) -> None:
+    common, own = call[1]._common, getcurrent()
+    with exit_on_error():
+        while True:
+            call[0](call[1], call[2])
+            call[1]._greenlet = None
+            del call  # Or an idle greenlet would keep a payload.
+            common.idle_greenlets.append(own)
+            call = common.to_loop()
 
 
 class ThreadRunner(Runner):
@@ -239,8 +269,11 @@ class ThreadRunner(Runner):
             while True:
                 text = self._inbox.get()
                 _steps.set_running(self.serial)
-                self._run(text)
+                self._finish(self._run.begin(text, self.place.queue or "", None))
                 del text
+
+    def start(self, text: bytes) -> None:
+        self._inbox.put(text)
 
     def resume(self, value: object) -> None:
         self._inbox.put(value)
