@@ -24,7 +24,10 @@ class JobContext:
 
     @property
     def stopping(self) -> bool:
-        """True once the master is told to stop, so that a long job can save its place and raise Requeue()."""
+        """True once the master is told to stop, so that a long job can save its place and raise Requeue().
+
+        Under --threads or --coroutines it is also true once the job is past its timeout.
+        """
         return self._run is not None and (host := self._run.executor.host) is not None and host.stopping
 
     def progress(self, done: float, total: float) -> None:

@@ -97,7 +97,7 @@ class ConcurrentHandle(WorkerHandle):
         if look.frozen and not look.blocker:
             self.kill(_FROZEN)
         elif look.stuck:
-            self._retire(look.stuck)
+            self._retire(look)
         else:
             self.kill_at = math.inf
 
@@ -121,20 +121,17 @@ class ConcurrentHandle(WorkerHandle):
         elif not has_heard:
             self.supervised.child.send(TIMEOUT_SIGNAL)
 
-    def _retire(self, stuck: int) -> None:
+    def _retire(self, look: Look) -> None:
         """Only its worker's end can stop a run that is stuck."""
         if self.kill_at == math.inf:
             allowed = self.context.settings.shutdown_timeout
             self.kill_at = time.monotonic() + allowed
-            late = max(
-                (each for each in self.runs.records() if each.timed_out), key=lambda each: each.age, default=None
-            )
             log.warning(
                 "%s runs on past its timeout, so %s is replaced. Its other jobs have %g s to finish.",
-                self._name(late.serial if late else 0), self.supervised.role, allowed,
+                self._name(look.one_stuck), self.supervised.role, allowed,
             )  # fmt: skip
             self.halt()
-        if self.runs.running <= stuck or time.monotonic() > self.kill_at:
+        if self.runs.running <= look.stuck or time.monotonic() > self.kill_at:
             self.kill("timeout")
 
     def note_exit(self, pid: int, ending: str, exit_code: int | None) -> None:

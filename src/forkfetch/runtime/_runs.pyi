@@ -19,7 +19,7 @@ class RunRecord(NamedTuple):
     text: bytes
 
 class Look(NamedTuple):
-    """How many runs were `interrupted` just now, and how many are `stuck` past their grace.
+    """How many runs were `interrupted` just now, and how many are `stuck` past their grace, with the serial of one.
 
     The worker is `frozen` if it never heard of such a one's timeout. `blocker` is the serial of a run that blocks
     the loop. If that was interrupted, `blocker_late` has how long ago, and whether the worker has heard.
@@ -27,6 +27,7 @@ class Look(NamedTuple):
 
     interrupted: int
     stuck: int
+    one_stuck: int
     frozen: bool
     blocker: int
     blocked_for: float

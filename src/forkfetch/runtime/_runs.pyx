@@ -15,7 +15,7 @@ cdef enum:
 
 LONGEST_SHOWN, MOST_RUNS = TEXT_BYTES, MOST_ROWS
 RunRecord = namedtuple("RunRecord", "serial text_hash queue is_done sent_in timed_out age progress text")
-Look = namedtuple("Look", "interrupted stuck frozen blocker blocked_for blocker_late")
+Look = namedtuple("Look", "interrupted stuck one_stuck frozen blocker blocked_for blocker_late")
 
 
 def table_bytes(Py_ssize_t rows):
@@ -86,7 +86,7 @@ cdef class RunTable:
 
     def look(self, double blocked_after, double grace):
         """Interrupt the runs that are past their timeouts. Time in which one blocks the loop counts for it alone."""
-        cdef int64_t now = clock_ns(), blocker = load(&self.header.on_loop), deadline, credit = 0
+        cdef int64_t now = clock_ns(), blocker = load(&self.header.on_loop), deadline, credit = 0, one_stuck = 0
         cdef int64_t blocked = now - load(&self.header.step_started)
         cdef Py_ssize_t at, blocking = self.row_of(blocker) if blocked > blocked_after * 1e9 else -1
         cdef Py_ssize_t interrupted = 0, stuck = 0
@@ -107,9 +107,9 @@ cdef class RunTable:
             elif deadline < 0 and at == blocking:
                 late = ((now + deadline) / 1e9, bool(load(&self.rows[at].heard)))
             elif deadline < 0 and now + deadline > grace * 1e9:
-                stuck += 1
+                stuck, one_stuck = stuck + 1, load(&self.rows[at].serial)
                 frozen = frozen or not load(&self.rows[at].heard)
-        return Look(interrupted, stuck, frozen, blocker if blocking >= 0 else 0, blocked / 1e9, late)
+        return Look(interrupted, stuck, one_stuck, frozen, blocker if blocking >= 0 else 0, blocked / 1e9, late)
 
 
 cdef object record_of(RunTable table, Py_ssize_t at):

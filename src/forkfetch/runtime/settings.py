@@ -119,7 +119,7 @@ class Settings:
     name: str | None = _setting(None, _text, "NAME", "Take over at once from a dead master of this name.")
     timeout: float | None = _setting(None, _seconds(0.001), "S", "The timeout of jobs that set none.")
     max_jobs: int | None = _setting(None, _count(1), "N", "Replace a worker after this many jobs.")
-    max_memory: int | None = _setting(None, _count(1), "MB", "Replace a worker, between jobs, above this RSS.")
+    max_memory: int | None = _setting(None, _count(1), "MB", "Replace a worker above this RSS, once its jobs end.")
     no_preload: bool = _setting(False, _switch, "", "Import the app in each child, not once in the master.")
     http: tuple[str, int] | None = _setting(None, _host_and_port, "HOST:PORT", "Serve /livez, /readyz and /metrics.")
     log_level: str = _setting(

@@ -23,7 +23,7 @@ def _package(frame: FrameType) -> str:
 def _is_a_librarys_own(thread: threading.Thread, stack: list[FrameType], job_package: str) -> bool:
     """A pool's plumbing; or a daemon, such as Sentry's sender, that was given no arguments and runs no app's code."""
     own = [frame for frame in stack if _package(frame) != "threading"]
-    if own and _package(own[-1]) in ("multiprocessing", "concurrent"):
+    if own and _package(own[-1]) in ("multiprocessing", "concurrent", "psycopg_pool"):
         return True
     files = (frame.f_code.co_filename for frame in own)
     is_installed = all(file.startswith((_STANDARD_LIBRARY, "<frozen")) or "-packages/" in file for file in files)
