@@ -64,6 +64,7 @@ cdef class Plan:
     cdef list middleware
     cdef set async_depths
     cdef object call_async
+    cdef Plan async_form
     cdef bint only_awaits  # No plain middleware has to be suspended while it runs.
 
     def __init__(self, definition, middleware, double default_timeout):
@@ -73,6 +74,8 @@ cdef class Plan:
         if self.async_depths:
             from forkfetch.worker.async_middleware import call_from  # Here, so that no other app loads greenlet.
             self.call_async = call_from
+        if definition.async_form not in (None, definition):
+            self.async_form = Plan(definition.async_form, middleware, default_timeout)
         self.definition = definition
         self.function = definition.function
         self.decode_positional = definition.arguments.decode_positional
@@ -303,6 +306,8 @@ cdef class Executor:
         run.plan = self.plans.get(name)
         if run.plan is None and name in self.registry.jobs:
             run.plan = self.plans[name] = Plan(self.registry.jobs[name], self.registry.middleware, self.default_timeout)
+        if envelope is None and run.plan is not None and run.plan.async_form is not None:
+            run.plan = run.plan.async_form if run.job.get("forkfetch_async", bool) else run.plan
         if run.plan is not None and (run.has_options or run.plan.has_options):
             run.has_options, run.result_ttl = True, run.plan.definition.result_ttl_of(run.job)
 

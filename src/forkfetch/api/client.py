@@ -78,6 +78,7 @@ class Client:
         args_text, kwargs_text = job.arguments.encode(args, kwargs)
         later = options.delay or options.at is not None
         payload = NewPayload(job.name, args_text, queue, jid, job.retry_field, now, None if later else now, kwargs_text)
+        payload.forkfetch_async = job.async_form is job
         if options.meta or self.registry.on_enqueue:
             meta = dict(options.meta or {})
             context = JobContext(jid=jid, name=job.name, queue=queue, args=tuple(args), kwargs=kwargs, meta=meta)

@@ -1,5 +1,6 @@
 """One job's function and options."""
 
+import copy
 import enum
 import inspect
 from collections.abc import Callable, Sequence
@@ -48,6 +49,7 @@ class Definition:
             raise TypeError(f"limits must be a list of Concurrency(...) and Rate(...), not {limits!r}.")
         self.function = function
         self.is_async = inspect.iscoroutinefunction(function)
+        self.async_form: Definition | None = None
         self.name = name
         self.queue = queue_name(queue)
         self.retries = None if retries is None else whole_number(retries, "retries", least=0)
@@ -63,6 +65,12 @@ class Definition:
         for rule in (unique, *limits):
             if rule is not None:
                 check_key(rule.key, self.arguments)
+
+    def add_async_form(self, function: Callable[..., Any]) -> "Definition":
+        """For a job that stands for many functions. A payload asks for it in a field, which older workers ignore."""
+        form = self.async_form = copy.copy(self)
+        form.function, form.is_async, form.async_form = function, True, form
+        return form
 
     def result_ttl_of(self, job: Payload) -> float | None:
         """A payload's own wins, since its producer is waiting on that."""

@@ -1,7 +1,4 @@
-"""A backend for Django 6's django.tasks. Every task of a backend travels as the job `django.tasks.ALIAS`.
-
-A worker tells threads from coroutines by a job's name, so async tasks have `django.tasks.ALIAS.async`.
-"""
+"""A backend for Django 6's django.tasks. Every task of a backend travels as the job `django.tasks.ALIAS`."""
 
 import contextlib
 import inspect
@@ -45,8 +42,6 @@ _STATUSES = {
     "cancelled": TaskResultStatus.FAILED,
 }
 
-_aliases: dict[str, str] = {}  # By the name of a job.
-
 
 @contextlib.contextmanager
 def _before_enqueue() -> Iterator[None]:
@@ -73,12 +68,11 @@ class ForkfetchBackend(BaseTaskBackend):
             if options["result_ttl"] is None:
                 raise ValueError("result_ttl must be a number of seconds, as every task has a result.")
             queues = sorted(map(queue_name, self.queues)) or ["default"]
-            self._plain = Definition(task_runs.run, name=_PREFIX + alias, queue=queues[0], **options)
-            self._async = Definition(task_runs.arun, name=f"{_PREFIX}{alias}.async", queue=queues[0], **options)
+            self._definition = Definition(task_runs.run, name=_PREFIX + alias, queue=queues[0], **options)
+            self._async_form = self._definition.add_async_form(task_runs.arun)
         except (TypeError, ValueError) as error:
             raise ImproperlyConfigured(f"In {where}, {error}") from None
-        for definition in (self._plain, self._async):
-            app._registry.jobs[definition.name], _aliases[definition.name] = definition, alias
+        app._registry.jobs[self._definition.name] = self._definition
         app._registry.extra_queues.update(queues)
 
     def enqueue(self, task: "Task[P, R]", args: Sequence[Any], kwargs: Mapping[str, Any]) -> "TaskResult[P, R]":
@@ -124,13 +118,13 @@ class ForkfetchBackend(BaseTaskBackend):
         if after is not None and timezone.is_naive(after):  # USE_TZ is off.
             after = timezone.make_aware(after, timezone.get_default_timezone())
         options = Using(queue, at=None if after is None else after.timestamp())
-        definition = self._async if inspect.iscoroutinefunction(task.func) else self._plain
+        definition = self._async_form if inspect.iscoroutinefunction(task.func) else self._definition
         return call, app._client.prepare(definition, options, (call,), {})
 
     def _result(self, result_id: str, record: Record, history: list[bytes]) -> "TaskResult[..., Any]":
         jid, events = str(result_id).strip(), [decode_event(note) for note in history]
         call = next((event for event in events if isinstance(event, Call)), None)
-        if call is None or _aliases.get(record.name) != self.alias:
+        if call is None or record.name != self._definition.name:
             raise TaskResultDoesNotExist(result_id)
         state = _STATUSES.get(record.status, TaskResultStatus.READY)
         if state == TaskResultStatus.FAILED and not isinstance(events[-1], Raised):  # It crashed, or was cancelled.
@@ -149,9 +143,9 @@ async def _announce_async_failure(backend: BaseTaskBackend, jid: str, error: Bas
 
 @app.on_dead
 def _announce_failure(job: JobContext, error: BaseException) -> Awaitable[None] | None:
-    if (alias := _aliases.get(job.name)) is not None:
-        backend = task_backends[alias]
-        if app._registry.jobs[job.name].is_async:
+    if job.name.startswith(_PREFIX):
+        backend = task_backends[job.name.removeprefix(_PREFIX)]
+        if job._run and job._run.definition and job._run.definition.is_async:
             return _announce_async_failure(backend, job.jid, error)
         task_runs.send(signals.task_finished, backend.get_result(job.jid))
     return None

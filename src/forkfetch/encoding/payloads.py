@@ -86,6 +86,7 @@ class NewPayload(msgspec.Struct, omit_defaults=True, gc=False):
     meta: Raw | None = None
     result_ttl: float | None = None
     unique_lock: Lock | None = None
+    forkfetch_async: bool = False
 
 
 def without_markup(value: Raw | None) -> Raw | None:
@@ -101,6 +102,7 @@ class PlainEnvelope(msgspec.Struct, gc=False):
     args: Raw = NO_ARGS
     kwargs: dict[str, Raw] | None = None
     crashes: None = None
+    forkfetch_async: None = None
     killed_for_timeout: None = None
     result_ttl: None = None
     unique_lock: None = None

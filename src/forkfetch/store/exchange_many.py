@@ -17,8 +17,8 @@ _EXCHANGE = Script("workers/exchange_many")
 Kind = Literal["c", "t"]  # A job runs as a coroutine, or on a thread.
 
 
-def script_for(async_names: Iterable[str], limits: PayloadLimits) -> Script:
-    names = "".join(f"\n{name}\n" for name in async_names)
+def script_for(async_names: Iterable[str], of_both_forms: Iterable[str], limits: PayloadLimits) -> Script:
+    names = "".join([*(f"\n{name}\n" for name in async_names), *(f"\n{name}\t" for name in of_both_forms)])
     return _EXCHANGE.with_constants(
         ASYNC_NAMES=names, MAX_BYTES=limits.max_bytes, LARGEST_FETCHED=limits.largest_stored
     )

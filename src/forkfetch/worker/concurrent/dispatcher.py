@@ -50,10 +50,12 @@ class Dispatcher:
         settings, registry = context.settings, common.registry
         self._context, self._slot, self._channel, self._common = context, slot, channel, common
         self._pools, self._on_end = pools, on_end
-        self._kinds_in_use = {"c" if job.is_async else "t" for job in registry.jobs.values()} or {"t"}
-        self._script = exchange_many.script_for(
-            (job.name for job in registry.jobs.values() if job.is_async), registry.payload_limits
-        )
+        async_names = [job.name for job in registry.jobs.values() if job.is_async]
+        of_both_forms = [job.name for job in registry.jobs.values() if job.async_form]
+        self._script = exchange_many.script_for(async_names, of_both_forms, registry.payload_limits)
+        self._kinds_in_use = {"c"} if async_names or of_both_forms else set()
+        if len(async_names) < len(registry.jobs) or not async_names:
+            self._kinds_in_use.add("t")
         self._session = context.session(slot.serial)
         self._positions = {name: position for position, name in enumerate(context.queues.names)}
         self._backoff = Backoff(slot.state)

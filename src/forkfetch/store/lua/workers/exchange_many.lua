@@ -65,7 +65,8 @@ for _, group in ipairs(request.settled or {}) do
   end
 end
 
--- "c" for a job that runs as a coroutine, "t" for one that takes a thread. The script has the former's names.
+-- "c" for a job that runs as a coroutine, "t" for one that takes a thread. The script has a line for each of
+-- the former, and one that ends in a tab for each job whose payloads say which they are.
 local async_names, kinds_by_name = $ASYNC_NAMES, {}
 local function kind_of(text)
   if async_names == "" then
@@ -76,8 +77,10 @@ local function kind_of(text)
     local ok, job = pcall(cjson.decode, text)
     name = ok and type(job) == "table" and type(job.class) == "string" and job.class or ""
   end
-  kinds_by_name[name] = kinds_by_name[name] or string.find(async_names, "\n" .. name .. "\n", 1, true) and "c" or "t"
-  return kinds_by_name[name]
+  local kind = kinds_by_name[name] or string.find(async_names, "\n" .. name .. "\n", 1, true) and "c"
+    or string.find(async_names, "\n" .. name .. "\t", 1, true) and "either" or "t"
+  kinds_by_name[name] = kind
+  return kind ~= "either" and kind or string.find(text, '"forkfetch_async":true', 1, true) and "c" or "t"
 end
 
 -- It stops at a job of a kind that has no room, so the queue's order is kept.
