@@ -154,3 +154,25 @@ def test_a_thread_that_holds_the_gil_for_good_costs_its_neighbours_no_retry(proj
     project.start("--threads", 5, "--max-crashes", 2)
     project.wait_for("done")
     assert dead(project) == [("jobs.holds_the_gil", "JobTimeout")]
+
+
+@pytest.mark.long
+@on_the_loop
+def test_a_loop_that_is_far_behind_is_not_taken_for_frozen(project, define):
+    jobs = define("""
+        @app.job
+        async def computes():
+            await ahold(gate="compute")
+            time.sleep(0.02)
+
+        @app.job(timeout=0.5, retries=0)
+        async def late():
+            (HERE / "gate-compute").touch()
+            await asyncio.sleep(100)
+    """)
+    jobs.computes.enqueue_many([()] * 350)
+    master = project.start("--coroutines", 400)
+    project.wait_for("start", 350)
+    jobs.late.enqueue()
+    assert dead(project) == [("jobs.late", "JobTimeout")]
+    finish(project, master, 350)

@@ -107,8 +107,10 @@ cdef class RunTable:
             elif deadline < 0 and at == blocking:
                 late = ((now + deadline) / 1e9, bool(load(&self.rows[at].heard)))
             elif deadline < 0 and now + deadline > grace * 1e9:
-                stuck, one_stuck = stuck + 1, load(&self.rows[at].serial)
-                frozen = frozen or not load(&self.rows[at].heard)
+                if load(&self.rows[at].heard):
+                    stuck, one_stuck = stuck + 1, load(&self.rows[at].serial)
+                elif blocked > grace * 1e9:  # A loop that still takes steps is only behind.
+                    frozen = True
         return Look(interrupted, stuck, one_stuck, frozen, blocker if blocking >= 0 else 0, blocked / 1e9, late)
 
 
@@ -166,8 +168,13 @@ cdef class RunRow(Timer):
         Timer.set_deadline(self, timeout)
 
     def hear_timeout(self):
-        """True, once, when its run has been interrupted."""
-        return load(self.deadline) < 0 and compare_and_swap(&self.row.heard, 0, 1)
+        """True, once, when its run has been interrupted. Its grace starts now."""
+        cdef int64_t deadline = load(self.deadline)
+        if deadline >= 0 or load(&self.row.heard):
+            return False
+        compare_and_swap(self.deadline, deadline, -clock_ns())
+        store(&self.row.heard, 1)
+        return True
 
     @property
     def interrupted(self):

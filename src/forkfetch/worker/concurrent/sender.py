@@ -1,6 +1,7 @@
 """The thread that talks to Redis, so that the event loop never waits for it."""
 
 import asyncio
+import contextlib
 import queue
 import threading
 from collections.abc import Callable
@@ -38,6 +39,10 @@ class Sender:
             while True:
                 self._serve(*self._calls.get())
 
+    def _tell_loop(self, callback: Callable[..., None], *args: object) -> None:
+        with contextlib.suppress(RuntimeError):  # It is closed, as the worker has left without waiting for Redis.
+            self._loop.call_soon_threadsafe(callback, *args)
+
     def _serve(self, call: Callable[[Connection], Any], on_answer: Callable[[Any], None]) -> None:
         answer = None
         if self._connection.is_closed_by_peer():
@@ -47,9 +52,9 @@ class Sender:
                 answer = call(self._connection)
             except StoreError as error:
                 self._backoff.pause(error)
-                self._loop.call_soon_threadsafe(self._on_failure)
+                self._tell_loop(self._on_failure)
                 if isinstance(error, Refused) and not isinstance(error, Unavailable):
                     break
             else:
                 break
-        self._loop.call_soon_threadsafe(on_answer, answer)
+        self._tell_loop(on_answer, answer)
