@@ -31,7 +31,14 @@ MUTANTS = {
         ),
     ],
     # The rest are in workers that run many jobs at once.
-    "repeat-the-finished": [("runtime/runs_cleanup.py", "if record and record.is_done:", "if False:")],
+    "restart-on-reconnecting": [
+        (
+            "worker/concurrent/sender.py",
+            "if isinstance(error, Refused) and not isinstance(error, Unavailable):",
+            "if True:",
+        ),
+        ("store/lua/workers/resume_session.lua", "if running[hash] < 0 then", "if true then"),
+    ],
     "bury-the-neighbours": [
         ("runtime/runs_cleanup.py", "self.max_crashes, seen=seen", "1, seen=True"),
     ],

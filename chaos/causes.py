@@ -2,12 +2,13 @@
 
 import math
 from bisect import bisect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
 from chaos import neighbours, terms
 from chaos.history import Job, MasterLife, Run
 from chaos.journal import Event
+from chaos.spans import Span, time_outside
 
 POISON = "it killed its own worker"
 WORKER_KILLED = "its worker was killed while running it"
@@ -66,17 +67,13 @@ def may_overlap(run: Run, moment: float) -> bool:
     return any(since < min(moment, run.last_seen) and _maybe_held(run, since, until) for since, until in lapses(master))
 
 
-def free_time(master: MasterLife, since: float, until: float, *, worker_pid: int | None = None) -> float:
-    """How much of this time no fault held up the master, or that worker. A blocked log is no such fault."""
+def free_time(
+    master: MasterLife, since: float, until: float, *, worker_pid: int | None = None, also: Iterable[Span] = ()
+) -> float:
+    """How much of this time no fault held up the master, or that worker. A blocked log counts only if in `also`."""
     held_up = [(start, end + RECONNECTING) for start, end in master.outages]
     held_up += [(start, end) for start, end, pid in master.freezes if pid == worker_pid]
-    free = 0.0
-    for start, end in [*sorted(held_up), (math.inf, math.inf)]:
-        free += max(min(start, until) - since, 0)
-        since = max(since, end)
-        if since >= until:
-            break
-    return free
+    return time_outside([*held_up, *also], since, until)
 
 
 def died_at(master: MasterLife) -> float:

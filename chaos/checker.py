@@ -29,6 +29,7 @@ CHECKS: dict[str, Callable[[History], Iterable[str]]] = {
     "processes that outlived the fleet": lambda history: history.survivors,
     "master that stopped beating": masters.stopped_beating,
     "master that stopped late": masters.stopped_late,
+    "worker taken for frozen that was not": masters.killed_wrongly,
     "processes that failed by themselves": lambda history: history.mishaps,
 }
 

@@ -171,10 +171,16 @@ class Faults:
     def block_log(self) -> None:
         """For longer than the TTL. Two times in three, the master is given something to log at once."""
         host = self._host(lambda host: host.life.number not in self._blocked)
-        number, pipe = host.life.number, host.master.pipe
+        life, pipe, began = host.life, host.master.pipe, time.monotonic()
         pipe.block()
-        self._blocked.add(number)
-        self._after(terms.LONGEST_FAULT, lambda: (pipe.unblock(), self._blocked.remove(number)))
+        self._blocked.add(life.number)
+
+        def unblock() -> None:
+            pipe.unblock()
+            self._blocked.remove(life.number)
+            life.blocked_logs.append((began, time.monotonic()))
+
+        self._after(terms.LONGEST_FAULT, unblock)
         with contextlib.suppress(NotNow):
             self.random.choice([self._kill_worker_of, self.stage.tell_to_stop, lambda host: None])(host)
 

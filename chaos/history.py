@@ -30,6 +30,8 @@ class MasterLife:
     exited_at: float = math.inf
     outages: list[tuple[float, float]] = field(default_factory=list)  # When it was stopped, or cut off from Redis.
     freezes: list[Freeze] = field(default_factory=list)
+    blocked_logs: list[tuple[float, float]] = field(default_factory=list)
+    taken_for_frozen: list[int] = field(default_factory=list)  # The pids that its log says it killed for that.
     killed_workers: dict[int, float] = field(default_factory=dict)  # When each pid was killed.
     seen_silent_at: list[float] = field(default_factory=list)  # When Redis was seen not to have its heartbeat.
     workers: dict[int, "WorkerLife"] = field(default_factory=dict)

@@ -5,6 +5,11 @@ import re
 # The last is the reaper's, which would otherwise hide a lock that an ending forgot.
 _SIGNS = ("cannot go on", "Redis refuses", "is failing", "whose job is gone")
 _TICK_REFUSED = re.compile(r"The cron of .* OOM .*")  # A full Redis refuses any enqueue. The tick fires later.
+_FROZEN = re.compile(r"\(pid (\d+)\) was killed, as it had not answered")
+
+
+def frozen_workers(log: str) -> list[int]:
+    return [int(pid) for pid in _FROZEN.findall(log)]
 
 
 def errors(log: str) -> list[str]:

@@ -8,6 +8,7 @@ from operator import attrgetter
 from chaos import terms
 from chaos.history import Run, WorkerLife
 from chaos.journal import Event
+from chaos.spans import Span, time_outside
 from chaos.terms import Kind
 
 TURN = 0.5  # The longest that a run waits for its turn at the loop or the GIL, as while a neighbour blocks it.
@@ -15,14 +16,13 @@ TURN = 0.5  # The longest that a run waits for its turn at the loop or the GIL, 
 RETIRING = terms.LEFTOVERS_GRACE + terms.SHUTDOWN_TIMEOUT + 2 * TURN
 
 
-def awake_time(worker: WorkerLife, since: float, until: float, *, with_master: bool = False) -> float:
-    """How much of this time it was not stopped."""
-    stopped = (
-        min(end, until) - max(start, since)
-        for start, end, pid in worker.master.freezes
-        if with_master or pid in (None, worker.pid)
-    )
-    return until - since - sum(max(seconds, 0) for seconds in stopped)
+def waits_for_log(run: Run) -> list[Span]:
+    """A line that cannot be written holds up the loop, and so every async job that shares it."""
+    return run.worker.master.blocked_logs if run.worker.runs_many and run.kind in terms.ON_THE_LOOP else []
+
+
+def _stops(worker: WorkerLife, *pids: int | None) -> list[Span]:
+    return [(start, end) for start, end, pid in worker.master.freezes if not pids or pid in pids]
 
 
 def next_start(worker: WorkerLife, moment: float) -> float:
@@ -50,7 +50,8 @@ def lost_with_worker(run: Run, died_at: float) -> bool:
     if settled_by(run) < math.inf:
         return False
     if run.outcome == Event.SUCCEEDED and run.kind not in (Kind.LARGE, *terms.TIMED):
-        return awake_time(run.worker, run.end, died_at) < TURN
+        held_up = _stops(run.worker, None, run.worker.pid) + waits_for_log(run)
+        return time_outside(held_up, run.end, died_at) < TURN
     return True
 
 
@@ -83,7 +84,7 @@ def earliest_retirement(worker: WorkerLife) -> float:
     """When it may first have been killed for a job that outran its timeout, with other jobs still running."""
     moments = [math.inf]
     for run in _timed(worker):
-        if awake_time(worker, run.last_seen, last_entry(worker), with_master=True) < RETIRING:
+        if time_outside(_stops(worker) + worker.master.blocked_logs, run.last_seen, last_entry(worker)) < RETIRING:
             grace = terms.LEFTOVERS_GRACE if run.outcome else terms.KILL_GRACE
             # Its clock starts before its first entry.
             moments.append(max(run.start - TURN / 2 + terms.TIMEOUT, run.end) + grace + terms.SHUTDOWN_TIMEOUT)

@@ -14,7 +14,7 @@ from chaos.stage import Stage
 from chaos.terms import Kind, Setup
 
 JOBS_A_SECOND = 1500
-KEY_COUNTS = 100  # Over the run. Each holds Redis up, since it reads the name of every result.
+KEY_COUNTS = 200  # Over the run. Each holds Redis up, since it reads the name of every result.
 # Each kind of worker is kept by some master, since a leak in one that is recycled would never show.
 SETUPS = (
     Setup(far=True),

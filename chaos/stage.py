@@ -182,8 +182,9 @@ class Stage:
         _give_time(lambda: not self.launcher.processes(), 1)
         history.survivors = [f"{process.pid}: {title(process)}" for process in self.launcher.processes()]
         self.launcher.kill(*self._masters)  # So that the journal and the logs are whole.
-        for master in self._masters:
+        for master, life in zip(self._masters, history.masters.values(), strict=True):
             master.pipe.ended.wait(5)
+            life.taken_for_frozen = logs.frozen_workers(master.log)
             history.mishaps += [f"{master.log_path}: {line}" for line in logs.errors(master.log)]
         remains.gather(self.redis, history)
         history.read_journal(self.launcher.journal)

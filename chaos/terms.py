@@ -97,6 +97,7 @@ class Kind(enum.IntEnum):
 ENQUEUED = tuple(kind for kind in Kind if kind != Kind.CRON)  # By the producers.
 TIMED = (Kind.TIMEOUT, Kind.TIMEOUT_IN_THREAD, Kind.TIMEOUT_IN_SHELL, Kind.TIMEOUT_AWAITING, Kind.TIMEOUT_BLOCKING)
 TIMED_PLAIN = (Kind.TIMEOUT, Kind.TIMEOUT_IN_SHELL)
+ON_THE_LOOP = (*(kind for kind in Kind if kind.name.startswith("ASYNC")), *(k for k in TIMED if k not in TIMED_PLAIN))
 CULPRITS = (Kind.CULPRIT, Kind.ASYNC_CULPRIT)
 POISONS = (Kind.POISON, Kind.ASYNC_POISON, *CULPRITS)
 WITH_RESULT = (Kind.TRACKED, Kind.ASYNC, Kind.LARGE, Kind.WAITING, Kind.ASYNC_WAITING)

@@ -1,4 +1,7 @@
-"""A master beats, and stops on time. Neither a blocked log nor latency excuses it."""
+"""A master beats, stops on time, and kills no worker for a freeze that was none.
+
+Neither a blocked log nor latency excuses it.
+"""
 
 import math
 from collections.abc import Iterator
@@ -24,3 +27,12 @@ def stopped_late(history: History) -> Iterator[str]:
             took = causes.free_time(master, master.told_to_stop_at, min(master.killed_at, master.exited_at))
             if took > terms.SHUTDOWN_TIMEOUT + TIME_TO_EXIT:
                 yield f"master {master.number} was still running {took:.1f} s after TERM"
+
+
+def killed_wrongly(history: History) -> Iterator[str]:
+    """That counts a crash against every job in the worker."""
+    for master in history.masters.values():
+        stopped = {freeze.pid for freeze in master.freezes}
+        for pid in master.taken_for_frozen:
+            if not stopped & {pid, None}:
+                yield f"pid {pid} of master {master.number}"

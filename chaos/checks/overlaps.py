@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from heapq import heappop, heappush
 from itertools import combinations
 
-from chaos import causes, terms
+from chaos import causes, neighbours, terms
 from chaos.checks.delivery import CLOCKS_DIFFER_BY
 from chaos.history import History, Job, Run, WorkerLife
 from chaos.terms import Kind
@@ -67,7 +67,10 @@ def hung(history: History) -> Iterator[str]:
             gone_at = min(master.killed_workers.get(pid, math.inf), master.killed_at, master.exited_at)
             end = run.end if run.outcome else min(run.last_seen, gone_at)
             most = LONGEST_RUN + (terms.KILL_GRACE if run.worker.runs_many and run.kind in terms.TIMED_PLAIN else 0)
-            if end - run.start > most and causes.free_time(master, run.start, end, worker_pid=pid) > most:
+            if (
+                end - run.start > most
+                and causes.free_time(master, run.start, end, worker_pid=pid, also=neighbours.waits_for_log(run)) > most
+            ):
                 yield str(job)
 
 

@@ -32,9 +32,9 @@ TRIALS = {
         OUT_OF_ORDER,
     ),
     "give-back-in-reverse": ("--master plain --kind ordered --seconds 2 --jobs 600 --faults 0", OUT_OF_ORDER),
-    "repeat-the-finished": (
-        "--master both --kind async_waiting --fault kill_worker --fault lose_or_delay_message "
-        "--seconds 15 --jobs 15000 --faults 24",
+    "restart-on-reconnecting": (
+        "--master both --kind async_waiting --fault lose_or_delay_message --fault cut_connections "
+        "--seconds 8 --jobs 10000 --faults 11",
         "repeated without a cause",
     ),
     "bury-the-neighbours": (
@@ -551,6 +551,21 @@ def test_a_worker_runs_no_more_jobs_than_it_has_room_for(story, room):
 def test_only_a_thread_past_its_timeout_may_run_on(story, kind, end, hung):
     story.run(story.many(), 1, 1, end, kind=kind, lane=1)
     assert story.breaches == (["run that hung"] if hung else [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "lane", "hung"), [(Kind.ASYNC_WAITING, 1, False), (Kind.WAITING, 1, True), (Kind.ASYNC_WAITING, 0, True)]
+)
+def test_a_blocked_log_holds_up_only_a_loop_that_is_shared(story, kind, lane, hung):
+    story.run(story.many(blocked_logs=[(1, 6)]), 1, 1, 7, kind=kind, lane=lane)
+    assert ("run that hung" in story.breaches) == hung
+
+
+@pytest.mark.parametrize(("stopped", "is_right"), [(7, True), (None, True), (8, False)])
+def test_only_a_worker_that_was_stopped_may_be_killed_for_not_answering(story, stopped, is_right):
+    line = "The worker 0 (pid 7) was killed, as it had not answered for 5 s with 3 jobs running."
+    story.master(taken_for_frozen=logs.frozen_workers(line), freezes=[Freeze(1, 6, stopped)])
+    assert story.breaches == ([] if is_right else ["worker taken for frozen that was not"])
 
 
 @pytest.mark.parametrize("measure", MEASURES)
