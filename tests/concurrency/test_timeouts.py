@@ -68,9 +68,13 @@ def test_a_job_that_blocks_the_loop_is_named_and_spends_no_neighbours_time(proje
 
 
 @on_the_loop
-def test_a_timed_out_jobs_tasks_and_processes_end_and_its_neighbours_do_not(project, define):
-    jobs = define("""
-        import subprocess
+@pytest.mark.parametrize("spawn", ["subprocess.Popen(SLEEP)", "await asyncio.create_subprocess_exec(*SLEEP)"])
+def test_a_timed_out_jobs_tasks_and_processes_end_and_its_neighbours_do_not(project, define, spawn):
+    jobs = define(f"""
+        import subprocess, uvloop
+        SLEEP = ["sleep", "100"]
+        if "forkfetch" in sys.argv[0]:
+            asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
         tasks = []
 
         async def runs_on(name):
@@ -81,7 +85,7 @@ def test_a_timed_out_jobs_tasks_and_processes_end_and_its_neighbours_do_not(proj
 
         async def start_things(name):
             tasks.append(asyncio.create_task(runs_on(name)))
-            tasks.append(process := subprocess.Popen(["sleep", "100"]))
+            tasks.append(process := {spawn})
             note(name, process.pid)
             await ahold() if name == "neighbour" else await asyncio.sleep(100)
 
@@ -93,6 +97,7 @@ def test_a_timed_out_jobs_tasks_and_processes_end_and_its_neighbours_do_not(proj
     master = project.start("--coroutines", 5)
     assert dead(project) == [("late", "JobTimeout")]
     assert project.values("cancelled") == ["late"]
+    assert "the tasks that it had left were ended, and its worker is replaced" in master.log
     running = {child.pid for child in master.descendants()}
     assert project.values("neighbour")[0] in running and project.values("late")[0] not in running
     finish(project, master, 1)

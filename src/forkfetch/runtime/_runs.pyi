@@ -22,8 +22,8 @@ class Look(NamedTuple):
     """How many runs were `interrupted` just now, and how many are `stuck` past their grace, with the serial of one.
 
     The worker is `frozen` if it has neither heard of a timeout nor taken a step for that long.
-    `blocker` is the serial of a run that blocks
-    the loop. If that was interrupted, `blocker_late` has how long ago, and whether the worker has heard.
+    `blocker` is the serial of a run that blocks the loop. If that was interrupted, `blocker_late` has how long ago,
+    and whether the worker has heard.
     """
 
     interrupted: int

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from forkfetch._fast import Run
 from forkfetch.runtime import marks, output, system
+from forkfetch.runtime._progress import ProgressTable
 from forkfetch.runtime.logs import log_job
 from forkfetch.worker import threads
 from forkfetch.worker.concurrent import ownership
@@ -46,10 +47,10 @@ def _working_thread(run: Run, own: list[threading.Thread]) -> threading.Thread |
 
 
 class RunLeftovers:
-    """`is_alone` says whether the worker has one run only. `retire` has it replaced."""
+    """`is_alone` says whether the worker has one run only."""
 
-    def __init__(self, of_worker: Leftovers, is_alone: Callable[[], bool], retire: Callable[[], None]) -> None:
-        self._of_worker, self._is_alone, self._retire = of_worker, is_alone, retire
+    def __init__(self, of_worker: Leftovers, is_alone: Callable[[], bool], table: ProgressTable) -> None:
+        self._of_worker, self._is_alone, self._table = of_worker, is_alone, table
         self._next: asyncio.Future[_Survey] | None = None
 
     async def _survey(self) -> _Survey:
@@ -87,8 +88,10 @@ class RunLeftovers:
             tasks = {task for task in runner.tasks or () if not task.done()}
             for task in tasks - cancelled:
                 task.cancel()
-            if tasks or own:
-                self._retire()  # The app may have kept one for later jobs.
+            if (tasks or own) and not self._table.halted:  # The app may have kept one for later jobs.
+                self._table.halt()
+                message = "it timed out, so the %s that it had left were ended, and its worker is replaced"
+                log_job(logging.INFO, run.job, message, "tasks" if tasks else "processes")
             cancelled |= tasks
             if thread := _working_thread(run, survey.threads.get(run, [])):
                 working = f"the thread {thread.name!r}"

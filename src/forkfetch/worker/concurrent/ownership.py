@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures.thread
+import contextlib
 import functools
 import os
 import subprocess
@@ -17,7 +18,8 @@ from forkfetch.worker.concurrent.runners import Runner
 
 _OWNER = "_forkfetch_run"
 
-_processes: "weakref.WeakValueDictionary[int, subprocess.Popen[Any]]" = weakref.WeakValueDictionary()
+# By pid, its Popen or its protocol.
+_processes: "weakref.WeakValueDictionary[int, object]" = weakref.WeakValueDictionary()
 
 
 def owner_of(started: object) -> Run | None:
@@ -68,6 +70,24 @@ def _track_tasks(loop: asyncio.AbstractEventLoop) -> None:
     loop.set_task_factory(make_task)  # type: ignore[arg-type]
 
 
+def _note_process(pid: int, handle: object) -> None:
+    with contextlib.suppress(AttributeError, TypeError):  # It has __slots__.
+        setattr(handle, _OWNER, _calling_run())
+        _processes[pid] = handle
+
+
+def _track_processes(loop: asyncio.AbstractEventLoop) -> None:
+    """uvloop starts them without Popen."""
+
+    async def spawn(plain: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        transport, protocol = await plain(*args, **kwargs)
+        _note_process(transport.get_pid(), protocol)
+        return transport, protocol
+
+    for name in () if isinstance(loop, asyncio.BaseEventLoop) else ("subprocess_exec", "subprocess_shell"):
+        setattr(loop, name, functools.partial(spawn, getattr(loop, name)))
+
+
 def _call_for(run: Run, serial: int, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """On a pool's thread, which is the run's for that long."""
     thread = threading.current_thread()
@@ -104,8 +124,7 @@ def install(loop: asyncio.AbstractEventLoop) -> None:
     @functools.wraps(plain_popen)
     def popen(process: "subprocess.Popen[Any]", *args: Any, **kwargs: Any) -> None:
         plain_popen(process, *args, **kwargs)
-        setattr(process, _OWNER, _calling_run())
-        _processes[process.pid] = process
+        _note_process(process.pid, process)
 
     @functools.wraps(plain_exit)
     def exit_at_once(status: int) -> NoReturn:
@@ -120,4 +139,5 @@ def install(loop: asyncio.AbstractEventLoop) -> None:
     ):
         setattr(owner, name, wrapper)
     _track_tasks(loop)
+    _track_processes(loop)
     running.executors.append(_ThreadsRun())

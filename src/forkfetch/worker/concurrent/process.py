@@ -33,7 +33,7 @@ class ConcurrentWorker(WorkerProcess):
         assert slot.runs is not None
         self._runs, self._loop, self._has_ended = slot.runs, self.event_loop.loop, False
         self._runners: list[Runner] = []  # By row.
-        leftovers = RunLeftovers(Leftovers(self.event_loop), lambda: len(self._dispatcher.busy) == 1, slot.table.halt)
+        leftovers = RunLeftovers(Leftovers(self.event_loop), lambda: len(self._dispatcher.busy) == 1, slot.table)
         common = Common(
             self.registry, self._loop, contextvars.copy_context(), context.shared.master_state,
             ConcurrentAdmission(context, self.registry), ConcurrentOutcomes(self.registry, slot), leftovers,
