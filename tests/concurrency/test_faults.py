@@ -117,7 +117,7 @@ def test_a_crash_whose_cause_is_known_counts_against_that_job_alone(project, def
 def test_a_kill_buries_nobody_and_the_suspects_then_run_alone(project, define, kind):
     jobs = define()
     jobs.waits.enqueue_many([()] * 3)
-    master = project.start(f"--{kind}", 10, "--max-crashes", 1, "--burst")
+    master = project.start(f"--{kind}", 10, "--max-crashes", 1)
     project.wait_for("start", 3)
     send(master.children("worker")[0], signal.SIGKILL)
     project.wait_for("start", 4)
@@ -125,8 +125,20 @@ def test_a_kill_buries_nobody_and_the_suspects_then_run_alone(project, define, k
     *_, suspect, fresh = project.wait_for("start", 5)
     assert fresh["value"] == "fresh" and suspect["pid"] != fresh["pid"]
     project.open_gate()
-    assert master.wait() == 0
+    project.wait_for("done", 4)
+    assert master.stop() == 0
     assert (len(project.events("done")), project.stored("dead"), project.leftovers()) == (4, [], [])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("kind", ["threads"])
+def test_a_burst_waits_for_the_jobs_that_a_crash_has_put_off(project, define):
+    jobs = define(FAULTS)
+    jobs.neighbour.enqueue_many((number,) for number in range(3))
+    jobs.faulty.enqueue("eats memory")
+    project.open_gate("fault")
+    project.burst("--threads", 10)
+    assert (set(project.values("done")), len(project.stored("dead"))) == ({0, 1, 2}, 1)
 
 
 @pytest.mark.parametrize("kind", ["coroutines"])

@@ -197,6 +197,18 @@ def test_connections_do_not_grow_with_the_runs(project, define, kind):
 
 
 @on_the_loop
+def test_each_coroutine_can_have_a_thread_of_the_loops_executor(project, define):
+    jobs = define("""
+        @app.job
+        async def delegates():
+            await asyncio.to_thread(hold)
+    """)
+    jobs.delegates.enqueue_many([()] * 50)
+    project.start("--coroutines", 50)
+    assert len(project.wait_for("start", 50)) == 50
+
+
+@on_the_loop
 def test_jobs_with_the_same_bytes_each_run_and_bad_entries_are_buried(project, define):
     define()
     project.redis.lpush("queue:default", *[json.dumps({"class": "aheld", "args": [], "jid": "a"})] * 5, "not a job")

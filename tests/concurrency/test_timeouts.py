@@ -1,5 +1,7 @@
 """A timeout ends its own run, with all that it started, and no other."""
 
+import time
+
 import psutil
 import pytest
 
@@ -69,23 +71,16 @@ def test_a_job_that_blocks_the_loop_is_named_and_spends_no_neighbours_time(proje
 
 @on_the_loop
 @pytest.mark.parametrize("spawn", ["subprocess.Popen(SLEEP)", "await asyncio.create_subprocess_exec(*SLEEP)"])
-def test_a_timed_out_jobs_tasks_and_processes_end_and_its_neighbours_do_not(project, define, spawn):
+def test_a_timed_out_jobs_process_is_killed_and_its_neighbours_is_not(project, define, spawn):
     jobs = define(f"""
         import subprocess, uvloop
         SLEEP = ["sleep", "100"]
         if "forkfetch" in sys.argv[0]:
             asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
-        tasks = []
-
-        async def runs_on(name):
-            try:
-                await asyncio.sleep(100)
-            finally:
-                note("cancelled", name)
+        kept = []
 
         async def start_things(name):
-            tasks.append(asyncio.create_task(runs_on(name)))
-            tasks.append(process := {spawn})
+            kept.append(process := {spawn})
             note(name, process.pid)
             await ahold() if name == "neighbour" else await asyncio.sleep(100)
 
@@ -96,11 +91,104 @@ def test_a_timed_out_jobs_tasks_and_processes_end_and_its_neighbours_do_not(proj
     jobs.late.enqueue("late")
     master = project.start("--coroutines", 5)
     assert dead(project) == [("late", "JobTimeout")]
-    assert project.values("cancelled") == ["late"]
-    assert "the tasks that it had left were ended, and its worker is replaced" in master.log
+    assert "the processes that it had left were ended, and its worker is replaced" in master.log
     running = {child.pid for child in master.descendants()}
     assert project.values("neighbour")[0] in running and project.values("late")[0] not in running
     finish(project, master, 1)
+
+
+@on_the_loop
+def test_a_timed_out_jobs_task_is_cancelled_only_if_no_neighbour_can_be_waiting_for_it(project, define):
+    jobs = define("""
+        tasks = {}
+
+        async def shares(name):
+            if name not in tasks:
+                tasks[name] = asyncio.create_task(ahold(gate=name))
+            try:
+                await asyncio.shield(tasks[name])
+            finally:
+                note("ended", [current_job().name, tasks[name].done()])
+
+        late = app.job(name="late", timeout=0.2, retries=0)(shares)
+        patient = app.job(name="patient", retries=0)(shares)
+    """)
+    jobs.late.enqueue("open")
+    jobs.patient.enqueue("open")
+    master = project.start("--coroutines", 5)
+    project.wait_for("ended")
+    surveyed = time.monotonic() + 0.3
+    wait_for(lambda: time.monotonic() > surveyed or len(project.events("ended")) > 1)
+    assert len(project.working()) == 2
+    project.open_gate()
+    assert dead(project) == [("late", "JobTimeout")]
+    assert project.values("ended") == [["late", False], ["patient", True]] and len(project.events("done")) == 1
+    assert "replaced" not in master.log
+    jobs.late.enqueue("never")
+    assert dead(project, 2) == [("late", "JobTimeout")] * 2
+    assert "the tasks that it had left were ended, and its worker is replaced" in master.log
+
+
+@on_threads
+def test_a_thread_that_waits_for_a_result_gets_its_timeout(project, define):
+    jobs = define("""
+        elsewhere = app.job(name="elsewhere", queue="unserved", result_ttl=60)(hold)
+
+        @app.job(timeout=0.1, retries=0)
+        def waits_for_one():
+            elsewhere.enqueue().result()
+    """)
+    jobs.waits_for_one.enqueue()
+    master = project.start("--threads", 5, "--queues", "default")
+    assert dead(project) == [("jobs.waits_for_one", "JobTimeout")]
+    assert "replaced" not in master.log
+
+
+@pytest.mark.long
+@on_the_loop
+def test_many_short_blocks_spend_no_neighbours_time_and_are_reported(project, define):
+    jobs = define("""
+        @app.job
+        async def blocks():
+            await asyncio.sleep(0.1)
+            time.sleep(0.3)
+
+        @app.job(timeout=1.2, retries=0)
+        async def brief():
+            note("start")
+            for _ in range(5):
+                await asyncio.sleep(0.05)
+            note("done")
+    """)
+    jobs.brief.enqueue()
+    jobs.blocks.enqueue_many([()] * 15)
+    master = project.burst("--coroutines", 20)
+    assert (len(project.events("done")), project.stored("dead")) == (1, [])
+    assert master.log.count("has blocked the event loop of worker 0 for a moment") == 1
+
+
+@pytest.mark.long
+@on_the_loop
+def test_an_async_job_is_not_failed_for_a_thread_that_holds_the_gil(project, define):
+    jobs = define("""
+        in_step = threading.Event()
+
+        @app.job(timeout=0.5, retries=0)
+        def holds_the_gil():
+            in_step.wait(0.2)
+            ctypes.PyDLL(None).system(b"sleep 100")
+
+        @app.job(timeout=0.5, retries=0)
+        async def innocent():
+            in_step.set()
+            time.sleep(0.05)
+            note("done")
+    """)
+    jobs.holds_the_gil.enqueue()
+    jobs.innocent.enqueue()
+    project.start("--coroutines", 5, "--max-crashes", 2)
+    project.wait_for("done")
+    assert dead(project) == [("jobs.holds_the_gil", "JobTimeout")]
 
 
 @on_the_loop

@@ -10,7 +10,7 @@ from forkfetch.encoding.payloads import readable
 from forkfetch.master.children import Forker
 from forkfetch.master.moving_child import Task
 from forkfetch.master.worker_handle import KILL_GRACE, WorkerHandle
-from forkfetch.runtime._runs import Look
+from forkfetch.runtime._runs import MOST_RUNS, Look
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.runs_cleanup import RunsCleanup
@@ -21,6 +21,7 @@ from forkfetch.worker.process import SuspectsWorker
 
 _BLOCKED_AFTER = 0.1  # A step that takes longer is not waiting its turn.
 _NAMED_AFTER = 1.0
+_SHORT_BLOCKS_PERIOD = 10
 _FROZEN = "froze"
 
 
@@ -37,6 +38,7 @@ class SuspectsHandle(WorkerHandle):
         SuspectsWorker(self.context, self.slot, channel).run()
 
     def start(self) -> None:
+        log.info("Starting %s, to run alone the jobs that are suspected of a crash.", self.supervised.role)
         self.is_needed = False
         super().start()
 
@@ -61,7 +63,8 @@ class ConcurrentHandle(WorkerHandle):
         self.runs = slot.runs
         self.suspects = suspects
         self.kill_at = math.inf
-        self.named: tuple[int, float] = (0, 0)  # The last run named for blocking the loop, and when.
+        self.named_at = -math.inf  # When a job was last named for blocking the loop.
+        self.blocked_since = self.blocked_in_all = 0.0
 
     @property
     def wants_work(self) -> bool:
@@ -93,7 +96,9 @@ class ConcurrentHandle(WorkerHandle):
             with contextlib.suppress(OSError):
                 self.channel.send(PAST_TIMEOUT)
         if look.blocker:
-            self._deal_with_blocker(look)
+            self._name_blocker(look)
+        if look.blocker_late:
+            self._stop_blocker(look, *look.blocker_late)
         if look.frozen and not look.blocker:
             self.kill(_FROZEN)
         elif look.stuck:
@@ -101,25 +106,39 @@ class ConcurrentHandle(WorkerHandle):
         else:
             self.kill_at = math.inf
 
-    def _deal_with_blocker(self, look: Look) -> None:
-        role, now = self.supervised.role, time.monotonic()
-        if look.blocked_for > _NAMED_AFTER and (
-            self.named[0] != look.blocker or self.named[1] < now - look.blocked_for
-        ):
-            self.named = look.blocker, now
-            log.warning(
-                "%s has blocked the event loop of %s for over %g s, which holds up every async job there. "
-                "Await what it waits for, or make it a plain job.", self._name(look.blocker), role, _NAMED_AFTER,
-            )  # fmt: skip
-        if look.blocker_late is None or self.supervised.child is None:
+    def _runs_plain_jobs(self) -> bool:
+        """One may hold the GIL, and the loop would then seem to be blocked by whichever job it was in."""
+        threads = self.context.settings.threads  # They have the first rows.
+        return any(run.serial % MOST_RUNS < threads and not run.is_done for run in self.runs.records())
+
+    def _name_blocker(self, look: Look) -> None:
+        now = time.monotonic()
+        if now > self.blocked_since + _SHORT_BLOCKS_PERIOD:
+            self.blocked_since, self.blocked_in_all = now, 0.0
+        self.blocked_in_all += look.credit
+        if look.blocked_for > _NAMED_AFTER and self.named_at < now - look.blocked_for:
+            how_long = f"for over {_NAMED_AFTER:g} s"
+        elif self.blocked_in_all > _SHORT_BLOCKS_PERIOD / 3 and self.named_at < now - max(look.blocked_for, 60):
+            how_long = f"for a moment, as jobs have for {self.blocked_in_all:.0f} of the last {_SHORT_BLOCKS_PERIOD} s"
+        else:
             return
-        late_by, has_heard = look.blocker_late
-        if late_by > KILL_GRACE and look.blocked_for > _NAMED_AFTER:
+        self.named_at = now
+        doubt = " Or a plain job there holds the GIL." if self._runs_plain_jobs() else ""
+        log.warning(
+            "%s has blocked the event loop of %s %s, which holds up every async job there. Await what it waits for, "
+            "or make it a plain job.%s", self._name(look.blocker), self.supervised.role, how_long, doubt,
+        )  # fmt: skip
+
+    def _stop_blocker(self, look: Look, late_by: float, has_heard: bool) -> None:
+        if late_by <= KILL_GRACE or look.blocked_for <= _NAMED_AFTER:
+            if not has_heard and self.supervised.child is not None:
+                self.supervised.child.send(TIMEOUT_SIGNAL)
+        elif not has_heard and self._runs_plain_jobs():
+            self.kill(_FROZEN)
+        else:
             message = "Killing %s, where %s blocks the event loop %g s past its timeout."
-            log.warning(message, role, self._name(look.blocker), KILL_GRACE)
+            log.warning(message, self.supervised.role, self._name(look.blocker), KILL_GRACE)
             self.kill("timeout")
-        elif not has_heard:
-            self.supervised.child.send(TIMEOUT_SIGNAL)
 
     def _retire(self, look: Look) -> None:
         """Only its worker's end can stop a run that is stuck."""

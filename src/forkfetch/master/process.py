@@ -75,5 +75,7 @@ def _announce(context: ProcessContext, manifest: preload.Manifest) -> None:
     each = f", each with room for {settings.threads} plain and {settings.coroutines} async jobs"
     log.info("  Workers: %d%s", settings.workers, each if settings.is_concurrent else "")
     log.info("  Jobs:    %s", jobs)
+    if settings.max_jobs and settings.max_jobs < max(settings.threads, settings.coroutines):
+        log.warning("No worker will fill its room, as --max-jobs replaces it after %d jobs.", settings.max_jobs)
     if not manifest.jobs:
         log.warning("The app has no jobs. Import their modules from its own, or list them in App(include=[...]).")

@@ -18,7 +18,7 @@ from forkfetch.master.recovery import Recovery
 from forkfetch.master.resurrector import Resurrector
 from forkfetch.master.signals import Signals
 from forkfetch.master.workers import Workers
-from forkfetch.runtime import output
+from forkfetch.runtime import output, policy
 from forkfetch.runtime.duties import Duties
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.process_context import ProcessContext
@@ -66,6 +66,7 @@ class Supervisor:
         self.failures = 0
         self.retry_at = 0.0
         self.next_look = 0.0
+        self.upsets_waited_for = 0
         self.drained = False
         self.state = ""
 
@@ -159,6 +160,10 @@ class Supervisor:
 
     def look_for_the_end(self, connection: Connection) -> float:
         now = time.monotonic()
+        upsets = self.master_state.crashes + self.master_state.recovered_jobs
+        if self.context.settings.is_concurrent and self.workers.are_resting and upsets != self.upsets_waited_for:
+            # A whole worker's jobs may have been put off for another's crash.
+            self.upsets_waited_for, self.next_look = upsets, now + policy.LONGEST_CRASH_PAUSE
         if self.master_state.quiet:
             self.drained = not self.workers.working()
         elif self.workers.are_resting and not self.recovery.awaiting_verdict and now >= self.next_look:

@@ -33,7 +33,7 @@ cdef class RunTable:
     cdef Header *header
     cdef Row *rows
     cdef Py_ssize_t size
-    cdef int64_t last_look, runs
+    cdef int64_t credited_until, runs
 
     cdef Py_ssize_t row_of(self, int64_t serial) noexcept
 

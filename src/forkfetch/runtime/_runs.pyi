@@ -23,7 +23,7 @@ class Look(NamedTuple):
 
     The worker is `frozen` if it has neither heard of a timeout nor taken a step for that long.
     `blocker` is the serial of a run that blocks the loop. If that was interrupted, `blocker_late` has how long ago,
-    and whether the worker has heard.
+    and whether the worker has heard. `credit` is what this look has added to the others' deadlines.
     """
 
     interrupted: int
@@ -32,6 +32,7 @@ class Look(NamedTuple):
     frozen: bool
     blocker: int
     blocked_for: float
+    credit: float
     blocker_late: tuple[float, bool] | None
 
 def table_bytes(rows: int) -> int: ...

@@ -15,7 +15,7 @@ cdef enum:
 
 LONGEST_SHOWN, MOST_RUNS = TEXT_BYTES, MOST_ROWS
 RunRecord = namedtuple("RunRecord", "serial text_hash queue is_done sent_in timed_out age progress text")
-Look = namedtuple("Look", "interrupted stuck one_stuck frozen blocker blocked_for blocker_late")
+Look = namedtuple("Look", "interrupted stuck one_stuck frozen blocker blocked_for credit blocker_late")
 
 
 def table_bytes(Py_ssize_t rows):
@@ -55,7 +55,7 @@ cdef class RunTable:
     # The master's side.
 
     def reset(self):
-        self.header.used = self.header.on_loop = self.header.culprit = self.last_look = 0
+        self.header.used = self.header.on_loop = self.header.culprit = 0
 
     @property
     def running(self):
@@ -94,8 +94,7 @@ cdef class RunTable:
         cdef int64_t *word
         late = None
         if blocking >= 0:
-            credit = min(blocked, now - self.last_look)
-        self.last_look = now
+            credit, self.credited_until = min(blocked, now - self.credited_until), now
         for at in range(load(&self.header.used)):
             word = &self.header.deadlines[at]
             deadline = load(word)
@@ -111,7 +110,8 @@ cdef class RunTable:
                     stuck, one_stuck = stuck + 1, load(&self.rows[at].serial)
                 elif blocked > grace * 1e9:  # A loop that still takes steps is only behind.
                     frozen = True
-        return Look(interrupted, stuck, one_stuck, frozen, blocker if blocking >= 0 else 0, blocked / 1e9, late)
+        blocker = blocker if blocking >= 0 else 0
+        return Look(interrupted, stuck, one_stuck, frozen, blocker, blocked / 1e9, credit / 1e9, late)
 
 
 cdef object record_of(RunTable table, Py_ssize_t at):

@@ -5,6 +5,7 @@ from random import Random, SystemRandom
 from typing import Literal
 
 DEFAULT_RETRIES = 25
+LONGEST_CRASH_PAUSE = 4
 NARROWING = 8  # After each crash, so many times fewer of its suspects run at once.
 RESCHEDULE_SECONDS = 5  # For a duplicate that is to wait for its lock. enqueue.lua has the same.
 
@@ -23,7 +24,7 @@ def doubling(failures: int, *, first: float, most: float) -> float:
 
 
 def crash_pause() -> float:
-    return _jitter.uniform(2, 4)
+    return _jitter.uniform(2, LONGEST_CRASH_PAUSE)
 
 
 def is_suspect(crashes: int, max_crashes: int) -> bool:

@@ -3,6 +3,7 @@
 import logging
 import secrets
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,7 +12,7 @@ from forkfetch.encoding.failures import Failure
 from forkfetch.encoding.payloads import CrashGroup, Payload, readable
 from forkfetch.runtime import policy
 from forkfetch.runtime._progress import Mark, ProgressTable, hash_of
-from forkfetch.runtime.logs import log_job
+from forkfetch.runtime.logs import log, log_job
 from forkfetch.store import moves
 from forkfetch.store.connection import Connection
 from forkfetch.store.moves import Answer, Guard, Move
@@ -58,6 +59,7 @@ class MovePlan:
 
     place: Place
     steps: list[tuple[Move, bool, Callable[[], None] | None]] = field(default_factory=list)
+    groups: Counter[CrashGroup] = field(default_factory=Counter)
 
     def acknowledge(self, text: bytes, result: bytes) -> None:
         job = readable(text)
@@ -89,6 +91,8 @@ class MovePlan:
         count, to = policy.crash_verdict(job.crashes, max_crashes, seen=seen)
         runs_alone = seen or (policy.is_suspect(job.crashes, max_crashes) and not job.crash_group)
         group = among.group_for(job) if among and policy.is_suspect(count, max_crashes) and not runs_alone else None
+        if group is not None:
+            self.groups[group] += 1
         changes = {"crashes": count, "crashed_at": time.time(), "crash_group": group, "queue": self.place.queue}
         if to == "dead":
             failure = Failure("WorkerCrashed", f"{cause} (crash {count} of {max_crashes})")
@@ -108,6 +112,9 @@ class MovePlan:
         for _, _, report in done:
             if report is not None:
                 report()
+        for group, count in self.groups.items():
+            message = "%d suspects of crash %s will run again, %d at a time, and show as waiting on a limit."
+            log.warning(message, count, group.id, group.size)
         return sum(requeued for _, requeued, _ in done)
 
 

@@ -67,6 +67,8 @@ class WorkerProcess(ABC):
 class Worker(WorkerProcess):
     """It runs one job at a time."""
 
+    is_late = False  # Its job is told by a signal.
+
     def __init__(self, context: ProcessContext, slot: WorkerSlot, channel: socket.socket) -> None:
         super().__init__(context, slot, channel)
         registry, settings = self.registry, context.settings

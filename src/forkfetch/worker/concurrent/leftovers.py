@@ -19,6 +19,7 @@ from forkfetch.worker.concurrent.runners import Runner
 from forkfetch.worker.leftovers import GRACE, Leftovers
 
 _SURVEY_PAUSE = 0.05
+_LONG_GRACE = 5.0  # For what may be a neighbour's too.
 
 
 @dataclass
@@ -47,10 +48,9 @@ def _working_thread(run: Run, own: list[threading.Thread]) -> threading.Thread |
 
 
 class RunLeftovers:
-    """`is_alone` says whether the worker has one run only."""
-
-    def __init__(self, of_worker: Leftovers, is_alone: Callable[[], bool], table: ProgressTable) -> None:
-        self._of_worker, self._is_alone, self._table = of_worker, is_alone, table
+    def __init__(self, of_worker: Leftovers, count_runs: Callable[[], int], table: ProgressTable) -> None:
+        self._of_worker, self._count_runs, self._table = of_worker, count_runs, table
+        self._ending = 0  # How many runs are in `end`.
         self._next: asyncio.Future[_Survey] | None = None
 
     async def _survey(self) -> _Survey:
@@ -76,30 +76,39 @@ class RunLeftovers:
             marks.kill_all(own.copy)
 
     async def end(self, runner: Runner, run: Run) -> None:
-        """Returns once nothing is left. Until then the run keeps its job, and soon counts as stuck."""
+        """Returns once nothing is left. Until then the run keeps its job, and in time counts as stuck."""
         output.unlock()
-        deadline, is_stuck = time.monotonic() + GRACE, False
+        began, is_stuck = time.monotonic(), False
         cancelled: set[object] = set()
+        self._ending += 1
         while True:
-            survey, working = await self._survey(), None
+            survey = await self._survey()
             own, unknown = survey.processes.get(run, set()), survey.processes.get(None, set())
-            if own := own | unknown if self._is_alone() else own:
-                marks.kill_all(own.copy)
             tasks = {task for task in runner.tasks or () if not task.done()}
-            for task in tasks - cancelled:
-                task.cancel()
-            if (tasks or own) and not self._table.halted:  # The app may have kept one for later jobs.
-                self._table.halt()
-                message = "it timed out, so the %s that it had left were ended, and its worker is replaced"
-                log_job(logging.INFO, run.job, message, "tasks" if tasks else "processes")
-            cancelled |= tasks
+            # A neighbour may be waiting for one of these, as for the name lookup that aiohttp shares.
+            if self._ending == self._count_runs():
+                own |= unknown
+                if fresh := tasks - cancelled:
+                    cancelled |= {task for task in fresh if task.cancel()}
+                    self._replace_worker(run, "tasks")
+            if own:
+                marks.kill_all(own.copy)
+                self._replace_worker(run, "processes")
             if thread := _working_thread(run, survey.threads.get(run, [])):
-                working = f"the thread {thread.name!r}"
+                working, grace = f"the thread {thread.name!r}", GRACE
             elif tasks or own or unknown:
-                working = "a task" if tasks else "a process" if own else "what may be its process"
-            if working is None:
+                working, grace = "a task" if tasks else "a process" if own else "what may be its process", _LONG_GRACE
+            else:
                 break
-            if not is_stuck and time.monotonic() > deadline:
+            if not is_stuck and time.monotonic() > began + grace:
                 log_job(logging.WARNING, run.job, "it ran past its timeout and left %s working", working)
                 runner.row.mark_stuck(is_stuck := True)
+        self._ending -= 1
         runner.row.mark_stuck(False)
+
+    def _replace_worker(self, run: Run, ended: str) -> None:
+        """The app may have kept one of them for later jobs."""
+        if not self._table.halted:
+            self._table.halt()
+            message = "it timed out, so the %s that it had left were ended, and its worker is replaced"
+            log_job(logging.INFO, run.job, message, ended)

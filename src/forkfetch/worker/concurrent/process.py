@@ -5,6 +5,7 @@ import contextvars
 import gc
 import logging
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import FrameType
 
@@ -25,15 +26,22 @@ from forkfetch.worker.result_waits import ResultWaits
 
 _DEFAULT_THRESHOLDS = (700, 2000)  # Python 3.13 has the second.
 _OBJECTS_PER_RUN = 10
+_MOST_EXECUTOR_THREADS = 200
 
 
 class ConcurrentWorker(WorkerProcess):
+    def run(self) -> None:
+        # Before the start hooks, which may set their own. asyncio's has a handful of threads, whatever runs at once.
+        threads = min(max(self.context.settings.coroutines, 32), _MOST_EXECUTOR_THREADS)
+        self.event_loop.loop.set_default_executor(ThreadPoolExecutor(threads, "asyncio"))
+        super().run()
+
     def _work(self) -> None:
         context, slot, settings = self.context, self.slot, self.context.settings
         assert slot.runs is not None
         self._runs, self._loop, self._has_ended = slot.runs, self.event_loop.loop, False
         self._runners: list[Runner] = []  # By row.
-        leftovers = RunLeftovers(Leftovers(self.event_loop), lambda: len(self._dispatcher.busy) == 1, slot.table)
+        leftovers = RunLeftovers(Leftovers(self.event_loop), lambda: len(self._dispatcher.busy), slot.table)
         common = Common(
             self.registry, self._loop, contextvars.copy_context(), context.shared.master_state,
             ConcurrentAdmission(context, self.registry), ConcurrentOutcomes(self.registry, slot), leftovers,

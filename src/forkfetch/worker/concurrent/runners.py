@@ -192,6 +192,10 @@ class Runner(ABC):
         return self._common.result_waits
 
     @property
+    def is_late(self) -> bool:
+        return self.row.interrupted and self._task is None  # A task is told by its cancellation.
+
+    @property
     def stopping(self) -> bool:
         return bool(self._common.master_state.stopping) or self.row.interrupted
 
