@@ -4,9 +4,10 @@ import json
 import signal
 import time
 
+import psutil
 import pytest
 
-from harness.fleet import send
+from harness.fleet import is_running, send
 from harness.proxy import Proxy
 from harness.waiting import wait_for
 
@@ -172,6 +173,28 @@ def test_the_master_acknowledges_what_a_dead_worker_had_finished_and_spares_its_
         assert handle.result(20) == 42
         wait_for(lambda: not project.working())
     assert [job["class"] for job in project.queued()] == ["twin"]
+
+
+@pytest.mark.parametrize("kind", ["coroutines"])
+def test_a_worker_that_hears_of_its_masters_death_first_cancels_no_job(project, define):
+    jobs = define("""
+        @app.job
+        async def outlives_its_master():
+            ctypes.CDLL(None).prctl(1, 0)  # The kernel's kill may come a moment after the channel closes.
+            try:
+                await ahold()
+            finally:
+                note("cancelled")
+    """)
+    jobs.outlives_its_master.enqueue()
+    master = project.start("--coroutines", 5)
+    worker = psutil.Process(project.wait_for("start")[0]["pid"])
+    [keeper] = master.children("keeper")
+    send(keeper, signal.SIGSTOP)
+    master.signal(signal.SIGKILL)
+    wait_for(lambda: not is_running(worker))
+    send(keeper, signal.SIGCONT)
+    assert (project.events("cancelled"), len(project.working())) == ([], 1)
 
 
 def test_cutting_the_connection_restarts_none_of_500(project, define, kind, server):

@@ -1,6 +1,7 @@
 """Ending what one interrupted run has left working, and nothing of its neighbours'."""
 
 import asyncio
+import contextlib
 import logging
 import sys
 import threading
@@ -55,11 +56,13 @@ class RunLeftovers:
 
     async def _survey(self) -> _Survey:
         """The next one, which all the runs that are waiting share, since thousands may time out together."""
-        if self._next is None:
-            loop = asyncio.get_running_loop()
-            self._next = loop.create_future()
-            loop.call_later(_SURVEY_PAUSE, self._make_survey, self._next)
-        return await asyncio.shield(self._next)
+        while True:
+            if self._next is None:
+                loop = asyncio.get_running_loop()
+                self._next = loop.create_future()
+                loop.call_later(_SURVEY_PAUSE, self._make_survey, self._next)
+            with contextlib.suppress(asyncio.CancelledError):  # Some job cancels every task that it finds.
+                return await asyncio.shield(self._next)
 
     def _make_survey(self, future: asyncio.Future[_Survey]) -> None:
         survey, self._next = _Survey({}, {}), None

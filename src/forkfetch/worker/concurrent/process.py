@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import gc
 import logging
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -85,13 +86,14 @@ class ConcurrentWorker(WorkerProcess):
             self._loop.stop()
 
     def _listen(self) -> None:
-        if not (words := self.channel.listen()):  # The master has died.
-            return self._end()
+        if not (words := self.channel.listen()):
+            os._exit(1)  # The master has died. Closing the loop would cancel the jobs, and they would count as failed.
         if PAST_TIMEOUT in words:
             for number in self._runs.unheard_timeouts():
                 if self._runners[number].row.hear_timeout():
                     self._runners[number].cancel_for_timeout()
-        return self._dispatcher.wake() if words.strip(PAST_TIMEOUT) else None
+        if words.strip(PAST_TIMEOUT):
+            self._dispatcher.wake()
 
     def _on_timeout(self, _: int, frame: FrameType | None) -> None:
         """A run that blocks the loop is past its timeout. The master signals again until this has acted."""
