@@ -1,15 +1,14 @@
 """One thread that talks to Redis for any number of coroutines, and sends together whatever has piled up."""
 
 import asyncio
-import contextlib
 import contextvars
 import functools
 import math
 import os
-import queue
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar, cast
 
@@ -55,7 +54,9 @@ class Batcher:
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
         self.pid = os.getpid()
-        self._inbox: queue.SimpleQueue[Request] = queue.SimpleQueue()
+        # Not a SimpleQueue, whose get() can wait for ever when its timeout is very short.
+        self._inbox: deque[Request] = deque()
+        self._has_news = threading.Event()
         self._serving = threading.Lock()
         self._polls = Polls()
 
@@ -91,7 +92,9 @@ class Batcher:
         return request.result()
 
     def _submit(self, request: Request) -> None:
-        self._inbox.put(request)
+        self._inbox.append(request)
+        if not self._has_news.is_set():
+            self._has_news.set()
         if not self._serving.locked():
             run = functools.partial(self._run, threading.get_native_id())
             thread = threading.Thread(target=run, name=THREAD_NAME, daemon=True)
@@ -101,7 +104,7 @@ class Batcher:
         if threading.get_native_id() != starter:  # Under gevent this is a greenlet, and the mask is its starter's too.
             signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)  # One that came here would not interrupt a job's sleep.
         # A request that came just as the lock was released has started no thread, so look again.
-        while not self._inbox.empty() and self._serving.acquire(blocking=False):
+        while self._inbox and self._serving.acquire(blocking=False):
             try:
                 while self._serve():
                     pass
@@ -126,9 +129,10 @@ class Batcher:
         return bool(requests) or due < math.inf
 
     def _take(self, seconds: float) -> list[Request]:
-        with contextlib.suppress(queue.Empty):
-            return [self._inbox.get(timeout=seconds), *(self._inbox.get() for _ in range(self._inbox.qsize()))]
-        return []
+        if not self._inbox:
+            self._has_news.wait(seconds)
+        self._has_news.clear()
+        return [self._inbox.popleft() for _ in range(len(self._inbox))]
 
     def _send(self, batch: list[Enqueue]) -> None:
         jobs = [request.job for request in batch]

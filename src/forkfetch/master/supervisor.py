@@ -217,8 +217,8 @@ class Supervisor:
         timeout = self.context.settings.shutdown_timeout
         deadline = (self.signals.stop_asked_at or time.monotonic()) + timeout
         log.info("Stopping: running jobs have %g s to finish.", timeout)
+        self.stop_fetching()  # First, or a job that ends on seeing `stopping` would make room for another.
         self.master_state.stopping = True
-        self.stop_fetching()
         self.resurrector.supervised.stop()
         while self.workers.working() and time.monotonic() < deadline and not self.signals.hurry:
             self.turn()
