@@ -83,7 +83,7 @@ def test_an_exchange_removes_just_the_jobs_that_are_done(project, server, maxmem
             project.redis.lpush(key, job)
         project.redis.config_set("maxmemory", maxmemory)
         assert Exchange(session, number, b"default", Request(), [], done).send(
-            connection, script_for([], PayloadLimits(), "queue:")
+            connection, script_for([], PayloadLimits())
         )
         assert ListReader().of_fetch(connection, session.place(0))[::-1] == [job for job in held if job not in done]
     connection.close()

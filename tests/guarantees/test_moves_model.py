@@ -23,7 +23,7 @@ QUEUES = ("a", "a:b")
 MASTERS = ("host:1:x", "host:1:y")
 SETS = ("schedule", "retry", "dead")
 LIMIT = Limit("one at a time", 1)
-SCRIPT = script_for([JobNeeds("limited", [LimitPattern(LIMIT)])], PayloadLimits(), "queue:")
+SCRIPT = script_for([JobNeeds("limited", [LimitPattern(LIMIT)])], PayloadLimits())
 ENTRY = Entry(ttl=3600)
 
 picks = st.integers(0, 1000)

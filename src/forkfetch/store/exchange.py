@@ -15,10 +15,10 @@ from forkfetch.store.sessions import Session
 _EXCHANGE = Script("workers/exchange")
 
 
-def script_for(known: list[JobNeeds], limits: PayloadLimits, fetched_from: str) -> Script:
+def script_for(known: list[JobNeeds], limits: PayloadLimits, fetched_from: str = "") -> Script:
     """The exchange of an app that has these jobs, which its fetches can then admit.
 
-    `fetched_from` goes before a queue's name, to make the key that its jobs are taken from.
+    Given `fetched_from`, jobs are taken from the list with that before the queue's name, and not from the queue.
     """
     needs = "".join(f"\n{_json(each.name)}\t{_json(each)}" for each in known)
     return _EXCHANGE.with_constants(

@@ -85,8 +85,8 @@ class Worker(WorkerProcess):
         self.result_waits = ResultWaits(context.shared, slot, settings)
 
     def _source(self) -> tuple[str, int]:
-        """The prefix of the keys that it fetches from, and the most jobs to take at once."""
-        return self.context.address.keys.queue, self.context.settings.prefetch
+        """The prefix of the lists that it fetches from, if not the queues, and the most jobs to take at once."""
+        return "", self.context.settings.prefetch
 
     def _work(self) -> None:
         self.leftovers = Leftovers(self.event_loop)

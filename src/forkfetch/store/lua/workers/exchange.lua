@@ -95,7 +95,7 @@ elseif first_text > first_queue then
   end
   for at = first_queue, first_text - 1 do
     if count == 0 and not paused[ARGV[at]] then
-      local queue = $FETCHED_FROM .. ARGV[at]
+      local queue = ($FETCHED_FROM == "" and $QUEUE or $FETCHED_FROM) .. ARGV[at]
       list = lists .. ARGV[at]
       while count < most and bytes < MOST_BYTES do
         local job = redis.pcall("LMOVE", queue, list, "RIGHT", "LEFT")
