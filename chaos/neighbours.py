@@ -21,7 +21,7 @@ def waits_for_log(run: Run) -> list[Span]:
 
     It holds the stream's lock too, which multiprocessing needs, since that flushes before it forks.
     """
-    is_held_up = run.kind in terms.ON_THE_LOOP or run.kind is terms.Kind.POOL
+    is_held_up = run.kind in terms.ON_THE_LOOP or run.kind == terms.Kind.POOL
     return run.worker.master.blocked_logs if run.worker.runs_many and is_held_up else []
 
 

@@ -558,7 +558,7 @@ def test_only_a_thread_past_its_timeout_may_run_on(story, kind, end, hung):
     [(Kind.WAITING, 1, True), *((kind, lane, not lane) for kind in (Kind.ASYNC_WAITING, Kind.POOL) for lane in (0, 1))],
 )
 def test_a_blocked_log_holds_up_only_jobs_that_share_a_loop_or_a_stream(story, kind, lane, hung):
-    story.run(story.many(blocked_logs=[(1, 6)]), 1, 1, 7, kind=kind, lane=lane)
+    story.run(story.many(blocked_logs=[(1, 6)]), 1, 1, 7, kind=int(kind), lane=lane)  # As the journal has it.
     assert ("run that hung" in story.breaches) == hung
 
 

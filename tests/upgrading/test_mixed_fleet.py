@@ -118,16 +118,18 @@ def test_the_last_release_recovers_a_master_that_ran_many_jobs_at_once(project, 
     """)
     jobs.limited.enqueue_many((number,) for number in range(20))
     project.push("jobs.gated", "grouped", crashes=2, crash_group={"id": "a1", "size": 2})
-    project.push("jobs.gated", "alone", crashes=2)
-    project.push("jobs.gated", "waiting to be alone", crashes=2)
+    suspects = {"one suspect", "another"}
+    for name in suspects:
+        project.push("jobs.gated", name, crashes=2)
     master = new.start("--threads", 30)
     project.wait_for("start", 22)
     wait_for(lambda: len(project.working()) == 23)
+    [alone] = suspects & set(project.values("start"))
     master.kill_tree()
     project.open_gate()
     survivor = old.start(workers=2)
     project.wait_for("done", 22)
     assert survivor.stop() == 0
-    assert set(project.values("done")) == {*range(20), "grouped", "waiting to be alone"}
-    assert [job["args"] for job in project.stored("dead")] == [["alone"]]
+    assert set(project.values("done")) == {*range(20), "grouped", *suspects} - {alone}
+    assert [job["args"] for job in project.stored("dead")] == [[alone]]
     assert project.leftovers() == []

@@ -21,6 +21,8 @@ class Interrupter:
         self._lock = threading.Lock()
 
     def start(self, *, after: float = _PAUSE, until: Future[None] | None = None) -> None:
+        if until is not None:
+            until.add_done_callback(self._wait_for_server)
         thread = threading.Thread(target=self._work, args=(after, until), name="forkfetch-django-cancel", daemon=True)
         with contextlib.suppress(RuntimeError):  # With no thread to be had, the run is stuck and its worker replaced.
             thread.start()
@@ -29,6 +31,11 @@ class Interrupter:
         """Call it before a connection goes back to a pool, or on to the next job."""
         with self._lock:
             self._has_stopped = True
+
+    def _wait_for_server(self, _: object) -> None:
+        """Before the thread's next call. PostgreSQL signals twice for one cancellation, and would hit that too."""
+        with self._lock:
+            pass
 
     def _work(self, after: float, until: Future[None] | None) -> None:
         time.sleep(after)
