@@ -55,7 +55,7 @@ waits = aheld if KIND == "coroutines" else held
 """
 
 
-@pytest.fixture(params=["coroutines", "threads"])
+@pytest.fixture(params=["coroutines", pytest.param("threads", marks=pytest.mark.long)])
 def kind(request):
     return request.param
 

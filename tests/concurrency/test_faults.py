@@ -66,8 +66,10 @@ FAULTS = """
         note("done", number)
 """
 CRASHES = ["segfaults", "exits", "eats memory", "kills the tree"]
+TOO_SLOW_FOR_CI = (pytest.mark.alone, pytest.mark.huge)
 AMONG_500 = [
-    *((kind, fault) for kind in ("coroutines", "threads") for fault in CRASHES),
+    *(("coroutines", fault) for fault in CRASHES),
+    *(pytest.param("threads", fault, marks=TOO_SLOW_FOR_CI) for fault in CRASHES),
     *(("coroutines", fault) for fault in ("blocks in Python", "blocks in C", "swallows its cancellation")),
     ("threads", "reads for ever"),
 ]
