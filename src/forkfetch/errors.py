@@ -62,5 +62,8 @@ class Discard(BaseException):
         self.reason = reason
 
 
+TIMED_OUT = "the job ran past its timeout"
+
+
 class JobTimeout(BaseException):
     """Raised in a job that has run past its timeout."""

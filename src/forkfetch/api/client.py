@@ -137,13 +137,13 @@ class Client:
         if self.is_captured:
             self.pool.use(notes.add, jid, note)
         else:
-            await self.batcher.ask(status.add_note_to_each, (jid, note), len(note))
+            await self.batcher.ask(notes.add_to_each, (jid, note), len(note))
 
     async def aread_notes(self, jid: str) -> list[bytes]:
         if self.is_captured:
             return self.pool.use(notes.read, jid)
         jid.encode()  # One that cannot be sent must fail here, and not its whole batch.
-        return cast(list[bytes], await self.batcher.ask(status.read_notes_of_each, jid))
+        return cast(list[bytes], await self.batcher.ask(notes.read_each, jid))
 
     def wait_for_end(self, jid: str, began: float, seconds: float) -> None:
         """Return when the job ends, or after `seconds`. The caller has been waiting for it since `began`."""

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar, overload
 from forkfetch.api.client import Client
 from forkfetch.api.values import Duration, seconds
 from forkfetch.encoding.codecs import PLAIN
-from forkfetch.errors import ConfigError, JobFailed, JobTimeout, ResultTimeout
+from forkfetch.errors import TIMED_OUT, ConfigError, JobFailed, JobTimeout, ResultTimeout
 from forkfetch.runtime import running
 from forkfetch.store import moves, search
 from forkfetch.store.connection import Connection
@@ -88,7 +88,7 @@ class Handle(Generic[R_co]):
             while record.status != "succeeded":
                 left = self._time_left(record, deadline)
                 if (run := running.find_run()) and (host := run.executor.host) and host.is_late:
-                    raise JobTimeout("the job ran past its timeout")
+                    raise JobTimeout(TIMED_OUT)
                 try:
                     self._client.wait_for_end(self.jid, began, min(left, block))
                     record = self._record()

@@ -13,7 +13,7 @@ from django.db.backends.signals import connection_created
 
 from forkfetch.django.connections import close_and_forget, close_stale
 from forkfetch.django.interrupter import Interrupter
-from forkfetch.errors import JobTimeout
+from forkfetch.errors import TIMED_OUT, JobTimeout
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -59,7 +59,7 @@ class JobThread(Executor):
     def adopt(self, connection: BaseDatabaseWrapper) -> None:
         self._interrupter.connections[connection.alias] = connection
         if self._overdue and not self._overdue.done():  # It was waiting for a pool, perhaps with many behind it.
-            raise JobTimeout("the job ran past its timeout")
+            raise JobTimeout(TIMED_OUT)
 
     def interrupt(self) -> None:
         """The calls that it has now. Those that the run makes as it unwinds are left to finish."""

@@ -19,7 +19,7 @@ from forkfetch.encoding.failures import Failure
 from forkfetch.encoding.payloads import encode
 from forkfetch.errors import Discard, Requeue
 from forkfetch.runtime.logs import log
-from forkfetch.store import notes, status
+from forkfetch.store import notes
 from forkfetch.store.connection.errors import StoreError
 
 _NOT_ERRORS = (Discard, Requeue, GeneratorExit)
@@ -81,7 +81,7 @@ class _History:
         return task_result(task, self._jid, self.call, self._events, state, value)
 
     async def _add(self, note: bytes) -> list[bytes]:
-        return cast(list[bytes], await app._client.batcher.ask(status.add_note_to_each, (self._jid, note), len(note)))
+        return cast(list[bytes], await app._client.batcher.ask(notes.add_to_each, (self._jid, note), len(note)))
 
     def _keep(self, event: Event, error: StoreError) -> None:
         log.warning("The result of %s will lack a detail: %s", self.call.path, error)

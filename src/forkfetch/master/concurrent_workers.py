@@ -74,7 +74,6 @@ class ConcurrentHandle(WorkerHandle):
         ConcurrentWorker(self.context, self.slot, channel).run()
 
     def start(self) -> None:
-        self.runs.reset()
         self.kill_at = math.inf
         super().start()
 

@@ -160,13 +160,14 @@ class Supervisor:
 
     def look_for_the_end(self, connection: Connection) -> float:
         now = time.monotonic()
+        resting = self.workers.are_resting
         upsets = self.master_state.crashes + self.master_state.recovered_jobs
-        if self.context.settings.is_concurrent and self.workers.are_resting and upsets != self.upsets_waited_for:
+        if self.context.settings.is_concurrent and resting and upsets != self.upsets_waited_for:
             # A whole worker's jobs may have been put off for another's crash.
             self.upsets_waited_for, self.next_look = upsets, now + policy.LONGEST_CRASH_PAUSE
         if self.master_state.quiet:
             self.drained = not self.workers.working()
-        elif self.workers.are_resting and not self.recovery.awaiting_verdict and now >= self.next_look:
+        elif resting and not self.recovery.awaiting_verdict and now >= self.next_look:
             self.drained = not schedule.backlog(connection, self.context.queues.names)
             self.next_look = now + 0.1
         return now if self.drained else now + 0.1

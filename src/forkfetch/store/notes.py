@@ -1,8 +1,11 @@
 """Notes kept with a job's status, in the order they were added."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from forkfetch.encoding.payloads import encode
 from forkfetch.store.connection import Connection
+from forkfetch.store.connection.errors import StoreError
 from forkfetch.store.scripts import Script
 
 _NOTE = Script("jobs/note")
@@ -22,3 +25,21 @@ def add(connection: Connection, jid: str, note: bytes) -> list[bytes]:
 
 def read(connection: Connection, jid: str) -> list[bytes]:
     return _in_order(connection.call("HGETALL", connection.keys.status + jid))
+
+
+def read_each(connection: Connection, jids: Sequence[str]) -> list[list[bytes] | StoreError]:
+    replies = connection.try_each_unless_away((b"HGETALL", connection.keys.status + jid) for jid in jids)
+    return [reply if isinstance(reply, StoreError) else _in_order(reply) for reply in replies]
+
+
+def add_to_each(connection: Connection, jobs: Sequence[tuple[str, bytes]]) -> list[list[bytes] | StoreError]:
+    """`add` for each jid and note, in one round trip. A failover part way through may add a note twice."""
+    if len(jobs) == 1:  # It may be large, and is then given more time.
+        return [add(connection, *jobs[0])]
+    script = _NOTE.rendered_for(connection.keys)
+    commands = (
+        (*(script.by_hash if at else script.by_source), encode({"jid": jid, "ttl": _WAIT_FOR_JOB}), note)
+        for at, (jid, note) in enumerate(jobs)
+    )
+    replies = connection.try_each_unless_away(commands)
+    return [reply if isinstance(reply, StoreError) else _in_order(reply) for reply in replies]

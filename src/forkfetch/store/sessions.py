@@ -24,11 +24,15 @@ class Session:
         self.serial = serial
         self._queues = queues
         self.prefix = f"{keys.working}{identity}:{serial}:"
-        self.holders = f"{keys.working}{identity}:{serial}/"  # Before a run's number, the name that holds its permits.
+        self._holders = f"{keys.working}{identity}:{serial}/"
         self.names = identity.encode(), serial.encode(), self.prefix.encode()  # As each exchange sends them.
 
     def place(self, position: int) -> Place:
         return Place("working", self.prefix + self._queues[position], self._queues[position])
+
+    def holder(self, row: int) -> str:
+        """The name under which the run in that row holds its permits."""
+        return f"{self._holders}{row}"
 
     @cached_property
     def places(self) -> list[Place]:
@@ -36,7 +40,7 @@ class Session:
 
     @property
     def _request(self) -> dict[str, object]:
-        return {"identity": self.identity, "session": self.serial, "lists": self.places, "holders": self.holders}
+        return {"identity": self.identity, "session": self.serial, "lists": self.places, "holders": self._holders}
 
     def open(self, connection: Connection, last_exchange: int) -> bool:
         """False if the master is not registered, in which case nothing may be fetched."""

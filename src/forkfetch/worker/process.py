@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from forkfetch._fast import Executor, Loop, Run
 from forkfetch.encoding.failures import Failure
-from forkfetch.errors import JobTimeout
+from forkfetch.errors import TIMED_OUT, JobTimeout
 from forkfetch.runtime import loader, output, running, system
 from forkfetch.runtime._progress import hash_of
 from forkfetch.runtime.logs import log, log_job
@@ -136,7 +136,7 @@ class Worker(WorkerProcess):
     def _on_timeout(self, _: int, frame: FrameType | None) -> None:
         if not self.slot.table.interrupted:  # The job that it was meant for has just returned.
             return
-        if not self.event_loop.interrupt(JobTimeout("the job ran past its timeout"), frame):
+        if not self.event_loop.interrupt(JobTimeout(TIMED_OUT), frame):
             self.slot.table.postpone_interrupt()
 
     def end_leftovers(self, run: Run, error: BaseException | None) -> None:

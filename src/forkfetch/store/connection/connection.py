@@ -166,6 +166,14 @@ class Connection:
         """As `pipeline`, but a command that Redis refuses has its StoreError for a reply."""
         return self._send_all(commands, self._reply_or_refusal)
 
+    def try_each_unless_away(self, commands: Iterable[tuple[Any, ...]]) -> list[Any]:
+        """As `try_each`, but a refusal which says that Redis is away is raised."""
+        replies = self.try_each(commands)
+        if away := next((reply for reply in replies if isinstance(reply, Unavailable)), None):
+            self.failed(away)
+            raise away
+        return replies
+
     def _reply_or_refusal(self, resp: RespSocket) -> Any:
         try:
             return resp.reply()

@@ -68,7 +68,7 @@ class Dispatcher:
         self.busy: set[Runner] = set()
         self._reports: deque[Runner] = deque()
         self._jobs_started = self._jobs_ended = self._number = self._last_serial = 0
-        self._fetch_size = 1  # It doubles while fetches are full, so that idle workers get their share of a burst.
+        self._fetch_size = 1  # Twice what the last fetch brought, so that idle workers get their share of a burst.
         self._has_session = self._is_sending = self._is_due = self._has_left = False
         self._expects_work = True
         self._said: bytes | None = None
@@ -115,7 +115,7 @@ class Dispatcher:
         self._number += 1
         session = self._session
         request = Request(session.identity, session.serial, session.prefix, self._number, fetch=fetch)
-        exchange = Exchange(request, runners, session.holders, self._last_serial - len(self.busy) // 2 * MOST_RUNS)
+        exchange = Exchange(request, runners, session, self._last_serial - len(self.busy) // 2 * MOST_RUNS)
         self._is_sending = True
         if fetch is not None:
             self._expects_work = False
@@ -171,7 +171,7 @@ class Dispatcher:
         """The runs go on meanwhile. Redis is told which jobs they have, and takes back the rest."""
         self._number += 1
         running = [runner.text for runner in self.busy if runner.text is not None]
-        holding = [f"{self._session.holders}{runner.row.number}" for runner in self.busy if runner.has_permits]
+        holding = [self._session.holder(runner.row.number) for runner in self.busy if runner.has_permits]
         number = self._number
 
         def resume(connection: Connection) -> bool:
@@ -200,7 +200,7 @@ class Dispatcher:
                 self._backoff.reset()
                 self._settle(exchange, answer[0])
                 if exchange.request.fetch is not None:
-                    self._start(exchange.request.fetch, *answer)
+                    self._start(*answer)
             self._is_sending = False
             self.advance()
 
@@ -239,9 +239,8 @@ class Dispatcher:
         self._pools[runner.kind].put_back(runner)
         self._jobs_ended += 1
 
-    def _start(self, fetch: Fetch, reply: Reply, jobs: list[bytes]) -> None:
-        most = self._context.settings.prefetch
-        self._fetch_size = min(2 * self._fetch_size, most) if len(jobs) == fetch.most else max(2 * len(jobs), 1)
+    def _start(self, reply: Reply, jobs: list[bytes]) -> None:
+        self._fetch_size = min(max(2 * len(jobs), 1), self._context.settings.prefetch)
         if not jobs:
             return
         self._expects_work = True

@@ -4,13 +4,14 @@ from forkfetch.store import moves
 from forkfetch.store.exchange_many import Admit, Request, Settled
 from forkfetch.store.limits import Start
 from forkfetch.store.moves import Move
+from forkfetch.store.sessions import Session
 from forkfetch.worker.concurrent.runners import Runner
 
 
 class Exchange:
     """`admitted` and `moved` are in the order of the reply's verdicts and answers. `removed` get neither."""
 
-    def __init__(self, request: Request, runners: list[Runner], holders: str, recent_from: int) -> None:
+    def __init__(self, request: Request, runners: list[Runner], session: Session, recent_from: int) -> None:
         """A run whose serial is `recent_from` or more is nearer to the new end of its working list."""
         self.request, self.runners = request, runners
         self.admitted: list[Runner] = []
@@ -21,12 +22,12 @@ class Exchange:
         for runner in runners:
             queue = runner.place.queue or ""
             if type(runner.request) is Start:
-                request.admits.append(Admit(queue, f"{holders}{runner.row.number}", runner.request))
+                request.admits.append(Admit(queue, session.holder(runner.row.number), runner.request))
                 self.admitted.append(runner)
                 self.payloads.append(runner.text or b"")
                 continue
             if runner.has_permits:
-                request.frees.append(f"{holders}{runner.row.number}")
+                request.frees.append(session.holder(runner.row.number))
             runner.row.note_sent(request.number)
             if (key := (queue, runner.serial >= recent_from)) not in groups:
                 groups[key] = [], []

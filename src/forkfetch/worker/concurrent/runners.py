@@ -19,7 +19,7 @@ from greenlet import getcurrent, greenlet
 
 from forkfetch._fast import Executor, Run, SingleRun
 from forkfetch.api.registry import JobRegistry
-from forkfetch.errors import JobTimeout
+from forkfetch.errors import TIMED_OUT, JobTimeout
 from forkfetch.runtime._runs import RunRow
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.shared_state import MasterState
@@ -36,8 +36,6 @@ from forkfetch.worker.result_waits import ResultWaits
 
 if TYPE_CHECKING:
     from forkfetch.worker.concurrent.leftovers import RunLeftovers
-
-TIMED_OUT = "the job ran past its timeout"
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from forkfetch._fast import Run
 from forkfetch.encoding.payloads import Payload
-from forkfetch.errors import JobTimeout, Requeue
+from forkfetch.errors import TIMED_OUT, JobTimeout, Requeue
 from forkfetch.runtime import policy
 from forkfetch.store import moves
 from forkfetch.store.limits import Limit, crash_group_limit
@@ -29,6 +29,5 @@ class ConcurrentAdmission(Admission):
 class ConcurrentOutcomes(Outcomes):
     def raised(self, run: Run, error: BaseException, elapsed_ns: int) -> None:
         if run.timed_out and isinstance(error, Requeue):  # It saw `stopping`, and would otherwise go round for ever.
-            timeout = JobTimeout("the job ran past its timeout")
-            error = timeout.with_traceback(error.__traceback__)
+            error = JobTimeout(TIMED_OUT).with_traceback(error.__traceback__)
         super().raised(run, error, elapsed_ns)
