@@ -48,9 +48,12 @@ class Growth:
             for (subject, measure), tenths in sorted(self._samples.items())
         }
 
-    def breaches(self) -> Iterator[str]:
+    def breaches(self) -> dict[str, list[str]]:
+        """Each measure is a breach of its own, since a report shows only the first few of each."""
+        found: dict[str, list[str]] = {"not sampled": [], **{f"{measure} grew": [] for measure in MEASURES}}
         for (subject, measure), tenths in self._samples.items():
             if not (tenths[EARLY] and tenths[LATE]):
-                yield f"{subject}: {measure} was not sampled"
+                found["not sampled"].append(f"{subject}: {measure}")
             elif MEASURES[measure](tenths[EARLY], tenths[LATE]):
-                yield f"{subject}: {measure}"
+                found[f"{measure} grew"].append(subject)
+        return found

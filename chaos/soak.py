@@ -83,5 +83,5 @@ def run(folder: Path, *, seconds: int, mutant: str | None) -> bool:
     workers = sum(len(master.workers) for master in history.masters.values())
     rows = {"workers that ran jobs": workers, **growth.medians()}
     report.table("Medians of the second tenth of the run, and of the last", rows)
-    own = {"lasting worker that was replaced": list(_replaced(history)), "grew": list(growth.breaches())}
+    own = {"lasting worker that was replaced": list(_replaced(history)), **growth.breaches()}
     return report.verdict(checker.check(history) | own)

@@ -56,9 +56,10 @@ def fail_chaos(folder, *arguments):
 
 
 @pytest.mark.long
+@pytest.mark.alone  # A starved fleet falls behind, and runs no job that counts tasks in the tenths that are compared.
 def test_the_soak_catches_a_leak_of_tasks(tmp_path):
     done = fail_chaos(tmp_path, "soak", "--mutant", "task-for-each-fetch", "--seconds", "30")
-    assert re.search(r"^grew: worker, .*: tasks$", done.stdout, re.MULTILINE), done.stdout + done.stderr
+    assert re.search(r"^tasks grew: worker, ", done.stdout, re.MULTILINE), done.stdout + done.stderr
 
 
 @pytest.mark.long
@@ -576,4 +577,4 @@ def test_the_soak_fails_on_what_grows_or_is_not_sampled(measure, late, grew):
     for moment, values in ((1.5, (10, 11, 12)), (9.5, late)):
         for value in values:
             growth.add("worker", measure, moment, value)
-    assert any(growth.breaches()) == grew
+    assert any(growth.breaches().values()) == grew
