@@ -1,7 +1,7 @@
 """Samples taken over a soak, and whether any of them grew."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from statistics import median
 
 ALLOWED_GROWTH_MB = 1.0
