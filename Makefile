@@ -60,7 +60,7 @@ check-install: dev
 	$(RUN) scripts/check-install
 
 setup: $(VENV)/built server
-dev: setup $(VENV)/dev
+dev: $(VENV)/dev server
 
 server:
 	@$(if $(filter default,$(SERVER))$(SPEC_$(SERVER)),,$(error SERVER must be redis-6.2, redis-7.2, redis-latest or valkey))
@@ -72,7 +72,8 @@ $(VENV)/built: pyproject.toml setup.py $(CYTHON)
 	touch $@
 
 # redis-py imports OpenTelemetry's SDK wherever it finds it, which would slow and swell every process under test.
-$(VENV)/dev: pyproject.toml | $(VENV)/built
+$(VENV)/dev: pyproject.toml setup.py $(CYTHON)
+	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --editable ".[dev,django,metrics,web]"
 	$(VENV)/bin/pip install --quiet --upgrade --target $(VENV)/for-recipes opentelemetry-sdk
-	touch $@
+	touch $(VENV)/built $@

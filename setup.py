@@ -1,4 +1,9 @@
+import os
+
 from Cython.Build import cythonize
 from setuptools import setup
 
-setup(ext_modules=cythonize("src/forkfetch/**/*.pyx", include_path=["src"]))
+extensions = cythonize("src/forkfetch/**/*.pyx", include_path=["src"])
+for extension in extensions:
+    extension.extra_compile_args.append("-g0")  # Debug information takes a third of the build.
+setup(ext_modules=extensions, options={"build_ext": {"parallel": os.cpu_count()}})
