@@ -133,11 +133,10 @@ class Client:
     async def aread_status(self, jid: str) -> status.Record:
         return self.read_status(jid) if self.is_captured else await self.batcher.watch(jid, time.monotonic(), 0)
 
-    async def aadd_note(self, jid: str, note: bytes) -> None:
+    async def aadd_note(self, jid: str, note: bytes) -> list[bytes]:
         if self.is_captured:
-            self.pool.use(notes.add, jid, note)
-        else:
-            await self.batcher.ask(notes.add_to_each, (jid, note), len(note))
+            return self.pool.use(notes.add, jid, note)
+        return cast(list[bytes], await self.batcher.ask(notes.add_to_each, (jid, note), len(note)))
 
     async def aread_notes(self, jid: str) -> list[bytes]:
         if self.is_captured:

@@ -5,7 +5,7 @@ import os
 import socket
 import sys
 from collections.abc import Awaitable, Sequence
-from typing import Any, cast
+from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.dispatch import Signal
@@ -68,20 +68,15 @@ class _History:
             self._keep(event, error)
 
     async def anote(self, event: Event) -> None:
-        if app._client.is_captured:
-            return self.note(event)
         try:
-            self._events = [decode_event(note) for note in await self._add(encode(event))]
+            self._events = [decode_event(note) for note in await app._client.aadd_note(self._jid, encode(event))]
             if _lacks_call(self._events):
-                await self._add(encode(self.call))
+                await app._client.aadd_note(self._jid, encode(self.call))
         except StoreError as error:
             self._keep(event, error)
 
     def result(self, task: Any, state: TaskResultStatus, value: Any = None) -> "TaskResult[..., Any]":
         return task_result(task, self._jid, self.call, self._events, state, value)
-
-    async def _add(self, note: bytes) -> list[bytes]:
-        return cast(list[bytes], await app._client.batcher.ask(notes.add_to_each, (self._jid, note), len(note)))
 
     def _keep(self, event: Event, error: StoreError) -> None:
         log.warning("The result of %s will lack a detail: %s", self.call.path, error)
