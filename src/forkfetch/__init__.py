@@ -1,6 +1,8 @@
 """A fast, crash-safe Redis job worker. Only the names in `__all__` are public."""
 
 from forkfetch.api.app import App
+from forkfetch.api.batch import Batch
+from forkfetch.api.calls import Call
 from forkfetch.api.context import JobContext, current_job
 from forkfetch.api.handle import Handle
 from forkfetch.api.job import Job
@@ -12,15 +14,20 @@ from forkfetch.errors import (
     DuplicateJob,
     EnqueueError,
     ForkfetchError,
+    JobCancelled,
     JobFailed,
     JobTimeout,
     Requeue,
     ResultTimeout,
     Retry,
 )
+from forkfetch.store.batches import BatchStatus
 
 __all__ = [
     "App",
+    "Batch",
+    "BatchStatus",
+    "Call",
     "Concurrency",
     "ConfigError",
     "Discard",
@@ -29,6 +36,7 @@ __all__ = [
     "ForkfetchError",
     "Handle",
     "Job",
+    "JobCancelled",
     "JobContext",
     "JobFailed",
     "JobTimeout",

@@ -1,11 +1,15 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol, TypeVar, type_check_only
 
+from forkfetch.api.client import Client
 from forkfetch.api.context import JobContext
 from forkfetch.api.definition import Definition
+from forkfetch.api.filling import Added
 from forkfetch.api.registry import JobRegistry
 from forkfetch.encoding.payloads import Payload
+from forkfetch.errors import Interruption
 from forkfetch.runtime._progress import Timer
+from forkfetch.store.places import Place
 from forkfetch.worker.admission import Admission
 from forkfetch.worker.fetcher import Holder
 from forkfetch.worker.outcomes import Outcomes
@@ -17,6 +21,8 @@ _T = TypeVar("_T")
 class _Host(Protocol):
     @property
     def result_waits(self) -> ResultWaits: ...
+    @property
+    def place(self) -> Place: ...
     @property
     def is_late(self) -> bool: ...
     @property
@@ -35,7 +41,12 @@ class Run:
     kwargs: dict[str, Any] | None
     has_returned: bool
     timed_out: bool
+    is_over: bool
+    is_cancelled: bool
     result_ttl: float | None
+    record_ttl: float | None
+    resumed_from: bytes | None
+    additions: Added | None
     stored_result: bytes
     result: Any
     wait_instead: Callable[[Run, Awaitable[Any]], Any] | None
@@ -47,10 +58,14 @@ class Run:
     @property
     def job_context(self) -> JobContext: ...
     def call(self, function: Callable[..., _T], *args: Any, least_timeout: float = 0) -> _T: ...
+    def interruption(self) -> Interruption: ...
+    def note_resumed(self, checkpoint: bytes) -> None: ...
+    def awaited(self, value: object) -> Any: ...
     def call_from(self, depth: int) -> Any: ...
     def call_function(self) -> Any: ...
 
 class Executor:
+    client: Client
     registry: JobRegistry
     host: _Host | None
     wait: Callable[[Awaitable[Any]], Any]
@@ -58,7 +73,7 @@ class Executor:
     current: Run | None
     def __init__(
         self,
-        registry: JobRegistry,
+        client: Client,
         timer: Timer,
         wait: Callable[[Awaitable[Any]], Any],
         *,

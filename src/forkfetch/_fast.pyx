@@ -6,15 +6,18 @@ from cpython.contextvars cimport PyContext_CopyCurrent, PyContext_Enter, PyConte
 from libc.stdint cimport int64_t
 
 from forkfetch.encoding._depth cimport nested_past
-from forkfetch.runtime._progress cimport JobMetrics, Mark, ProgressTable, Timer
+from forkfetch.runtime._atomics cimport load
+from forkfetch.runtime._progress cimport JobMetrics, Mark, ProgressTable, Timer, hash_of
 
 from inspect import isawaitable, iscoroutinefunction
 
+from forkfetch.api import notices
 from forkfetch.api.context import JobContext
 from forkfetch.encoding import payloads
 from forkfetch.encoding.payloads import Payload, PlainEnvelope, Unreadable
-from forkfetch.errors import UnknownJob
+from forkfetch.errors import TIMED_OUT, WAS_CANCELLED, JobCancelled, JobTimeout, UnknownJob
 from forkfetch.runtime import running
+from forkfetch.store.keys import NOTICE_JOB
 from forkfetch.worker.forks import exit_child
 
 cdef extern from "<pthread.h>":
@@ -67,7 +70,7 @@ cdef class Plan:
     cdef Plan async_form
     cdef bint only_awaits  # No plain middleware has to be suspended while it runs.
 
-    def __init__(self, definition, middleware, double default_timeout):
+    def __init__(self, definition, middleware, double default_timeout, bint is_heard):
         self.middleware = [hook for hook in middleware if definition.is_async or not iscoroutinefunction(hook)]
         self.async_depths = {depth for depth, hook in enumerate(self.middleware) if iscoroutinefunction(hook)}
         self.only_awaits = definition.is_async and (not self.middleware or 0 in self.async_depths)
@@ -75,12 +78,12 @@ cdef class Plan:
             from forkfetch.worker.async_middleware import call_from  # Here, so that no other app loads greenlet.
             self.call_async = call_from
         if definition.async_form not in (None, definition):
-            self.async_form = Plan(definition.async_form, middleware, default_timeout)
+            self.async_form = Plan(definition.async_form, middleware, default_timeout, is_heard)
         self.definition = definition
         self.function = definition.function
         self.decode_positional = definition.arguments.decode_positional
         self.timeout = default_timeout if definition.timeout is None else definition.timeout
-        self.has_options = bool(definition.result_ttl or definition.unique or definition.limits)
+        self.has_options = bool(definition.result_ttl or definition.unique or definition.limits or is_heard)
 
 
 @cython.final
@@ -93,11 +96,13 @@ cdef class Run:
     cdef readonly str queue
     cdef readonly Py_ssize_t position
     cdef readonly bint has_returned, timed_out
+    cdef public bint is_over  # Its job has returned or raised.
     cdef readonly object result_ttl
+    cdef readonly bytes resumed_from  # The JSON of its checkpoint, once that is read.
     cdef Plan plan
     cdef bint has_options  # Its definition or its payload asks for more than a call.
     cdef readonly object args, kwargs  # None until they are decoded.
-    cdef public object result, wait_instead
+    cdef public object result, wait_instead, additions
     cdef object args_text, kwargs_texts, _job, _job_context
 
     @property
@@ -124,6 +129,24 @@ cdef class Run:
             self._job_context = context
             self.show_arguments()
         return self._job_context
+
+    @property
+    def record_ttl(self):
+        """0 if it has a status and keeps no result. None if it has neither."""
+        return self.result_ttl or (0 if self.job.is_tracked else None)
+
+    @property
+    def is_cancelled(self):
+        cdef int64_t text_hash = load(self.executor.timer.cancelled)
+        return text_hash != 0 and text_hash == hash_of(self.text)
+
+    def interruption(self):
+        """What to raise in it, now that its deadline has passed."""
+        return JobCancelled(WAS_CANCELLED) if self.is_cancelled else JobTimeout(TIMED_OUT)
+
+    def note_resumed(self, bytes checkpoint):
+        """Its ending must then drop the checkpoint."""
+        self.resumed_from, self.has_options = checkpoint, True
 
     def __deepcopy__(self, _):
         return self
@@ -163,8 +186,9 @@ cdef class Run:
     cdef object watched(self, Step step, argument, double timeout):
         """All of the user's code runs in here, where the master can time it out."""
         cdef int64_t forks_before = forks
-        if timeout:
-            self.executor.timer.set_deadline(timeout)
+        cdef bint is_job = step == <Step>call_job, has_deadline = is_job or timeout != 0
+        if has_deadline:
+            self.executor.timer.set_deadline(timeout, is_job)
         try:
             return step(self, argument)
         except BaseException as error:
@@ -174,10 +198,10 @@ cdef class Run:
         finally:
             if forks != forks_before:
                 exit_child(None)
-            if timeout and self.executor.timer.clear_deadline():
+            if has_deadline and self.executor.timer.clear_deadline():
                 self.timed_out = True
 
-    cdef object awaited(self, value):
+    cpdef object awaited(self, value):
         if not (may_await(value) and isawaitable(value)):
             return value
         return self.executor.wait(value) if self.wait_instead is None else self.wait_instead(self, value)
@@ -236,13 +260,14 @@ cdef class Executor:
     cdef object admission
     cdef double default_timeout
     cdef Py_ssize_t max_bytes, max_nesting
-    cdef readonly object registry, host, wait
+    cdef readonly object client, registry, host, wait
     cdef public object on_start
     cdef public Run current
 
-    def __init__(self, registry, timer, wait, *, admission=None, host=None, default_timeout=0, plans=None):
+    def __init__(self, client, timer, wait, *, admission=None, host=None, default_timeout=0, plans=None):
         """The executors of one worker share their `plans`."""
-        self.registry, self.timer, self.wait = registry, timer, wait
+        registry = client.registry
+        self.client, self.registry, self.timer, self.wait = client, registry, timer, wait
         self.admission, self.host, self.default_timeout = admission, host, default_timeout
         self.plans = {} if plans is None else plans
         self.max_bytes, self.max_nesting = registry.payload_limits.max_bytes, registry.payload_limits.max_nesting
@@ -285,7 +310,7 @@ cdef class Executor:
         self.note_return(run)
 
     cdef note_return(self, Run run):
-        run.has_returned = True
+        run.has_returned = run.is_over = True
         if run.result_ttl:
             run.stored_result = run.plan.definition.encode_result(run.result, self.registry.payload_limits)
 
@@ -304,12 +329,18 @@ cdef class Executor:
             name = read_field(NAME, envelope)
             run.args_text, run.kwargs_texts = read_field(ARGS, envelope), read_field(KWARGS, envelope)
         run.plan = self.plans.get(name)
-        if run.plan is None and name in self.registry.jobs:
-            run.plan = self.plans[name] = Plan(self.registry.jobs[name], self.registry.middleware, self.default_timeout)
+        if run.plan is None and (name in self.registry.jobs or name == NOTICE_JOB):
+            run.plan = self.plans[name] = self.plan_for(name)
         if envelope is None and run.plan is not None and run.plan.async_form is not None:
             run.plan = run.plan.async_form if run.job.get("forkfetch_async", bool) else run.plan
         if run.plan is not None and (run.has_options or run.plan.has_options):
             run.has_options, run.result_ttl = True, run.plan.definition.result_ttl_of(run.job)
+
+    cdef Plan plan_for(self, name):
+        registry = self.registry
+        if name == NOTICE_JOB:
+            return Plan(notices.definition_for(registry), registry.around_on_finish, self.default_timeout, False)
+        return Plan(registry.jobs[name], registry.middleware, self.default_timeout, bool(registry.on_finish))
 
     cpdef decode(self, Run run):
         try:
@@ -338,6 +369,7 @@ cdef class Settler:
         self.executor, self.fetcher, self.outcomes, self.done = executor, fetcher, outcomes, fetcher.done
 
     cdef bint raised(self, Run run, error) except -1:
+        run.is_over = True
         self.executor.host.end_leftovers(run, error)
         self.outcomes.raised(run, error, self.executor.timer.lap())
         return False
@@ -374,8 +406,7 @@ cdef class SingleRun(Settler):
                     return False
                 if start_task is not None and run.plan.only_awaits:
                     start_task(run.plan.call_async(run, 0) if run.plan.middleware else run.call_function())
-                    if run.plan.timeout:
-                        self.executor.timer.set_deadline(run.plan.timeout)
+                    self.executor.timer.set_deadline(run.plan.timeout, True)
                     return None
                 self.executor.call(run)
             finally:
@@ -386,7 +417,7 @@ cdef class SingleRun(Settler):
 
     def end(self, result, error):
         cdef Run run = self.executor.current
-        if run.plan.timeout and self.executor.timer.clear_deadline():
+        if self.executor.timer.clear_deadline():
             run.timed_out = True
         if error is not None:
             return self.raised(run, error)

@@ -22,7 +22,7 @@ class DuplicateJob(EnqueueError):
 
 
 class JobFailed(ForkfetchError):
-    """The job ended without a result."""
+    """The job ended without a result, or nothing is known of it or of a batch."""
 
 
 class ResultTimeout(ForkfetchError, TimeoutError):
@@ -63,7 +63,16 @@ class Discard(BaseException):
 
 
 TIMED_OUT = "the job ran past its timeout"
+WAS_CANCELLED = "the job was cancelled"
 
 
-class JobTimeout(BaseException):
+class Interruption(BaseException):
+    """What the worker raises in a job to stop it."""
+
+
+class JobTimeout(Interruption):
     """Raised in a job that has run past its timeout."""
+
+
+class JobCancelled(Interruption):
+    """Raised in a job that is cancelled while it runs."""

@@ -203,7 +203,7 @@ def test_a_job_that_leaves_a_thread_keeps_its_permit_until_its_worker_is_gone(pr
     jobs.leaves_a_thread.enqueue()
     master = project.start("--coroutines", 5)
     worker = psutil.Process(project.wait_for("hanging")[0]["pid"])
-    master.wait_for_log("runs on past its timeout, so worker 0 is replaced")
+    master.wait_for_log("runs on past its timeout or cancellation, so worker 0 is replaced")
     wait_for(lambda: master.children("worker", "idle"))
     assert is_running(worker) and project.stored("dead") == [] and project.redis.keys("forkfetch:permits:*")
     project.open_gate()

@@ -84,7 +84,7 @@ def test_whatever_stops_enqueue_many_says_how_many_got_in(project):
     with pytest.raises(TypeError, match="Argument 'value'") as refusal:
         jobs.noop.enqueue_many((n if n != 1200 else b"bytes",) for n in range(3000))
     assert refusal.value.enqueued == project.redis.llen("queue:default") == 1000
-    with pytest.raises(TypeError, match="a tuple of arguments for each job, not a str"):
+    with pytest.raises(TypeError, match="a tuple of arguments or a bound call for each job, not a str"):
         jobs.noop.enqueue_many(["ab"])
 
     def calls():

@@ -380,7 +380,7 @@ def is_free(port):
 
 
 def test_data_of_a_newer_format_is_refused_and_left_alone(project, server):
-    project.redis.set("forkfetch:format", 2)
+    project.redis.set("forkfetch:format", 3)
     assert "Upgrade forkfetch" in refusal(project, server.url)
     with pytest.raises(EnqueueError, match="Upgrade forkfetch"):
         project.modules[0].noop.enqueue()

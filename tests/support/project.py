@@ -162,5 +162,9 @@ class Project:
             "forkfetch:status:",
             "forkfetch:ended:",
             "forkfetch:bad-jobs",
+            "forkfetch:heard",
+            "forkfetch:batch:",
+            "forkfetch:ended-batches",
+            "forkfetch:results:",
         )
         return sorted(key.decode() for key in self.redis.keys("*") if not key.decode().startswith(lasting))

@@ -4,13 +4,15 @@ import dataclasses
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypedDict, TypeVar, overload
 
 from msgspec import UNSET
 
+from forkfetch.api.batch import Batch, start_batch
+from forkfetch.api.calls import Call
 from forkfetch.api.client import Client
 from forkfetch.api.context import JobContext
 from forkfetch.api.definition import Backoff, Definition
@@ -19,9 +21,11 @@ from forkfetch.api.job import Job
 from forkfetch.api.registry import JobRegistry
 from forkfetch.api.rules import Concurrency, Rate, Unique
 from forkfetch.api.schedules import Crontab
-from forkfetch.api.values import Duration, whole_number
+from forkfetch.api.values import Duration, own_name, whole_number
 from forkfetch.encoding.payloads import NESTING_CEILING
 from forkfetch.errors import ConfigError
+from forkfetch.store import batches
+from forkfetch.store.keys import NOTICE_JOB
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -31,6 +35,7 @@ R = TypeVar("R")
 Middleware = TypeVar("Middleware", bound=Callable[[JobContext, Callable[[], Any]], object])
 EnqueueHook = TypeVar("EnqueueHook", bound=Callable[[JobContext], object])
 ErrorHook = TypeVar("ErrorHook", bound=Callable[[JobContext, BaseException], object])
+FinishHook = TypeVar("FinishHook", bound=Callable[[JobContext, str], object])
 ProcessHook = TypeVar("ProcessHook", bound=Callable[[], object])
 
 
@@ -134,7 +139,7 @@ class App:
             raise TypeError(f"A job has no option {unknown[0]!r}. It has {', '.join(JobOptions.__annotations__)}.")
         named: Any = options if "name" in options else {"name": _default_name(function), **options}
         definition = Definition(function, **named)
-        if definition.name in self._registry.jobs:
+        if definition.name in self._registry.jobs or definition.name == NOTICE_JOB:
             raise ConfigError(f"Two jobs are named {definition.name!r}. Give one another with @app.job(name=...).")
         if crontab is not None:
             if 0 not in definition.arguments.counts_that_fit:
@@ -176,6 +181,7 @@ class App:
         on_commit: bool | str | None = None,
         retries: int | None = None,
         result_ttl: Duration | None = None,
+        jid: str | None = None,
     ) -> Handle[Any]:
         """Enqueue by name. `retries` and `result_ttl` are for a job that this app does not define."""
         if not isinstance(args, tuple | list):
@@ -186,11 +192,40 @@ class App:
         elif retries is not None or result_ttl is not None:
             raise TypeError(f"This app defines {name}, so set retries and result_ttl in its @app.job.")
         job: Job[..., Any] = Job(self._client, definition)
-        job = job.using(queue=queue, delay=delay, at=at, meta=meta, on_commit=on_commit)
+        job = job.using(queue=queue, delay=delay, at=at, meta=meta, on_commit=on_commit, jid=jid)
         return job.enqueue(*args, **(kwargs or {}))
 
     def handle(self, jid: str, /) -> Handle[Any]:
         return Handle(self._client, jid.strip())
+
+    def batch(
+        self,
+        calls: Iterable[Call[Any]],
+        /,
+        *,
+        then: Call[Any] | None = None,
+        on_failure: Call[Any] | None = None,
+        id: str | None = None,
+        on_commit: bool | str | None = None,
+    ) -> Batch:
+        """Enqueue all these calls or none. When all have ended, `then` follows if none failed, else `on_failure`."""
+        return start_batch(self._client, calls, then, on_failure, id, on_commit, is_chain=False)
+
+    def chain(
+        self,
+        *calls: Call[Any],
+        then: Call[Any] | None = None,
+        on_failure: Call[Any] | None = None,
+        id: str | None = None,
+        on_commit: bool | str | None = None,
+    ) -> Batch:
+        """A batch in which each call runs after the one before it has succeeded."""
+        return start_batch(self._client, calls, then, on_failure, id, on_commit, is_chain=True)
+
+    def find_batch(self, id: str, /) -> Batch | None:
+        """None if there is none of that id, or it ended over a day ago."""
+        name = own_name(id, "id")
+        return None if self._client.pool.use(batches.status, name) is None else Batch(self._client, name)
 
     def middleware(self, hook: Middleware, /) -> Middleware:
         """`hook(job, call_next)` runs around each job in the worker. The first registered is outermost.
@@ -214,6 +249,11 @@ class App:
     def on_dead(self, hook: ErrorHook, /) -> ErrorHook:
         """`hook(job, error)` runs in the worker after a job's last failure."""
         self._registry.on_dead.append(hook)
+        return hook
+
+    def on_finish(self, hook: FinishHook, /) -> FinishHook:
+        """`hook(job, outcome)` runs in a worker, at least once, after a job has succeeded, died or been cancelled."""
+        self._registry.on_finish.append(hook)
         return hook
 
     def before_fork(self, hook: ProcessHook, /) -> ProcessHook:

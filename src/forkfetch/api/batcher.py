@@ -140,7 +140,7 @@ class Batcher:
         failure = None
         try:
             self.pool.check_wait(batch[-1].due)
-            if unique := [position for position, job in enumerate(jobs) if job.options and job.options.lock]:
+            if unique := [position for position, job in enumerate(jobs) if job.options and job.may_be_duplicate]:
                 try:
                     running.acknowledge_finished()
                 except StoreError as error:  # The other jobs do not depend on it.

@@ -14,15 +14,17 @@ from forkfetch.api.definition import Definition
 from forkfetch.api.registry import JobRegistry
 from forkfetch.api.rules import lock_for
 from forkfetch.encoding.codecs import PLAIN
-from forkfetch.encoding.payloads import NewPayload, encode, new_jid, without_markup
+from forkfetch.encoding.payloads import BatchRef, NewPayload, encode, new_jid, without_markup
 from forkfetch.errors import DuplicateJob, EnqueueError
 from forkfetch.runtime import running
 from forkfetch.runtime.logs import log
-from forkfetch.store import notes, status
+from forkfetch.store import cancels, notes, status
 from forkfetch.store.connection import address
-from forkfetch.store.connection.errors import Misconfigured, Refused, StoreError
+from forkfetch.store.connection.errors import Misconfigured, OlderMaster, Refused, StoreError
 from forkfetch.store.connection.pool import Pool, Unreachable
-from forkfetch.store.enqueue import EnqueueOptions, PreparedJob, enqueue
+from forkfetch.store.enqueue import REJECTED, EnqueueOptions, PreparedJob, enqueue
+
+Texts = tuple[Raw, Raw | None]  # The JSON of a call's positional arguments, and of its keywords.
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,16 @@ class Using:
     at: float | None = None
     meta: dict[str, Any] | None = None
     on_commit: bool | str = False
+    jid: str | None = None
+
+    def chosen_for(self, job: Definition) -> dict[str, object]:
+        """Those that are not the defaults."""
+        defaults = vars(Using(job.queue))
+        return {name: value for name, value in vars(self).items() if value != defaults[name]}
 
 
-def _enqueue_error(error: StoreError) -> EnqueueError:
-    if isinstance(error, Unreachable | Misconfigured):
+def enqueue_error(error: StoreError) -> EnqueueError:
+    if isinstance(error, Unreachable | Misconfigured | OlderMaster):
         return EnqueueError(f"Nothing was enqueued. {error}")
     if not isinstance(error, Refused):
         return EnqueueError(f"Redis did not confirm the enqueue ({error}). It may or may not have happened.")
@@ -74,25 +82,39 @@ class Client:
         return batcher
 
     def prepare(self, job: Definition, options: Using, args: Sequence[Any], kwargs: dict[str, Any]) -> PreparedJob:
-        jid, now, queue = new_jid(), time.time(), options.queue
-        args_text, kwargs_text = job.arguments.encode(args, kwargs)
-        later = options.delay or options.at is not None
+        return self.prepare_encoded(job, options, job.arguments.encode(args, kwargs), None, (args, kwargs))
+
+    def prepare_encoded(
+        self,
+        job: Definition,
+        options: Using,
+        texts: Texts,
+        batch: BatchRef | None,
+        given: tuple[Sequence[Any], dict[str, Any]] | None = None,
+    ) -> PreparedJob:
+        """A job of a `batch` gets its `enqueued_at` from Redis, when it is released."""
+        jid, now, queue, (args_text, kwargs_text) = options.jid or new_jid(), time.time(), options.queue, texts
+        later = options.delay or options.at is not None or batch is not None
         payload = NewPayload(job.name, args_text, queue, jid, job.retry_field, now, None if later else now, kwargs_text)
         payload.forkfetch_async = job.async_form is job
         if options.meta or self.registry.on_enqueue:
-            meta = dict(options.meta or {})
+            meta, (args, kwargs) = dict(options.meta or {}), given or job.arguments.decode(*texts)
             context = JobContext(jid=jid, name=job.name, queue=queue, args=tuple(args), kwargs=kwargs, meta=meta)
             for hook in self.registry.on_enqueue:
                 hook(context)
             payload.meta = Raw(PLAIN.encode(context.meta, f"The meta of {job.name}")) if context.meta else None
         stored = None
-        if later or job.unique or job.result_ttl:
-            payload.result_ttl = job.result_ttl
-            stored = EnqueueOptions(queue, jid, job.name, options.delay, options.at, None, job.result_ttl)
+        if later or job.unique or job.result_ttl or options.jid or self.registry.on_finish:
+            payload.result_ttl, payload.forkfetch_batch = job.result_ttl, batch
+            payload.forkfetch_nonce = options.jid and new_jid()
+            ttl = job.result_ttl or (0 if options.jid or batch else None)
+            stored = EnqueueOptions(queue, jid, job.name, options.delay or None, options.at, None, ttl)
+            stored.is_named, stored.heard = bool(options.jid), self.registry.heard(job)
             if job.unique:
                 # From what the job will receive, so that 1 and 1.0 for a float are one key.
                 lock = lock_for(job.unique, job.arguments, job.arguments.decode(args_text, kwargs_text))
                 payload.unique_lock, stored.lock = lock, None if lock.type == "while_executing" else lock
+                stored.rejection = str(REJECTED) if lock.on_conflict == "reject" else None
         text = encode(payload)
         breach = self.registry.payload_limits.breach(text)
         if (payload.kwargs or payload.meta) and not breach and b"<" in text:
@@ -106,11 +128,11 @@ class Client:
     def submit(self, jobs: Sequence[PreparedJob]) -> list[bytes]:
         """For each job, the jid that kept it out, or b"". An error's `enqueued` counts those that are in."""
         try:
-            if (options := jobs[0].options) and options.lock:
+            if any(job.may_be_duplicate for job in jobs if job.options):
                 running.acknowledge_finished()
             holders = self.pool.use(enqueue, jobs)
         except StoreError as error:
-            raise _enqueue_error(error) from None
+            raise enqueue_error(error) from None
         if any(holders):
             self._report_duplicates(jobs, holders)
         return holders
@@ -121,7 +143,7 @@ class Client:
         try:
             holder = await self.batcher.enqueue(job)
         except StoreError as error:
-            raise _enqueue_error(error) from None
+            raise enqueue_error(error) from None
         if holder:
             self._report_duplicates((job,), [holder])
         return holder
@@ -129,6 +151,10 @@ class Client:
     def read_status(self, jid: str) -> status.Record:
         running.acknowledge_finished()
         return self.pool.use(status.read, jid)
+
+    def cancel(self, jid: str, if_running: bool) -> bool:
+        running.acknowledge_finished()
+        return self.pool.use(cancels.cancel, jid, if_running)
 
     async def aread_status(self, jid: str) -> status.Record:
         return self.read_status(jid) if self.is_captured else await self.batcher.watch(jid, time.monotonic(), 0)
@@ -151,9 +177,16 @@ class Client:
         elif not self.pool.try_blocking(status.wait_for_end, jid, seconds):
             self.batcher.watch_from_thread(jid, began, seconds)
 
+    def pause(self, seconds: float) -> None:
+        """Between two looks at something that jobs will change. Under `capture` this runs the next."""
+        if self.is_captured:
+            self.pool.use(status.wait_for_end, "", seconds)
+        else:
+            time.sleep(seconds)
+
     def _report_duplicates(self, jobs: Sequence[PreparedJob], holders: list[bytes]) -> None:
         for job, holder in zip(jobs, holders, strict=False):
-            if holder and job.options and job.options.lock:
+            if holder and job.options and job.options.lock and holder.decode() != job.jid:
                 message = f"{job.options.name} was not enqueued: jid={holder.decode()} holds its unique lock"
                 if job.options.lock.on_conflict == "raise":
                     error = DuplicateJob(f"{message}.")

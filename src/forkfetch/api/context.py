@@ -1,12 +1,23 @@
 """What a job, its middleware and its hooks can know about it."""
 
+import asyncio
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from forkfetch.api import checkpoints
+from forkfetch.encoding.payloads import Payload
 from forkfetch.runtime import running
 
 if TYPE_CHECKING:
     from forkfetch._fast import Run
+    from forkfetch.api.batch import Batch
+    from forkfetch.api.client import Client
+
+
+def batch_of(client: "Client", job: Payload) -> "Batch | None":
+    from forkfetch.api.batch import Batch  # Here, since that needs the client, which needs this module.
+
+    return None if (ref := job.batch) is None else Batch(client, ref.name)
 
 
 @dataclass(kw_only=True)
@@ -21,12 +32,37 @@ class JobContext:
     attempt: int = 1
     meta: dict[str, Any] = field(default_factory=dict)
     _run: "Run | None" = field(default=None, repr=False, compare=False)
+    _batch: "Batch | None" = field(default=None, repr=False, compare=False)
+
+    @property
+    def batch(self) -> "Batch | None":
+        """A member's batch or, in a callback, the batch that ended."""
+        if self._batch is None and self._run is not None:
+            self._batch = batch_of(self._run.executor.client, self._run.job)
+        return self._batch
+
+    @property
+    def resume_from(self) -> Any:
+        """The last checkpoint that an earlier run of this job stored, or None."""
+        return None if self._run is None else checkpoints.resume_from(self._run)
+
+    def checkpoint(self, value: object, /) -> None:
+        """Store a JSON value for any later run of this job. It returns once Redis has that."""
+        point = checkpoints.prepare(self._run, value)
+        assert self._run is not None
+        checkpoints.store(self._run, point)
+
+    async def acheckpoint(self, value: object, /) -> None:
+        """Like `checkpoint`, but leaves the event loop free."""
+        point = checkpoints.prepare(self._run, value)
+        assert self._run is not None
+        await asyncio.to_thread(checkpoints.store, self._run, point)
 
     @property
     def stopping(self) -> bool:
         """True once the master is told to stop, so that a long job can save its place and raise Requeue().
 
-        Under --threads or --coroutines it is also true once the job is past its timeout.
+        Under --threads or --coroutines it is also true once the job is past its timeout, or cancelled.
         """
         return self._run is not None and (host := self._run.executor.host) is not None and host.stopping
 

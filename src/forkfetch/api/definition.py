@@ -50,6 +50,8 @@ class Definition:
         self.function = function
         self.is_async = inspect.iscoroutinefunction(function)
         self.async_form: Definition | None = None
+        # Like an on_finish hook, for the endings that are neither a success nor told to on_dead.
+        self.announce_ending: Callable[..., Any] | None = None
         self.name = name
         self.queue = queue_name(queue)
         self.retries = None if retries is None else whole_number(retries, "retries", least=0)

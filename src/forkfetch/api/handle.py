@@ -11,12 +11,9 @@ from typing import Any, Generic, TypeVar, overload
 from forkfetch.api.client import Client
 from forkfetch.api.values import Duration, seconds
 from forkfetch.encoding.codecs import PLAIN
-from forkfetch.errors import TIMED_OUT, ConfigError, JobFailed, JobTimeout, ResultTimeout
+from forkfetch.errors import ConfigError, JobFailed, ResultTimeout
 from forkfetch.runtime import running
-from forkfetch.store import moves, search
-from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import Unavailable
-from forkfetch.store.moves import Answer
 from forkfetch.store.status import Record, Status
 
 R_co = TypeVar("R_co", covariant=True)
@@ -29,19 +26,12 @@ _PAUSE_WHILE_AWAY = 0.25
 _capture_locks: "weakref.WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock]" = weakref.WeakValueDictionary()
 
 
-def _cancel(connection: Connection, jid: str) -> bool:
-    return any(
-        moves.apply(connection, [moves.move(place, job, "nowhere", reason="it was cancelled")]) == [Answer.MOVED]
-        for place, job in search.find_pending(connection, jid)
-    )
-
-
-def _deadline(timeout: Duration | None) -> float:
+def deadline_after(timeout: Duration | None) -> float:
     return time.monotonic() + (math.inf if timeout is None else seconds(timeout, "timeout"))
 
 
 @contextlib.contextmanager
-def _waiting() -> Iterator[tuple[float, Callable[[str], None]]]:
+def waiting() -> Iterator[tuple[float, Callable[[str], None]]]:
     """Tells the worker, in a job. Gives how long one wait may be, and what to call if the job stays queued."""
     run = running.find_run()
     if run is None or run.executor.host is None:
@@ -82,13 +72,12 @@ class Handle(Generic[R_co]):
     def result(self, timeout: Duration | None = None) -> R_co: ...
     def result(self, timeout: Duration | None = None) -> Any:
         """Wait for the job to end. Raises JobFailed if it has no result, and ResultTimeout if time runs out."""
-        began, deadline = time.monotonic(), _deadline(timeout)
-        with _waiting() as (block, still_queued):
+        began, deadline = time.monotonic(), deadline_after(timeout)
+        with waiting() as (block, still_queued):
             record = self._record()
             while record.status != "succeeded":
                 left = self._time_left(record, deadline)
-                if (run := running.find_run()) and (host := run.executor.host) and host.is_late:
-                    raise JobTimeout(TIMED_OUT)
+                running.raise_if_interrupted()
                 try:
                     self._client.wait_for_end(self.jid, began, min(left, block))
                     record = self._record()
@@ -105,13 +94,13 @@ class Handle(Generic[R_co]):
     async def aresult(self, timeout: Duration | None = None) -> R_co: ...
     async def aresult(self, timeout: Duration | None = None) -> Any:
         """Like `result`, but leaves the event loop free, and holds no thread or connection while it waits."""
-        began, deadline = time.monotonic(), _deadline(timeout)
+        began, deadline = time.monotonic(), deadline_after(timeout)
         self._check_tracked()
         if self._client.is_captured:
             # There the wait runs the jobs: one at a time, and away from this loop, as they may start their own.
             async with _capture_locks.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
                 return await asyncio.to_thread(self.result, timeout)
-        with _waiting() as (block, still_queued):
+        with waiting() as (block, still_queued):
             record = await self._client.aread_status(self.jid)
             while record.status != "succeeded":
                 left = self._time_left(record, deadline)
@@ -136,6 +125,9 @@ class Handle(Generic[R_co]):
         job = self._client.registry.find(record.name)
         return (job.arguments.result if job else PLAIN).decode(record.value)
 
-    def cancel(self) -> bool:
-        """True if the job was waiting to run and now never will. This searches the backlog."""
-        return self._client.pool.use(_cancel, self.jid)
+    def cancel(self, *, running: bool = False) -> bool:
+        """True if the job was waiting and now never will run or, with `running`, if it is being stopped.
+
+        This searches the backlog, unless the job has a `result_ttl`, a jid of yours or a batch.
+        """
+        return self._client.cancel(self.jid, running)

@@ -4,30 +4,21 @@ import contextlib
 import copy
 import dataclasses
 import functools
-import importlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from types import ModuleType
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
+from forkfetch.api.calls import Call, checked
 from forkfetch.api.client import Client, Using
 from forkfetch.api.definition import Definition
 from forkfetch.api.handle import Handle
-from forkfetch.api.values import Duration, queue_name, seconds
-from forkfetch.errors import ConfigError, EnqueueError
+from forkfetch.api.transactions import at_commit, from_django
+from forkfetch.api.values import Duration, own_name, queue_name, seconds
+from forkfetch.errors import EnqueueError
 from forkfetch.store.enqueue import CHUNK_BYTES, MAX_CHUNK, PreparedJob
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-
-def _from_django(module: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError:
-        raise ConfigError(
-            "on_commit waits for a Django transaction, and Django is not installed. Enqueue after your own commit."
-        ) from None
 
 
 class Job(Generic[P, R]):
@@ -62,8 +53,12 @@ class Job(Generic[P, R]):
         at: datetime | None = None,
         meta: Mapping[str, Any] | None = None,
         on_commit: bool | str | None = None,
+        jid: str | None = None,
     ) -> "Job[P, R]":
-        """This job with other options for enqueueing. `on_commit` is True or a Django database's alias."""
+        """This job with other options for enqueueing. `on_commit` is True or a Django database's alias.
+
+        While a job of that `jid` is unfinished or has a record, another is not enqueued.
+        """
         changes: dict[str, Any] = {}
         if delay is not None and at is not None:
             raise ValueError("Give delay or at, not both.")
@@ -79,6 +74,8 @@ class Job(Generic[P, R]):
             changes["meta"] = {**(self._options.meta or {}), **meta}
         if on_commit is not None:
             changes["on_commit"] = on_commit
+        if jid is not None:
+            changes["jid"] = own_name(jid, "jid")
         other = copy.copy(self)
         other._options = dataclasses.replace(self._options, **changes)
         return other
@@ -90,23 +87,27 @@ class Job(Generic[P, R]):
         """Like `enqueue`, but leaves the event loop free. If it is cancelled, the job may be in or not."""
         prepared = self._client.prepare(self._definition, self._options, args, kwargs)
         if self._options.on_commit:  # A Django transaction belongs to the thread that asgiref keeps for it.
-            send = _from_django("asgiref.sync").sync_to_async(self._send)
+            send = from_django("asgiref.sync").sync_to_async(self._send)
             return cast(Handle[R], await send(prepared))
         handle = self._handle(prepared)
         if holder := await self._client.asubmit(prepared):
             handle.jid, handle.duplicate = holder.decode(), True
         return handle
 
-    def enqueue_many(self, calls: Iterable[Sequence[Any]], /) -> int:
-        """Enqueue one job for each tuple of arguments, in chunks, and count those that got in.
+    def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]:
+        """A call for a batch, a chain or `enqueue_many`. Its arguments are checked and copied now."""
+        return Call(self._client, self._definition, self._options, self._definition.arguments.encode(args, kwargs))
+
+    def enqueue_many(self, calls: Iterable[Call[Any] | Sequence[Any]], /) -> int:
+        """Enqueue one job for each bound call or tuple of arguments, in chunks, and count those that got in.
 
         It is not atomic: whatever it raises has the count so far as `.enqueued`.
         """
         count = 0
         try:
-            for chunk in self._chunks(calls):
-                if self._options.on_commit:
-                    self._at_commit(functools.partial(self._client.submit, chunk))
+            for chunk, on_commit in self._chunks(calls):
+                if on_commit:
+                    at_commit(on_commit, functools.partial(self._client.submit, chunk))
                     count += len(chunk)
                 else:
                     count += self._client.submit(chunk).count(b"")
@@ -116,21 +117,36 @@ class Job(Generic[P, R]):
             raise
         return count
 
-    def _chunks(self, calls: Iterable[Sequence[Any]]) -> Iterator[list[PreparedJob]]:
-        prepare, definition, options = self._client.prepare, self._definition, self._options
+    def _chunks(self, calls: Iterable[Call[Any] | Sequence[Any]]) -> Iterator[tuple[list[PreparedJob], bool | str]]:
+        """Each with its `on_commit`."""
+        prepare, definition, options = self._client.prepare_encoded, self._definition, self._options
+        if options.jid:
+            raise ValueError("Many jobs cannot share a jid. Give each its own, as job.using(jid=...).bind(...).")
+        encode, chosen = definition.arguments.encode, options.chosen_for(definition)
         chunk: list[PreparedJob] = []
-        size = 0
-        for args in calls:
-            if not isinstance(args, (tuple, list)):
-                raise TypeError(f"enqueue_many takes a tuple of arguments for each job, not a {type(args).__name__}.")
-            prepared = prepare(definition, options, args, {})
+        size, chunk_waits_for = 0, options.on_commit
+        for call in calls:
+            if isinstance(call, (tuple, list)):
+                prepared, waits_for = (
+                    prepare(definition, options, encode(call, {}), None, (call, {})),
+                    options.on_commit,
+                )
+            elif isinstance(call, Call):
+                own = call._options_over(chosen) if chosen else call._options
+                prepared, waits_for = checked(call, self._client, "Each call")._prepare(None, own), own.on_commit
+            else:
+                kind = type(call).__name__
+                raise TypeError(f"enqueue_many takes a tuple of arguments or a bound call for each job, not a {kind}.")
+            if waits_for != chunk_waits_for and chunk:
+                yield chunk, chunk_waits_for
+                chunk, size = [], 0
             chunk.append(prepared)
-            size += len(prepared.text)
+            size, chunk_waits_for = size + len(prepared.text), waits_for
             if len(chunk) == MAX_CHUNK or size > CHUNK_BYTES:
-                yield chunk
+                yield chunk, waits_for
                 chunk, size = [], 0
         if chunk:
-            yield chunk
+            yield chunk, chunk_waits_for
 
     def _handle(self, prepared: PreparedJob) -> Handle[R]:
         return Handle(self._client, prepared.jid, None if self._definition.result_ttl else self._definition.name)
@@ -138,7 +154,7 @@ class Job(Generic[P, R]):
     def _send(self, prepared: PreparedJob) -> Handle[R]:
         handle = self._handle(prepared)
         if self._options.on_commit:
-            self._at_commit(functools.partial(self._push, prepared, handle))
+            at_commit(self._options.on_commit, functools.partial(self._push, prepared, handle))
         else:
             self._push(prepared, handle)
         return handle
@@ -146,7 +162,3 @@ class Job(Generic[P, R]):
     def _push(self, prepared: PreparedJob, handle: Handle[R]) -> None:
         if holder := self._client.submit((prepared,))[0]:
             handle.jid, handle.duplicate = holder.decode(), True
-
-    def _at_commit(self, push: Callable[[], object]) -> None:
-        alias = self._options.on_commit
-        _from_django("django.db.transaction").on_commit(push, using=None if alias is True else alias)

@@ -9,6 +9,7 @@ from forkfetch.api.definition import Definition
 from forkfetch.api.rules import short_hash
 from forkfetch.api.schedules import Crontab
 from forkfetch.encoding.payloads import PayloadLimits
+from forkfetch.store.notices import Heard
 
 Hook = Callable[..., Any]
 
@@ -21,6 +22,8 @@ class JobRegistry:
     on_enqueue: list[Hook] = field(default_factory=list)
     on_error: list[Hook] = field(default_factory=list)
     on_dead: list[Hook] = field(default_factory=list)
+    on_finish: list[Hook] = field(default_factory=list)
+    around_on_finish: list[Hook] = field(default_factory=list)  # The app's own middleware does not run there.
     before_fork: list[Hook] = field(default_factory=list)
     on_worker_start: list[Hook] = field(default_factory=list)
     on_worker_stop: list[Hook] = field(default_factory=list)
@@ -37,6 +40,9 @@ class JobRegistry:
             for rule in job.limits
         ]
         return short_hash(repr(declared).encode())
+
+    def heard(self, job: Definition | None) -> Heard | None:
+        return "all" if self.on_finish else "unannounced" if job and job.announce_ending else None
 
     def import_included(self) -> None:
         for module in self.include:

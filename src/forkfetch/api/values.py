@@ -1,10 +1,12 @@
-"""Checks of the small values that users hand us: durations, counts and queue names."""
+"""Checks of the small values that users hand us: durations, counts and names."""
 
+import reprlib
 from datetime import timedelta
 
 Duration = float | timedelta
 
 MAX_SECONDS = 100 * 365 * 86400
+LONGEST_NAME = 200
 
 
 def seconds(value: Duration, what: str, *, positive: bool = False) -> float:
@@ -33,4 +35,14 @@ def queue_name(value: str) -> str:
     name = value.strip()
     if not name or not name.isprintable() or "," in name or "=" in name:
         raise ValueError(f"{value!r} cannot name a queue. Use printable characters other than ',' and '='.")
+    return name
+
+
+def own_name(value: str, what: str) -> str:
+    """A caller's name for a job or a batch, without surrounding spaces."""
+    if not isinstance(value, str):
+        raise TypeError(f"{what} must be a string, not {value!r}. Use str(...).")
+    name = value.strip()
+    if not (0 < len(name) <= LONGEST_NAME and name.isprintable()):
+        raise ValueError(f"{what} must be 1 to {LONGEST_NAME} printable characters, not {reprlib.repr(value)}.")
     return name

@@ -21,7 +21,7 @@ from forkfetch.django import main_thread
 from forkfetch.django.connections import close_after_timeout, close_stale
 from forkfetch.django.interrupter import Interrupter
 from forkfetch.django.job_thread import JobThread
-from forkfetch.errors import TIMED_OUT, JobTimeout
+from forkfetch.errors import Interruption
 
 if TYPE_CHECKING:
     from forkfetch.worker.concurrent.runners import Runner
@@ -84,9 +84,9 @@ class OverlapUpkeep:
             return call()
         except db.Error as error:
             if own is not None and own.has_interrupted:
-                raise JobTimeout(TIMED_OUT) from error
+                raise run.interruption() from error
             raise
-        except JobTimeout:
+        except Interruption:
             timed_out = True
             raise
         finally:

@@ -53,6 +53,7 @@ def prepare_to_run_jobs() -> None:
     _refuse_other_apps()
     upkeep = Upkeep(app._registry, [_load_tasks()] if django.VERSION >= (6, 0) else [])
     app._registry.middleware.insert(0, upkeep.around_job)
+    app._registry.around_on_finish.append(upkeep.around_job)
     app._registry.on_worker_start.insert(0, upkeep.before_start_hooks)
     app.on_worker_start(upkeep.after_start_hooks)
     app.on_worker_stop(upkeep.stop)

@@ -16,7 +16,7 @@ from forkfetch.api.context import JobContext
 from forkfetch.api.registry import Hook, JobRegistry
 from forkfetch.django.connections import close_after_timeout, close_all, close_and_forget, close_stale, interrupt_query
 from forkfetch.django.overlap import OverlapUpkeep
-from forkfetch.errors import JobTimeout
+from forkfetch.errors import Interruption
 from forkfetch.worker.process import Worker
 
 
@@ -50,7 +50,7 @@ class Upkeep:
         timed_out = False
         try:
             return call_next()
-        except JobTimeout:
+        except Interruption:
             timed_out = True
             raise
         finally:

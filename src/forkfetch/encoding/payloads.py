@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
+from urllib.parse import quote, unquote
 
 import msgspec
 from msgspec import Raw, UnsetType
@@ -20,8 +21,8 @@ NO_ARGS = Raw(b"[]")
 CRASH_FIELDS = ("crashes", "crashed_at", "crash_group")
 # What we add on a job's way. It does not count against the size limit, or an accepted job could outgrow it.
 BOOKKEEPING = (
-    "crash_group", "crashed_at", "crashes", "enqueued_at", "error_backtrace", "error_class", "error_message",
-    "error_traceback", "failed_at", "killed_for_timeout", "resumed", "retried_at", "retry_count",
+    "crash_group", "crashed_at", "crashes", "ended_job", "enqueued_at", "error_backtrace", "error_class",
+    "error_message", "error_traceback", "failed_at", "killed_for_timeout", "resumed", "retried_at", "retry_count",
     "waiting_on", "waiting_since",
 )  # fmt: skip
 
@@ -74,7 +75,25 @@ class CrashGroup(msgspec.Struct, frozen=True):
     size: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
 
 
+class BatchRef(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The batch of a member or a callback. Its `id` is quoted as in a URL, for Sidekiq's pages."""
+
+    id: str
+    depth: int = 0
+    is_callback: bool = False
+
+    @classmethod
+    def named(cls, name: str) -> "BatchRef":
+        return cls(quote(name))
+
+    @property
+    def name(self) -> str:
+        return unquote(self.id)
+
+
 class NewPayload(msgspec.Struct, omit_defaults=True, gc=False):
+    """A jid of the caller's may be used again, so a nonce tells such jobs apart."""
+
     name: str = msgspec.field(name="class")
     args: Raw
     queue: str
@@ -87,6 +106,8 @@ class NewPayload(msgspec.Struct, omit_defaults=True, gc=False):
     result_ttl: float | None = None
     unique_lock: Lock | None = None
     forkfetch_async: bool = False
+    forkfetch_nonce: str | None = None
+    forkfetch_batch: BatchRef | None = None
 
 
 def without_markup(value: Raw | None) -> Raw | None:
@@ -103,6 +124,8 @@ class PlainEnvelope(msgspec.Struct, gc=False):
     kwargs: dict[str, Raw] | None = None
     crashes: None = None
     forkfetch_async: None = None
+    forkfetch_batch: None = None
+    forkfetch_nonce: None = None
     killed_for_timeout: None = None
     result_ttl: None = None
     unique_lock: None = None
@@ -182,6 +205,19 @@ class Payload:
     @property
     def lock(self) -> Lock | None:
         return self.get("unique_lock", Lock)
+
+    @property
+    def batch(self) -> BatchRef | None:
+        return self.get("forkfetch_batch", BatchRef)
+
+    @property
+    def nonce(self) -> str | None:
+        return self.get("forkfetch_nonce", str)
+
+    @property
+    def is_tracked(self) -> bool:
+        """Whether it has a status, even if it keeps no result."""
+        return "forkfetch_batch" in self.fields or "forkfetch_nonce" in self.fields
 
     @property
     def crashes(self) -> int:

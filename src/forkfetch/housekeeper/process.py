@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from forkfetch.housekeeper import scheduler
+from forkfetch.housekeeper.cancels import Cancels
 from forkfetch.housekeeper.cron import Cron
 from forkfetch.housekeeper.key_types import KeyTypes
 from forkfetch.housekeeper.limit_changes import LimitChanges
@@ -12,11 +13,12 @@ from forkfetch.housekeeper.reaper import Reaper
 from forkfetch.runtime import loader, output, policy, system
 from forkfetch.runtime.duties import Duties
 from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.store import limits, schedule
+from forkfetch.store import batches, limits, schedule
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import Unavailable
 
 LONGEST_NAP = 0.75  # A job that becomes due is noticed within this.
+NAP_WHILE_BUSY = 0.25  # And one that is cancelled as it runs within this.
 
 Duty = Callable[[Connection], None]
 
@@ -36,6 +38,7 @@ class Housekeeper:
             "following changes of limits": LimitChanges(app._registry, context.settings.heartbeat_ttl),
             "checking the keys": KeyTypes(context.queues.names),
         }
+        self.slots, self.cancels = context.shared.slots, Cancels(context)
         self.duties = Duties(context.shared.failing_in_housekeeper)
         self.quiet_turns = 0
 
@@ -59,15 +62,19 @@ class Housekeeper:
             ("moving scheduled jobs", next_due.schedule_due - now, partial(self.promote, name="schedule")),
             ("moving retries", next_due.retry_due - now, partial(self.promote, name="retry")),
             ("waking jobs that wait on limits", next_due.limits_due - now, limits.wake_due),
+            ("releasing or cancelling the members of batches", next_due.batches_due - now, batches.advance_due),
             ("trimming the dead set", 0 if next_due.dead > self.max_dead else LONGEST_NAP, trim_dead),
             *((f"the cron of {cron.job.name}", cron.due_at - now, partial(cron.fire, now=now)) for cron in self.crons),
         ]
         # Jobs that have just moved often lead to more that are soon due: a quick retry, a rate's next opening.
-        self.quiet_turns = 0 if min(wait for _, wait, _ in duties[:3]) <= 0 else self.quiet_turns + 1
+        self.quiet_turns = 0 if min(wait for _, wait, _ in duties[:4]) <= 0 else self.quiet_turns + 1
         duties += [(name, chore.due_at - local, chore.step) for name, chore in self.chores.items()]
         due = [local + wait if wait > 0 else self._attempt(name, duty) for name, wait, duty in duties]
-        nap = policy.doubling(self.quiet_turns, first=0.05, most=LONGEST_NAP)
-        return min(local + (nap or LONGEST_NAP), *due)
+        longest = NAP_WHILE_BUSY if any(slot.running for slot in self.slots) else LONGEST_NAP
+        if next_due.is_cancelling:
+            self._attempt("stopping cancelled jobs", self.cancels.step)
+        nap = policy.doubling(self.quiet_turns, first=0.05, most=longest)
+        return min(local + (nap or longest), *due)
 
     def _attempt(self, name: str, duty: Duty) -> float:
         """Returns when to take the next turn: at once, unless it failed."""

@@ -1,38 +1,58 @@
-"""Frees unique locks whose jobs are gone, as when someone deletes a queue by hand."""
+"""Frees the unique locks and ends the records of jobs that are gone, as when someone deletes a queue by hand."""
 
 import math
 import time
 from collections.abc import Iterator
 from itertools import chain
+from typing import NamedTuple
 
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.settings import Settings
 from forkfetch.runtime.shared_state import MasterState
-from forkfetch.store import locks, places
+from forkfetch.store import places, reaping
 from forkfetch.store.connection import Connection
+from forkfetch.store.places import Place
 
 LONGEST_BLOCK = 1.0  # The lua reaper stops short of making masters think that Redis is away.
 
 
-def reap_pass(connection: Connection, began: float, count: int) -> Iterator[locks.Freed]:
-    """One pass, with a short call to Redis in each step. It frees nothing until it has looked everywhere.
+class Reaped(NamedTuple):
+    locks: reaping.Freed = []  # noqa: RUF012
+    jobs: reaping.Freed = []  # noqa: RUF012
 
-    Jobs move meanwhile. Only a fetch does so without stamping the lock, and a fetch goes the way that this looks.
+
+def _everywhere(connection: Connection, *, with_dead: bool) -> Iterator[Place]:
+    """Sidekiq may move a job on from the dead set, and a suspect is fetched from one working list to another."""
+    if with_dead:
+        yield places.of_set(connection.keys, "dead")
+    for some in (places.pending, places.working_lists, places.working_lists):
+        yield from some(connection)
+
+
+def reap_pass(connection: Connection, began: float, count: int, *, of_locks: bool = True) -> Iterator[Reaped]:
+    """One pass, with a short call to Redis in each step. It changes nothing until it has looked everywhere.
+
+    Jobs move meanwhile. Only a fetch does so without leaving a stamp, and a fetch goes the way that this looks.
     """
-    unseen: set[bytes] = set()
+    keys, locks, jobs = connection.keys, set[bytes](), set[bytes]()
     lapsed: list[bytes] = []
-    for digests in places.members(connection, connection.keys.locks, count):
-        unseen.update(digests)
-        lapsed += locks.expired(connection, digests)
-        yield []
-    if unseen:
-        for place in chain(places.pending(connection), places.working_lists(connection)):
-            for digests in locks.live_digests(connection, place, count):
-                unseen.difference_update(digests)
-                yield []
-    doomed = [*unseen.union(lapsed)]
+    for digests in places.members(connection, keys.locks, count) if of_locks else ():
+        locks.update(digests)
+        lapsed += reaping.expired(connection, digests)
+        yield Reaped()
+    marked = (places.members(connection, key, count) for key in (keys.checkpoints, keys.withdrawn))
+    for jids in chain(reaping.indexed_jobs(connection, count), *marked):
+        jobs.update(jids)
+        yield Reaped()
+    for place in _everywhere(connection, with_dead=bool(jobs)) if locks or jobs else ():
+        for digests, seen in reaping.live_ids(connection, place, count, wants_jids=bool(jobs)):
+            locks.difference_update(() if place.kind == "dead" else digests)
+            jobs.difference_update(seen)
+            yield Reaped()
+    doomed = [*locks.union(lapsed)]
     for first in range(0, len(doomed), count):
-        yield locks.reap(connection, began, doomed[first : first + count])
+        yield Reaped(locks=reaping.reap_locks(connection, began, doomed[first : first + count]))
+    yield from (Reaped(jobs=ended) for ended in reaping.reap_jobs(connection, began, [*jobs]))
 
 
 class Reaper:
@@ -42,26 +62,27 @@ class Reaper:
         self.master_state = master_state
         self.due_at = math.inf if settings.reaper == "none" else 0.0  # Monotonic.
         self.run_ends: float | None = None
-        self.steps: Iterator[locks.Freed] | None = None
+        self.steps: Iterator[Reaped] | None = None
 
     def step(self, connection: Connection) -> None:
         settings = self.settings
         if self.run_ends is None:
-            began = locks.take_lease(connection, self.identity, settings.reaper_interval + settings.reaper_timeout)
+            began = reaping.take_lease(connection, self.identity, settings.reaper_interval + settings.reaper_timeout)
             if began is None:
                 self.steps = None
                 return self._rest()
             if settings.reaper == "lua":
                 self._rest()
-                return self._reap_at_once(connection)
+                self._reap_at_once(connection)
             self.run_ends = time.monotonic() + settings.reaper_timeout
-            self.steps = self.steps or reap_pass(connection, began, settings.reaper_count)
+            self.due_at, of_locks = 0, settings.reaper != "lua"
+            self.steps = self.steps or reap_pass(connection, began, settings.reaper_count, of_locks=of_locks)
         steps, self.steps = self.steps, None  # An error ends a pass, and the next step starts another.
         run_ends, self.run_ends = self.run_ends, None
-        freed = next(steps or iter(()), None)
-        if freed is None:
+        reaped = next(steps or iter(()), None)
+        if reaped is None:
             return self._rest()
-        self._report(freed)
+        self._report(reaped)
         self.steps = steps
         if time.monotonic() > run_ends:
             log.debug("The reaper ran out of time, and will carry on in its next run.")
@@ -74,14 +95,16 @@ class Reaper:
 
     def _reap_at_once(self, connection: Connection) -> None:
         allowed = min(self.settings.reaper_timeout, LONGEST_BLOCK)
-        freed = locks.reap_at_once(connection, self.settings.reaper_count, allowed)
+        freed = reaping.reap_at_once(connection, self.settings.reaper_count, allowed)
         if freed is None:
             log.warning(
                 "The lua reaper could not read every job in %g s and freed nothing. Use --reaper python.", allowed
             )
-        self._report(freed or [])
+        self._report(Reaped(locks=freed or []))
 
-    def _report(self, freed: locks.Freed) -> None:
-        self.master_state.reaped_locks += len(freed)
-        for jid, name in freed:
+    def _report(self, reaped: Reaped) -> None:
+        self.master_state.reaped_locks += len(reaped.locks)
+        for jid, name in reaped.jobs:
+            log.warning("Ended %s jid=%s as cancelled: something other than forkfetch took it from Redis.", name, jid)
+        for jid, name in reaped.locks:
             log.info("Freed the unique lock of %s jid=%s, whose job is gone.", name, jid)

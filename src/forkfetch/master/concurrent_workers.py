@@ -135,7 +135,7 @@ class ConcurrentHandle(WorkerHandle):
         elif not has_heard and self._runs_plain_jobs():
             self.kill(_FROZEN)
         else:
-            message = "Killing %s, where %s blocks the event loop %g s past its timeout."
+            message = "Killing %s, where %s blocks the event loop %g s past its timeout or cancellation."
             log.warning(message, self.supervised.role, self._name(look.blocker), KILL_GRACE)
             self.kill("timeout")
 
@@ -145,7 +145,7 @@ class ConcurrentHandle(WorkerHandle):
             allowed = self.context.settings.shutdown_timeout
             self.kill_at = time.monotonic() + allowed
             log.warning(
-                "%s runs on past its timeout, so %s is replaced. Its other jobs have %g s to finish.",
+                "%s runs on past its timeout or cancellation, so %s is replaced. Its other jobs have %g s to finish.",
                 self._name(look.one_stuck), self.supervised.role, allowed,
             )  # fmt: skip
             self.halt()

@@ -11,8 +11,9 @@ from forkfetch.master.work_report import WorkReport
 from forkfetch.runtime import system
 from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.shared_state import Outcome
-from forkfetch.store import registry
+from forkfetch.store import notices, registry
 from forkfetch.store.connection import Connection
+from forkfetch.store.keys import NEWEST_FORMAT
 from forkfetch.store.registry import Counts, Entry
 
 _REMOTE_SIGNALS = {b"TSTP": signal.SIGTSTP, b"TERM": signal.SIGTERM}
@@ -25,7 +26,7 @@ class Heartbeat:
         settings, pid, host, now = context.settings, os.getpid(), socket.gethostname(), time.time()
         self.entry = Entry(
             host, pid, settings.name, system.pid_space(), system.start_time(pid), now, settings.heartbeat_ttl,
-            settings.is_concurrent,
+            settings.is_concurrent, int(NEWEST_FORMAT),
         )  # fmt: skip
         info = {
             "hostname": host,
@@ -42,6 +43,7 @@ class Heartbeat:
         self.due_at = 0.0
         self.confirmed = Counts()
         self.round_trip = 0.0
+        self.has_declared = False
         self.work_report = WorkReport(context)
 
     def beat(self, connection: Connection) -> list[str]:
@@ -61,10 +63,15 @@ class Heartbeat:
             "rtt_us": int(self.round_trip * 1e6),
             "failing": "\n".join(shared.failing_duties()),
         }
-        asked, sessions = registry.beat(connection, self.context.identity, self.entry, counts, self.confirmed, fields)
+        identity = self.context.identity
+        asked, sessions, is_new = registry.beat(connection, identity, self.entry, counts, self.confirmed, fields)
         self.round_trip, self.confirmed = time.monotonic() - started, counts
         self.due_at = started + self.context.settings.beat
         if asked in _REMOTE_SIGNALS:
             self.signals.note(_REMOTE_SIGNALS[asked])
+        self.has_declared &= not is_new  # Redis may have lost its data.
+        if not self.has_declared:
+            notices.declare(connection, self.context.heard)
+            self.has_declared = True
         self.work_report.begin(running)
         return sessions

@@ -12,6 +12,7 @@ from forkfetch.master.children import Forker
 from forkfetch.runtime import loader
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.settings import Settings
+from forkfetch.store.notices import Heard
 
 
 class Manifest(msgspec.Struct):
@@ -19,13 +20,15 @@ class Manifest(msgspec.Struct):
     queues: list[str]
     redis_url: str | None
     largest_stored: int
+    heard: dict[str, Heard | None]
 
 
 def _manifest(app: App) -> Manifest:
     jobs = app._registry.jobs
     queues = {job.queue for job in jobs.values()} | app._registry.extra_queues
     largest = app._registry.payload_limits.largest_stored
-    return Manifest(sorted(jobs), sorted(queues) or ["default"], app._client.url, largest)
+    heard = {name: app._registry.heard(job) for name, job in jobs.items()}
+    return Manifest(sorted(jobs), sorted(queues) or ["default"], app._client.url, largest, heard)
 
 
 def load(target: App | str, settings: Settings, forker: Forker) -> tuple[App | str, Manifest]:

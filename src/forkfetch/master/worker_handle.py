@@ -127,7 +127,11 @@ class WorkerHandle:
         if self.slot.table.claim_interrupt():
             self.supervised.child.send(TIMEOUT_SIGNAL)
         elif self.slot.table.claim_kill(KILL_GRACE):
-            log.warning("Killing %s, whose job has run %g s past its timeout.", self.supervised.role, KILL_GRACE)
+            log.warning(
+                "Killing %s, whose job has run %g s past its timeout or cancellation.",
+                self.supervised.role,
+                KILL_GRACE,
+            )
             self.kill("timeout")
 
     def enforce_leaving(self) -> None:

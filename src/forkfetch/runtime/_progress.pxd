@@ -25,20 +25,24 @@ cdef struct Progress:
     int64_t fetched_at
     int64_t job_started
     int64_t deadline
+    int64_t cancelled
     int64_t results_used
     Entry entries[CAPACITY]
     char results[RESULT_BYTES]
 
 
 cpdef int64_t hash_of(bytes text) noexcept
+cdef void cancel_run(int64_t *deadline, int64_t seen, int64_t *cancelled, int64_t text_hash) noexcept
 
 
 cdef class Timer:
     cdef int64_t *deadline  # Positive: when to interrupt. Negative: when it was interrupted, or BEING_KILLED.
     cdef int64_t *job_started
+    cdef int64_t *cancelled  # The hash of the job whose deadline was brought forward to cancel it.
+    cdef int64_t untimed_runs
 
     cdef int64_t lap(self) noexcept
-    cdef void set_deadline(self, double timeout) noexcept
+    cdef void set_deadline(self, double timeout, bint is_job) noexcept
     cdef bint clear_deadline(self) noexcept
 
 

@@ -13,7 +13,10 @@ cdef enum:
     BEING_KILLED = -1
     BUCKETS = 10
     SLOTS = 2048  # Twice CAPACITY, as a power of two.
-    OUTCOMES = 5
+    OUTCOMES = 6
+    PAST = 1
+
+cdef int64_t NEVER = <int64_t>1 << 62
 
 MAX_FETCH = CAPACITY
 METRIC_WORDS = OUTCOMES + 1 + BUCKETS
@@ -44,6 +47,13 @@ cdef inline Mark mark_of(Entry *entry) noexcept:
     return <Mark>(load(&entry.state) % (1 << MARK_BITS))
 
 
+cdef void cancel_run(int64_t *deadline, int64_t seen, int64_t *cancelled, int64_t text_hash) noexcept:
+    """The deadline was `seen` before that job was found running. No two runs have the same, so no other is hit."""
+    if seen > PAST and seen & 1:
+        store(cancelled, text_hash)
+        compare_and_swap(deadline, seen, PAST)
+
+
 cdef class Timer:
     """When a run started, and its deadline, by which the master times it out."""
 
@@ -53,8 +63,11 @@ cdef class Timer:
         self.job_started[0] = clock_ns()
         return self.job_started[0] - started
 
-    cdef void set_deadline(self, double timeout) noexcept:
-        store(self.deadline, clock_ns() + <int64_t>(timeout * 1e9))
+    cdef void set_deadline(self, double timeout, bint is_job) noexcept:
+        """A job's own is odd, and a cancellation brings it forward. So one with no timeout has a deadline too."""
+        self.untimed_runs += 2
+        cdef int64_t due = clock_ns() + <int64_t>(timeout * 1e9) if timeout else NEVER + self.untimed_runs
+        store(self.deadline, due & ~1 | is_job)
 
     cdef bint clear_deadline(self) noexcept:
         """True if the job was interrupted."""
@@ -71,6 +84,7 @@ cdef class ProgressTable(Timer):
         self.memory = memory
         self.shared = <Progress *>&memory[0]
         self.deadline, self.job_started = &self.shared.deadline, &self.shared.job_started
+        self.cancelled = &self.shared.cancelled
 
     # The worker's side.
 
@@ -168,6 +182,7 @@ cdef class ProgressTable(Timer):
 
     def reset(self):
         self.shared.halted = self.shared.fetch_number = self.shared.count = self.shared.deadline = 0
+        self.shared.cancelled = 0
 
     def halt(self):
         store(&self.shared.halted, 1)
@@ -192,6 +207,14 @@ cdef class ProgressTable(Timer):
         cdef int64_t at, unstarted = state(fetch_number, UNSTARTED)
         for at in reversed(range(load(&self.shared.count))):
             compare_and_swap(&self.shared.entries[at].state, unstarted, state(fetch_number, RECLAIMED))
+
+    def cancel(self, set hashes):
+        """For the housekeeper. Returns those of these jobs that are running here."""
+        cdef int64_t seen = load(&self.shared.deadline)
+        if (text_hash := self.running) not in hashes:
+            return set()
+        cancel_run(&self.shared.deadline, seen, &self.shared.cancelled, text_hash)
+        return {text_hash}
 
     def claim_interrupt(self):
         """True, once, when the running job is past its timeout."""

@@ -14,6 +14,7 @@ cdef struct Row:
     int64_t sent_in  # The exchange that takes its job off the working list.
     int64_t started
     int64_t heard  # The worker knows of its timeout.
+    int64_t cancelled
     int64_t size
     double progress_done
     double progress_total  # NaN until the job reports.

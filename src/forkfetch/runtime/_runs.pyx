@@ -6,7 +6,7 @@ from libc.string cimport memcpy
 
 from forkfetch._clock cimport clock_ns
 from forkfetch.runtime._atomics cimport compare_and_swap, load, store
-from forkfetch.runtime._progress cimport hash_of
+from forkfetch.runtime._progress cimport cancel_run, hash_of
 
 from collections import namedtuple
 
@@ -84,6 +84,18 @@ cdef class RunTable:
         rows = [at for serial in serials if (at := self.row_of(serial)) >= 0]
         return [record_of(self, at) for at in rows[:most]]
 
+    def cancel(self, set hashes):
+        """For the housekeeper. Returns those of these jobs that are running here."""
+        cdef Py_ssize_t at
+        cdef int64_t seen, text_hash
+        found = set()
+        for at in range(load(&self.header.used)):
+            seen, text_hash = load(&self.header.deadlines[at]), load(&self.rows[at].text_hash)
+            if load(&self.rows[at].serial) and text_hash in hashes:
+                cancel_run(&self.header.deadlines[at], seen, &self.rows[at].cancelled, text_hash)
+                found.add(text_hash)
+        return found
+
     def look(self, double blocked_after, double grace):
         """Interrupt the runs that are past their timeouts. Time in which one blocks the loop counts for it alone."""
         cdef int64_t now = clock_ns(), blocker = load(&self.header.on_loop), deadline, credit = 0, one_stuck = 0
@@ -94,7 +106,7 @@ cdef class RunTable:
         cdef int64_t *word
         late = None
         if blocking >= 0:
-            credit, self.credited_until = min(blocked, now - self.credited_until), now
+            credit, self.credited_until = min(blocked, now - self.credited_until) & ~1, now
         for at in range(load(&self.header.used)):
             word = &self.header.deadlines[at]
             deadline = load(word)
@@ -131,12 +143,13 @@ cdef class RunRow(Timer):
     def __init__(self, RunTable table, Py_ssize_t number):
         self.table, self.number, self.row = table, number, &table.rows[number]
         self.deadline, self.job_started = &table.header.deadlines[number], &self.row.started
+        self.cancelled = &self.row.cancelled
 
     def hold(self, bytes text, int64_t queue, bytes shown):
         """Returns the run's serial, which is larger than any before."""
         cdef Row *row = self.row
         row.text_hash, row.queue, row.started, row.progress_total = hash_of(text), queue, clock_ns(), NAN
-        row.is_done = row.sent_in = row.heard = 0
+        row.is_done = row.sent_in = row.heard = row.cancelled = 0
         row.size = min(len(shown), <Py_ssize_t>TEXT_BYTES)
         memcpy(row.text, <const char *>shown, row.size)
         self.table.runs += 1
@@ -163,9 +176,9 @@ cdef class RunRow(Timer):
     def report_progress(self, double done, double total):
         self.row.progress_done, self.row.progress_total = done, total
 
-    cdef void set_deadline(self, double timeout) noexcept:
+    cdef void set_deadline(self, double timeout, bint is_job) noexcept:
         store(&self.row.heard, 0)
-        Timer.set_deadline(self, timeout)
+        Timer.set_deadline(self, timeout, is_job)
 
     def hear_timeout(self):
         """True, once, when its run has been interrupted. Its grace starts now."""

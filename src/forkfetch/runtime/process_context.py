@@ -1,11 +1,12 @@
 """What a master and its children have in common."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from forkfetch.api.app import App
 from forkfetch.runtime.settings import Queues, Settings
 from forkfetch.runtime.shared_state import SharedState
 from forkfetch.store.connection.address import Address
+from forkfetch.store.notices import Heard
 from forkfetch.store.sessions import Session
 
 
@@ -21,6 +22,7 @@ class ProcessContext:
     master_pid: int
     shared: SharedState
     largest_stored: int  # The size of the largest entry that any of these processes reads.
+    heard: dict[str, Heard | None] = field(default_factory=dict)  # By the job's name.
 
     def session(self, serial: str) -> Session:
         return Session(self.address.keys, self.identity, serial, self.queues.names)

@@ -28,3 +28,9 @@ def find_run() -> "Run | None":
         return run if run is not None and run.job else None
     except Unreadable:
         return None
+
+
+def raise_if_interrupted() -> None:
+    """For a wait of ours in a job on a thread, which nothing else would stop."""
+    if (run := find_run()) and (host := run.executor.host) and host.is_late:
+        raise run.interruption()

@@ -127,7 +127,7 @@ class Settings:
     )
     log_format: str = _setting("text", _choice("text", "json"), "text|json", "json is one object a line.")
     reaper: str = _setting(
-        "python", _choice("python", "lua", "none"), "python|lua|none", "What frees locks that have no job."
+        "python", _choice("python", "lua", "none"), "python|lua|none", "What clears up after lost jobs."
     )
     reaper_count: int = _setting(1000, _count(1, 100_000), "N", "Entries that the reaper reads in one step.")
     reaper_interval: float = _setting(600, _seconds(0.001), "S", "The pause between the reaper's runs.")

@@ -1,4 +1,4 @@
-"""Memory shared by a master and its children. Each word has one writer, apart from a table's marks."""
+"""Memory shared by a master and its children. Each word has one writer, apart from marks and deadlines."""
 
 import ctypes
 import enum
@@ -25,6 +25,7 @@ class Outcome(enum.IntEnum):
     DEAD = 2
     REQUEUED = 3
     DISCARDED = 4
+    CANCELLED = 5
 
 
 def _shared(size: int) -> memoryview:

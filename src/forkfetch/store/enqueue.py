@@ -8,6 +8,7 @@ from forkfetch.encoding.failures import Failure
 from forkfetch.encoding.payloads import Lock, Payload, encode
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import Demoted, StoreError, Unavailable
+from forkfetch.store.notices import Heard
 from forkfetch.store.scripts import Script
 
 _PUSH = Script("jobs/push")
@@ -19,8 +20,18 @@ CHUNK_BYTES = 1024 * 1024
 REJECTED = Failure("DuplicateJob", "another job holds its unique lock")
 
 
+class InnerBatch(msgspec.Struct, gc=False):
+    id: str
+    total: int
+
+
 class EnqueueOptions(msgspec.Struct, omit_defaults=True, gc=False):
-    """What Lua must know about a job that is more than a push. `cron` and `tick` claim a tick with it."""
+    """What Lua must know about a job that is more than a push. `cron` and `tick` claim a tick with it.
+
+    With `record_ttl`, even 0, it is tracked. A job that `is_named` has a jid of the caller's.
+    A member has a `position`, unless it is added, and names its `batch` if that is an inner one. The callback that
+    comes before the members of an inner batch describes that in `inner`.
+    """
 
     queue: str
     jid: str
@@ -28,7 +39,13 @@ class EnqueueOptions(msgspec.Struct, omit_defaults=True, gc=False):
     delay: float | None = None
     at: float | None = None
     lock: Lock | None = None
-    result_ttl: float | None = None
+    record_ttl: float | None = None
+    is_named: bool = False
+    heard: Heard | None = None
+    rejection: str | None = None
+    position: int | None = None
+    batch: str | None = None
+    inner: InnerBatch | None = None
     cron: str | None = None
     tick: int | None = None
 
@@ -39,11 +56,15 @@ class PreparedJob(msgspec.Struct, gc=False):
     jid: str
     options: EnqueueOptions | None = None
 
+    @property
+    def may_be_duplicate(self) -> bool:
+        return self.options is not None and (self.options.is_named or self.options.lock is not None)
+
 
 def enqueue(connection: Connection, jobs: Sequence[PreparedJob]) -> list[bytes]:
-    """Enqueue up to MAX_CHUNK jobs of one definition and one set of options, in one step.
+    """Enqueue up to MAX_CHUNK jobs in one step.
 
-    Gives for each the jid that holds its lock, or b"" if it is in. It stops after a duplicate that is to raise.
+    Gives for each the jid that keeps it out, or b"" if it is in. It stops after a duplicate that is to raise.
     """
     script, request, parts = _script_call(jobs)
     reply = connection.run(script, request, *parts)
@@ -74,15 +95,16 @@ def enqueue_each(connection: Connection, jobs: Sequence[PreparedJob], outcomes: 
                 raise demoted
 
 
+def text_if_rejected(job: PreparedJob) -> bytes:
+    return REJECTED.written_into(Payload(job.text)) if job.options and job.options.rejection else b""
+
+
 def _script_call(jobs: Sequence[PreparedJob]) -> _ScriptCall:
-    if jobs[0].options is None:
-        return _PUSH, {"queue": jobs[0].queue}, [job.text for job in jobs]
-    parts: list[bytes] = []
-    for job in jobs:
-        lock = job.options and job.options.lock
-        rejected = REJECTED.written_into(Payload(job.text)) if lock and lock.on_conflict == "reject" else b""
-        parts += job.text, rejected
-    return _ENQUEUE, {"jobs": [job.options for job in jobs], "rejection": str(REJECTED)}, parts
+    queue = jobs[0].queue
+    if len(texts := [job.text for job in jobs if job.options is None and job.queue == queue]) == len(jobs):
+        return _PUSH, {"queue": queue}, texts
+    parts = [part for job in jobs for part in (job.text, text_if_rejected(job))]
+    return _ENQUEUE, {"jobs": [job.options or EnqueueOptions(job.queue, job.jid, "") for job in jobs]}, parts
 
 
 def _steps(jobs: Sequence[PreparedJob], settled: Container[int]) -> list[list[int]]:

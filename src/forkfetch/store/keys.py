@@ -7,6 +7,10 @@ SIGNALS_SUFFIX = "-signals"
 LONGEST_READABLE_KEY = 64  # In a limit's id, a longer key is hashed.
 SUSPECT_LIMIT = "suspect:"  # Before an identity, this names the limit that lets one suspect run there.
 SUSPECTS_SESSION = "suspects"  # Its working lists hold the suspects that wait to run alone.
+NOTICE_JOB = "forkfetch.on_finish"
+FIRST_FORMAT = "1"
+NEWEST_FORMAT = "2"  # The data rises to it when something first needs that.
+CALLERS_HEAD_START = 2  # In seconds, before a housekeeper takes over a caller's work on a batch.
 
 
 class Keys:
@@ -43,6 +47,20 @@ class Keys:
 
         self.status = ours + "status:"
         self.ended = ours + "ended:"
+        self.index = ours + "index"
+        self.withdrawn = ours + "withdrawn"
+        self.cancelling = ours + "cancelling"
+        self.heard = ours + "heard"
+        self.checkpoint = ours + "checkpoint:"
+        self.checkpoints = ours + "checkpoints"
+
+        self.batch = ours + "batch:"
+        self.members = ours + "members:"
+        self.unreleased = ours + "unreleased:"
+        self.results = ours + "results:"
+        self.open_batches = ours + "open-batches"
+        self.ended_batches = ours + "ended-batches"
+        self.batch_work = ours + "batch-work"
 
         self.lock = ours + "lock:"
         self.locks = ours + "locks"
@@ -59,10 +77,19 @@ class Keys:
 
     def fixed_types(self) -> dict[str, str]:
         """The type of each key that is there for good, as TYPE names it."""
+        of_workflows = (self.withdrawn, self.checkpoints, self.open_batches, self.ended_batches, self.batch_work)
         by_type = {
-            "zset": (self.schedule, self.retry, self.dead, self.locks, self.limits, self.limit_versions),
+            "zset": (self.schedule, self.retry, self.dead, self.locks, self.limits, self.limit_versions, *of_workflows),
             "set": (self.queues, self.processes, self.paused),
-            "hash": (self.cron, self.registry, self.missing, self.waiting_counts),
+            "hash": (
+                self.cron,
+                self.registry,
+                self.missing,
+                self.waiting_counts,
+                self.index,
+                self.cancelling,
+                self.heard,
+            ),
             "string": (self.processed, self.failed, self.removals, self.format),
             "list": (self.bad_jobs,),
         }

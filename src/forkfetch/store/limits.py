@@ -50,13 +50,17 @@ def crash_group_limit(group: CrashGroup) -> Limit:
 
 
 class Start(msgspec.Struct, omit_defaults=True):
-    """The job may not start while another holds `claim`. `unlock` is the digest of a lock that ends as it starts."""
+    """The job may not start while another holds `claim`. `unlock` is the digest of a lock that ends as it starts.
+
+    With `record_ttl`, even 0, its status is kept.
+    """
 
     limits: list[Limit]
     jid: str
     name: str
-    result_ttl: float | None = None
+    record_ttl: float | None = None
     woken_by: str | None = None
+    nonce: str | None = None
     claim: Lock | None = None
     locked_since: float | None = None
     unlock: str | None = None

@@ -10,6 +10,7 @@ from forkfetch.encoding.payloads import Lock, Payload, readable
 from forkfetch.store import problems
 from forkfetch.store.connection import Connection
 from forkfetch.store.limits import Wait
+from forkfetch.store.notices import Heard
 from forkfetch.store.places import Place, of_set
 from forkfetch.store.scripts import Script
 from forkfetch.store.status import Status
@@ -36,6 +37,7 @@ class Answer(enum.IntEnum):
     LOCKED = 2  # It stays in the dead set, as another job holds its lock.
     IN_DOUBT = 3  # It is gone, perhaps by an earlier try whose reply was lost.
     SET_ASIDE = 4  # Redis could not make this move, and has buried the job instead.
+    CANCELLED = 5  # The job was cancelled as it ran, and has ended instead.
 
 
 class Guard(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -47,11 +49,20 @@ class Guard(msgspec.Struct, frozen=True, omit_defaults=True):
     fetch_number: str | None = None
 
 
+class Additions(msgspec.Struct, gc=False):
+    """What a member adds to its `batch`: so many `entries`, on the list that `token` names."""
+
+    batch: str
+    token: str
+    entries: int
+    members: int
+
+
 class Instructions(msgspec.Struct, omit_defaults=True, gc=False):
     """`unlock` is a lock's digest. `relock` is taken if it is free, with its ttl counted from `locked_since`.
 
-    With `result_ttl`, a job that has no status yet gets one. One that `is_bad` is noted for `doctor`.
-    `identity` is the master to whose suspects it goes.
+    With `record_ttl`, a job that has no status yet gets one. One that `is_bad` is noted for `doctor`.
+    `identity` is the master to whose suspects it goes. An ending that `is_skipped` does not fail the job's batch.
     """
 
     to: Destination
@@ -64,9 +75,14 @@ class Instructions(msgspec.Struct, omit_defaults=True, gc=False):
     relock: Lock | None = None
     locked_since: float | None = None
     wait: Wait | None = None
-    result_ttl: float | None = None
+    record_ttl: float | None = None
     is_bad: bool = False
     identity: str | None = None
+    nonce: str | None = None
+    is_skipped: bool = False
+    heard: Heard | None = None
+    calls_on_dead: bool = False
+    adds: Additions | None = None
 
 
 class Move(NamedTuple):
@@ -93,9 +109,10 @@ def move(
     status: Status | None = None,
     reason: str = "",
     wait: Wait | None = None,
+    is_skipped: bool = False,
 ) -> Move:
     """Move a job, as `text` if that is given, and do to its lock and status what the move implies."""
-    how = Instructions(to, job.jid, status or _STATUS_AT[to], wait=wait)
+    how = Instructions(to, job.jid, status or _STATUS_AT[to], wait=wait, nonce=job.nonce, is_skipped=is_skipped)
     if to in ("dead", "nowhere"):
         how.unlock = _lock_to_free(job)
     else:
@@ -123,7 +140,7 @@ def burial_unread(source: Place, text: bytes, reason: str) -> Move:
 
 def success(source: Place, job: Payload, result: bytes) -> Move:
     """`result` is empty for a job that keeps none."""
-    how = Instructions("nowhere", job.jid, "succeeded" if result else None, _lock_to_free(job))
+    how = Instructions("nowhere", job.jid, "succeeded" if result or job.is_tracked else None, _lock_to_free(job))
     return Move(source, how, job.text, b"", result)
 
 

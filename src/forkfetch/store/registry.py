@@ -9,9 +9,9 @@ import msgspec
 from forkfetch.encoding.payloads import encode
 from forkfetch.store import problems
 from forkfetch.store.connection import Connection
+from forkfetch.store.keys import FIRST_FORMAT
 from forkfetch.store.places import Place
 from forkfetch.store.scripts import Script
-from forkfetch.store.server import FORMAT_VERSION
 from forkfetch.store.working_lists import Held
 
 _HEARTBEAT = Script("masters/heartbeat")
@@ -24,7 +24,7 @@ BEATS_PER_TTL = 10
 
 
 class Entry(msgspec.Struct, frozen=True):
-    """`pid_space` and `started` prove which process it is, where the system can tell."""
+    """`pid_space` and `started` prove which process it is, if the system can tell. `format` is the newest it knows."""
 
     host: str = ""
     pid: int = 0
@@ -34,6 +34,7 @@ class Entry(msgspec.Struct, frozen=True):
     registered_at: float = 0
     ttl: float = 20
     is_concurrent: bool = False
+    format: int = 1
 
     @property
     def beat(self) -> float:
@@ -65,15 +66,15 @@ class PeerStatus(NamedTuple):
 
 def beat(
     connection: Connection, identity: str, entry: Entry, counts: Counts, confirmed: Counts, fields: Mapping[str, object]
-) -> tuple[bytes | None, list[str]]:
-    """Returns a signal left for this master, if any, and the sessions that Redis has for it."""
+) -> tuple[bytes | None, list[str], bool]:
+    """Returns a signal left for this master, if any, the sessions that Redis has for it, and whether it is new."""
     today = time.strftime("%Y-%m-%d", time.gmtime())
     request = {
-        "identity": identity, "ttl": entry.ttl, "format": str(FORMAT_VERSION), "today": today, "counts": counts,
+        "identity": identity, "ttl": entry.ttl, "format": FIRST_FORMAT, "today": today, "counts": counts,
         "confirmed": confirmed, "fields": {name: str(value) for name, value in fields.items()},
     }  # fmt: skip
-    signal, sessions = connection.run(_HEARTBEAT, request, encode(entry))
-    return signal, [session.decode() for session in sessions]
+    signal, sessions, is_new = connection.run(_HEARTBEAT, request, encode(entry))
+    return signal, [session.decode() for session in sessions], bool(is_new)
 
 
 def report_work(connection: Connection, identity: str, ttl: float, work: Mapping[str, bytes]) -> None:

@@ -9,7 +9,7 @@ from forkfetch.store.scripts import Script
 
 _SET_PAUSED = Script("jobs/set_paused")
 _PURGE = Script("jobs/purge")
-_BREAK_LOCKS = Script("locks/break_locks")
+_BREAK_LOCKS = Script("jobs/break_locks")
 _UNNAMED_LISTS = Script("masters/unnamed_lists")
 
 
@@ -20,7 +20,7 @@ def set_paused(connection: Connection, queue: str, paused: bool) -> bool:
 
 def purge(connection: Connection, moves: Sequence[Move]) -> list[Answer]:
     """Make the first few, at least one, of these moves from one queue to nowhere."""
-    request = {"key": moves[0].source.key, "moves": [move.how for move in moves]}
+    request = {"key": moves[0].source.key, "queue": moves[0].source.queue, "moves": [move.how for move in moves]}
     removed: int = connection.run(_PURGE, request, *payloads(moves))
     return [Answer.MOVED] * removed or [Answer.GONE]
 

@@ -20,9 +20,11 @@ class NextDue(NamedTuple):
 
     now: float
     dead: float
+    is_cancelling: float
     schedule_due: float
     retry_due: float
     limits_due: float
+    batches_due: float
 
 
 def next_due(connection: Connection, within: float) -> NextDue:

@@ -1,11 +1,10 @@
 """Listing and searching stored jobs, a page at a time, so that Redis is never held for long."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from forkfetch.encoding.payloads import Payload, readable
-from forkfetch.store import places
 from forkfetch.store.connection import Connection
 from forkfetch.store.places import PAGE, Place
 from forkfetch.store.scripts import Script
@@ -51,9 +50,11 @@ def scan_matching(connection: Connection, place: Place, needle: str = "", *, any
                 yield _found(place, entry, score)
 
 
-def find_pending(connection: Connection, jid: str) -> Iterator[tuple[Place, Payload]]:
-    """Each place where the job is seen, as it moves along."""
-    for place in places.pending(connection):
+def find(
+    connection: Connection, among: Callable[[Connection], Iterable[Place]], jid: str
+) -> Iterator[tuple[Place, Payload]]:
+    """Each of these places where the job is seen, as it moves along."""
+    for place in among(connection):
         for found in scan_matching(connection, place, jid):
             job = readable(found.text)
             if job is not None and job.jid == jid:

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from forkfetch.store import rights
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import Forbidden, Misconfigured, Refused, Unavailable
-
-FORMAT_VERSION = 1
+from forkfetch.store.keys import NEWEST_FORMAT
 
 _CLUSTER_ERRORS = ("CROSSSLOT", "MOVED", "CLUSTERDOWN")
 _SCRIPTING = (("EVAL", "return", "0"), ("EVALSHA", "0" * 40, "0"))
@@ -55,10 +54,10 @@ def check_format(connection: Connection) -> None:
         if isinstance(error, Forbidden):
             _refuse_sentinel(connection, info(connection))
         raise
-    if stored is not None and not (stored.isdigit() and int(stored) <= FORMAT_VERSION):
+    if stored is not None and not (stored.isdigit() and int(stored) <= int(NEWEST_FORMAT)):
         raise Misconfigured(
             f"The data in {connection.address} has format {stored[:20].decode(errors='replace')!r}, and this release "
-            f"reads up to format {FORMAT_VERSION}. Upgrade forkfetch."
+            f"reads up to format {NEWEST_FORMAT}. Upgrade forkfetch."
         )
 
 

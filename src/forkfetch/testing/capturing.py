@@ -8,23 +8,24 @@ from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime, timezone
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from forkfetch._fast import Executor, Run
-from forkfetch.api import handle
 from forkfetch.api.app import App
 from forkfetch.api.values import whole_number
 from forkfetch.encoding.failures import Failure
-from forkfetch.errors import Discard, JobFailed, Requeue, Retry, UnknownJob
+from forkfetch.errors import Discard, JobCancelled, JobFailed, Requeue, Retry, UnknownJob
 from forkfetch.runtime import running
 from forkfetch.runtime._progress import TABLE_BYTES, ProgressTable
 from forkfetch.runtime.shared_state import Outcome
-from forkfetch.store import enqueue, moves, notes, status
+from forkfetch.store import batches, cancels, checkpoints, enqueue, notes, status
 from forkfetch.store.connection.pool import Pool
 from forkfetch.store.places import Place
 from forkfetch.testing.memory_store import Entry, Memory
-from forkfetch.worker import decisions
+from forkfetch.worker import additions, decisions
 from forkfetch.worker.event_loop import EventLoop
+
+T = TypeVar("T")
 
 _MOST_EXTRA_RUNS = 10_000
 
@@ -75,7 +76,7 @@ class Capture:
 
     def __init__(self, app: App) -> None:
         self._app = app
-        self._memory = memory = Memory()
+        self._memory = memory = Memory(app._registry)
         self._event_loop = _LoopOnAThread()
         self._table = ProgressTable(memoryview(bytearray(TABLE_BYTES)))  # No master reads it, so nothing times out.
         self._diversion = _Diversion(
@@ -83,7 +84,14 @@ class Capture:
                 enqueue.enqueue: memory.enqueue,
                 status.read: memory.record,
                 status.wait_for_end: self._run_for_result,
-                handle._cancel: memory.cancel,
+                cancels.cancel: memory.cancel,
+                checkpoints.read: memory.checkpoint,
+                checkpoints.write: memory.write_checkpoint,
+                batches.fill: memory.batches.fill,
+                batches.abandon: memory.batches.abandon,
+                batches.begin_cancelling: memory.batches.begin_cancelling,
+                batches.status: memory.batches.status,
+                batches.results: memory.batches.results,
                 notes.add: memory.add_note,
                 notes.read: memory.notes,
             }
@@ -106,6 +114,7 @@ class Capture:
         most = math.inf if limit is None else whole_number(limit, "limit", least=0)
         endless = len(self._memory.pending) + _MOST_EXTRA_RUNS if limit is None else math.inf
         runs = 0
+        self._run_notices()
         while self._memory.pending and runs < most:
             if runs == endless:
                 name = next(iter(self._memory.pending.values())).job.name
@@ -113,7 +122,10 @@ class Capture:
                     f"{name} is still waiting after {runs:,} runs. If jobs never end, use drain(limit=N)."
                 )
             runs += 1
-            if (error := self._run_next()) is not None and raise_errors:
+            self._app._import_included()
+            error = self._run(self._memory.start_next(), self._carry_out)
+            self._run_notices()
+            if error is not None and raise_errors:
                 raise error
         return runs
 
@@ -122,7 +134,7 @@ class Capture:
             time.sleep(min(seconds, 0.01))  # Another thread is running it.
 
     def _executor(self, event_loop: EventLoop) -> Executor:
-        return Executor(self._app._registry, self._table, event_loop.wait)
+        return Executor(self._app._client, self._table, event_loop.wait)
 
     def _show(self, entry: Entry) -> CapturedJob:
         executor = self._executor(self._event_loop)
@@ -137,17 +149,20 @@ class Capture:
             at=None if entry.at is None else datetime.fromtimestamp(entry.at, timezone.utc),
         )  # fmt: skip
 
-    def _run_next(self) -> BaseException | None:
-        self._app._import_included()
+    def _run_notices(self) -> None:
+        while self._memory.notices:
+            self._run(self._memory.notices.popleft(), lambda run, _: run.executor.perform(run))
+
+    def _run(self, entry: Entry, carry_out: Callable[[Run, Entry], T]) -> T:
         with contextlib.ExitStack() as cleanup:
             event_loop = self._event_loop
             if running.current_run.get() is not None:  # One job is waiting for another's result.
                 event_loop = cleanup.enter_context(contextlib.closing(_LoopOnAThread()))
-            executor, entry = self._executor(event_loop), self._memory.start_next()
+            executor = self._executor(event_loop)
             run = executor.current = executor.new_run(entry.job.text, entry.queue)
             running.executors.append(executor)
             cleanup.callback(running.executors.remove, executor)
-            return self._carry_out(run, entry)
+            return carry_out(run, entry)
 
     def _carry_out(self, run: Run, entry: Entry) -> BaseException | None:
         """Returns what a test should hear of. A worker only logs what a hook or a backoff raises; here it fails."""
@@ -157,14 +172,19 @@ class Capture:
         except KeyboardInterrupt:
             raise
         except BaseException as error:
+            run.is_over = True
             decision = decisions.decide(run, place, error, decisions.retry_delay)
-            self._memory.apply(entry, decision.move)
+            if not self._memory.apply(entry, decision.move):
+                return None
             for hook in decision.hooks(self._app._registry):
                 run.call(hook, run.job_context, error)
             if decision.outcome is Outcome.DEAD and isinstance(error, Retry):
                 return JobFailed(f"{entry.job} raised Retry and has no retries left.")
-            return None if isinstance(error, Retry | Requeue | Discard) else error
-        self._memory.apply(entry, moves.success(place, run.job, run.stored_result))
+            return None if isinstance(error, Retry | Requeue | Discard | JobCancelled) else error
+        ending = decisions.success(run, place)
+        if run.additions is not None and run.additions.entries:
+            ending.how.adds = additions.set_aside(run)
+        self._memory.apply(entry, ending)
         return None
 
 

@@ -74,7 +74,7 @@ class Admission:
         job = run.job
         if not policy.is_suspect(job.crashes, self._max_crashes):
             return True
-        start = Start([self._suspect_limit], job.jid, job.name, woken_by=job.get("waiting_on", str))
+        start = Start([self._suspect_limit], job.jid, job.name, woken_by=job.get("waiting_on", str), nonce=job.nonce)
         verdict = self._holder.admit(start, run.text)
         if isinstance(verdict, Limit):
             self._put_off(run, policy.crash_pause())
@@ -102,7 +102,7 @@ class Admission:
 
     def _start(self, run: Run, definition: Definition) -> Start:
         job = run.job
-        start = Start([], job.jid, job.name, run.result_ttl, job.get("waiting_on", str))
+        start = Start([], job.jid, job.name, run.record_ttl, job.get("waiting_on", str), job.nonce)
         if definition.limits or _excludes_duplicates(definition):
             start.limits = run.call(_limits_of, run, definition)
         if policy.is_suspect(job.crashes, self._max_crashes):
@@ -123,7 +123,7 @@ class Admission:
             return False
         if start.limits:  # Any exchange since the fetch has freed what that granted.
             return admitted and tuple(start.limits) == reply.granted
-        return not reply.has_permits and (admitted or not (start.result_ttl or start.woken_by))
+        return not reply.has_permits and (admitted or (start.record_ttl is None and not start.woken_by))
 
     def _ask(self, start: Start, text: bytes) -> Verdict | Limit:
         while True:
@@ -145,9 +145,9 @@ class Admission:
             raise DuplicateJob(REJECTED.message)
         if on_conflict == "reject":
             text = REJECTED.written_into(job, queue=run.queue)
-            move = moves.move(place, job, "dead", text=text, reason=str(REJECTED))
+            move = moves.move(place, job, "dead", text=text, reason=str(REJECTED), is_skipped=True)
         elif on_conflict == "log":
-            move = moves.move(place, job, "nowhere", reason=REJECTED.message)
+            move = moves.move(place, job, "nowhere", reason=REJECTED.message, is_skipped=True)
         else:
             since = job.timestamp("waiting_since") or time.time()
             text = job.edited(queue=run.queue, waiting_on=limit.id, waiting_since=since)

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from forkfetch._fast import Run
 from forkfetch.api.definition import Definition
@@ -11,10 +11,12 @@ from forkfetch.api.registry import Hook, JobRegistry
 from forkfetch.api.values import seconds
 from forkfetch.encoding.failures import Failure
 from forkfetch.encoding.payloads import CRASH_FIELDS, Payload, Unreadable
-from forkfetch.errors import Discard, Requeue, Retry
+from forkfetch.errors import Discard, JobCancelled, Requeue, Retry
 from forkfetch.runtime import policy
 from forkfetch.runtime.shared_state import Outcome
 from forkfetch.store import moves
+from forkfetch.store.cancels import CANCELLED
+from forkfetch.store.keys import NOTICE_JOB
 from forkfetch.store.moves import Move
 from forkfetch.store.places import Place
 
@@ -65,9 +67,25 @@ def retry_delay(run: Run, error: BaseException) -> float:
 def decide(run: Run, place: Place, error: BaseException, delay_of: DelayOf) -> Decision:
     """`delay_of` is `retry_delay`, with whatever care the caller takes of the app's code."""
     decision = _decide(run, place, error, delay_of)
-    if run.result_ttl and decision.job:  # It may have failed before its admission gave it a status.
-        decision.move.how.name, decision.move.how.result_ttl = decision.job.name, run.result_ttl
+    if decision.job is None:
+        return decision
+    how = decision.move.how
+    if decision.job.name == NOTICE_JOB:  # Those hooks are for the app's jobs.
+        return replace(decision, calls_on_error=False, calls_on_dead=False)
+    how.name, how.record_ttl = decision.job.name, run.record_ttl  # It may have failed before it was given a status.
+    how.heard, how.calls_on_dead = run.executor.registry.heard(run.definition), decision.calls_on_dead
     return decision
+
+
+def success(run: Run, place: Place) -> Move:
+    ending = moves.success(place, run.job, run.stored_result)
+    if run.executor.registry.on_finish and run.job.name != NOTICE_JOB:
+        ending.how.name, ending.how.heard = run.job.name, "all"
+    return ending
+
+
+def cancelled(move: Move, job: Payload | None) -> Decision:
+    return Decision(Outcome.CANCELLED, move, job, logging.INFO, "cancelled")
 
 
 def _decide(run: Run, place: Place, error: BaseException, delay_of: DelayOf) -> Decision:
@@ -87,9 +105,11 @@ def _decide(run: Run, place: Place, error: BaseException, delay_of: DelayOf) -> 
         text = job.edited(queue=run.queue, resumed=resumed, waiting_on=None, waiting_since=None, **_CLEARED)
         move = moves.move(place, job, "schedule" if delay else "front", text=text, delay=delay)
         return Decision(Outcome.REQUEUED, move, job, logging.DEBUG, "requeued")
+    if isinstance(error, JobCancelled):
+        return cancelled(moves.move(place, job, "nowhere", reason=CANCELLED), job)
     failure = Failure.of(error)
     if isinstance(error, Discard):
-        move = moves.move(place, job, "nowhere", reason=f"it was discarded: {failure.message}")
+        move = moves.move(place, job, "nowhere", reason=f"it was discarded: {failure.message}", is_skipped=True)
         return Decision(Outcome.DISCARDED, move, job, logging.INFO, f"discarded: {failure.message}")
 
     asked = isinstance(error, Retry)

@@ -8,12 +8,19 @@ import types
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any
 
-from forkfetch.errors import Discard, JobTimeout, Requeue, Retry
+from forkfetch.errors import Discard, Interruption, JobCancelled, JobTimeout, Requeue, Retry
 
 # asyncio's own clean-up, in task groups, locks and wait_for, runs only for a CancelledError.
-CancellingTimeout = type("JobTimeout", (JobTimeout, asyncio.CancelledError), {"__module__": JobTimeout.__module__})
+_AS_CANCELLATION: dict[type, type[Interruption]] = {
+    kind: type(kind.__name__, (kind, asyncio.CancelledError), {"__module__": kind.__module__})
+    for kind in (JobTimeout, JobCancelled)
+}
 _SCHEDULERS = ("asyncio.", __name__, "forkfetch.worker.concurrent.")
 _MOST_POSTPONED = 25  # A job that is found in asyncio's code so often is blocked there.
+
+
+def as_cancellation(interruption: Interruption) -> Interruption:
+    return _AS_CANCELLATION[type(interruption)](*interruption.args)
 
 
 def schedules_tasks(frame: types.FrameType | None) -> bool:
@@ -26,7 +33,7 @@ def _ungrouped(error: BaseException) -> BaseException:
     inner = error
     while sys.version_info >= (3, 11) and isinstance(inner, BaseExceptionGroup) and len(inner.exceptions) == 1:  # noqa: F821
         inner = inner.exceptions[0]
-    return inner if isinstance(inner, Retry | Requeue | Discard | JobTimeout) else error
+    return inner if isinstance(inner, Retry | Requeue | Discard | Interruption) else error
 
 
 def jobs_error(error: BaseException, timeout: BaseException | None) -> BaseException:
@@ -49,7 +56,7 @@ class EventLoop:
         result = hook()
         return self.wait(result) if inspect.isawaitable(result) else result
 
-    def interrupt(self, timeout: JobTimeout, frame: types.FrameType | None) -> bool:
+    def interrupt(self, timeout: Interruption, frame: types.FrameType | None) -> bool:
         """From a signal handler: raise in the job, and never in the event loop's own code. False to be asked again."""
         if self._loop is None or not self._in_loop:
             raise timeout
@@ -58,7 +65,7 @@ class EventLoop:
                 raise timeout
             self._postponed += 1
             return False
-        self._pending_timeout = self._timeout = CancellingTimeout(*timeout.args)
+        self._pending_timeout = self._timeout = as_cancellation(timeout)
         self._loop.call_soon_threadsafe(self._cancel_for_timeout)
         return True
 
@@ -117,7 +124,7 @@ class EventLoop:
 
     @types.coroutine
     def _delivering_timeout(self, awaitable: Awaitable[Any]) -> Generator[Any, Any, Any]:
-        """Await, but where our own cancellation arrives the job sees JobTimeout."""
+        """Await, but where our own cancellation arrives the job sees JobTimeout or JobCancelled."""
         # A generator under @types.coroutine is awaitable, and has no __await__.
         steps = awaitable if inspect.isgenerator(awaitable) else awaitable.__await__()
         try:

@@ -123,6 +123,7 @@ class Fetcher:
         Raises Refused if Redis met an error on this job's keys, which is then the job's failure.
         """
         self._needed_admission = True
+        self._knows_needs |= start.record_ttl == 0  # A fetch can tell such a job by its payload.
         reply = self._exchange_until_answered(self._next_exchange(admit=start, in_hand=text))
         if reply is not None and reply.failure:
             raise Refused(f"Redis could not admit it: {self._script.locate(reply.failure)}")

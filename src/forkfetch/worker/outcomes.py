@@ -4,6 +4,7 @@ import contextlib
 import copy
 import logging
 from collections.abc import Callable
+from functools import partial
 
 from forkfetch._fast import Run
 from forkfetch.api.definition import Definition
@@ -14,9 +15,9 @@ from forkfetch.runtime import policy
 from forkfetch.runtime._progress import JobMetrics
 from forkfetch.runtime.logs import log, log_job
 from forkfetch.runtime.shared_state import OTHER_JOBS, WorkerSlot
-from forkfetch.store import moves
-from forkfetch.store.moves import Answer
-from forkfetch.worker import decisions
+from forkfetch.store.keys import NOTICE_JOB
+from forkfetch.store.moves import Additions, Answer
+from forkfetch.worker import additions, decisions
 from forkfetch.worker.fetcher import Holder
 
 LEAST_HOOK_TIMEOUT = 5.0  # A job's short timeout must not cut off the report of that timeout.
@@ -38,6 +39,10 @@ def log_success(run: Run, elapsed_ns: int) -> None:
         log_job(logging.DEBUG, run.job, "done in %.3f s", elapsed_ns / 1e9)
 
 
+def why_interrupted(run: Run) -> str:
+    return "it was cancelled" if run.is_cancelled else "it ran past its timeout"
+
+
 def _retry_delay(run: Run, error: BaseException) -> float:
     try:
         return run.call(decisions.retry_delay, run, error, least_timeout=LEAST_HOOK_TIMEOUT)
@@ -52,7 +57,12 @@ class Outcomes:
 
     def __init__(self, registry: JobRegistry, slot: WorkerSlot) -> None:
         self._registry = registry
-        self._metrics = {name: slot.metrics.of_job(name) for name in (OTHER_JOBS, *registry.jobs)}
+        names = (
+            OTHER_JOBS,
+            *registry.jobs,
+            *([NOTICE_JOB] if any(map(registry.heard, registry.jobs.values())) else []),
+        )
+        self._metrics = {name: slot.metrics.of_job(name) for name in names}
 
     def for_holder(self, holder: Holder, keep_result: Callable[[int, bytes], bool]) -> "Outcomes":
         """`keep_result` puts a run's result where the master would find it, and says whether there was room."""
@@ -64,21 +74,29 @@ class Outcomes:
         return self._metrics.get(definition.name if definition else OTHER_JOBS, self._metrics[OTHER_JOBS])
 
     def succeeded(self, run: Run) -> bool:
-        """For a job that may have a lock or a result. True if the next exchange is to carry its ending."""
-        ending = moves.success(self._holder.place, run.job, run.stored_result)
-        if not (ending.how.unlock or ending.value):
+        """For a job whose ending may be more than its removal. True if the next exchange is to carry that."""
+        ending = decisions.success(run, self._holder.place)
+        how = ending.how
+        if run.additions is not None and run.additions.entries:
+            how.adds = self._wait_for_redis(run, partial(additions.set_aside, run))
+        if not (how.unlock or how.status or how.heard or run.resumed_from):
             self._holder.done.append(run.text)
-        elif run.job.has_jid and self._keep_result(run.position, ending.value):
+        elif run.job.has_jid and not how.adds and self._keep_result(run.position, ending.value):
             self._holder.endings.append(ending)
         else:  # The master could not make this ending in our place.
             self._holder.move(ending)
             return False
         return True
 
+    def _wait_for_redis(self, run: Run, action: Callable[[], Additions]) -> Additions:
+        return action()
+
     def raised(self, run: Run, error: BaseException, elapsed_ns: int) -> None:
         decision = decisions.decide(run, self._holder.place, error, _retry_delay)
         answer = self._holder.move(decision.move)
-        if answer is not Answer.MOVED:
+        if answer is Answer.CANCELLED:
+            decision = decisions.cancelled(decision.move, decision.job)
+        elif answer is not Answer.MOVED:
             if decision.job is not None:
                 message = f"it raised, but {_NOT_STORED[answer]}: {Failure.of(error)}"
                 log_job(logging.WARNING, decision.job, "%s", message, traceback=decision.traceback)

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from forkfetch._fast import Executor, Loop, Run
 from forkfetch.encoding.failures import Failure
-from forkfetch.errors import TIMED_OUT, JobTimeout
+from forkfetch.errors import Interruption
 from forkfetch.runtime import loader, output, running, system
 from forkfetch.runtime._progress import hash_of
 from forkfetch.runtime.logs import log, log_job
@@ -21,6 +21,7 @@ from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.shared_state import WorkerSlot
 from forkfetch.store.connection.errors import StoreError
 from forkfetch.store.keys import SUSPECTS_SESSION
+from forkfetch.store.places import Place
 from forkfetch.worker import forks, threads
 from forkfetch.worker.admission import Admission, known_needs
 from forkfetch.worker.channel import FOUND_WORK, IDLE, LEAVING, READY, THREAD_RUNS_ON, TIMEOUT_SIGNAL, Channel
@@ -28,7 +29,7 @@ from forkfetch.worker.event_loop import EventLoop
 from forkfetch.worker.fetcher import Fetcher
 from forkfetch.worker.leftovers import Leftovers
 from forkfetch.worker.memory_cap import MemoryCap
-from forkfetch.worker.outcomes import LEAST_HOOK_TIMEOUT, Outcomes, log_start, log_success
+from forkfetch.worker.outcomes import LEAST_HOOK_TIMEOUT, Outcomes, log_start, log_success, why_interrupted
 from forkfetch.worker.result_waits import ResultWaits
 
 
@@ -76,8 +77,8 @@ class Worker(WorkerProcess):
         pool, known = self.app._client.pool, known_needs(registry)
         self.fetcher = fetcher = Fetcher(context, slot, pool, known, registry.payload_limits, source)
         self.executor = Executor(
-            registry, slot.table, self.event_loop.wait, admission=Admission(context, registry).for_holder(fetcher),
-            host=self, default_timeout=settings.timeout or 0,
+            self.app._client, slot.table, self.event_loop.wait, host=self,
+            admission=Admission(context, registry).for_holder(fetcher), default_timeout=settings.timeout or 0,
         )  # fmt: skip
         outcomes = Outcomes(registry, slot).for_holder(fetcher, slot.table.keep_result)
         self.loop = Loop(self.executor, fetcher, outcomes, prefetch)
@@ -134,16 +135,17 @@ class Worker(WorkerProcess):
         return woken
 
     def _on_timeout(self, _: int, frame: FrameType | None) -> None:
-        if not self.slot.table.interrupted:  # The job that it was meant for has just returned.
+        run = self.executor.current
+        if run is None or not self.slot.table.interrupted:  # The job that it was meant for has just returned.
             return
-        if not self.event_loop.interrupt(JobTimeout(TIMED_OUT), frame):
+        if not self.event_loop.interrupt(run.interruption(), frame):
             self.slot.table.postpone_interrupt()
 
     def end_leftovers(self, run: Run, error: BaseException | None) -> None:
         """Before Redis hears of a run that was cut short, and lets the job or its permit go to another."""
         if run.timed_out:
             output.unlock()
-            with contextlib.suppress(JobTimeout):
+            with contextlib.suppress(Interruption):
                 self.thread_runs_on = True  # Should this run out of time too.
                 run.call(self._end_after_timeout, run, error, least_timeout=LEAST_HOOK_TIMEOUT)
         elif self.slot.table.halted:  # As when it raises Requeue because the master is stopping.
@@ -157,20 +159,21 @@ class Worker(WorkerProcess):
         working = self.leftovers.end(self.slot.table.job_age, threads.package_of_job(run))
         self.thread_runs_on = working is not None
         if working:
-            message = "it ran past its timeout and left %s working, so its worker is replaced"
+            message = "%s and left %s working, so its worker is replaced"
             traceback = None if error is None else Failure.of(error).traceback
-            log_job(logging.WARNING, run.job, message, working, traceback=traceback)
+            log_job(logging.WARNING, run.job, message, why_interrupted(run), working, traceback=traceback)
         elif self.leftovers.found_any:
-            log_job(
-                logging.INFO,
-                run.job,
-                "it timed out, so what jobs had left running was ended, and its worker is replaced",
-            )
+            message = "%s, so what jobs had left running was ended, and its worker is replaced"
+            log_job(logging.INFO, run.job, message, why_interrupted(run))
 
     def _exit_at_once(self) -> NoReturn:
         """The master then kills what is left, and only after that moves the job."""
         self.channel.tell(THREAD_RUNS_ON)
         os._exit(0)
+
+    @property
+    def place(self) -> Place:
+        return self.fetcher.place
 
     @property
     def stopping(self) -> bool:

@@ -44,6 +44,10 @@ class Misconfigured(StoreError):
     """The address is wrong for this server, which waiting will not change."""
 
 
+class OlderMaster(Refused):
+    """A master of an earlier release is registered, and would get this wrong. Nothing was written."""
+
+
 class Forbidden(Refused):
     """The user lacks a right, or the server a command. A script that met this may have done part of its work."""
 
@@ -82,6 +86,12 @@ def _no_command(text: str, address: Address) -> str:
 def explain(error: Exception, address: Address) -> StoreError:
     # Redis quotes the arguments of an unknown command, which may be a password.
     text = str(error).partition(", with args beginning with")[0] or type(error).__name__
+    if text.startswith("OLDERMASTER "):
+        return OlderMaster(
+            f"The master {text.partition(' ')[2]} runs an earlier release, which knows nothing of batches, of jids "
+            "that you choose, or of cancelling a running job. Upgrade it. If it is dead, a running master soon "
+            "unregisters it."
+        )
     if "WRONGTYPE" in text:  # First, since it may name a key, and a queue can be called BUSY.
         return Refused(f"{text}. Rename or delete that key; `forkfetchctl doctor` lists such keys.")
     forbidden = Forbidden if _IN_SCRIPT.search(text) else ForbiddenOutright

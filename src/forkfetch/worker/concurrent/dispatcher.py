@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from random import Random
 
+from forkfetch.api import notices
 from forkfetch.encoding.payloads import encode, readable
 from forkfetch.runtime import output, policy
 from forkfetch.runtime._runs import LONGEST_SHOWN, MOST_RUNS
@@ -47,14 +48,16 @@ class Dispatcher:
         pools: dict[Kind, RunnerPool],
         on_end: Callable[[], None],
     ) -> None:
-        settings, registry = context.settings, common.registry
+        settings, registry = context.settings, common.client.registry
         self._context, self._slot, self._channel, self._common = context, slot, channel, common
         self._pools, self._on_end = pools, on_end
-        async_names = [job.name for job in registry.jobs.values() if job.is_async]
-        of_both_forms = [job.name for job in registry.jobs.values() if job.async_form]
+        jobs = list(registry.jobs.values())
+        jobs += [notices.definition_for(registry)] if any(map(registry.heard, jobs)) else []
+        async_names = [job.name for job in jobs if job.is_async]
+        of_both_forms = [job.name for job in jobs if job.async_form]
         self._script = exchange_many.script_for(async_names, of_both_forms, registry.payload_limits)
         self._kinds_in_use = {"c"} if async_names or of_both_forms else set()
-        if len(async_names) < len(registry.jobs) or not async_names:
+        if len(async_names) < len(jobs) or not async_names:
             self._kinds_in_use.add("t")
         self._session = context.session(slot.serial)
         self._positions = {name: position for position, name in enumerate(context.queues.names)}

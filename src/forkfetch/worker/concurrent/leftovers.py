@@ -18,6 +18,7 @@ from forkfetch.worker import threads
 from forkfetch.worker.concurrent import ownership
 from forkfetch.worker.concurrent.runners import Runner
 from forkfetch.worker.leftovers import GRACE, Leftovers
+from forkfetch.worker.outcomes import why_interrupted
 
 _SURVEY_PAUSE = 0.05
 _LONG_GRACE = 5.0  # For what may be a neighbour's too.
@@ -104,7 +105,7 @@ class RunLeftovers:
             else:
                 break
             if not is_stuck and time.monotonic() > began + grace:
-                log_job(logging.WARNING, run.job, "it ran past its timeout and left %s working", working)
+                log_job(logging.WARNING, run.job, "%s and left %s working", why_interrupted(run), working)
                 runner.row.mark_stuck(is_stuck := True)
         self._ending -= 1
         runner.row.mark_stuck(False)
@@ -113,5 +114,5 @@ class RunLeftovers:
         """The app may have kept one of them for later jobs."""
         if not self._table.halted:
             self._table.halt()
-            message = "it timed out, so the %s that it had left were ended, and its worker is replaced"
-            log_job(logging.INFO, run.job, message, ended)
+            message = "%s, so the %s that it had left were ended, and its worker is replaced"
+            log_job(logging.INFO, run.job, message, why_interrupted(run), ended)

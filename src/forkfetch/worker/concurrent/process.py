@@ -44,7 +44,7 @@ class ConcurrentWorker(WorkerProcess):
         self._runners: list[Runner] = []  # By row.
         leftovers = RunLeftovers(Leftovers(self.event_loop), lambda: len(self._dispatcher.busy), slot.table)
         common = Common(
-            self.registry, self._loop, contextvars.copy_context(), context.shared.master_state,
+            self.app._client, self._loop, contextvars.copy_context(), context.shared.master_state,
             ConcurrentAdmission(context, self.registry), ConcurrentOutcomes(self.registry, slot), leftovers,
             ResultWaits(context.shared, slot, settings), settings.timeout or 0, log.isEnabledFor(logging.DEBUG),
         )  # fmt: skip

@@ -18,8 +18,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from greenlet import getcurrent, greenlet
 
 from forkfetch._fast import Executor, Run, SingleRun
-from forkfetch.api.registry import JobRegistry
-from forkfetch.errors import TIMED_OUT, JobTimeout
+from forkfetch.api.client import Client
 from forkfetch.runtime._runs import RunRow
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.shared_state import MasterState
@@ -30,7 +29,7 @@ from forkfetch.store.moves import Answer, Move
 from forkfetch.store.places import Place
 from forkfetch.worker.concurrent import _steps
 from forkfetch.worker.concurrent.settling import ConcurrentAdmission, ConcurrentOutcomes
-from forkfetch.worker.event_loop import CancellingTimeout, jobs_error
+from forkfetch.worker.event_loop import as_cancellation, jobs_error
 from forkfetch.worker.outcomes import log_start, log_success
 from forkfetch.worker.result_waits import ResultWaits
 
@@ -42,7 +41,7 @@ if TYPE_CHECKING:
 class Common:
     """What the runners of one worker share. `report` hands the dispatcher a runner that has a request, or has ended."""
 
-    registry: JobRegistry
+    client: Client
     loop: asyncio.AbstractEventLoop
     context: Context
     master_state: MasterState
@@ -90,7 +89,7 @@ class Runner(ABC):
         self.done: list[bytes] = []
         self.endings: list[Move] = []
         self.executor = Executor(
-            common.registry, row, self.wait, admission=common.admission.for_holder(self), host=self,
+            common.client, row, self.wait, admission=common.admission.for_holder(self), host=self,
             default_timeout=common.default_timeout, plans=common.plans,
         )  # fmt: skip
         self._run = SingleRun(self.executor, self, common.outcomes.for_holder(self, row.keep_result))
@@ -165,15 +164,16 @@ class Runner(ABC):
         """From the loop. Plain code on a thread is left to see `stopping`."""
         if self.on_timeout is not None:
             self.on_timeout()
-        if self._task is not None and self._steps is not None:
-            self._steps.timeout = self._timeout = CancellingTimeout(TIMED_OUT)
+        if self._task is not None and self._steps is not None and (run := self.executor.current):
+            self._steps.timeout = self._timeout = as_cancellation(run.interruption())
             self._task.cancel()
 
     def interrupt(self) -> None:
         """From a signal handler, while its run blocks the loop."""
         if self._task and asyncio.current_task(self._common.loop) is not self._task:  # In one that the job started.
             self._common.loop.call_soon_threadsafe(self._cancel_if_running, self._task)
-        raise JobTimeout(TIMED_OUT)
+        if (run := self.executor.current) is not None:
+            raise run.interruption()
 
     def _cancel_if_running(self, task: object) -> None:
         if task is self._task:

@@ -1,11 +1,15 @@
 """Where admission and outcomes differ in a worker that runs many jobs at once."""
 
+import asyncio
+from collections.abc import Callable
+
 from forkfetch._fast import Run
 from forkfetch.encoding.payloads import Payload
-from forkfetch.errors import TIMED_OUT, JobTimeout, Requeue
+from forkfetch.errors import Requeue
 from forkfetch.runtime import policy
 from forkfetch.store import moves
 from forkfetch.store.limits import Limit, crash_group_limit
+from forkfetch.store.moves import Additions
 from forkfetch.worker.admission import Admission
 from forkfetch.worker.outcomes import Outcomes
 
@@ -27,7 +31,13 @@ class ConcurrentAdmission(Admission):
 
 
 class ConcurrentOutcomes(Outcomes):
+    def _wait_for_redis(self, run: Run, action: Callable[[], Additions]) -> Additions:
+        if run.definition is None or not run.definition.is_async:
+            return action()
+        made: Additions = run.executor.wait(asyncio.to_thread(action))
+        return made
+
     def raised(self, run: Run, error: BaseException, elapsed_ns: int) -> None:
         if run.timed_out and isinstance(error, Requeue):  # It saw `stopping`, and would otherwise go round for ever.
-            error = JobTimeout(TIMED_OUT).with_traceback(error.__traceback__)
+            error = run.interruption().with_traceback(error.__traceback__)
         super().raised(run, error, elapsed_ns)

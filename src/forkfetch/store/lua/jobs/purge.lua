@@ -1,8 +1,8 @@
 -- Delete jobs that lie near each other in a queue, for one walk along it rather than one each.
--- request    key, of the queue; moves, from the left
+-- request    key and queue, its name; moves, from the left
 -- ARGV[2..]  three for each move, as in lib/moves.lua
 -- Returns    how many of them, from the first on, it deleted; 0 if the first is not there
--- uses: endings
+-- uses: cancelled
 local request = cjson.decode(ARGV[1])
 local REACH, TOMBSTONE = 2000, "deleted by forkfetch"
 
@@ -22,6 +22,12 @@ end
 call("LREM", key, whole(count), TOMBSTONE)
 call("INCRBY", $REMOVALS, whole(count))
 for position = 1, count do
-  end_job(request.moves[position], ARGV[1 + 3 * position])
+  local move = request.moves[position]
+  if move.jid and cancelled_as(move.jid, move.nonce) == WITHDRAWN then
+    call("ZREM", $WITHDRAWN, mark_of(move.jid, move.nonce))
+  else
+    move.queue = request.queue
+    end_job(move, ARGV[1 + 3 * position], ARGV[3 * position - 1])
+  end
 end
 return count

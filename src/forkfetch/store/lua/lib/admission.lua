@@ -1,8 +1,8 @@
 -- uses: limits locks status
--- Let a job on `list` start: take all its permits or none, settle its lock, and mark it running.
+-- Let a job on `list` start: take all its permits or none, as `holder`, settle its lock, and mark it running.
 -- `start` is a Start of limits.py. `token` names this start in a rate.
 -- Returns "go", "locked", "again", or the position (from 0) of a limit that is full. It notes more in `reply`.
-local function admit(start, list, token, reply)
+local function admit(start, list, holder, token, reply)
   for _, limit in ipairs(start.limits) do
     if woken_for[limit.id] then -- Were its room freed and taken in one step, no waiter elsewhere could ever get it.
       reply.woke_waiter = true
@@ -10,8 +10,8 @@ local function admit(start, list, token, reply)
     end
   end
 
-  local holder = start.claim and lock_holder(start.claim.unique_digest)
-  local verdict = holder and holder ~= start.jid and "locked" or "go"
+  local locker = start.claim and lock_holder(start.claim.unique_digest)
+  local verdict = locker and locker ~= start.jid and "locked" or "go"
   local used = {}
   for position, limit in ipairs(start.limits) do
     if verdict == "go" and room(limit) == 0 then
@@ -24,10 +24,10 @@ local function admit(start, list, token, reply)
       local permits = $PERMITS .. limit.id
       used[limit.id] = true
       if not limit.per then -- First, since a permit is found by this, and so freed even if the rest fails.
-        call("HSET", $HELD .. list, limit.id, start.jid)
+        call("HSET", $HELD .. holder, limit.id, start.jid)
         reply.has_permits = true
       end
-      call("ZADD", permits, exact(now()), limit.per and token or list)
+      call("ZADD", permits, exact(now()), limit.per and token or holder)
       if limit.per then
         call("PEXPIRE", permits, milliseconds(limit.per))
         local _, opens_at = room(limit)
@@ -36,14 +36,14 @@ local function admit(start, list, token, reply)
         end
       end
     end
-    if start.claim and not holder then
+    if start.claim and not locker then
       take_lock(start.claim, start.jid, start.name, start.locked_since)
     end
     if start.unlock then
       release_lock(start.unlock, start.jid)
     end
-    if start.result_ttl then
-      track(start.jid, start.name, start.result_ttl, "running")
+    if start.record_ttl then
+      track(start.jid, start.name, start.record_ttl, "running", list)
     end
   end
 

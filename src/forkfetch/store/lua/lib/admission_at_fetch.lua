@@ -1,4 +1,4 @@
--- uses: admission known_needs peek
+-- uses: admission cancelled known_needs peek
 -- A fetch admits the jobs whose needs it can work out, which spares each a round trip. The worker checks
 -- that against what it works out itself, and asks in the usual way for whatever is wrong or missing.
 
@@ -21,14 +21,18 @@ end
 
 local function start_of(text)
   local needs = needs_of(text)
-  local job = needs and (needs.limits[1] and peek or peek_past_arguments)(text)
-  if not job or (job.class or needs.name) ~= needs.name or job.crashes or job.killed_for_timeout then
+  local job = needs and (needs.limits[1] and peek or peek_past_arguments)(text) or may_be_tracked(text) and peek(text)
+  local is_tracked = job and (job.forkfetch_batch or job.forkfetch_nonce)
+  needs = needs or is_tracked and type(job.class) == "string" and { name = job.class, limits = {} }
+  if not (job and needs) or (job.class or needs.name) ~= needs.name or job.crashes or job.killed_for_timeout
+    or cancelled_as(job.jid, job.forkfetch_nonce) then
     return nil
   end
   local woken_by = type(job.waiting_on) == "string" and job.waiting_on
-  local start = { jid = job.jid, name = needs.name, result_ttl = needs.result_ttl, limits = {}, woken_by = woken_by }
+  local start = { jid = job.jid, name = needs.name, limits = {}, woken_by = woken_by }
+  start.record_ttl = needs.result_ttl or is_tracked and 0
   if type(job.result_ttl) == "number" and job.result_ttl > 0 and job.result_ttl < 1e10 then
-    start.result_ttl = job.result_ttl
+    start.record_ttl = job.result_ttl
   end
   for position, pattern in ipairs(needs.limits) do
     start.limits[position] = pattern.limit
@@ -59,13 +63,13 @@ local function admit_fetched(jobs, list, token, reply)
   for at, text in ipairs(jobs) do
     local start = start_of(text)
     if start and at == 1 then
-      if admit(start, list, token, reply) == "go" then
+      if admit(start, list, list, token, reply) == "go" then
         admitted[1], granted = 0, start.limits
       end
     elseif start and needs_nothing_more(start, granted) then
       admitted[#admitted + 1] = at - 1
-      if start.result_ttl then
-        track(start.jid, start.name, start.result_ttl, "running")
+      if start.record_ttl then
+        track(start.jid, start.name, start.record_ttl, "running", list)
       end
     elseif start then
       break -- The worker will ask for this one, and give up the first one's permits to do so.

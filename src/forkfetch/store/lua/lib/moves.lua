@@ -1,7 +1,7 @@
--- uses: limits peek set_aside
+-- uses: cancelled limits peek set_aside
 -- A move is an Instructions of moves.py. Three arguments go with each: the job's text, its new text or "", and
 -- its result or why it has none.
-local GONE, MOVED, LOCKED, SET_ASIDE = 0, 1, 2, 4
+local GONE, MOVED, LOCKED, SET_ASIDE, CANCELLED = 0, 1, 2, 4, 5
 
 local function add(move, text)
   if move.to == "front" or move.to == "back" then
@@ -32,6 +32,15 @@ local has_left -- The job of the move that is being made.
 
 -- The job is added before it is removed, so an add that fails loses nothing.
 local function make_move(source, move, old, new, value)
+  if move.status and move.status ~= "succeeded" then
+    local dropped = drop_if_cancelled(source, old, move.jid, move.nonce)
+    if dropped then
+      return dropped == CANCELLING and CANCELLED or GONE
+    end
+  end
+  if move.adds and call("LLEN", $UNRELEASED .. move.adds.token) ~= move.adds.entries then -- Redis has lost them.
+    return make_move(source, { to = "front", jid = move.jid, queue = source.queue, status = "queued" }, old, "", "")
+  end
   if move.to ~= "nowhere" and not holds(source, old) then
     return GONE
   end
@@ -49,20 +58,28 @@ local function make_move(source, move, old, new, value)
   if move.is_bad then
     remember_bad_job(old, "was moved to the dead set: " .. value)
   end
-  if move.result_ttl then -- Its producer may not have known that it is tracked.
-    track(move.jid, move.name, move.result_ttl, move.status)
+  if move.record_ttl then -- Its producer may not have known that it is tracked.
+    track(move.jid, move.name, move.record_ttl, move.status)
   elseif move.to == "dead" and not move.jid then -- Python cannot read it, but a fetch may have admitted it.
     local job = peek_past_arguments(old)
     move.jid, move.status = job and job.jid, job and "dead"
   end
+  if move.to == "dead" then
+    follow(place, text, move.jid)
+  elseif move.to == "nowhere" and source.kind == "dead" then
+    forget_dead_job(old)
+  elseif move.adds then
+    take_additions(move.adds)
+  end
   if move.to == "dead" or move.to == "nowhere" then
-    end_job(move, value)
+    move.queue = source.queue
+    end_job(move, value, old)
     return MOVED
   end
   if move.relock and not holder then
     take_lock(move.relock, move.jid, move.name, move.locked_since)
   end
-  stamp(place, text)
+  stamp(place, text, move.jid)
   if move.status then
     set_status(move.jid, place.key == $SCHEDULE and "scheduled" or move.status)
   end
@@ -98,12 +115,16 @@ local function make_moves(source, moves, first)
   return answers
 end
 
--- Return the newest job on a working list to the front of its queue, as it is. `jid_of` reads a text.
-local function give_back_newest(list, queue, jid_of)
-  local text = call("LINDEX", list, "0")
-  local place, jid = push(queue, text, true), jid_of(text)
-  call("LTRIM", list, "1", "-1")
-  try_or_report("update a lock", stamp, place, text)
+-- Return a job on a working list to the front of its queue, as it is. If it `may_be_admitted`, it may have a status.
+local function give_back_one(list, queue, text, may_be_admitted)
+  local source = { kind = "working", key = list, queue = queue, is_recent = true }
+  local ok, dropped = try(drop_if_cancelled, source, text)
+  if ok and dropped or not ok and not holds(source, text) then
+    return
+  end
+  local place, jid = push(queue, text, true), (may_be_admitted or in_use($INDEX, "hash")) and jid_of(text) or nil
+  remove(source, text)
+  try_or_report("update a lock", stamp, place, text, jid)
   if jid then
     try_or_report("update a status", set_status, jid, place.kind == "queue" and "queued" or "scheduled")
   end
@@ -111,11 +132,7 @@ end
 
 -- Return what is left on a working list, in order.
 local function give_back(list, queue, may_be_admitted)
-  local function jid_of(text)
-    local job = may_be_admitted and peek_past_arguments(text)
-    return job and job.jid
-  end
   for _ = 1, call("LLEN", list) do
-    give_back_newest(list, queue, jid_of)
+    give_back_one(list, queue, call("LINDEX", list, "0"), may_be_admitted)
   end
 end

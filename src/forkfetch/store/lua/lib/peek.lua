@@ -1,10 +1,10 @@
 -- The fields of a small payload that has a plain jid. Only to read: this decoder rounds big integers.
-local function peek(text)
+local function peek(text, most_bytes)
   local ok, job = false, nil
-  if #text <= 65536 then
+  if #text <= (most_bytes or 65536) then
     ok, job = pcall(cjson.decode, text)
   end
-  return ok and type(job) == "table" and type(job.jid) == "string" and string.find(job.jid, "^[ -~]+$$") and job
+  return ok and type(job) == "table" and type(job.jid) == "string" and string.find(job.jid, "^[ -~\128-\255]+$$") and job
 end
 
 -- How a payload with a result ends when it is enqueued. No brace comes before the last, so this is no argument.

@@ -13,7 +13,7 @@ end
 
 -- The end of a list from which to look for a job. A working list's jobs mostly leave it oldest first.
 local function direction(place)
-  return (place.kind == "queue" or place.is_recent) and "1" or "-1"
+  return (place.kind == "queue" and not place.from_front or place.is_recent) and "1" or "-1"
 end
 
 local function holds(place, payload)

@@ -1,4 +1,4 @@
--- uses: base
+-- uses: base index
 -- Digests are found by searching a payload's text, never by decoding it. Arguments that happen to
 -- hold the same text can only keep a lock from the reaper a little longer.
 local function each_digest(text, visit)
@@ -11,7 +11,7 @@ local function each_digest(text, visit)
 end
 
 -- Tell the reaper that this job moved, and a lock that allows replacing where its job now is.
-local function stamp(place, payload)
+local function stamp_locks(place, payload)
   each_digest(payload, function(digest)
     call_if_right_type("ZADD", $LOCKS, "XX", exact(now()), digest)
     local lock = call("HMGET", $LOCK .. digest, "jid", "on_conflict")
@@ -19,4 +19,10 @@ local function stamp(place, payload)
       call("HSET", $LOCK .. digest, "place", cjson.encode(place), "payload", payload)
     end
   end)
+end
+
+-- Note a job's new place. `jid` may be absent.
+local function stamp(place, payload, jid)
+  follow(place, payload, jid)
+  stamp_locks(place, payload)
 end

@@ -6,12 +6,13 @@ local function reopen(jid)
   end
 end
 
+-- A ttl of 0 is for a job that keeps no result. While a job runs, its value is the name of its working list.
 local last_ttl, last_ttl_text -- Formatting is slow, and the jobs of a fetch mostly share one.
-local function track(jid, name, ttl, status)
+local function track(jid, name, ttl, status, list)
   if ttl ~= last_ttl then
     last_ttl, last_ttl_text = ttl, exact(ttl)
   end
-  call("HSET", $STATUS .. jid, "name", name, "ttl", last_ttl_text, "status", status, "value", "")
+  call("HSET", $STATUS .. jid, "name", name, "ttl", last_ttl_text, "status", status, "value", list or "")
   reopen(jid)
 end
 

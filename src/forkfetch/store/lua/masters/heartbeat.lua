@@ -2,14 +2,15 @@
 -- request  identity, ttl, format; today, a date; counts, of the jobs processed and failed so far;
 --          confirmed, the same two as of the last beat; fields, for the heartbeat's hash
 -- ARGV[2]  its registry entry
--- Returns  a signal that someone left for it (or nil), and its registered sessions
+-- Returns  a signal that someone left for it (or nil), its registered sessions, and 1 if it was not registered
 -- uses: base
 local request = cjson.decode(ARGV[1])
 local DAILY_TTL = "157680000"
 
 local identity, heartbeat = request.identity, $HEARTBEAT .. request.identity
 call("HDEL", $MISSING, identity) -- Being a removal, this also allows writes when Redis is full.
-if call("HSETNX", $REGISTRY, identity, ARGV[2]) == 1 then
+local is_new = call("HSETNX", $REGISTRY, identity, ARGV[2])
+if is_new == 1 then
   call("SETNX", $FORMAT, request.format)
 end
 
@@ -34,4 +35,4 @@ end
 call("HSET", heartbeat, unpack(fields))
 call("PEXPIRE", heartbeat, milliseconds(request.ttl))
 call_if_right_type("SADD", $PROCESSES, identity)
-return { call("RPOP", heartbeat .. $SIGNALS_SUFFIX), call("HKEYS", $SESSIONS .. identity) }
+return { call("RPOP", heartbeat .. $SIGNALS_SUFFIX), call("HKEYS", $SESSIONS .. identity), is_new }

@@ -1,9 +1,9 @@
 -- Whether a --burst master has anything left to do.
 -- request  queues, the master's
--- Returns  how many jobs are in them (unless paused), waiting on a limit for them, or due anywhere
+-- Returns  how many jobs are in them (unless paused), waiting on a limit for them, or due or to be released anywhere
 -- uses: base
 local request = cjson.decode(ARGV[1])
-local count = 0
+local count = call_if_right_type("ZCARD", $BATCH_WORK) or 0
 for _, key in ipairs({ $SCHEDULE, $RETRY }) do
   count = count + (call_if_right_type("ZCOUNT", key, "-inf", exact(now())) or 0)
 end

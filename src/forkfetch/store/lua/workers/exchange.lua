@@ -20,7 +20,8 @@ local function load_library()
 -- uses: admission_at_fetch moves
   return { admit = admit, admit_fetched = admit_fetched, free_permit = free_permit, give_back = give_back,
     holds = holds, make_moves = make_moves, problems = problems, release_permits = release_permits,
-    set_aside_oversized = set_aside_oversized, try = try, try_or_report = try_or_report }
+    set_aside_oversized = set_aside_oversized, try = try, try_or_report = try_or_report,
+    turn_away_cancelled = turn_away_cancelled }
 end
 
 if call("SISMEMBER", $FENCE .. identity, session) == 0 then
@@ -43,8 +44,9 @@ elseif not last or last + 1 ~= number + 0 then
 end
 
 local list, first_done, library, reply = lists .. last_queue, first_text, nil, nil
-if next(request) then
-  local source, first_move = { kind = "working", key = list }, first_text + (request.admit and 1 or 0)
+local source = next(request) and { kind = "working", key = list, queue = last_queue }
+if source then
+  local first_move = first_text + (request.admit and 1 or 0)
   first_done, library, reply = first_move + 3 * #(request.moves or {}), load_library(), {}
   call("DEL", KEYS[1])
   if request.frees_permits then
@@ -74,11 +76,11 @@ end
 
 local turn, count = 0, 0
 if request.admit then
-  local held = library.holds({ kind = "working", key = list }, ARGV[first_text])
-  local ok, verdict = true, "gone"
-  if held then
-    ok, verdict = library.try(library.admit, request.admit, list, lists .. number, reply)
-  end
+  local ok, verdict = library.try(function()
+    local text = ARGV[first_text]
+    local is_held = library.holds(source, text) and not library.turn_away_cancelled(source, text, request.admit)
+    return is_held and library.admit(request.admit, list, list, lists .. number, reply) or "gone"
+  end)
   reply[ok and "verdict" or "failure"] = verdict
 elseif first_text > first_queue then
   last_fetch = number
@@ -118,7 +120,7 @@ elseif first_text > first_queue then
       turn = count > 0 and at - first_queue or 0
     end
   end
-  if admits and (count > 1 or count == 1 and needs_of(jobs[1])) then
+  if admits and (count > 1 or count == 1 and (needs_of(jobs[1]) or may_be_tracked(jobs[1]))) then
     library, reply = library or load_library(), reply or {}
     library.try(library.admit_fetched, jobs, list, lists .. number, reply) -- If it fails, each job asks for itself.
   end

@@ -27,14 +27,15 @@ end
 allow_writes_when_full()
 
 local function admit_held(wanted, text)
-  if not call("LPOS", request.lists .. wanted.queue, text) then
+  local source = { kind = "working", key = request.lists .. wanted.queue, queue = wanted.queue, is_recent = true }
+  if not holds(source, text) or turn_away_cancelled(source, text, wanted.start) then
     return "gone"
   end
   if wanted.start.limits[1] then
     call("HSET", $LISTS .. identity, wanted.holder, wanted.queue)
   end
   local taken = {}
-  local verdict = admit(wanted.start, wanted.holder, wanted.holder .. "@" .. whole(request.number), taken)
+  local verdict = admit(wanted.start, source.key, wanted.holder, wanted.holder .. "@" .. whole(request.number), taken)
   if wanted.start.limits[1] and not taken.has_permits then
     call("HDEL", $LISTS .. identity, wanted.holder)
   end
@@ -54,7 +55,8 @@ for _, group in ipairs(request.settled or {}) do
   local list = request.lists .. group.queue
   if group.moves then
     reply.answers = reply.answers or {}
-    for _, answer in ipairs(make_moves({ kind = "working", key = list, is_recent = group.is_recent }, group.moves, at)) do
+    local source = { kind = "working", key = list, queue = group.queue, is_recent = group.is_recent }
+    for _, answer in ipairs(make_moves(source, group.moves, at)) do
       reply.answers[#reply.answers + 1] = answer
     end
     at = at + 3 * #group.moves

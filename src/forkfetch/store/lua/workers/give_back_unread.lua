@@ -5,11 +5,10 @@
 local request = cjson.decode(ARGV[1])
 local list = request.source.key
 allow_writes_when_full()
-if not allows(request.guard) or #(call("LINDEX", list, "0") or "") <= request.largest then
+local text = allows(request.guard) and call("LINDEX", list, "0") or ""
+if #text <= request.largest then
   return { 0, problems }
 end
 release_permits(list)
-give_back_newest(list, request.source.queue, function(text)
-  return envelope_of(text).jid
-end)
+give_back_one(list, request.source.queue, text, true)
 return { 1, problems }

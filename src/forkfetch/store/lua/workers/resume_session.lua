@@ -27,8 +27,7 @@ for _, list in ipairs(request.lists) do
     local hash = redis.sha1hex(job)
     running[hash] = (running[hash] or 0) - 1
     if running[hash] < 0 then
-      try_or_report("update a lock", stamp, push(list.queue, job, true), job)
-      call("LREM", list.key, "1", job)
+      give_back_one(list.key, list.queue, job, true)
     end
   end
 end

@@ -1,0 +1,54 @@
+-- uses: endings
+-- Two kinds of job are cancelled and still in a place. One that is withdrawn has ended, and only its text is left, too
+-- deep in a queue to reach. It is marked by its nonce, or else its jid. One that is cancelling may be running.
+local WITHDRAWN, CANCELLING = 1, 2
+
+local function any_cancelled()
+  return in_use($WITHDRAWN, "zset") or in_use($CANCELLING, "hash")
+end
+
+local function mark_of(jid, nonce)
+  return type(nonce) == "string" and nonce or jid
+end
+
+local function cancelled_as(jid, nonce)
+  return in_use($WITHDRAWN, "zset") and call("ZSCORE", $WITHDRAWN, mark_of(jid, nonce)) and WITHDRAWN
+    or in_use($CANCELLING, "hash") and call("HEXISTS", $CANCELLING, jid) == 1 and CANCELLING
+end
+
+local function end_as_cancelled(text, jid, queue)
+  end_by_text({ jid = jid, status = "cancelled", queue = queue }, "it was cancelled", text)
+end
+
+-- Wherever a cancelled job would move or start, it leaves instead. Returns which kind it was, if it left.
+local function drop_if_cancelled(source, text, jid, nonce)
+  if not jid and any_cancelled() then
+    local job = identify(text)
+    jid, nonce = job.jid, job.forkfetch_nonce
+  end
+  local kind = jid and cancelled_as(jid, nonce)
+  if not (kind and remove(source, text)) then
+    return nil
+  elseif kind == WITHDRAWN then
+    call("ZREM", $WITHDRAWN, mark_of(jid, nonce))
+  else
+    end_as_cancelled(text, jid, source.queue)
+  end
+  return kind
+end
+
+-- In place of an admission. Withdrawn jobs come in rows, so those at the queue's front go too, unfetched.
+local rows_left = 200
+local function turn_away_cancelled(source, text, start)
+  local kind, queue = drop_if_cancelled(source, text, start.jid, start.nonce), $QUEUE .. source.queue
+  while kind == WITHDRAWN and rows_left > 0 do
+    local next_text = call_if_right_type("LINDEX", queue, "-1")
+    local job = next_text and peek(next_text)
+    if not (job and call("ZREM", $WITHDRAWN, mark_of(job.jid, job.forkfetch_nonce)) == 1) then
+      break
+    end
+    call("RPOP", queue)
+    rows_left = rows_left - 1 - #next_text / 5000
+  end
+  return kind
+end

@@ -1,0 +1,46 @@
+-- uses: cancelled format
+local REACH = "500" -- How far into a queue, from each end, a job is looked for.
+
+local function take_from(place, text)
+  if place.kind == "queue" then
+    place.from_front = call_if_right_type("LPOS", place.key, text, "RANK", "-1", "MAXLEN", REACH)
+    if not (place.from_front or call_if_right_type("LPOS", place.key, text, "MAXLEN", REACH)) then
+      return false
+    end
+  end
+  return remove(place, text)
+end
+
+local function mark_cancelling(jid, list)
+  call("HSET", $CANCELLING, jid, list)
+  is_there[$CANCELLING] = true
+end
+
+-- One that is tracked only for its result may have been moved or run by an older master, or by Sidekiq.
+local function is_surely_queued(place, status)
+  return status == "queued" and place.kind == "queue"
+    and (call_if_right_type("LLEN", place.key) or 0) > 2 * REACH and not raise_format()
+end
+
+-- Cancel a job by the index. Returns "cancelled", "ended", "running" and its list, or "unknown" if it takes a search.
+local function cancel_job(jid)
+  local place, text = look_up(jid)
+  local status, list = unpack(call("HMGET", $STATUS .. jid, "status", "value"))
+  if status == "succeeded" or status == "cancelled" or status == "dead" or place and place.key == $DEAD and not status then
+    return "ended"
+  elseif status == "running" then
+    return list == "" and "unknown" or "running", list
+  elseif not place then
+    return "unknown"
+  end
+  if place.key == $DEAD or not take_from(place, text) then
+    local job = identify(text)
+    local is_tracked_throughout = job.forkfetch_nonce or string.find(text, '"forkfetch_batch":{"id":', 1, true)
+    if not (is_tracked_throughout or is_surely_queued(place, status)) then
+      return "unknown"
+    end
+    call("ZADD", $WITHDRAWN, exact(now()), mark_of(jid, job.forkfetch_nonce))
+  end
+  end_as_cancelled(text, jid, place.kind == "queue" and string.sub(place.key, #$QUEUE + 1) or place.queue)
+  return "cancelled"
+end

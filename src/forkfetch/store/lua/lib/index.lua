@@ -1,0 +1,72 @@
+-- uses: base envelopes peek
+-- The index has each tracked job that is unfinished or dead, by jid: when it last moved, where to, and its text.
+-- A fetch does not write to it, so a job that it has in a queue may be on a working list by now.
+
+-- Whether a key that only some apps have is there, with the right type. Other apps pay for one look in a script.
+local is_there, optional_keys = {}, nil
+local function in_use(key, kind)
+  if is_there[key] == nil then
+    if key ~= $INDEX then
+      optional_keys = optional_keys or call("EXISTS", $WITHDRAWN, $CANCELLING, $HEARD, $CHECKPOINTS)
+    end
+    is_there[key] = (key == $INDEX or optional_keys > 0) and call("TYPE", key).ok == kind
+  end
+  return is_there[key]
+end
+
+-- A payload's class, jid, queue and nonce, where they can be found. Only a jid of the caller's needs a full decode.
+local function identify(text)
+  return peek(text) or string.find(text, '"forkfetch_nonce":', 1, true) and peek(text, #text) or envelope_of(text)
+end
+
+local function jid_of(text)
+  return (peek_past_arguments(text) or identify(text)).jid
+end
+
+local last_place, last_head = {}, nil -- The jobs of one script mostly share a place.
+local function index_job(place, text, jid)
+  if place.key ~= last_place.key or place.queue ~= last_place.queue then
+    last_place, last_head = place, exact(now()) .. " " .. cjson.encode(place) .. "\n"
+  end
+  is_there[$INDEX] = call_if_right_type("HSET", $INDEX, jid, last_head .. text) ~= nil
+end
+
+-- Returns the job's place, its text and when it went there, or nothing.
+local function look_up(jid)
+  local entry = call_if_right_type("HGET", $INDEX, jid)
+  if entry then
+    local moved_at, place, first = string.match(entry, "^(%S+) ([^\n]*)\n()")
+    return cjson.decode(place), string.sub(entry, first), tonumber(moved_at)
+  end
+end
+
+-- Every move but a fetch comes through here, so the reaper knows that it may have missed the job. `jid` may be absent.
+local function follow(place, text, jid)
+  local is_indexing, has_checkpoints = in_use($INDEX, "hash"), in_use($CHECKPOINTS, "zset")
+  jid = (is_indexing or has_checkpoints) and (jid or jid_of(text))
+  if jid and is_indexing and call("HEXISTS", $INDEX, jid) == 1 then
+    index_job(place, text, jid)
+  end
+  if jid and has_checkpoints then
+    call("ZADD", $CHECKPOINTS, "XX", exact(now()), jid)
+  end
+end
+
+local function drop_checkpoint(jid)
+  if in_use($CHECKPOINTS, "zset") and call("ZREM", $CHECKPOINTS, jid) == 1 then
+    call("DEL", $CHECKPOINT .. jid)
+  end
+end
+
+-- For a job that is in no place any more, not even the dead set.
+local function forget_job(jid)
+  drop_checkpoint(jid)
+  call_if_right_type("HDEL", $INDEX, jid)
+end
+
+local function forget_dead_job(text)
+  local jid = (in_use($INDEX, "hash") or in_use($CHECKPOINTS, "zset")) and jid_of(text)
+  if jid then
+    forget_job(jid)
+  end
+end

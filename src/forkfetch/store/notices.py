@@ -1,0 +1,17 @@
+"""Which endings lead to a notice: the job that calls the on_finish hooks (lua/lib/notices.lua)."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from forkfetch.store.connection import Connection
+from forkfetch.store.scripts import Script
+
+_DECLARE = Script("masters/declare_heard")
+
+# The second leaves out the endings that a worker announces by itself: a success, and one that calls on_dead.
+Heard = Literal["all", "unannounced"]
+
+
+def declare(connection: Connection, heard: Mapping[str, Heard | None]) -> None:
+    """By the job's name."""
+    connection.run(_DECLARE, {"heard": {name: each or "" for name, each in heard.items()}})

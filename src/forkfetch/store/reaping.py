@@ -1,0 +1,99 @@
+"""The reaper's calls."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from forkfetch.runtime.logs import log
+from forkfetch.store import problems
+from forkfetch.store.connection import Connection
+from forkfetch.store.connection.errors import Forbidden
+from forkfetch.store.places import Place
+from forkfetch.store.scripts import Script
+
+_LEASE = Script("reaper/reaper_lease")
+_LIVE_IDS = Script("reaper/live_ids")
+_INDEXED_JOBS = Script("reaper/indexed_jobs")
+_REAP_JOBS = Script("reaper/reap_jobs")
+_REAP = Script("reaper/reap_locks")
+_REAP_AT_ONCE = Script("reaper/reap_at_once")
+
+_WHOLE_WORKING_LIST = 20_000  # More than a worker has room for.
+_PAGE_BYTES = 4 * 1024 * 1024
+
+Freed = list[tuple[str, str]]  # The jid and job name of each lock, or each lost job.
+
+
+def _freed(reply: list[list[bytes]]) -> Freed:
+    return [(jid.decode(), name.decode()) for jid, name in reply]
+
+
+def take_lease(connection: Connection, identity: str, seconds: float) -> float | None:
+    """Redis's time, if this master may reap."""
+    now = connection.run(_LEASE, {"identity": identity, "seconds": seconds})
+    return None if now is None else float(now)
+
+
+def _next_count(count: int, size: int, most: int) -> int:
+    """Pages start small, and grow only as far as the size of their jobs allows."""
+    return max(min(most, 8 * count, count * _PAGE_BYTES // max(size, 1)), 1)
+
+
+def _unquoted(strings: list[bytes]) -> Iterator[bytes]:
+    for each in strings:
+        with contextlib.suppress(ValueError):
+            yield msgspec.json.decode(each).encode() if b"\\" in each else each[1:-1]
+
+
+def indexed_jobs(connection: Connection, most: int) -> Iterator[list[bytes]]:
+    """Pages of jids. There are no more while an older master is registered."""
+    cursor, count = b"", 1
+    while cursor != b"0":
+        try:
+            page = connection.run(_INDEXED_JOBS, {"cursor": cursor.decode() or "0", "count": count})
+        except Forbidden as error:  # Locks must be reaped all the same.
+            page = None
+            log.warning("The reaper cannot look for lost jobs without HSCAN, so their batches stay open. %s", error)
+        if page is None:
+            return
+        cursor, jids, size = page
+        count = _next_count(count, size, most)
+        yield jids
+
+
+def live_ids(
+    connection: Connection, place: Place, most: int, *, wants_jids: bool
+) -> Iterator[tuple[list[bytes], Iterator[bytes]]]:
+    """Pages of the lock digests, and of the jids and nonces, of the jobs there.
+
+    A working list is read in one. Its jobs leave from the middle, which would pull others behind the cursor.
+    """
+    cursor, count = b"", _WHOLE_WORKING_LIST if place.kind == "working" else 1
+    while cursor != b"0":
+        request = {"key": place.key, "cursor": cursor.decode() or "0", "count": count, "wants_jids": wants_jids}
+        cursor, digests, jids, size = connection.run(_LIVE_IDS, request)
+        count = _next_count(count, size, most)
+        yield digests, _unquoted(jids)
+
+
+def expired(connection: Connection, digests: Sequence[bytes]) -> list[bytes]:
+    present = connection.pipeline(("EXISTS", connection.keys.lock.encode() + digest) for digest in digests)
+    return [digest for digest, exists in zip(digests, present, strict=True) if not exists]
+
+
+def reap_locks(connection: Connection, began: float, digests: Sequence[bytes]) -> Freed:
+    return _freed(connection.run(_REAP, {"began": began}, *digests))
+
+
+def reap_jobs(connection: Connection, began: float, jids: Sequence[bytes]) -> Iterator[Freed]:
+    done = 0
+    while done < len(jids):
+        count, ended = problems.run(connection, _REAP_JOBS, {"began": began}, *jids[done : done + 100])
+        done += count
+        yield _freed(ended)
+
+
+def reap_at_once(connection: Connection, count: int, seconds: float) -> Freed | None:
+    reply = connection.run(_REAP_AT_ONCE, {"count": count, "seconds": seconds}, timeout=seconds + connection.timeout)
+    return None if reply is None else _freed(reply)

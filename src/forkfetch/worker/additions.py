@@ -1,0 +1,29 @@
+"""Handing Redis what a member has added to its batch, ahead of the acknowledgement that makes it count."""
+
+import time
+
+from forkfetch._fast import Run
+from forkfetch.encoding.payloads import new_jid
+from forkfetch.runtime import policy
+from forkfetch.runtime.logs import log
+from forkfetch.store import batches
+from forkfetch.store.batches import Fill
+from forkfetch.store.connection.errors import StoreError
+from forkfetch.store.moves import Additions
+
+
+def set_aside(run: Run) -> Additions:
+    """It waits while Redis is away. If Redis then lacks some entries, the acknowledgement gives the job back."""
+    assert run.additions is not None and run.job.batch is not None
+    request, failures = Fill(new_jid(), 0), 0
+    for chunk, _ in batches.chunks(run.additions.entries):
+        while True:
+            try:
+                run.executor.client.pool.use(batches.fill, request, chunk)
+                break
+            except StoreError as error:
+                if (failures := failures + 1) == 2:
+                    log.warning("%s is waiting for Redis to take what it added to its batch: %s", run.job, error)
+                time.sleep(policy.doubling(failures, first=0.05, most=1))
+        request.before += len(chunk)
+    return Additions(run.job.batch.name, request.token, request.before, run.additions.members)
