@@ -12,7 +12,7 @@ from decimal import Decimal
 
 from typing_extensions import assert_type
 
-from forkfetch import App, Handle, JobContext, current_job
+from forkfetch import App, Batch, Call, Handle, JobContext, current_job
 
 app = App()
 
@@ -32,6 +32,11 @@ async def send(to: str) -> int:
 def nightly() -> None: ...
 
 
+@app.on_finish
+async def record(job: JobContext, outcome: str) -> None:
+    assert_type(job.batch, Batch | None)
+
+
 async def use() -> None:
     assert_type(total(1), Decimal)
     assert_type(total.enqueue(1, rounded=True), Handle[Decimal])
@@ -40,7 +45,15 @@ async def use() -> None:
     assert_type(await send("a"), int)
     assert_type(send.enqueue("a").result(), int)
     assert_type(nightly.enqueue().cancel(), bool)
+    assert_type(total.using(jid="a").bind(1, rounded=True), Call[Decimal])
+    assert_type(app.batch((total.bind(each) for each in (1, 2)), then=send.bind("a")).status().pending, int)
+    assert_type(app.chain(total.bind(1), send.bind("a"), on_failure=nightly.bind()), Batch)
+    assert_type(total.enqueue_many([total.bind(1, rounded=True), (2,)]), int)
 
+    total.bind("1")  # wrong
+    app.batch([total])  # wrong
+    app.batch([], then=nightly.enqueue())  # wrong
+    app.chain([total.bind(1)])  # wrong
     total("1")  # wrong
     total.enqueue("1")  # wrong
     total.enqueue()  # wrong

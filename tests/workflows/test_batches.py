@@ -222,7 +222,7 @@ def adds_to_what_ended():
     try:
         current_job().batch.add([noop.bind()])
     except RuntimeError as error:
-        note("refused", str(error))
+        note("refused", str(error)[:13])
 """
 
 

@@ -114,7 +114,8 @@ def start_batch(
     batch = Batch(client, token if name is None else own_name(name, "id"))
     ref, given = BatchRef.named(batch.id), {"then": then, "on_failure": on_failure}
     callbacks = [filling.callback_entry(client, call, what, ref) for what, call in given.items() if call is not None]
-    opening = Fill(token, 0, batch.id, None, is_chain, then is not None, on_failure is not None)
+    names = [None if call is None else call._definition.name for call in given.values()]
+    opening = Fill(token, 0, batch.id, None, is_chain, *names)
 
     def send(entries: Iterable[bytes]) -> None:
         batch.duplicate = not filling.start(client, opening, callbacks, entries)

@@ -40,8 +40,8 @@ class Fill(msgspec.Struct, omit_defaults=True):
     id: str | None = None
     total: int | None = None
     is_chain: bool = False
-    has_then: bool = False
-    has_on_failure: bool = False
+    then_name: str | None = None
+    on_failure_name: str | None = None
 
 
 class Filled(NamedTuple):

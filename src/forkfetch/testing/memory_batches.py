@@ -72,7 +72,7 @@ class MemoryBatches:
         if request.id in self._batches:
             return Filled("taken", [])
         given = map(Unreleased.of, entries)
-        then, on_failure = (next(given) if has else None for has in (request.has_then, request.has_on_failure))
+        then, on_failure = (next(given) if name else None for name in (request.then_name, request.on_failure_name))
         self._set_aside[request.token] += given
         if request.id is not None and request.total is not None:
             batch = self._batches[request.id] = _Batch(request.total, then, on_failure)

@@ -1,13 +1,13 @@
 -- Set entries aside on a list that lapses and, with the last of them, open their batch. A full Redis refuses a producer.
 -- request    token; before, how many entries the list must have; id, of the batch to be, unless a member is adding;
---            total, is_chain, has_then and has_on_failure, with the last entries
+--            total, is_chain, then_name and on_failure_name, with the last entries
 -- ARGV[2..]  the callbacks' entries, if any; then at most 1,000 members' entries
 -- Returns    "done", "taken" if a batch has that id, or "lapsed"; the work left; then the problems
 -- Invariant  no member is enqueued before the step that counts them all
 -- uses: endings format
 local request = cjson.decode(ARGV[1])
 local FILL_SECONDS = "3600"
-local list, fields, first = $UNRELEASED .. request.token, {}, 2
+local list, fields, first = $UNRELEASED .. request.token, request.is_chain and { "is_chain", "1" } or {}, 2
 
 if not request.id then
   allow_writes_when_full()
@@ -20,10 +20,12 @@ else
     return refusal_for(identity)
   end
 end
-for _, name in ipairs({ "then", "on_failure" }) do
-  if request["has_" .. name] then
-    fields[#fields + 1] = name
-    fields[#fields + 1], first = ARGV[first], first + 1
+for _, kind in ipairs({ "then", "on_failure" }) do
+  if request[kind .. "_name"] then
+    for _, part in ipairs({ kind, ARGV[first], kind .. "_name", request[kind .. "_name"] }) do
+      fields[#fields + 1] = part
+    end
+    first = first + 1
   end
 end
 

@@ -1,16 +1,16 @@
 -- Delete jobs that lie near each other in a queue, for one walk along it rather than one each.
 -- request    key and queue, its name; moves, from the left
 -- ARGV[2..]  three for each move, as in lib/moves.lua
--- Returns    how many of them, from the first on, it deleted; 0 if the first is not there
+-- Returns    an Answer of moves.py for each of the first few
 -- uses: cancelled
 local request = cjson.decode(ARGV[1])
-local REACH, TOMBSTONE = 2000, "deleted by forkfetch"
+local REACH, TOMBSTONE, GONE, MOVED = 2000, "deleted by forkfetch", 0, 1
 
 local key, count = request.key, 0
 allow_writes_when_full()
 local first = call("LPOS", key, ARGV[2])
 if not first then
-  return 0
+  return { GONE }
 end
 local last = first + math.min(REACH, 16 * #request.moves + 8) - 1
 for step, entry in ipairs(call("LRANGE", key, whole(first), whole(last))) do
@@ -21,13 +21,15 @@ for step, entry in ipairs(call("LRANGE", key, whole(first), whole(last))) do
 end
 call("LREM", key, whole(count), TOMBSTONE)
 call("INCRBY", $REMOVALS, whole(count))
+local answers = {}
 for position = 1, count do
   local move = request.moves[position]
-  if move.jid and cancelled_as(move.jid, move.nonce) == WITHDRAWN then
+  answers[position] = move.jid and cancelled_as(move.jid, move.nonce) == WITHDRAWN and GONE or MOVED
+  if answers[position] == GONE then
     call("ZREM", $WITHDRAWN, mark_of(move.jid, move.nonce))
   else
     move.queue = request.queue
     end_job(move, ARGV[1 + 3 * position], ARGV[3 * position - 1])
   end
 end
-return count
+return answers

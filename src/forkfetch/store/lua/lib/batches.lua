@@ -143,8 +143,9 @@ local function open_batch(batch, ...)
   call_if_right_type("ZREM", $ENDED_BATCHES, batch.id)
 end
 
-local function open_inner_batch(inner, callback, outer, position)
-  open_batch({ id = inner.id, token = inner.id, total = inner.total }, "then", callback)
+local function open_inner_batch(job, entry, outer, position)
+  local inner = job.inner
+  open_batch({ id = inner.id, token = inner.id, total = inner.total }, "then", entry, "then_name", job.name)
   if outer ~= "" then
     call("HSET", $BATCH .. inner.id, "outer", outer, "position", whole(position))
     call("ZADD", $MEMBERS .. outer, whole(position), "\n" .. inner.id)
@@ -163,7 +164,7 @@ local function release_entry(entry, id)
   id = job.batch or id
   local position = id ~= "" and (job.position or call("HINCRBY", $BATCH .. id, "positions", "1") - 1)
   if job.inner then
-    open_inner_batch(job.inner, entry, id, position)
+    open_inner_batch(job, entry, id, position)
   elseif position then
     add_member(id, position, job, text, rejected)
   else

@@ -1,0 +1,380 @@
+"""Batches, chains, checkpoints and cancels against a model, with calls that are repeated or late.
+
+The model is a tree of jobs. It learns of each ending from its notice, and checks that against what was done to the job.
+"""
+
+import json
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+import hypothesis
+import pytest
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+
+from forkfetch import App
+from forkfetch.api.filling import Added
+from forkfetch.encoding.payloads import Payload, PayloadLimits, new_jid
+from forkfetch.housekeeper.reaper import reap_pass
+from forkfetch.store import batches, checkpoints, moves, places, registry
+from forkfetch.store.batches import Fill
+from forkfetch.store.checkpoints import Checkpoint
+from forkfetch.store.connection import Connection, address
+from forkfetch.store.exchange import Exchange, Request, script_for
+from forkfetch.store.limits import Start
+from forkfetch.store.moves import Additions, Answer
+from forkfetch.store.registry import Counts, Entry
+from forkfetch.store.sessions import Session
+
+SCRIPT = script_for([], PayloadLimits())
+COUNTED_AS = {"succeeded": "succeeded", "dead": "failed", "cancelled": "failed", "discarded": "skipped"}
+
+picks = st.integers(0, 1000)
+sizes = st.integers(0, 3)
+
+
+def pick(number, choices):
+    return choices[number % len(choices)]
+
+
+@dataclass(eq=False)
+class Job:
+    jid: str
+    batch: "Batch | None" = None  # Which it is a member of.
+    callback_of: "Batch | None" = None
+    is_step: bool = False
+    may_end_as: set = field(default_factory=set)
+    ending: str | None = None
+    was_seen: bool = False
+    must_not_start: bool = False
+    checkpoint: bytes | None = None
+
+    @property
+    def counted_as(self):
+        is_unreached = self.is_step and not self.was_seen and not self.batch.is_cancelled
+        return self.ending and ("skipped" if is_unreached else COUNTED_AS[self.ending])
+
+
+@dataclass(eq=False)
+class Batch:
+    """An inner one stands among its outer one's members."""
+
+    batch: "Batch | None" = None
+    id: str = ""
+    members: list = field(default_factory=list)
+    callbacks: dict = field(default_factory=dict)
+    was_cancelled: bool = False
+
+    @property
+    def is_cancelled(self):
+        return self.was_cancelled or bool(self.batch and self.batch.is_cancelled)
+
+    @property
+    def has_ended(self):
+        return all(member.counted_as for member in self.members)
+
+    @property
+    def has_failure(self):
+        return any(member.counted_as == "failed" for member in self.members)
+
+    @property
+    def counted_as(self):
+        then = self.callbacks["then"]
+        fails = self.has_failure or (self.is_cancelled and not then.was_seen)
+        return then.counted_as or (self.has_ended and fails and "failed")
+
+
+@dataclass(eq=False)
+class Fetched:
+    session: Session
+    payload: Payload
+    is_running: bool
+
+    @property
+    def place(self):
+        return self.session.places[0]
+
+
+class Workflows(RuleBasedStateMachine):
+    def __init__(self, connection, app, work):
+        super().__init__()
+        self.connection, self.keys, self.app, self.work = connection, connection.keys, app, work
+        self.jobs, self.batches, self.fetched, self.calls = {}, [], [], []
+        self.has_large = False
+        connection.call("FLUSHALL")
+        registry.beat(connection, "master", Entry(ttl=3600, format=2), Counts(), Counts(), {"busy": 0})
+
+    def send(self, call, late=False):
+        self.calls.append(call)
+        if not late:
+            call()
+
+    @precondition(lambda self: self.calls)
+    @rule(which=picks)
+    def deliver_a_call_late_or_again(self, which):
+        pick(which, self.calls[-8:])()
+
+    def new_call(self, jobs, padding="", **options):
+        job = Job(f"job {new_jid()}", **options)
+        jobs.append(job)
+        return self.work.using(jid=job.jid).bind(padding)
+
+    @rule(size=sizes, is_chain=st.booleans())
+    def start(self, size, is_chain):
+        batch, callbacks = Batch(), []
+        calls = [self.new_call(batch.members, batch=batch, is_step=is_chain) for _ in range(size)]
+        options = {name: self.new_call(callbacks, callback_of=batch) for name in ("then", "on_failure")}
+        batch.id, batch.callbacks = new_jid(), dict(zip(options, callbacks, strict=True))
+        self.batches.append(batch)
+        self.jobs |= {job.jid: job for job in batch.members + callbacks}
+
+        def call():
+            given = {"id": batch.id, **options}
+            return self.app.chain(*calls, **given) if is_chain else self.app.batch(calls, **given)
+
+        assert not call().duplicate
+        self.calls.append(call)
+
+    @rule(admits=st.booleans())
+    def fetch(self, admits):
+        """Each fetch has a session of its own, so a late call can name only that run."""
+        session = Session(self.keys, "master", new_jid(), ["default"])
+        session.open(self.connection, 0)
+        exchange = Exchange(session, 1, b"default", Request(), [], [], b"", 1, [b"default"], admits)
+        reply, texts = exchange.send(self.connection, SCRIPT)
+        for text in texts:
+            self.fetched.append(Fetched(session, Payload(text), False))
+            if reply.admitted:
+                self.note_start(self.fetched[-1])
+
+    def note_start(self, run):
+        job, run.is_running = self.jobs[run.payload.jid], True
+        assert not (job.must_not_start or job.ending)
+        assert checkpoints.read(self.connection, job.jid) == job.checkpoint
+
+    def unadmitted(self):
+        return [run for run in self.fetched if not run.is_running]
+
+    def running(self):
+        return [run for run in self.fetched if run.is_running]
+
+    @precondition(unadmitted)
+    @rule(which=picks)
+    def admit(self, which):
+        run = pick(which, self.unadmitted())
+        start = Start([], run.payload.jid, "work", 0, nonce=run.payload.nonce)
+        exchange = Exchange(run.session, 2, b"default", Request(admit=start), [], [], run.payload.text)
+        if exchange.send(self.connection, SCRIPT)[0].verdict == "go":
+            self.note_start(run)
+        else:
+            self.fetched.remove(run)
+
+    def leave(self, run, move, ending=None, late=False, on_moved=None):
+        """A move that is late may be overtaken by the master's, as after a crash."""
+        job = self.jobs[run.payload.jid]
+
+        def call():
+            [answer] = moves.apply(self.connection, [move])
+            if answer is Answer.MOVED:
+                assert run in self.fetched
+                assert ending == "succeeded" or not job.must_not_start
+                job.may_end_as = {ending} if ending else job.may_end_as
+                if on_moved:
+                    on_moved()
+            if run in self.fetched:
+                self.fetched.remove(run)
+            self.take_notices()
+
+        self.send(call, late)
+
+    @precondition(lambda self: self.fetched)
+    @rule(which=picks, late=st.booleans())
+    def crash(self, which, late):
+        run = pick(which, self.fetched)
+        self.leave(run, moves.move(run.place, run.payload, "front"), late=late)
+
+    @precondition(running)
+    @rule(which=picks, how=st.sampled_from(["retry", "dead", "discarded"]), late=st.booleans())
+    def fail(self, which, how, late):
+        run, is_skipped = pick(which, self.running()), how == "discarded"
+        move = moves.move(run.place, run.payload, "nowhere" if is_skipped else how, is_skipped=is_skipped)
+        if how == "retry":
+            move = move._replace(new_text=run.payload.edited(edit=new_jid()))
+        self.leave(run, move, None if how == "retry" else how, late)
+
+    @precondition(running)
+    @rule(which=picks, adds=st.lists(st.tuples(sizes, st.booleans()), max_size=2), large=picks, late=st.booleans())
+    def succeed(self, which, adds, large=1, late=False):
+        """Large members take several steps to release. They are slow to check, so there are few."""
+        run, added, members, made = pick(which, self.running()), Added(), [], []
+        job, move = self.jobs[run.payload.jid], moves.success(run.place, run.payload, b"")
+        for size, is_inner in [] if job.callback_of else adds:
+            batch, padding = (
+                Batch(job.batch) if is_inner else job.batch,
+                "x" * 600_000 * (large % 10 == 9 and not self.has_large),
+            )
+            self.has_large |= bool(padding)
+            mine = batch.members if is_inner else members
+            calls = [self.new_call(mine, padding, batch=batch) for _ in range(size)]
+            then = self.new_call(made, batch=job.batch, callback_of=batch) if is_inner else None
+            added.add(self.app._client, run.payload.batch, calls, then)
+            if is_inner:
+                batch.callbacks["then"] = made[-1]
+                members.append(batch)
+                made += batch.members
+        if added.entries:
+            token = new_jid()
+            batches.fill(self.connection, Fill(token, 0), added.entries)
+            move.how.adds = Additions(run.payload.batch.name, token, len(added.entries), added.members)
+
+        def take_effect():
+            self.jobs |= {each.jid: each for each in made + members if isinstance(each, Job)}
+            if members:
+                job.batch.members += members
+
+        self.leave(run, move, "succeeded", late, take_effect)
+
+    @precondition(running)
+    @rule(which=picks, late=st.booleans())
+    def checkpoint(self, which, late):
+        run = pick(which, self.running())
+        job, number = self.jobs[run.payload.jid], time.monotonic_ns() // 1000
+        point = Checkpoint(job.jid, run.payload.text, run.place.key, number, b"%d" % number)
+
+        def call():
+            assert checkpoints.write(self.connection, point) == (run in self.fetched)
+            if run in self.fetched:
+                job.checkpoint = b"%d" % max(number, int(job.checkpoint or 0))
+
+        self.send(call, late)
+
+    @rule()
+    def promote(self):
+        retry = places.of_set(self.keys, "retry")
+        due = self.connection.call("ZRANGE", retry.key, 0, -1)
+        moves.apply(self.connection, [moves.move_entry(retry, text, "back") for text in due])
+
+    def unfinished(self):
+        return [job for job in self.jobs.values() if job.was_seen and not job.ending]
+
+    @precondition(unfinished)
+    @rule(which=picks, running=st.booleans())
+    def cancel(self, which, running):
+        job = pick(which, self.unfinished())
+        expected = running or not any(run.payload.jid == job.jid for run in self.running())
+        assert self.app.handle(job.jid).cancel(running=running) == expected
+        if expected:
+            job.may_end_as, job.must_not_start = {"cancelled"}, True
+
+    @precondition(lambda self: self.batches)
+    @rule(which=picks, caller_dies=st.booleans())
+    def cancel_a_batch(self, which, caller_dies):
+        batch = pick(which, self.batches)
+        was_running = not batch.has_ended
+        batch.was_cancelled |= was_running
+        if caller_dies:
+            assert batches.begin_cancelling(self.connection, batch.id)[0] == was_running
+        else:
+            assert self.app.find_batch(batch.id).cancel() == was_running
+
+    def work_left(self):
+        return self.connection.call("ZRANGE", self.keys.batch_work, 0, -1)
+
+    @precondition(work_left)
+    @rule(which=picks)
+    def housekeep(self, which):
+        batches.advance(self.connection, pick(which, self.work_left()).decode())
+
+    @rule(deletes_queue=picks)
+    def reap(self, deletes_queue):
+        if deletes_queue % 4 == 3:
+            for text in self.connection.call("LRANGE", self.keys.queue + "default", 0, -1):
+                self.jobs[Payload(text).jid].may_end_as = {"cancelled"}
+            self.connection.call("DEL", self.keys.queue + "default")
+        assert all(not step.locks for step in reap_pass(self.connection, time.time(), 100))
+
+    def take_notices(self):
+        queue = self.keys.queue + "default"
+        for text in self.connection.call("LRANGE", queue, 0, -1):
+            if text.startswith(b'{"class":"forkfetch.on_finish"'):
+                self.connection.call("LREM", queue, 1, text)
+                _, jid, outcome, _ = json.loads(text)["args"]
+                job = self.jobs[jid]
+                assert job.ending is None
+                job.ending = "discarded" if job.may_end_as == {"discarded"} and outcome == "cancelled" else outcome
+                is_dropped = job.batch and (job.batch.is_cancelled or (job.is_step and not job.was_seen))
+                assert job.ending in job.may_end_as or (outcome == "cancelled" and is_dropped)
+
+    @invariant()
+    def each_job_is_once_where_it_may_be(self):
+        self.take_notices()
+        call = self.connection.call
+        lists = call("KEYS", self.keys.queue + "*") + call("KEYS", self.keys.working + "*")
+        texts = [text for key in lists for text in call("LRANGE", key, 0, -1)] + call("ZRANGE", "retry", 0, -1)
+        withdrawn = {mark.decode() for mark in call("ZRANGE", self.keys.withdrawn, 0, -1)}
+        present = Counter(job.jid for job in map(Payload, texts) if job.nonce not in withdrawn)
+        assert set(present.values()) <= {1}
+        for job in map(self.jobs.get, present):
+            assert job.ending is None
+            job.was_seen = True
+        assert set(present) == {job.jid for job in self.unfinished()}
+        for job in self.jobs.values():
+            if job.was_seen and (ended := job.callback_of):
+                assert ended.has_ended
+                fails = ended.has_failure or ended.was_cancelled
+                assert job is ended.callbacks["on_failure" if fails else "then"]
+            if job.was_seen and job.is_step:
+                steps = job.batch.members
+                assert all(step.ending == "succeeded" for step in steps[: steps.index(job)])
+        for batch in self.batches:
+            self.check_counts(batch)
+
+    def check_counts(self, batch):
+        status = batches.status(self.connection, batch.id)
+        assert status.total == len(batch.members)
+        out = [step for step in batch.members if getattr(step, "is_step", False) and step.was_seen and not step.ending]
+        assert len(out) <= 1
+        if not self.work_left():
+            assert status.succeeded == sum(member.counted_as == "succeeded" for member in batch.members)
+            assert status.pending == sum(not member.counted_as for member in batch.members)
+            assert sum(job.was_seen for job in batch.callbacks.values()) == batch.has_ended
+            assert batch.is_cancelled or status.failed == sum(each.counted_as == "failed" for each in batch.members)
+
+    def teardown(self):
+        """Whatever has happened, running what is left ends every batch."""
+        self.each_job_is_once_where_it_may_be()
+        while self.unfinished() or self.work_left() or self.connection.call("EXISTS", self.keys.queue + "default"):
+            self.promote()
+            self.fetch(True)
+            for step, is_due in ((self.admit, self.unadmitted), (self.housekeep, self.work_left)):
+                if is_due():
+                    step(0)
+                    self.each_job_is_once_where_it_may_be()
+            if self.running():
+                self.succeed(0, [])
+            self.each_job_is_once_where_it_may_be()
+        while self.fetched:
+            self.admit(0)
+        assert all(batch.has_ended for batch in self.batches)
+        keys, dead = self.keys, {job.jid.encode() for job in self.jobs.values() if job.ending == "dead"}
+        assert set(self.connection.call("HKEYS", keys.index)) == dead
+        assert set(self.connection.call("ZRANGE", keys.checkpoints, 0, -1)) <= dead
+        assert not self.connection.call("EXISTS", keys.withdrawn, keys.cancelling, keys.open_batches)
+        assert not self.connection.call("KEYS", keys.members + "*") + self.connection.call("KEYS", keys.status + "*")
+        lapsing = [key for name in (keys.batch, keys.unreleased) for key in self.connection.call("KEYS", name + "*")]
+        assert all(self.connection.call("TTL", key) > 0 for key in lapsing)
+
+
+@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.long)])
+def test_every_batch_ends_once_and_every_ending_is_heard_once(server, seed):
+    app = App(redis_url=server.url)
+    work = app.job(name="work")(lambda padding: None)
+    app.on_finish(print)
+    settings = hypothesis.settings(
+        max_examples=15, stateful_step_count=80, deadline=None, database=None,
+        suppress_health_check=list(hypothesis.HealthCheck), phases=[hypothesis.Phase.generate],
+    )  # fmt: skip
+    with Connection(address.parse(server.url), timeout=30) as connection:
+        run_state_machine_as_test(hypothesis.seed(seed)(lambda: Workflows(connection, app, work)), settings=settings)
+    app._client.pool.close()
