@@ -6,6 +6,10 @@ import sys
 import pytest
 
 from forkfetch import App, BatchStatus, EnqueueError, JobFailed, ResultTimeout
+from forkfetch.api.filling import member_entries
+from forkfetch.encoding.payloads import BatchRef
+from forkfetch.store import batches
+from forkfetch.store.batches import Fill
 from harness.waiting import wait_for
 from tests.workflows.conftest import HOOK, SOURCE, callbacks, labels
 
@@ -282,3 +286,13 @@ def test_a_full_redis_refuses_a_batch_and_finishes_one_that_is_in(project):
     project.start()
     project.wait_for("done")
     assert len(project.values("square")) == 2500
+
+
+def test_a_fill_that_comes_again_after_its_batch_has_opened_changes_nothing(project):
+    jobs = project.define(SOURCE)
+    entries = list(member_entries(jobs.app._client, [jobs.noop.bind()] * 400, BatchRef("mine")))
+    fills = [(Fill("token", 0, "mine"), entries[:200]), (Fill("token", 200, "mine", 400), entries[200:])]
+    for request, chunk in fills * 2:
+        assert jobs.app._client.pool.use(batches.fill, request, chunk).answer == "done"
+    assert (project.redis.llen("forkfetch:unreleased:token"), len(project.queued())) == (200, 200)
+    assert project.redis.ttl("forkfetch:unreleased:token") == -1

@@ -100,3 +100,9 @@ def test_an_app_that_drops_its_hooks_gets_no_more_notices(project):
     project.burst()
     assert jobs.noop.enqueue().cancel()
     assert (project.queued(), project.redis.exists("forkfetch:heard")) == ([], 0)
+
+
+def test_no_notice_goes_to_the_queue_of_another_programs_job(project):
+    jobs = project.define(HOOK)
+    assert jobs.app.enqueue("Mail::WelcomeJob", queue="ruby", jid="theirs").cancel()
+    assert project.queued("ruby") == []

@@ -39,6 +39,9 @@ class Batch:
     def __repr__(self) -> str:
         return f"Batch(id={self.id!r}, duplicate={self.duplicate})"
 
+    def __deepcopy__(self, _: object) -> "Batch":
+        return self
+
     def _unknown(self) -> JobFailed:
         return JobFailed(
             f"Nothing is known of the batch {self.id!r}. It ended over a day ago, or its transaction has not committed."
@@ -91,7 +94,8 @@ class Batch:
                 f"Only a member of the batch {self.id!r} can add to it, while it runs, as "
                 "current_job().batch.add(...). Start another batch with app.batch(...)."
             )
-        run.additions = run.additions or filling.Added()
+        first = filling.Added()
+        run.additions = run.additions or first  # With no call in it, so that the job's threads cannot each set one.
         run.additions.add(self._client, run.job.batch, calls, then)
 
     def _members_run(self) -> "Run | None":

@@ -109,7 +109,7 @@ class Client:
             payload.forkfetch_nonce = options.jid and new_jid()
             ttl = job.result_ttl or (0 if options.jid or batch else None)
             stored = EnqueueOptions(queue, jid, job.name, options.delay or None, options.at, None, ttl)
-            stored.is_named, stored.heard = bool(options.jid), self.registry.heard(job)
+            stored.is_named, stored.heard = bool(options.jid), self.registry.heard(self.registry.jobs.get(job.name))
             if job.unique:
                 # From what the job will receive, so that 1 and 1.0 for a float are one key.
                 lock = lock_for(job.unique, job.arguments, job.arguments.decode(args_text, kwargs_text))

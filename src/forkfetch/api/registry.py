@@ -42,7 +42,8 @@ class JobRegistry:
         return short_hash(repr(declared).encode())
 
     def heard(self, job: Definition | None) -> Heard | None:
-        return "all" if self.on_finish else "unannounced" if job and job.announce_ending else None
+        """None for a job of another program's, whose workers could not run a notice."""
+        return job and ("all" if self.on_finish else "unannounced" if job.announce_ending else None)
 
     def import_included(self) -> None:
         for module in self.include:

@@ -73,7 +73,8 @@ def decide(run: Run, place: Place, error: BaseException, delay_of: DelayOf) -> D
     if decision.job.name == NOTICE_JOB:  # Those hooks are for the app's jobs.
         return replace(decision, calls_on_error=False, calls_on_dead=False)
     how.name, how.record_ttl = decision.job.name, run.record_ttl  # It may have failed before it was given a status.
-    how.heard, how.calls_on_dead = run.executor.registry.heard(run.definition), decision.calls_on_dead
+    how.heard = "all" if run.executor.registry.on_finish else run.executor.registry.heard(run.definition)
+    how.calls_on_dead = decision.calls_on_dead
     return decision
 
 

@@ -9,7 +9,9 @@ local request = cjson.decode(ARGV[1])
 local FILL_SECONDS = "3600"
 local list, fields, first = $UNRELEASED .. request.token, request.is_chain and { "is_chain", "1" } or {}, 2
 
-if not request.id then
+if call("PTTL", list) == -1 or request.id and call("HGET", $BATCH .. request.id, "token") == request.token then
+  return { { "done", {} }, problems } -- It is a repeat, or late: these entries count already.
+elseif not request.id then
   allow_writes_when_full()
 elseif call("EXISTS", $BATCH .. request.id) == 1 then
   call("EXPIRE", list, "1")
