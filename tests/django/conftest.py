@@ -15,7 +15,7 @@ from tests.support.project import Project
 
 SITE = Path(__file__).with_name("site")
 
-collect_ignore = ["site"] + (["test_tasks.py"] if django.VERSION < (6, 0) else [])
+collect_ignore = ["site"] + (["test_tasks.py", "test_task_endings.py"] if django.VERSION < (6, 0) else [])
 
 
 class Site(Project):

@@ -1,10 +1,14 @@
 """What can be done to a thread's database and cache connections."""
 
 import contextlib
+from collections.abc import Callable
+from typing import Any
 
 from django import db
 from django.core.cache import caches
 from django.db.backends.base.base import BaseDatabaseWrapper
+
+from forkfetch.errors import Interruption
 
 
 def close_all() -> None:
@@ -38,7 +42,18 @@ def interrupt_query(connection: BaseDatabaseWrapper) -> None:
             return
 
 
-def close_after_timeout() -> None:
+def cancel_if_interrupted(
+    execute: Callable[..., Any], sql: str, params: object, many: bool, context: dict[str, Any]
+) -> Any:
+    """An execute wrapper. As it unwinds, `atomic` would drop the connection and leave its query running."""
+    try:
+        return execute(sql, params, many, context)
+    except Interruption:
+        interrupt_query(context["connection"])
+        raise
+
+
+def close_after_interruption() -> None:
     """One may be in mid-query, which Django cannot tell."""
     for connection in db.connections.all(initialized_only=True):
         interrupt_query(connection)

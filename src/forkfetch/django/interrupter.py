@@ -1,4 +1,4 @@
-"""Cancelling the queries of a run that has timed out, from a thread, since each cancellation waits for the server."""
+"""Cancelling the queries of a run that is interrupted, from a thread, since each cancellation waits for the server."""
 
 import contextlib
 import threading

@@ -13,7 +13,7 @@ from django.db.backends.signals import connection_created
 
 from forkfetch.django.connections import close_and_forget, close_stale
 from forkfetch.django.interrupter import Interrupter
-from forkfetch.errors import TIMED_OUT, JobTimeout
+from forkfetch.errors import Interruption
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -36,7 +36,8 @@ class JobThread(Executor):
         self._pool: ThreadPoolExecutor | None = None
         self._has_ended = False
         self._interrupter = Interrupter({})
-        self._overdue: Future[None] | None = None  # Done once the calls that timed out have ended.
+        self._overdue: Future[None] | None = None  # Done once the calls that were interrupted have ended.
+        self._interruption: Interruption
         self._closed: Future[None] | None = None
 
     @classmethod
@@ -59,11 +60,12 @@ class JobThread(Executor):
     def adopt(self, connection: BaseDatabaseWrapper) -> None:
         self._interrupter.connections[connection.alias] = connection
         if self._overdue and not self._overdue.done():  # It was waiting for a pool, perhaps with many behind it.
-            raise JobTimeout(TIMED_OUT)
+            raise self._interruption
 
-    def interrupt(self) -> None:
+    def interrupt(self, interruption: Interruption) -> None:
         """The calls that it has now. Those that the run makes as it unwinds are left to finish."""
         if (pool := self._pool) is not None:
+            self._interruption = interruption
             with contextlib.suppress(RuntimeError):  # The run is ending on its own thread, and will call again.
                 self._overdue = self._closed or self._then(pool, lambda: None)
                 self._interrupter.start(until=self._overdue)

@@ -18,7 +18,7 @@ from django.utils.connection import BaseConnectionHandler
 
 from forkfetch._fast import Executor, Run
 from forkfetch.django import main_thread
-from forkfetch.django.connections import close_after_timeout, close_stale
+from forkfetch.django.connections import close_after_interruption, close_stale
 from forkfetch.django.interrupter import Interrupter
 from forkfetch.django.job_thread import JobThread
 from forkfetch.errors import Interruption
@@ -26,7 +26,7 @@ from forkfetch.errors import Interruption
 if TYPE_CHECKING:
     from forkfetch.worker.concurrent.runners import Runner
 
-_TIME_TO_STOP = 1.0  # For a thread that has timed out to see `stopping`, and save its place.
+_TIME_TO_STOP = 1.0  # For a thread that is interrupted to see `stopping`, and save its place.
 
 _Kept = list[tuple["BaseConnectionHandler[Any]", str, object]]
 
@@ -43,21 +43,21 @@ async def _until_done(future: Future[None]) -> None:
     await asyncio.shield(asyncio.wrap_future(future))
 
 
-def _on_timeout(thread: JobThread, own: Interrupter | None) -> None:
-    thread.interrupt()
+def _interrupt(run: Run, thread: JobThread, own: Interrupter | None) -> None:
+    thread.interrupt(run.interruption())
     if own is not None:
         own.start(after=_TIME_TO_STOP)
 
 
-def _end(thread: JobThread, executor: Executor, timed_out: bool) -> None:
+def _end(run: Run, thread: JobThread, interrupted: bool) -> None:
     if (closed := thread.end()) is None:
         return
     try:
-        if not timed_out:  # Else the worker does the waiting, and is replaced if the thread runs on.
-            executor.wait(_until_done(closed))
+        if not interrupted:  # Else the worker does the waiting, and is replaced if the thread runs on.
+            run.executor.wait(_until_done(closed))
     finally:
         if not closed.done():
-            thread.interrupt()
+            thread.interrupt(run.interruption())
 
 
 class OverlapUpkeep:
@@ -76,10 +76,10 @@ class OverlapUpkeep:
         for handler, alias, each in kept:
             handler[alias] = each
         close_stale()
-        thread, timed_out = JobThread.for_this_context(), False
+        thread, interrupted = JobThread.for_this_context(), False
         connections = self._of_threads.get(threading.get_ident())
         own = None if connections is None else Interrupter(connections)
-        runner.on_timeout = partial(_on_timeout, thread, own)
+        runner.on_timeout = partial(_interrupt, run, thread, own)
         try:
             return call()
         except db.Error as error:
@@ -87,17 +87,17 @@ class OverlapUpkeep:
                 raise run.interruption() from error
             raise
         except Interruption:
-            timed_out = True
+            interrupted = True
             raise
         finally:
-            timed_out |= runner.row.interrupted  # The job may have caught it.
+            interrupted |= runner.row.interrupted  # The job may have caught it.
             runner.on_timeout = None
             if own is not None:
                 own.stop()
             try:
-                (close_after_timeout if timed_out else close_stale)()
+                (close_after_interruption if interrupted else close_stale)()
             finally:
-                _end(thread, executor, timed_out)
+                _end(run, thread, interrupted)
 
     def around_hook(self, run: Run, hook: Callable[[], Any]) -> Any:
         def call() -> Any:

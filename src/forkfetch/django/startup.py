@@ -44,6 +44,9 @@ def _load_tasks() -> "BaseConnectionHandler[Any]":
     task_backends.all()
     if _TASK_BACKENDS in sys.modules:
         autodiscover_modules("tasks")  # Once in the master, rather than in each worker.
+        for backend in task_backends.all():
+            if isinstance(backend, sys.modules[_TASK_BACKENDS].ForkfetchBackend):
+                backend._register()  # Again, as it may have been made before the on_finish hooks were.
     return task_backends
 
 

@@ -18,10 +18,11 @@ from forkfetch.api.context import JobContext
 from forkfetch.api.definition import Definition
 from forkfetch.api.values import queue_name
 from forkfetch.django import app, task_runs
-from forkfetch.django.history import Call, Raised, as_json, decode_event, task_result
+from forkfetch.django.history import Call, Event, Raised, as_json, decode_event, task_result
 from forkfetch.django.settings import as_keywords
 from forkfetch.encoding.payloads import encode
-from forkfetch.errors import EnqueueError
+from forkfetch.errors import EnqueueError, JobFailed
+from forkfetch.runtime.logs import log
 from forkfetch.store import notes
 from forkfetch.store.connection.errors import StoreError
 from forkfetch.store.enqueue import PreparedJob
@@ -41,6 +42,7 @@ _STATUSES = {
     "dead": TaskResultStatus.FAILED,
     "cancelled": TaskResultStatus.FAILED,
 }
+_CANCELLATION = "forkfetch.errors.JobCancelled"
 
 
 @contextlib.contextmanager
@@ -72,8 +74,16 @@ class ForkfetchBackend(BaseTaskBackend):
             self._async_form = self._definition.add_async_form(task_runs.arun)
         except (TypeError, ValueError) as error:
             raise ImproperlyConfigured(f"In {where}, {error}") from None
-        app._registry.jobs[self._definition.name] = self._definition
+        self._register()
         app._registry.extra_queues.update(queues)
+
+    def _register(self) -> None:
+        """Beside on_finish hooks that are all async, a plain one would put every notice on a thread."""
+        hooks = app._registry.on_finish
+        is_async = hooks and all(map(inspect.iscoroutinefunction, hooks))
+        announce = sync_to_async(self._announce_ending) if is_async else self._announce_ending
+        self._definition.announce_ending = self._async_form.announce_ending = announce
+        app._registry.jobs[self._definition.name] = self._definition
 
     def enqueue(self, task: "Task[P, R]", args: Sequence[Any], kwargs: Mapping[str, Any]) -> "TaskResult[P, R]":
         call, job = self._prepare(task, args, kwargs)
@@ -127,18 +137,43 @@ class ForkfetchBackend(BaseTaskBackend):
         if call is None or record.name != self._definition.name:
             raise TaskResultDoesNotExist(result_id)
         state = _STATUSES.get(record.status, TaskResultStatus.READY)
-        if state == TaskResultStatus.FAILED and not isinstance(events[-1], Raised):  # It crashed, or was cancelled.
+        if state == TaskResultStatus.FAILED and not _explains(events[-1], record):
             events.append(Raised(events[-1].at, "forkfetch.JobFailed", record.value.decode()))
         value = msgspec.json.decode(record.value) if state == TaskResultStatus.SUCCESSFUL else None
         return task_result(call.task(), jid, call, events, state, value)
 
+    def _announce_ending(self, job: JobContext, outcome: str) -> None:
+        """From a notice, for an ending that no run of the task could announce."""
+        if (result := self._failure_of(job, outcome)) is None:
+            log.warning("No task_finished is sent for jid=%s: its result is gone, and its call is unreadable.", job.jid)
+        else:
+            _send_failure(result, JobFailed(result.errors[-1].traceback))
 
-async def _announce_async_failure(backend: BaseTaskBackend, jid: str, error: BaseException) -> None:
-    result = await backend.aget_result(jid)
+    def _failure_of(self, job: JobContext, outcome: str) -> "TaskResult[..., Any] | None":
+        """By now the result may have expired, or tell of a retry by hand."""
+        with contextlib.suppress(TaskResultDoesNotExist):
+            if (result := self.get_result(job.jid)).status == TaskResultStatus.FAILED:
+                return result
+        if not (job.args and isinstance(call := job.args[0], Call)):
+            return None
+        reason = Raised(timezone.now(), "forkfetch.JobFailed", f"it ended as {outcome}, and the details are gone")
+        return task_result(call.task(), job.jid, call, [call, reason], TaskResultStatus.FAILED)
+
+
+def _explains(last: Event, record: Record) -> bool:
+    """Not after a crash, nor when a task is cancelled or deleted while it waits for a retry."""
+    return isinstance(last, Raised) and (record.status == "dead" or last.exception_class_path == _CANCELLATION)
+
+
+def _send_failure(result: "TaskResult[..., Any]", error: BaseException) -> None:
     try:
         raise error
     except BaseException:  # Django's own receiver logs the exception that is being handled.
-        await sync_to_async(task_runs.send)(signals.task_finished, result)
+        task_runs.send(signals.task_finished, result)
+
+
+async def _announce_async_failure(backend: BaseTaskBackend, jid: str, error: BaseException) -> None:
+    await sync_to_async(_send_failure)(await backend.aget_result(jid), error)
 
 
 @app.on_dead

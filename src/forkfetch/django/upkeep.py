@@ -14,7 +14,14 @@ from django.utils.connection import BaseConnectionHandler
 
 from forkfetch.api.context import JobContext
 from forkfetch.api.registry import Hook, JobRegistry
-from forkfetch.django.connections import close_after_timeout, close_all, close_and_forget, close_stale, interrupt_query
+from forkfetch.django.connections import (
+    cancel_if_interrupted,
+    close_after_interruption,
+    close_all,
+    close_and_forget,
+    close_stale,
+    interrupt_query,
+)
 from forkfetch.django.overlap import OverlapUpkeep
 from forkfetch.errors import Interruption
 from forkfetch.worker.process import Worker
@@ -47,15 +54,15 @@ class Upkeep:
                 return self._overlap.around(job._run, call_next)
             self._one_at_a_time = True
         self._on_each_thread(close_stale)
-        timed_out = False
+        interrupted = False
         try:
             return call_next()
         except Interruption:
-            timed_out = True
+            interrupted = True
             raise
         finally:
-            if timed_out:
-                self._close_after_timeout()
+            if interrupted:
+                self._close_after_interruption()
             else:
                 self._on_each_thread(close_stale)
 
@@ -74,16 +81,18 @@ class Upkeep:
             self._used_off_main_thread = True
             if threading.current_thread() in SyncToAsync.single_thread_executor._threads:
                 self._of_async_jobs.add(connection)
+        elif cancel_if_interrupted not in connection.execute_wrappers:  # Only the main thread is raised in.
+            connection.execute_wrappers.insert(0, cancel_if_interrupted)  # Django pops the project's from the end.
 
     def _on_each_thread(self, action: Callable[[], None]) -> None:
         action()
         if self._used_off_main_thread:  # An async job's queries run on asgiref's thread, with its own connections.
             SyncToAsync.single_thread_executor.submit(action).result()
 
-    def _close_after_timeout(self) -> None:
+    def _close_after_interruption(self) -> None:
         """If asgiref's thread runs on, the worker exits."""
         for connection in list(self._of_async_jobs):
             interrupt_query(connection)
-        close_after_timeout()
+        close_after_interruption()
         if self._used_off_main_thread:
             SyncToAsync.single_thread_executor.submit(close_and_forget)

@@ -3,9 +3,12 @@ import os
 import threading
 import time
 
+from asgiref.sync import sync_to_async
 from django.dispatch import receiver
 from django.tasks import signals, task
 
+from forkfetch import Discard, Retry
+from shop.jobs import select
 from shop.models import Note
 
 arrived = []
@@ -16,6 +19,9 @@ arrived = []
 )
 def record(task_result, **_):
     Note.objects.create(topic=task_result.id, text=task_result.status)
+    if task_result.status == "FAILED":
+        reason = task_result.errors[-1].traceback.splitlines()[-1]
+        Note.objects.create(topic=f"why {task_result.id}", text=f"{task_result.args}: {reason}")
 
 
 @task
@@ -74,3 +80,23 @@ async def meet(together):
     while len(arrived) < together:
         await asyncio.sleep(0.01)
     return sum(thread.name.startswith("forkfetch-django") for thread in threading.enumerate())
+
+
+@task
+def discard():
+    raise Discard("not wanted")
+
+
+@task(backend="patient")
+def retry_much_later():
+    raise Retry(600)
+
+
+@task
+def sleep_in_a_query():
+    select("pg_sleep(60)")
+
+
+@task
+async def sleep_in_an_async_query():
+    await sync_to_async(select)("pg_sleep(60)")
