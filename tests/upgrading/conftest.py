@@ -30,9 +30,17 @@ class Release:
         """Its JSON value, in a producer that has the names of jobs.py."""
         return json.loads(self.python("-c", f"from jobs import *\nprint(json.dumps({expression}))"))
 
+    def error_of(self, expression):
+        """The last line of the traceback with which it ends such a producer."""
+        done = self.project.run(sys.executable, "-c", f"from jobs import *\n{expression}", env=self.env)
+        assert done.returncode == 1, done.stdout + done.stderr
+        return done.stderr.splitlines()[-1]
+
     def ctl(self, *words):
         command = sys.executable, "-c", "from forkfetch.admin.cli import main; main()", "--json", *words
-        return json.loads(self.project.run(*command, env=self.env).stdout)
+        done = self.project.run(*command, env=self.env)
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
 
 
 @pytest.fixture
