@@ -19,7 +19,7 @@ def test_then_follows_once_with_the_results_in_order(project, flags):
     calls = [(jobs.async_square if number % 2 else jobs.square).bind(number=number) for number in range(1200)]
     batch = jobs.app.batch([*calls, jobs.noop.bind()], **callbacks(jobs))
     assert batch.status() == BatchStatus("running", 1201, 1201, 0, 0, 0)
-    with pytest.raises(ResultTimeout, match="1,201 members pending"):
+    with pytest.raises(ResultTimeout, match="1,201 of its members"):
         batch.wait(timeout=0.01)
     assert all("enqueued_at" in job for job in project.queued())
     project.burst(*flags, workers=2)
@@ -123,8 +123,9 @@ def test_bad_input_raises_at_once_and_enqueues_nothing(project):
     for error, words, attempt in [
         (TypeError, "then must be a bound call", lambda: jobs.app.batch([good], then=jobs.noop)),
         (TypeError, "on_failure must be a bound call", lambda: jobs.app.chain(good, on_failure=print)),
-        (TypeError, "Each member must be a bound call", lambda: jobs.app.batch([good, (1,)])),
-        (TypeError, "Each member must be a bound call", lambda: jobs.app.chain([good, good])),
+        (TypeError, "A member must be a bound call", lambda: jobs.app.batch([good, (1,)])),
+        (TypeError, r"app.chain\(\*calls\)", lambda: jobs.app.chain([good, good])),
+        (TypeError, "takes two arguments", lambda: jobs.app.on_finish(lambda job: None)),
         (TypeError, "iterable of bound calls", lambda: jobs.app.batch(good)),
         (TypeError, "do not fit", lambda: jobs.square.bind(1, 2)),
         (TypeError, "cannot be sent", lambda: jobs.square.bind("1")),
@@ -170,10 +171,10 @@ def step(name, adds=0):
 
 def test_a_chain_runs_each_step_after_the_last_and_what_that_added(project, flags):
     jobs = project.define(SOURCE + STEPS)
-    jobs.app.chain(jobs.step.bind("a"), jobs.step.bind("b", 3), jobs.step.bind("c"), **callbacks(jobs))
+    jobs.app.chain(jobs.step.bind("a", 3), jobs.step.bind("b"), jobs.step.bind("c"), **callbacks(jobs))
     assert len(project.queued()) == 1
     project.burst(*flags, workers=2)
-    assert project.values("step") == [["a", []], ["b", ["a"]], ["c", ["a", "b", 0, 1, 4]]]
+    assert project.values("step") == [["a", []], ["b", ["a", 0, 1, 4]], ["c", ["a", 0, 1, 4, "b"]]]
     assert labels(project) == ["then"]
     assert project.leftovers() == []
 

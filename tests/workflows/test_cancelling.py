@@ -126,6 +126,7 @@ def test_a_tracked_job_deep_in_a_backlog_is_cancelled_without_a_search(project, 
     assert handle.cancel()
     assert script_calls(project) == before + 1
     assert not handle.cancel()
+    assert kind == "member" or script_calls(project) == before + 2
     # Its lock and its jid are free at once.
     assert not (jobs.once if kind == "result" else jobs.quick.using(jid="mine")).enqueue("again").duplicate
     project.burst(*flags)

@@ -66,6 +66,9 @@ class Batch:
     callbacks: dict = field(default_factory=dict)
     was_cancelled: bool = False
 
+    def is_in(self, other):
+        return self is other or bool(self.batch and self.batch.is_in(other))
+
     @property
     def is_cancelled(self):
         return self.was_cancelled or bool(self.batch and self.batch.is_cancelled)
@@ -246,8 +249,12 @@ class Workflows(RuleBasedStateMachine):
             assert checkpoints.write(self.connection, point) == (run in self.fetched)
             if run in self.fetched:
                 job.checkpoint = b"%d" % max(number, int(job.checkpoint or 0))
+                assert checkpoints.read(self.connection, job.jid) == job.checkpoint
 
         self.send(call, late)
+        if late and which % 2:
+            self.checkpoint(which, False)
+            call()
 
     @rule()
     def promote(self):
@@ -277,6 +284,8 @@ class Workflows(RuleBasedStateMachine):
             assert batches.begin_cancelling(self.connection, batch.id)[0] == was_running
         else:
             assert self.app.find_batch(batch.id).cancel() == was_running
+            for job in self.unfinished():
+                job.must_not_start |= bool(job.batch) and job.batch.is_in(batch)
 
     def work_left(self):
         return self.connection.call("ZRANGE", self.keys.batch_work, 0, -1)

@@ -253,6 +253,12 @@ class App:
 
     def on_finish(self, hook: FinishHook, /) -> FinishHook:
         """`hook(job, outcome)` runs in a worker, at least once, after a job has succeeded, died or been cancelled."""
+        try:  # Or every job's notice would fail, and be retried for weeks.
+            inspect.signature(hook).bind(None, "")
+        except TypeError:
+            raise TypeError(f"An on_finish hook takes two arguments, (job, outcome), and {hook!r} does not.") from None
+        except ValueError:  # A builtin may have no signature.
+            pass
         self._registry.on_finish.append(hook)
         return hook
 

@@ -76,7 +76,7 @@ class Batch:
             status = self.status()
             while status.state == "running":
                 if (left := deadline - time.monotonic()) <= 0:
-                    raise ResultTimeout(f"The batch {self.id!r} still has {status.pending:,} members pending.")
+                    raise ResultTimeout(f"The batch {self.id!r} still waits for {status.pending:,} of its members.")
                 running.raise_if_interrupted()
                 self._client.pause(min(max((time.monotonic() - began) / 20, _SHORTEST_PAUSE), _LONGEST_PAUSE, left))
                 with contextlib.suppress(Unavailable):  # The batch outlasts a restart or a failover, and so does this.
@@ -124,8 +124,9 @@ def start_batch(
     def send(entries: Iterable[bytes]) -> None:
         batch.duplicate = not filling.start(client, opening, callbacks, entries)
 
+    entries = filling.member_entries(client, calls, ref, are_numbered=not is_chain)
     if on_commit:  # They are made now, so that a mistake rolls the transaction back.
-        at_commit(on_commit, functools.partial(send, list(filling.member_entries(client, calls, ref))))
+        at_commit(on_commit, functools.partial(send, list(entries)))
     else:
-        send(filling.member_entries(client, calls, ref))
+        send(entries)
     return batch

@@ -10,6 +10,13 @@ from forkfetch.store.enqueue import PreparedJob
 
 R_co = TypeVar("R_co", covariant=True)
 
+_NESTING = " To nest, have a member call current_job().batch.add(...)."
+_HINTS = {
+    "Handle": " That job is enqueued already.",
+    "Batch": f" That batch is running already.{_NESTING}",
+    **dict.fromkeys(("list", "generator"), f" A chain takes its steps as app.chain(*calls).{_NESTING}"),
+}
+
 
 class Call(Generic[R_co]):
     """Made by `job.bind`. Each use of it is a new job."""
@@ -38,8 +45,7 @@ class Call(Generic[R_co]):
 def checked(call: object, client: Client, what: str) -> Call[object]:
     if not isinstance(call, Call):
         kind = type(call).__name__
-        hint = " That job is enqueued already." if kind == "Handle" else ""
-        raise TypeError(f"{what} must be a bound call, like my_job.bind(...), not a {kind}.{hint}")
+        raise TypeError(f"{what} must be a bound call, like my_job.bind(...), not a {kind}.{_HINTS.get(kind, '')}")
     if call._client is not client:
         raise ValueError(f"{what} is a call of {call._definition.name}, which belongs to another App. Use one App.")
     return call

@@ -29,7 +29,11 @@ class RunReplaced(Requeue):
 
 
 def encoded(value: object) -> bytes:
-    text = PLAIN.encode(value, "The checkpoint")
+    try:
+        text = PLAIN.encode(value, "The checkpoint")
+    except TypeError as error:  # Its advice is for arguments, which can be annotated.
+        problem = str(error).rpartition(". ")[0]
+        raise TypeError(f"{problem}. Use strings, numbers, lists and dicts with string keys.") from None
     if len(text) > MAX_BYTES:
         raise ValueError(
             f"The checkpoint is {len(text):,} bytes and the limit is {MAX_BYTES:,}. Save a position, and not the data."

@@ -152,9 +152,9 @@ class Client:
         running.acknowledge_finished()
         return self.pool.use(status.read, jid)
 
-    def cancel(self, jid: str, if_running: bool) -> bool:
+    def cancel(self, jid: str, if_running: bool, *, may_search: bool = True) -> bool:
         running.acknowledge_finished()
-        return self.pool.use(cancels.cancel, jid, if_running)
+        return self.pool.use(cancels.cancel, jid, if_running, may_search)
 
     async def aread_status(self, jid: str) -> status.Record:
         return self.read_status(jid) if self.is_captured else await self.batcher.watch(jid, time.monotonic(), 0)

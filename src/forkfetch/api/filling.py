@@ -40,7 +40,7 @@ def member_entries(
     if not isinstance(calls, Iterable):
         raise TypeError(f"A batch takes a list or other iterable of bound calls, not a {type(calls).__name__}.")
     for position, call in enumerate(calls):
-        job = _prepared(client, call, "Each member", ref)
+        job = _prepared(client, call, "A member", ref)
         assert job.options is not None
         job.options.position, job.options.batch = position if are_numbered else None, inner
         yield batches.entry(job)

@@ -44,11 +44,12 @@ def waiting() -> Iterator[tuple[float, Callable[[str], None]]]:
 class Handle(Generic[R_co]):
     """Comes from `enqueue` or `app.handle(jid)`. If `duplicate`, this is the job that kept yours out."""
 
-    __slots__ = ("_client", "_untracked", "duplicate", "jid")
+    __slots__ = ("_client", "_own_jid", "_untracked", "duplicate", "jid")
 
-    def __init__(self, client: Client, jid: str, untracked: str | None = None) -> None:
+    def __init__(self, client: Client, jid: str, untracked: str | None = None, own_jid: str | None = None) -> None:
         self._client = client
         self._untracked = untracked
+        self._own_jid = own_jid
         self.jid = jid
         self.duplicate = False
 
@@ -130,4 +131,4 @@ class Handle(Generic[R_co]):
 
         This searches the backlog, unless the job has a `result_ttl`, a jid of yours or a batch.
         """
-        return self._client.cancel(self.jid, running)
+        return self._client.cancel(self.jid, running, may_search=self.jid != self._own_jid)

@@ -133,7 +133,7 @@ class Job(Generic[P, R]):
                 )
             elif isinstance(call, Call):
                 own = call._options_over(chosen) if chosen else call._options
-                prepared, waits_for = checked(call, self._client, "Each call")._prepare(None, own), own.on_commit
+                prepared, waits_for = checked(call, self._client, "An item")._prepare(None, own), own.on_commit
             else:
                 kind = type(call).__name__
                 raise TypeError(f"enqueue_many takes a tuple of arguments or a bound call for each job, not a {kind}.")
@@ -149,7 +149,8 @@ class Job(Generic[P, R]):
             yield chunk, chunk_waits_for
 
     def _handle(self, prepared: PreparedJob) -> Handle[R]:
-        return Handle(self._client, prepared.jid, None if self._definition.result_ttl else self._definition.name)
+        untracked = None if self._definition.result_ttl else self._definition.name
+        return Handle(self._client, prepared.jid, untracked, self._options.jid)
 
     def _send(self, prepared: PreparedJob) -> Handle[R]:
         handle = self._handle(prepared)

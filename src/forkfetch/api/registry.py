@@ -43,7 +43,9 @@ class JobRegistry:
 
     def heard(self, job: Definition | None) -> Heard | None:
         """None for a job of another program's, whose workers could not run a notice."""
-        return job and ("all" if self.on_finish else "unannounced" if job.announce_ending else None)
+        if job is None:
+            return None
+        return "all" if self.on_finish else "unannounced" if job.announce_ending else None
 
     def import_included(self) -> None:
         for module in self.include:

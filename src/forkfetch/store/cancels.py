@@ -29,9 +29,9 @@ def _cancel_found(connection: Connection, place: Place, job: Payload) -> bool:
     return moves.apply(connection, [moves.move(place, job, "nowhere", reason=CANCELLED)]) == [Answer.MOVED]
 
 
-def cancel(connection: Connection, jid: str, running: bool) -> bool:
+def cancel(connection: Connection, jid: str, running: bool, may_search: bool = True) -> bool:
     """Whether the job was waiting, or `running`, and will now never start again."""
-    if (verdict := _ask(connection, {"jid": jid, "running": running})) != "unknown":
+    if (verdict := _ask(connection, {"jid": jid, "running": running})) != "unknown" or not may_search:
         return verdict == "cancelled"
     # A run that fails or is interrupted takes its job back to where the search has been, so then it goes round twice.
     route = (places.pending, places.working_lists) * 2 if running else (places.pending,)

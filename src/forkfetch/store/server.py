@@ -51,6 +51,8 @@ def check_format(connection: Connection) -> None:
     except Refused as error:
         if str(error).startswith(_CLUSTER_ERRORS):
             raise _cluster_refusal(connection) from None
+        if "WRONGTYPE" in str(error):
+            raise Refused(f"The key {connection.keys.format} must be a string. Rename or delete it.") from None
         if isinstance(error, Forbidden):
             _refuse_sentinel(connection, info(connection))
         raise

@@ -44,12 +44,16 @@ class _Batch:
     counts: Counter[CountAs] = field(default_factory=Counter)
     results: dict[int, tuple[str, bytes]] = field(default_factory=dict)
     later_steps: deque[Unreleased] = field(default_factory=deque)
-    steps: int = 0
+    step: int | None = None  # The position of the last one to go.
     is_cancelled: bool = False
     is_broken: bool = False
 
     def __post_init__(self) -> None:
         self.positions = self.total
+
+    def next_position(self) -> int:
+        self.positions += 1
+        return self.positions - 1
 
     @property
     def pending(self) -> int:
@@ -78,7 +82,7 @@ class MemoryBatches:
             batch = self._batches[request.id] = _Batch(request.total, then, on_failure)
             members = self._set_aside.pop(request.token)
             if request.is_chain:
-                batch.steps, batch.later_steps = len(members), deque(members)
+                batch.positions, batch.later_steps = 0, deque(members)
             self._go_on(batch)
             self._release([] if request.is_chain else members, batch)
         return Filled("done", [])
@@ -127,7 +131,7 @@ class MemoryBatches:
         for member in members:
             batch, position = self._batches.get(member.options.batch or "", given_to), member.options.position
             if position is None:
-                position, batch.positions = batch.positions, batch.positions + 1
+                position = batch.next_position()
             if (inner := member.options.inner) is None:
                 self._add_member(member, _Place(batch, position))
             else:
@@ -136,27 +140,29 @@ class MemoryBatches:
                 self._go_on(opened)
 
     def _add_member(self, member: Unreleased, place: _Place) -> None:
-        if place.batch.is_cancelled or (place.batch.is_broken and place.position < place.batch.steps):
+        if place.batch.is_cancelled:
             self._jobs.notify(member.job, member.options.queue, "cancelled")
-            self._count(
-                place, "failed" if place.batch.is_cancelled else "skipped", goes_on=place.position >= place.batch.steps
-            )
+            self._count(place, "failed")
         elif self._jobs.add(member.job, member.options):
             self._count(place, "skipped")
         else:
             self._members[member.job.jid] = place
 
-    def _count(self, place: _Place, count_as: CountAs, *, goes_on: bool = True) -> None:
+    def _count(self, place: _Place, count_as: CountAs) -> None:
         batch = place.batch
         batch.counts[count_as] += 1
-        batch.is_broken |= count_as == "failed" or (count_as == "skipped" and place.position < batch.steps)
-        if goes_on:
-            self._go_on(batch)
+        batch.is_broken |= count_as == "failed" or (count_as == "skipped" and place.position == batch.step)
+        self._go_on(batch)
 
     def _go_on(self, batch: _Batch) -> None:
         while batch.later_steps and batch.pending == len(batch.later_steps):
             step = batch.later_steps.popleft()
-            self._add_member(step, _Place(batch, step.options.position or 0))
+            if batch.is_broken or batch.is_cancelled:
+                self._jobs.notify(step.job, step.options.queue, "cancelled")
+                batch.counts["failed" if batch.is_cancelled else "skipped"] += 1
+            else:
+                batch.step = batch.next_position()
+                self._add_member(step, _Place(batch, batch.step))
         if batch.pending or batch.state != "running":
             return
         batch.state = "cancelled" if batch.is_cancelled else "failed" if batch.counts["failed"] else "succeeded"

@@ -140,7 +140,7 @@ class Memory:
             notice = {"class": NOTICE_JOB, "args": args, "jid": new_jid(), "ended_job": job.text.decode()}
             self.notices.append(Entry(self._now, 0, Payload(encode(notice)), queue))
 
-    def cancel(self, jid: str, running: bool) -> bool:
+    def cancel(self, jid: str, running: bool, may_search: bool = True) -> bool:
         if (entry := self.pending.pop(jid, None)) is not None:
             self._end_as_cancelled(entry, CANCELLED)
         elif running and jid in self._is_cancelling:

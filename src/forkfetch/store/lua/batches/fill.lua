@@ -46,7 +46,7 @@ if request.total then
   if request.total == 0 then
     end_batch(request.id)
   elseif request.is_chain then
-    call("HSET", $BATCH .. request.id, "steps", whole(request.total))
+    call("HSET", $BATCH .. request.id, "positions", "0")
     continue_chain(request.id, request.token, request.total, false)
   else
     release(request.token, request.id)

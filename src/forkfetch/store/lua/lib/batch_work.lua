@@ -7,7 +7,7 @@ local function begin_cancelling(id)
     return false
   end
   call("HSET", key, "cancelled", "1", "drops_as", "failed")
-  call("HDEL", key, "steps")
+  call("HDEL", key, "step")
   leave_work("cancel " .. id)
   if call("EXISTS", $UNRELEASED .. token) == 1 then
     leave_work(token .. " " .. id)

@@ -91,22 +91,28 @@ local function end_batch(id)
   expire_batch(id)
 end
 
+local function next_position(id)
+  return call("HINCRBY", $BATCH .. id, "positions", "1") - 1
+end
+
 -- A chain's next step goes when nothing else of it is out. After a step that did not succeed, the rest are dropped.
+-- `step` is the position of the last one to go, so each comes after what the one before it added.
 local function continue_chain(id, token, pending, is_broken)
   if pending == call("LLEN", $UNRELEASED .. token) then
     if is_broken then
-      call("HDEL", $BATCH .. id, "steps")
+      call("HDEL", $BATCH .. id, "step")
       call("HSET", $BATCH .. id, "drops_as", "skipped")
       return release(token, id)
     end
-    local job, text, rejected = read_entry(call("RPOP", $UNRELEASED .. token))
-    add_member(id, job.position, job, text, rejected)
+    local position = next_position(id)
+    call("HSET", $BATCH .. id, "step", whole(position))
+    add_member(id, position, read_entry(call("RPOP", $UNRELEASED .. token)))
   end
 end
 
 function count_ending(id, position, count_as)
   local key = $BATCH .. id
-  local state, steps, token, is_broken = unpack(call("HMGET", key, "state", "steps", "token", "broken"))
+  local state, step, token, is_broken = unpack(call("HMGET", key, "state", "step", "token", "broken"))
   if state ~= "running" then -- Someone has deleted its record.
     return
   end
@@ -114,8 +120,8 @@ function count_ending(id, position, count_as)
   local pending = call_on_sound_key("HINCRBY", key, "pending", "-1")
   if pending == 0 then
     end_batch(id)
-  elseif steps then
-    if count_as == "failed" or count_as == "skipped" and position - steps < 0 then
+  elseif step then
+    if count_as == "failed" or count_as == "skipped" and whole(position) == step then
       is_broken = call("HSET", key, "broken", "1")
     end
     continue_chain(id, token, pending, is_broken)
@@ -162,7 +168,7 @@ end
 local function release_entry(entry, id)
   local job, text, rejected = read_entry(entry)
   id = job.batch or id
-  local position = id ~= "" and (job.position or call("HINCRBY", $BATCH .. id, "positions", "1") - 1)
+  local position = id ~= "" and (job.position or next_position(id))
   if job.inner then
     open_inner_batch(job, entry, id, position)
   elseif position then
