@@ -1,15 +1,19 @@
 """The app that the fleet runs, and how its jobs record their starts and ends."""
 
+import asyncio
 import contextlib
 import os
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 
 from chaos.journal import Event, RunId
 from chaos.terms import Kind
-from chaos.working import journal
+from chaos.working import UNTIL_STOPPED, journal
 from forkfetch import App, JobContext, current_job
 from forkfetch.runtime import system
+
+ASYNC_STEP = 0.02
 
 app = App(max_dead=10**9)
 
@@ -18,6 +22,10 @@ if os.environ.get("CHAOS_FAR"):  # As on a host of its own, where only the heart
 
 HAS_MIDDLEWARE = journal.writer % 2 == 1  # So that jobs run both with it and without.
 _wrapped: ContextVar[tuple[str, ...]] = ContextVar("wrapped", default=())
+
+
+class PlannedFailure(Exception):
+    pass
 
 
 def note_job(job: JobContext, call_next: Callable[[], object]) -> object:
@@ -40,7 +48,7 @@ async def open_event_loop() -> None:
     """Now, since the soak would take its descriptors for a leak if the first async job did it."""
 
 
-def _lane(job: JobContext) -> int:
+def lane_of(job: JobContext) -> int:
     """Only the worker knows. A wrong answer could hide nothing, since a lane only narrows what is excused."""
     row = getattr(job._run.executor.host, "row", None)
     return row.number + 1 if row else 0
@@ -49,7 +57,7 @@ def _lane(job: JobContext) -> int:
 @contextlib.contextmanager
 def recorded(kind: Kind, number: int) -> Iterator[RunId]:
     job = current_job()
-    run = RunId(kind, number, job.attempt, os.getpid(), _lane(job))
+    run = RunId(kind, number, job.attempt, os.getpid(), lane_of(job))
     journal.add(Event.STARTED, *run)
     if (HAS_MIDDLEWARE and _wrapped.get() != (job.jid,)) or (job.args and job.args[0] != number):
         journal.add(Event.DAMAGED, *run)
@@ -61,3 +69,17 @@ def recorded(kind: Kind, number: int) -> Iterator[RunId]:
     if current_job().jid != job.jid:  # It has a neighbour's context.
         journal.add(Event.DAMAGED, *run)
     journal.add(Event.SUCCEEDED, *run)
+
+
+async def wait(run: RunId, seconds: float = UNTIL_STOPPED) -> None:
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        journal.add(Event.WORKING, *run)
+        await asyncio.sleep(min(left, ASYNC_STEP))
+
+
+async def succeed_awaiting(kind: Kind, number: int, seconds: float) -> None:
+    """It also counts its worker's tasks, for the soak."""
+    with recorded(kind, number) as run:
+        await wait(run, seconds)
+        journal.add(Event.TASKS, *run._replace(attempt=min(len(asyncio.all_tasks()), 0xFFFF)))

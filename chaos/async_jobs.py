@@ -1,31 +1,12 @@
 """The async jobs that leave their worker as they found it."""
 
 import asyncio
-import time
 
 from chaos import terms
-from chaos.app import app, recorded
-from chaos.jobs import PlannedFailure, lock
-from chaos.journal import Event, RunId
+from chaos.app import PlannedFailure, app, recorded, succeed_awaiting, wait
+from chaos.jobs import lock
 from chaos.terms import Kind
-from chaos.working import UNTIL_STOPPED, journal
 from forkfetch import Concurrency
-
-STEP = 0.02
-
-
-async def wait(run: RunId, seconds: float = UNTIL_STOPPED) -> None:
-    end = time.monotonic() + seconds
-    while (left := end - time.monotonic()) > 0:
-        journal.add(Event.WORKING, *run)
-        await asyncio.sleep(min(left, STEP))
-
-
-async def succeed(kind: Kind, number: int, seconds: float) -> None:
-    """It also counts its worker's tasks, for the soak."""
-    with recorded(kind, number) as run:
-        await wait(run, seconds)
-        journal.add(Event.TASKS, *run._replace(attempt=min(len(asyncio.all_tasks()), 0xFFFF)))
 
 
 @app.job(result_ttl=86400)
@@ -53,14 +34,14 @@ async def flaky(number: int) -> None:
 
 @app.job(limits=[Concurrency(terms.CONCURRENCY)])
 async def limited(number: int) -> None:
-    await succeed(Kind.ASYNC_LIMITED, number, 0.02)
+    await succeed_awaiting(Kind.ASYNC_LIMITED, number, 0.02)
 
 
 @app.job(queue="other", unique=lock("until_executed"))
 async def until_executed(number: int) -> None:
-    await succeed(Kind.ASYNC_UNTIL_EXECUTED, number, 0.2 if number % 9 == 0 else 0.01)
+    await succeed_awaiting(Kind.ASYNC_UNTIL_EXECUTED, number, 0.2 if number % 9 == 0 else 0.01)
 
 
 @app.job(queue="other", unique=lock("while_executing", on_conflict="reschedule"))
 async def while_executing(number: int) -> None:
-    await succeed(Kind.ASYNC_WHILE_EXECUTING, number, 0.02)
+    await succeed_awaiting(Kind.ASYNC_WHILE_EXECUTING, number, 0.02)

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import forkfetch
 
+_PACKAGE = Path(forkfetch.__file__).parent
+_BATCHES, _MOVES = "store/lua/lib/batches.lua", "store/lua/lib/moves.lua"
+
 # For each mutant: a file of the package, text that occurs once in it, and what replaces that.
 MUTANTS = {
     "ack-before-running": [
@@ -12,7 +15,7 @@ MUTANTS = {
     ],
     # The originals stay on their working list until that is deleted.
     "requeue-by-copying": [
-        ("store/lua/lib/moves.lua", "has_left = take_out(", 'has_left = move.to == "front" or take_out('),
+        (_MOVES, "has_left = take_out(", 'has_left = move.to == "front" or take_out('),
         ("store/lua/workers/close_session.lua", 'call("EXISTS", list.key) == 1', 'call("DEL", list.key) < 0'),
         ("store/lua/masters/unregister.lua", 'call("EXISTS", list) == 1', 'call("DEL", list) < 0'),
     ],
@@ -25,7 +28,7 @@ MUTANTS = {
     ],
     "give-back-in-reverse": [
         (
-            "store/lua/lib/moves.lua",
+            _MOVES,
             "for position, move in ipairs(moves) do",
             "for position = #moves, 1, -1 do local move = moves[position]",
         ),
@@ -45,6 +48,40 @@ MUTANTS = {
     "free-permits-at-start": [
         ("store/lua/workers/exchange_many.lua", "  return verdict", "  release_permits(wanted.holder) return verdict"),
     ],
+    # And these are in workflows.
+    "callback-one-member-early": [(_BATCHES, "if pending == 0 then", "if pending <= 1 then")],
+    "no-callback-on-failure": [(_BATCHES, "  if callback then", '  if callback and state == "succeeded" then')],
+    "callback-twice": [
+        (_BATCHES, "job.callback_of = id", "job.callback_of = id enqueue_entry(job, text, rejected)"),
+    ],
+    "then-despite-failures": [(_BATCHES, 'failed ~= "0" and "failed" or', "")],
+    "chain-goes-on": [(_BATCHES, "if is_broken then", "if false then")],
+    "add-on-failure": [
+        (
+            "worker/outcomes.py",
+            "answer = self._holder.move(decision.move)",
+            "decision.move.how.adds = run.additions and additions.set_aside(run); "
+            "answer = self._holder.move(decision.move)",
+        ),
+        (_MOVES, "elseif move.adds then", "end if move.adds then"),
+    ],
+    "forget-names": [("store/lua/lib/new_jobs.lua", "if job.is_named and (", "if false and (")],
+    "retry-drops-checkpoint": [
+        (
+            "store/lua/lib/index.lua",
+            'call("ZADD", $CHECKPOINTS, "XX", exact(now()), jid)',
+            'call("DEL", $CHECKPOINT .. jid)',
+        ),
+    ],
+    "cancel-spares-retries": [
+        (
+            _MOVES,
+            'if move.status and move.status ~= "succeeded" then',
+            'if move.to == "nowhere" and move.status ~= "succeeded" then',
+        ),
+    ],
+    "deaths-unheard": [("store/lua/lib/endings.lua", "  if text then", '  if text and ending.status ~= "dead" then')],
+    "index-kept": [("store/lua/lib/index.lua", 'call_if_right_type("HDEL", $INDEX, jid)', "")],
 }
 # For the soak.
 LEAKS = {
@@ -58,11 +95,19 @@ LEAKS = {
 }
 
 
-def make(folder: Path, mutant: str | None) -> None:
-    """Afterwards `folder` is fit for PYTHONPATH."""
-    package = shutil.copytree(Path(forkfetch.__file__).parent, folder / "forkfetch")
-    for name, old, new in (MUTANTS | LEAKS)[mutant] if mutant else ():
-        source = (package / name).read_text()
+def patched(mutant: str) -> dict[str, str]:
+    """The new text of each file that it changes."""
+    sources: dict[str, str] = {}
+    for name, old, new in (MUTANTS | LEAKS)[mutant]:
+        source = sources.get(name) or (_PACKAGE / name).read_text()
         if source.count(old) != 1:
             raise RuntimeError(f"The mutant {mutant} needs {old!r} once in {name}. Update it in {__file__}.")
-        (package / name).write_text(source.replace(old, new))
+        sources[name] = source.replace(old, new)
+    return sources
+
+
+def make(folder: Path, mutant: str | None) -> None:
+    """Afterwards `folder` is fit for PYTHONPATH."""
+    package = shutil.copytree(_PACKAGE, folder / "forkfetch")
+    for name, source in (patched(mutant) if mutant else {}).items():
+        (package / name).write_text(source)

@@ -100,7 +100,8 @@ def lost_with_master(run: Run, *, before: float) -> str | None:
 
 def _among_many(run: Run, before: float) -> str | None:
     worker = run.worker
-    if run.kind in terms.TIMED_PLAIN and run.outcome == Event.FAILED and worker.master.told_to_stop_at < run.end:
+    heeds_stopping = run.kind in (*terms.TIMED_PLAIN, terms.Kind.LONG)
+    if heeds_stopping and run.outcome == Event.FAILED and worker.master.told_to_stop_at < run.end:
         return REQUEUED
     if any(each.start < before and _lost_with_worker(run, each.start) for each in neighbours.poisons(worker)):
         return NEIGHBOUR

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from chaos import causes
-from chaos.checks import burials, delivery, locks, masters, order, overlaps
+from chaos.checks import batches, burials, cancels, checkpoints, delivery, endings, locks, masters, order, overlaps
 from chaos.history import History
 
 CHECKS: dict[str, Callable[[History], Iterable[str]]] = {
@@ -17,6 +17,19 @@ CHECKS: dict[str, Callable[[History], Iterable[str]]] = {
     "retry spent without a failure": delivery.retry_misspent,
     "cron tick missed or repeated": delivery.ticks_miscounted,
     "not given back to the front in order": order.overtaken,
+    "callback early": batches.early_callbacks,
+    "callback missing": batches.missing_callbacks,
+    "callback of the wrong kind": batches.wrong_callbacks,
+    "callback enqueued twice": endings.callbacks_enqueued_twice,
+    "member or named job enqueued twice": endings.others_enqueued_twice,
+    "batch or addition not all or nothing": batches.not_whole,
+    "chain's step out of turn": batches.steps_out_of_turn,
+    "batch's record wrong": batches.wrong_records,
+    "wrong answer to a name": batches.wrong_answers,
+    "ending unheard, or heard wrong": endings.misheard,
+    "ran on after a cancel": cancels.ran_on,
+    "cancel refused too soon": cancels.refused_too_soon,
+    "checkpoint lost or overwritten": checkpoints.lost,
     "buried without a true reason": burials.wrongly_buried,
     "poison not buried in three tries": burials.poison_outlived,
     "unique lock exceeded": locks.exceeded,

@@ -47,7 +47,8 @@ class Crash:
                 return False
         elif later and (self.pid or later[0].start < self.since):
             return False
-        return causes.free_time(self.master, run.last_seen, self.since, worker_pid=worker.pid) < STILL_HELD
+        waits = neighbours.waits_for_redis(run)
+        return causes.free_time(self.master, run.last_seen, self.since, worker_pid=worker.pid, also=waits) < STILL_HELD
 
     def may_bury(self, run: Run) -> bool:
         """Whether it struck this run, and no other can have been to blame."""
@@ -70,6 +71,8 @@ class Crash:
     def may_count_against(self, job: Job, since: float, until: float) -> bool:
         """Given that it was held only between these moments. One among many counts against unstarted jobs too."""
         if self.until < since or until < self.since or self.master.serves_ordered != (job.kind == Kind.ORDERED):
+            return False
+        if self.master.setup.flows != terms.is_in_flow(job.number):
             return False
         if self.pid is None or self.is_among_many:
             return True

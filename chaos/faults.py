@@ -212,17 +212,22 @@ class Faults:
                 self.dealt["lose or delay message"] -= 1
                 return trap.release()
             host.life.outages.append((time.monotonic(), time.monotonic()))  # It may be the master's own.
-            return self._after(self._duration(), trap.release)
+            seconds = self._duration()
+            host.life.late_messages.append((time.monotonic(), time.monotonic() + seconds))
+            return self._after(seconds, trap.release)
 
         give_up_at = time.monotonic() + terms.HEARTBEAT_TTL
         watch()
 
     def disturb_producers(self) -> None:
+        """Workflows are sent far less often than other jobs, so they lose the replies to several."""
         proxy = self.stage.producers_proxy
         if self.random.random() < 0.5:
             proxy.cut()
         else:
             proxy.set_trap("lost reply", b'"jid"')
+        for marker in (b'"has_then"', b'"has_then"', b'"is_chain"', b'"is_named"', b'"running":', b'"cancel":'):
+            proxy.set_trap("lost reply", marker)
 
     def restart_redis(self) -> None:
         began = time.monotonic()

@@ -1,11 +1,13 @@
 """What happened in a run: the faults as they were dealt, and the journal read back as jobs and their runs."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from chaos import journal
+from chaos import journal, terms
+from chaos.flows.plans import Plan, plan_for
 from chaos.journal import Event
 from chaos.terms import Kind, Setup
 
@@ -31,6 +33,7 @@ class MasterLife:
     outages: list[tuple[float, float]] = field(default_factory=list)  # When it was stopped, or cut off from Redis.
     freezes: list[Freeze] = field(default_factory=list)
     blocked_logs: list[tuple[float, float]] = field(default_factory=list)
+    late_messages: list[tuple[float, float]] = field(default_factory=list)  # When one may have been held back.
     taken_for_frozen: list[int] = field(default_factory=list)  # The pids that its log says it killed for that.
     killed_workers: dict[int, float] = field(default_factory=dict)  # When each pid was killed.
     seen_silent_at: list[float] = field(default_factory=list)  # When Redis was seen not to have its heartbeat.
@@ -81,6 +84,7 @@ class Run:
 
     `last_seen` is the last moment at which it, or anything that it started, is known to have been working.
     `lane_free_at` is the end of the run before it in its lane, and `followed_at` the start of the next.
+    `cancelled_at` is when it was first asked to stop.
     """
 
     worker: WorkerLife
@@ -95,6 +99,12 @@ class Run:
     lane: int = 0
     lane_free_at: float = -math.inf
     followed_at: float = math.inf
+    cancelled_at: float = math.inf
+
+    @property
+    def may_be_interrupted(self) -> bool:
+        """A cancel takes the route that a timeout does."""
+        return self.kind in terms.TIMED or self.cancelled_at < math.inf
 
 
 @dataclass(eq=False, slots=True)
@@ -129,6 +139,53 @@ class Burial(NamedTuple):
 
 
 @dataclass
+class Cancel:
+    """If it was `in_doubt`, it was asked again. An answer of False may then be its own doing."""
+
+    asked_at: float
+    answered_at: float = math.inf
+    answer: bool = False
+    in_doubt: bool = False
+
+    @property
+    def may_have_acted(self) -> bool:
+        return self.answer or self.in_doubt
+
+
+class BatchRecord(NamedTuple):
+    state: str
+    total: int
+    pending: int
+    succeeded: int
+    failed: int
+    skipped: int
+
+
+@dataclass
+class Flow:
+    """A workflow, with the answer to each time that it was sent. One that was left in doubt is OFFERED."""
+
+    plan: Plan
+    answers: list[int] = field(default_factory=list)
+    cancel: Cancel | None = None
+
+    def cancel_of(self, number: int) -> Cancel | None:
+        return self.cancel if self.plan.cancel and self.plan.cancel.number == number else None
+
+    def __str__(self) -> str:
+        return f"{self.plan.kind.name.lower()} {self.plan.number}"
+
+
+class Access(NamedTuple):
+    """A run's RESUMED, SAVING or SAVED."""
+
+    event: int
+    run: Run
+    value: int
+    at: float
+
+
+@dataclass
 class Ticks:
     """A tick was due each second after `began`. Redis has claimed `claimed`, and `queued` have yet to run."""
 
@@ -145,6 +202,11 @@ class History:
     dead: list[Burial] = field(default_factory=list)
     statuses: list[tuple[bytes, bytes]] = field(default_factory=list)  # Each record's status and value.
     ticks: Ticks = field(default_factory=Ticks)
+    flows: dict[int, Flow] = field(default_factory=dict)
+    endings: defaultdict[int, set[int]] = field(default_factory=lambda: defaultdict(set))  # Those heard, for each job.
+    accesses: defaultdict[int, list[Access]] = field(default_factory=lambda: defaultdict(list))
+    batch_records: dict[int, BatchRecord] = field(default_factory=dict)  # As Redis has them at the end,
+    kept_checkpoints: dict[int, int] = field(default_factory=dict)  # like these, of dead jobs.
     leftovers: list[str] = field(default_factory=list)
     survivors: list[str] = field(default_factory=list)  # Processes that outlived the fleet.
     mishaps: list[str] = field(default_factory=list)  # Processes that failed by themselves.
@@ -156,9 +218,42 @@ class History:
         """The journal has no word of a cron job that never started."""
         return self.jobs.get(burial.number) or Job(burial.number, Kind.CRON, self.ticks.began)
 
+    def outcome(self, number: int) -> str | None:
+        """What on_finish heard. A check of its own holds that against the journal."""
+        return next(map(terms.outcome_of, self.endings.get(number, ())), None)
+
+    def add_flow(self, plan: Plan, moment: float) -> Flow:
+        """Which of its jobs and their notices are to run depends on the others, so each is left in doubt."""
+        for node in plan.group.nodes():
+            for number, kind in ((node.number, node.kind), (node.number + terms.NOTICE_OFFSET, Kind.NOTICE)):
+                self.jobs[number] = Job(number, kind, moment)
+        return self.flows.setdefault(plan.number, Flow(plan))
+
+    def _read_flow_entry(self, event: int, kind: int, number: int, value: int, moment: float) -> None:
+        flow = self.flows.get(number) or self.add_flow(plan_for(kind, number), moment)
+        if event == Event.OFFERED:
+            flow.answers.append(event)
+        elif event == Event.CANCELLING:
+            flow.cancel = Cancel(flow.cancel.asked_at, in_doubt=True) if flow.cancel else Cancel(moment)
+        elif event == Event.CANCEL_ANSWERED and flow.cancel:
+            flow.cancel.answered_at, flow.cancel.answer = moment, bool(value)
+        else:
+            flow.answers[-1] = event
+
+    def mark_cancelled_runs(self) -> None:
+        for flow in self.flows.values():
+            if (planned := flow.plan.cancel) and planned.running and flow.cancel and flow.cancel.may_have_acted:
+                for node in flow.plan.group.within():
+                    if planned.number in (node.number, flow.plan.number):
+                        for run in self.jobs[node.number].runs:
+                            if not run.outcome or run.end + terms.RETURNING > flow.cancel.asked_at:
+                                run.cancelled_at = flow.cancel.asked_at
+
     def read_journal(self, path: Path) -> None:
-        for event, kind, count, number, writer, pid, lane, moment in journal.read(path):
-            if event == Event.STARTED:
+        for event, kind, count, number, writer, pid, lane, value, moment in journal.read(path):
+            if kind >= Kind.BATCH:
+                self._read_flow_entry(event, kind, number, value, moment)
+            elif event == Event.STARTED:
                 if kind == Kind.CRON:
                     self.jobs.setdefault(number, Job(number, kind, self.ticks.began, Event.CONFIRMED, moment))
                 self.jobs[number].runs.append(self.masters[writer].worker(pid).start(kind, count, lane, moment))
@@ -175,8 +270,13 @@ class History:
                 run.last_seen = max(run.last_seen, moment)
                 if event == Event.DAMAGED:
                     run.damaged = True
+                elif event == Event.HEARD:
+                    self.endings[number - terms.NOTICE_OFFSET].add(value)
+                elif event in (Event.RESUMED, Event.SAVING, Event.SAVED):
+                    self.accesses[number].append(Access(event, run, value, moment))
                 elif event != Event.WORKING:
                     run.end, run.outcome = moment, event
         for master in self.masters.values():
             for worker in master.workers.values():
                 worker.sort_runs()
+        self.mark_cancelled_runs()

@@ -3,15 +3,11 @@
 from typing import Any
 
 from chaos import terms
-from chaos.app import app, recorded
+from chaos.app import PlannedFailure, app, recorded
 from chaos.journal import Event
 from chaos.terms import Kind
 from chaos.working import journal, work
 from forkfetch import Concurrency, Rate, Unique
-
-
-class PlannedFailure(Exception):
-    pass
 
 
 def succeed(kind: Kind, number: int, seconds: float = 0) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-_ENTRY = struct.Struct("<BBHIIIHd")
+_ENTRY = struct.Struct("<BBHIIIHQd")
 
 
 class Event(enum.IntEnum):
@@ -18,10 +18,16 @@ class Event(enum.IntEnum):
     OFFERED = 3  # About to be enqueued. With no later entry, it may or may not be in.
     CONFIRMED = 4
     REFUSED = 5
-    DUPLICATE = 6  # Refused, as another job held its lock.
+    DUPLICATE = 6  # Refused, as another job held its lock or its name.
     WORKING = 7  # From a run, or from a thread or process that it started.
     DAMAGED = 8  # A run did not get its whole payload, or its middleware was skipped.
     TASKS = 9  # How many asyncio tasks a worker has, in place of an attempt.
+    HEARD = 10  # By on_finish. The value is the ending.
+    RESUMED = 11  # These three have a checkpoint as their value, or 0 for none.
+    SAVING = 12
+    SAVED = 13
+    CANCELLING = 14  # About to ask. With no answer before the next, it may or may not have been done.
+    CANCEL_ANSWERED = 15  # The value is the answer.
 
 
 class Journal:
@@ -35,9 +41,11 @@ class Journal:
     def from_environment(cls) -> "Journal":
         return cls(os.environ["CHAOS_JOURNAL"], int(os.environ["CHAOS_WRITER"]))
 
-    def add(self, event: Event, kind: int, job: int, count: int, worker_pid: int = 0, lane: int = 0) -> None:
+    def add(
+        self, event: Event, kind: int, job: int, count: int, worker_pid: int = 0, lane: int = 0, *, value: int = 0
+    ) -> None:
         """`count` is a run's attempt or, from a producer, how many jobs from `job` on are meant."""
-        entry = _ENTRY.pack(event, kind, count, job, self.writer, worker_pid, lane, time.monotonic())
+        entry = _ENTRY.pack(event, kind, count, job, self.writer, worker_pid, lane, value, time.monotonic())
         os.write(self.descriptor, entry)
 
 
@@ -54,6 +62,6 @@ class RunId(NamedTuple):
     lane: int
 
 
-def read(path: Path) -> Iterator[tuple[int, int, int, int, int, int, int, float]]:
-    """Each entry's event, kind, count, job, writer, pid, lane and time."""
+def read(path: Path) -> Iterator[tuple[int, int, int, int, int, int, int, int, float]]:
+    """Each entry's event, kind, count, job, writer, pid, lane, value and time."""
     return _ENTRY.iter_unpack(path.read_bytes())

@@ -25,6 +25,16 @@ def waits_for_log(run: Run) -> list[Span]:
     return run.worker.master.blocked_logs if run.worker.runs_many and is_held_up else []
 
 
+def waits_for_redis(run: Run) -> list[Span]:
+    """A job that stores checkpoints or adds members has requests of its own, which show nothing while they wait.
+
+    Reading a checkpoint blocks the loop, and so holds up the jobs beside it too.
+    """
+    master = run.worker.master
+    may_wait = run.kind in (*terms.RESUMING, *terms.ADDING) or (master.setup.flows and run.worker.runs_many)
+    return master.late_messages + master.outages if may_wait else []
+
+
 def _stops(worker: WorkerLife, *pids: int | None) -> list[Span]:
     return [(start, end) for start, end, pid in worker.master.freezes if not pids or pid in pids]
 
@@ -39,7 +49,7 @@ def settled_by(run: Run) -> float:
 
     The first of those may answer a request that was sent before it ended.
     """
-    if not run.outcome or run.kind in terms.TIMED:  # Which is held until all that it started is gone.
+    if not run.outcome or run.may_be_interrupted:  # Which is held until all that it started is gone.
         return run.followed_at
     return min(run.followed_at, next_start(run.worker, next_start(run.worker, run.end + TURN) + TURN))
 
@@ -50,11 +60,14 @@ def maybe_held(run: Run, since: float, until: float) -> bool:
 
 
 def lost_with_worker(run: Run, died_at: float) -> bool:
-    """The master finds a success in shared memory, unless its result is too large. Only Redis is told of a failure."""
+    """The master finds a success in shared memory, unless its result is too large or it adds to its batch.
+
+    Only Redis is told of a failure.
+    """
     if settled_by(run) < math.inf:
         return False
-    if run.outcome == Event.SUCCEEDED and run.kind not in (Kind.LARGE, *terms.TIMED):
-        held_up = _stops(run.worker, None, run.worker.pid) + waits_for_log(run)
+    if run.outcome == Event.SUCCEEDED and run.kind not in (Kind.LARGE, *terms.ADDING) and not run.may_be_interrupted:
+        held_up = _stops(run.worker, None, run.worker.pid) + waits_for_log(run) + waits_for_redis(run)
         return time_outside(held_up, run.end, died_at) < TURN
     return True
 
@@ -73,7 +86,7 @@ def last_entry(worker: WorkerLife) -> float:
 
 
 def _timed(worker: WorkerLife) -> list[Run]:
-    return [run for run in worker.latest.values() if run.kind in terms.TIMED]
+    return [run for run in worker.latest.values() if run.may_be_interrupted]
 
 
 def freezes_past_timeout(worker: WorkerLife) -> Iterator[tuple[float, float]]:
@@ -88,8 +101,10 @@ def earliest_retirement(worker: WorkerLife) -> float:
     """When it may first have been killed for a job that outran its timeout, with other jobs still running."""
     moments = [math.inf]
     for run in _timed(worker):
-        if time_outside(_stops(worker) + worker.master.blocked_logs, run.last_seen, last_entry(worker)) < RETIRING:
+        held_up = _stops(worker) + worker.master.blocked_logs + waits_for_redis(run)
+        if time_outside(held_up, run.last_seen, last_entry(worker)) < RETIRING:
             grace = terms.LEFTOVERS_GRACE if run.outcome else terms.KILL_GRACE
             # Its clock starts before its first entry.
-            moments.append(max(run.start - TURN / 2 + terms.TIMEOUT, run.end) + grace + terms.SHUTDOWN_TIMEOUT)
+            deadline = run.start - TURN / 2 + terms.TIMEOUT if run.kind in terms.TIMED else run.cancelled_at
+            moments.append(max(deadline, run.end) + grace + terms.SHUTDOWN_TIMEOUT)
     return min(moments)

@@ -6,8 +6,7 @@ import shlex
 import subprocess
 
 from chaos import terms
-from chaos.app import app, recorded
-from chaos.async_jobs import wait
+from chaos.app import app, recorded, wait
 from chaos.journal import RunId
 from chaos.terms import Kind
 from chaos.working import STEP, command, work

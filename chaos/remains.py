@@ -7,16 +7,24 @@ from pathlib import Path
 import redis
 
 from chaos import journal, terms
-from chaos.history import Burial, History
+from chaos.flows.plans import name_of
+from chaos.history import BatchRecord, Burial, History
 from chaos.journal import Event
 from chaos.terms import Kind
 
 _TICKS = f"queue:{terms.CRON_QUEUE}"  # One may fire as the fleet stops.
 _LASTING_KEYS = ("stat:", "queues", "dead", "forkfetch:format", "forkfetch:rulebooks", "forkfetch:removals")
-_LASTING_KEYS += ("forkfetch:status:", "forkfetch:ended:", "forkfetch:cron", _TICKS)
+_LASTING_KEYS += ("forkfetch:cron", "forkfetch:heard", _TICKS)
+# These stay if they have a TTL. The last is what a producer or a member set aside, and never got to release.
+_RECORDS = tuple(
+    f"forkfetch:{name}" for name in ("status:", "ended:", "batch:", "results:", "ended-batches", "unreleased:")
+)
+_INDEX, _CHECKPOINTS, _CHECKPOINT = "forkfetch:index", "forkfetch:checkpoints", "forkfetch:checkpoint:"
+_OF_DEAD_JOBS = (_INDEX, _CHECKPOINTS, _CHECKPOINT)
 # In one step, since jobs move. It goes by the keys that exist, so a job that no index names is still counted.
 _COUNT_PENDING = """
 local count = redis.call("ZCARD", "schedule") + redis.call("ZCARD", "retry")
+  + redis.call("ZCARD", "forkfetch:batch-work")
 local places = { ["queue:*"] = "LLEN", ["forkfetch:working:*"] = "LLEN", ["forkfetch:waiting:*"] = "ZCARD" }
 for pattern, size in pairs(places) do
   for _, key in ipairs(redis.call("KEYS", pattern)) do
@@ -44,7 +52,7 @@ return count
 
 def passing_keys(client: redis.Redis) -> int:
     """How many there are of those that a clean stop removes."""
-    return int(client.eval(_COUNT_PASSING, 0, "forkfetch:status:", *_LASTING_KEYS))
+    return int(client.eval(_COUNT_PASSING, 0, *_RECORDS, *_OF_DEAD_JOBS, *_LASTING_KEYS))
 
 
 def pending(client: redis.Redis) -> int:
@@ -73,19 +81,58 @@ def cron_began(client: redis.Redis, journal_path: Path) -> float | None:
     return _monotonic(last - ran) if _last_tick(client) == last else None
 
 
-def _number(text: bytes) -> int:
+def _number(text: bytes | str) -> int:
     payload = json.loads(text)
+    if "ended_job" in payload:
+        return _number(payload["ended_job"]) + terms.NOTICE_OFFSET
     return payload["args"][0] if payload["args"] else terms.tick_number(payload["jid"])
 
 
-def gather(client: redis.Redis, history: History) -> None:
+def _gather_dead(client: redis.Redis, history: History) -> None:
+    """Only they may still be in the index, or have a checkpoint."""
+    numbers = {}
     for text, score in client.zrange("dead", 0, -1, withscores=True):
-        payload = json.loads(text)
-        history.dead.append(Burial(_number(text), _monotonic(score), payload["error_class"], payload["error_message"]))
+        payload, number = json.loads(text), _number(text)
+        history.dead.append(Burial(number, _monotonic(score), payload["error_class"], payload["error_message"]))
+        numbers[payload["jid"]] = number
+        if "ended_job" in payload:  # A notice can be buried for crashes too, and then holds its news.
+            history.endings[number - terms.NOTICE_OFFSET].add(terms.ending(payload["jid"], payload["args"][2]))
+    saved = [key[len(_CHECKPOINT) :] for key in client.keys(f"{_CHECKPOINT}*")]
+    for key, jids in {
+        _INDEX: client.hkeys(_INDEX),
+        _CHECKPOINTS: client.zrange(_CHECKPOINTS, 0, -1),
+        _CHECKPOINT: saved,
+    }.items():
+        history.leftovers += [f"{jid} in {key}" for jid in map(bytes.decode, jids) if jid not in numbers]
+    for jid in numbers.keys() & set(map(bytes.decode, saved)):
+        history.kept_checkpoints[numbers[jid]] = json.loads(client.hget(_CHECKPOINT + jid, "value") or b"0")
+
+
+def _gather_batches(client: redis.Redis, history: History) -> None:
+    """Those that have a name."""
+    for number in history.flows:
+        state, *counts = client.hmget(f"forkfetch:batch:{name_of(number)}", BatchRecord._fields)
+        if state:
+            history.batch_records[number] = BatchRecord(state.decode(), *map(int, counts))
+
+
+def _gather_leftovers(client: redis.Redis, history: History) -> None:
+    keys = [key for key in map(bytes.decode, client.keys()) if not key.startswith(_LASTING_KEYS + _OF_DEAD_JOBS)]
+    with client.pipeline(transaction=False) as reads:
+        for key in keys:
+            reads.ttl(key)
+        lifetimes = zip(keys, reads.execute(), strict=True)
+    history.leftovers += [key for key, ttl in lifetimes if ttl == -1 or not key.startswith(_RECORDS)]
+
+
+def gather(client: redis.Redis, history: History) -> None:
+    """After the journal has been read."""
+    _gather_dead(client, history)
+    _gather_batches(client, history)
+    _gather_leftovers(client, history)
     with client.pipeline(transaction=False) as reads:
         for key in client.keys("forkfetch:status:*"):
             reads.hmget(key, "status", "value")
         history.statuses = reads.execute()
     history.ticks.claimed = round(_monotonic(_last_tick(client) or 0) - history.ticks.began)
     history.ticks.queued = set(map(_number, client.lrange(_TICKS, 0, -1)))
-    history.leftovers += [key for key in map(bytes.decode, client.keys()) if not key.startswith(_LASTING_KEYS)]

@@ -23,9 +23,11 @@ SETUPS = (
     Setup(terms.THREADS, terms.COROUTINES),
     Setup(max_jobs=500),
     Setup(terms.THREADS, terms.COROUTINES, max_jobs=500),
+    Setup(flows=True),
+    Setup(terms.THREADS, terms.COROUTINES, flows=True),
 )
 # These end their worker, or raise its memory once by more than a leak is allowed to.
-LEFT_OUT = (*terms.POISONS, *terms.TIMED, Kind.LARGE, Kind.POOL)
+LEFT_OUT = (*terms.POISONS, *terms.TIMED, Kind.LARGE, Kind.POOL, Kind.POISONED_BATCH, Kind.LARGE_BATCH)
 
 
 def _name(role: str, setup: Setup) -> str:

@@ -40,6 +40,9 @@ class Host:
     afflicted: bool = False
     identity: bytes | None = None  # Once its master has registered.
 
+    def serves(self, kind: Kind) -> bool:
+        return (self.life.serves_ordered, self.life.setup.flows) == (kind == Kind.ORDERED, kind in terms.FLOWS)
+
     def children(self, role: str) -> list[psutil.Process]:
         """Without the forks that jobs make, which have their worker's title but lead no process group."""
         found = []
@@ -57,9 +60,9 @@ def _give_time(condition: Callable[[], object], seconds: float) -> None:
 
 class Stage:
     def __init__(self, folder: Path, *, setups: Sequence[Setup], mutant: str | None = None) -> None:
-        """Each setup gets a host. One more host serves the ordered queue."""
+        """Each setup gets a host. One more host serves the ordered queue, and some host must run cron's ticks."""
         self.launcher = Launcher(folder, mutant)
-        self.setups = [*setups, Setup()]
+        self.setups = [*setups, *([Setup()] if all(setup.flows for setup in setups) else []), Setup()]
         self.history = History()
         self.server = RedisServer(folder / "redis", *_PERSISTENCE)
         self.redis = self.server.client()
@@ -94,14 +97,21 @@ class Stage:
         self.history.masters[life.number] = life
         command = (
             COMMAND, "--heartbeat-ttl", terms.HEARTBEAT_TTL, "--max-crashes", terms.MAX_CRASHES,
-            "--shutdown-timeout", terms.SHUTDOWN_TIMEOUT, "--reaper-interval", 0.5, *flags, "chaos.mix",
+            "--shutdown-timeout", terms.SHUTDOWN_TIMEOUT, "--reaper-interval", 0.5, *flags,
+            "chaos.flows.jobs" if setup.flows else "chaos.mix",
         )  # fmt: skip
         master = self.launcher.start("master", life.number, proxy.url, *command, far=setup.far, piped=True)
         self._masters.append(master)
         return master, life
 
     def start_producers(self, seed: int, jobs: int, seconds: float, kinds: Collection[Kind]) -> None:
-        """Two, of which only the first enqueues ordered jobs."""
+        """Two, of which only the first enqueues ordered jobs, and a third for workflows."""
+        if flows := [kind.name for kind in kinds if kind in terms.FLOWS]:
+            flows_command = sys.executable, "-m", "chaos.flows.producer", seed, -(-jobs // terms.JOBS_FOR_EACH_FLOW)
+            self.producers.append(
+                self.launcher.start("producer", 2, self.producers_proxy.url, *flows_command, seconds, *flows)
+            )
+        kinds = [kind for kind in kinds if kind not in terms.FLOWS]
         shares = [share for share in (kinds, [kind for kind in kinds if kind != Kind.ORDERED]) if share]
         for number, share in enumerate(shares):
             arguments = f"{seed}/{number}", number * 10**9, -(-jobs // len(shares)), seconds
@@ -186,6 +196,6 @@ class Stage:
             master.pipe.ended.wait(5)
             life.taken_for_frozen = logs.frozen_workers(master.log)
             history.mishaps += [f"{master.log_path}: {line}" for line in logs.errors(master.log)]
-        remains.gather(self.redis, history)
         history.read_journal(self.launcher.journal)
+        remains.gather(self.redis, history)
         return history

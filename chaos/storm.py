@@ -1,5 +1,6 @@
 """The chaos run: steady producers, random faults, a drain, and the checker's verdict."""
 
+import sys
 import time
 from collections import Counter
 from collections.abc import Collection
@@ -8,6 +9,7 @@ from pathlib import Path
 from chaos import checker, report, terms
 from chaos.checks import overlaps
 from chaos.faults import Faults
+from chaos.flows.tally import tally
 from chaos.history import History
 from chaos.journal import Event
 from chaos.stage import Stage
@@ -29,9 +31,10 @@ def run(
     mutant: str | None,
 ) -> bool:
     with Stage(folder, setups=[terms.SETUPS[name] for name in masters], mutant=mutant) as stage:
-        busy = [
-            host for host in stage.hosts if any((kind == Kind.ORDERED) == host.life.serves_ordered for kind in kinds)
-        ]
+        kinds = [kind for kind in kinds if any(host.serves(kind) for host in stage.hosts)]
+        if not kinds:
+            sys.exit("None of these masters runs workflows. Add one that does, such as --master flows-plain.")
+        busy = [host for host in stage.hosts if any(map(host.serves, kinds))]
         dealer = Faults(stage, seed, fault_names, busy)
         stage.start_producers(seed, jobs, seconds, kinds)
         began, next_progress = time.monotonic(), PROGRESS_EVERY
@@ -65,7 +68,7 @@ def _report_workers(history: History) -> None:
 
 
 def report_jobs(history: History) -> None:
-    answers = Counter(job.answer for job in history.jobs.values())
+    answers = Counter(job.answer for job in history.jobs.values() if not terms.is_in_flow(job.number))
     kinds = Counter(job.kind for job in history.jobs.values() if job.answer == Event.CONFIRMED)
     rows = {
         **{kind.name.lower(): kinds[kind] for kind in Kind if kinds[kind]},
@@ -75,6 +78,8 @@ def report_jobs(history: History) -> None:
         "left in doubt by an EnqueueError": answers[Event.OFFERED],
     }
     report.table("Jobs", rows)
+    if history.flows:
+        report.table("Workflows", tally(history))
     _report_workers(history)
     buried = Counter(f"{Kind(history.buried(each).kind).name.lower()}: {each.error_class}" for each in history.dead)
     report.table("In the dead set", dict(sorted(buried.items())))

@@ -11,6 +11,7 @@ MAX_CRASHES = 3
 LONGEST_FAULT = 1.7 * HEARTBEAT_TTL  # Long enough for a master to be taken for dead.
 KILL_GRACE = 5.0  # How long a job may run past its timeout,
 LEFTOVERS_GRACE = 0.5  # and what it started may work on once it has ended.
+RETURNING = 0.1  # From a run's last entry until a cancel can no longer reach it.
 
 RETRIES = 2
 DELAY = 0.5
@@ -23,14 +24,22 @@ AMPLE_TIMEOUT = 60  # For jobs that must never meet it, whatever times out besid
 ORDERED_QUEUE, ORDERED_PREFETCH = "ordered", 16
 CRON_QUEUE = "cron"
 
+FLOWS_QUEUE = "flows"
+JOBS_FOR_EACH_FLOW = 200  # Of the other producers'.
+FIRST_FLOW = 1_500_000_000  # Workflows and their jobs are numbered from here,
+NOTICE_OFFSET = 2048  # and the notice of a job's ending is this much above it.
+NUMBERS_IN_A_FLOW = 2 * NOTICE_OFFSET
+OUTCOMES = ("succeeded", "dead", "cancelled")
+
 
 class Setup(NamedTuple):
-    """How a master is started. One that is `far` is as on a host of its own."""
+    """How a master is started. One that is `far` is as on a host of its own. One with `flows` runs only workflows."""
 
     threads: int = 1
     coroutines: int = 1
     max_jobs: int | None = None
     far: bool = False
+    flows: bool = False
 
     @property
     def runs_many(self) -> bool:
@@ -39,7 +48,8 @@ class Setup(NamedTuple):
     @property
     def description(self) -> str:
         counts = {"threads": self.threads, "coroutines": self.coroutines}
-        return " and ".join(name for name, count in counts.items() if count > 1) or "one job"
+        at_once = " and ".join(name for name, count in counts.items() if count > 1) or "one job"
+        return f"{at_once}, workflows" if self.flows else at_once
 
     @property
     def flags(self) -> tuple[object, ...]:
@@ -54,6 +64,9 @@ SETUPS = {
     "threads": Setup(threads=THREADS),
     "coroutines": Setup(coroutines=COROUTINES, far=True),
     "both": Setup(THREADS // 2, COROUTINES, max_jobs=2000),
+    "flows-plain": Setup(max_jobs=2000, flows=True),
+    "flows-threads": Setup(threads=THREADS // 2, far=True, flows=True),
+    "flows-coroutines": Setup(coroutines=COROUTINES, flows=True),
 }
 
 
@@ -92,15 +105,35 @@ class Kind(enum.IntEnum):
     ASYNC_CULPRIT = 31
     TIMEOUT_AWAITING = 32
     TIMEOUT_BLOCKING = 33  # Async, and it blocks the loop.
+    # Jobs that only workflows have.
+    DISCARDED = 34
+    LIMITED_MEMBER = 35
+    ADDING = 36
+    ASYNC_ADDING = 37
+    RESUMING = 38  # Stores checkpoints.
+    ASYNC_RESUMING = 39
+    LONG = 40  # Enough for a cancel to reach it.
+    ASYNC_LONG = 41
+    NOTICE = 42  # A call of the on_finish hook.
+    ASYNC_NOTICE = 43
+    # Whole workflows.
+    BATCH = 44
+    CHAIN = 45
+    LARGE_BATCH = 46
+    POISONED_BATCH = 47
+    SINGLE = 48  # A job in no batch, to name, cancel or resume.
 
 
-ENQUEUED = tuple(kind for kind in Kind if kind != Kind.CRON)  # By the producers.
+FLOWS = tuple(kind for kind in Kind if kind >= Kind.BATCH)
+ENQUEUED = (*(kind for kind in Kind if kind < Kind.DISCARDED and kind != Kind.CRON), *FLOWS)  # By the producers.
+ADDING = (Kind.ADDING, Kind.ASYNC_ADDING)
+RESUMING = (Kind.RESUMING, Kind.ASYNC_RESUMING)
 TIMED = (Kind.TIMEOUT, Kind.TIMEOUT_IN_THREAD, Kind.TIMEOUT_IN_SHELL, Kind.TIMEOUT_AWAITING, Kind.TIMEOUT_BLOCKING)
 TIMED_PLAIN = (Kind.TIMEOUT, Kind.TIMEOUT_IN_SHELL)
 ON_THE_LOOP = (*(kind for kind in Kind if kind.name.startswith("ASYNC")), *(k for k in TIMED if k not in TIMED_PLAIN))
 CULPRITS = (Kind.CULPRIT, Kind.ASYNC_CULPRIT)
 POISONS = (Kind.POISON, Kind.ASYNC_POISON, *CULPRITS)
-WITH_RESULT = (Kind.TRACKED, Kind.ASYNC, Kind.LARGE, Kind.WAITING, Kind.ASYNC_WAITING)
+WITH_RESULT = (Kind.TRACKED, Kind.ASYNC, Kind.LARGE, Kind.WAITING, Kind.ASYNC_WAITING, Kind.ASYNC_LONG)
 UNTIL_EXECUTED = (Kind.UNTIL_EXECUTED, Kind.ASYNC_UNTIL_EXECUTED)
 FREED_AT_START = (Kind.UNTIL_EXECUTING, Kind.UNTIL_AND_WHILE_EXECUTING)
 
@@ -118,6 +151,23 @@ def large_text(number: int) -> str:
 def result(kind: int, number: int) -> int | str:
     """A few are too large for a worker's progress table, and so are stored in another way."""
     return f"{number:010}" * 30_000 if kind == Kind.LARGE and number % 4 == 0 else number
+
+
+def is_in_flow(number: int) -> bool:
+    return FIRST_FLOW <= number < 2**31
+
+
+def flow_of(number: int) -> int:
+    return number - (number - FIRST_FLOW) % NUMBERS_IN_A_FLOW
+
+
+def ending(notice_jid: str, outcome: str) -> int:
+    """Each ending has a notice of its own, whose jid stays the same however often it runs."""
+    return int(notice_jid[:14], 16) * len(OUTCOMES) + OUTCOMES.index(outcome)
+
+
+def outcome_of(ending: int) -> str:
+    return OUTCOMES[ending % len(OUTCOMES)]
 
 
 def tick_number(jid: str) -> int:

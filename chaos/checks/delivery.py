@@ -15,6 +15,7 @@ LATEST_TICK = 3.0  # Seconds, for a housekeeper to be replaced.
 def lost(history: History) -> Iterator[str]:
     """A job left in doubt is known to be in once it has started."""
     kept = {burial.number for burial in history.dead} | history.ticks.queued
+    kept |= {number for number in history.endings if history.outcome(number) == "cancelled"}
     for job in history.jobs.values():
         if (job.answer == Event.CONFIRMED or job.runs) and not job.succeeded and job.number not in kept:
             yield str(job)
@@ -25,14 +26,18 @@ def damaged(history: History) -> Iterator[str]:
 
 
 def results_missing(history: History) -> Iterator[str]:
-    yield from (
-        f"a status is still {status!r}" for status, _ in history.statuses if status not in (b"succeeded", b"dead")
-    )
+    endings = [outcome.encode() for outcome in terms.OUTCOMES]
+    yield from (f"a status is still {status!r}" for status, _ in history.statuses if status not in endings)
     kept = {value for status, value in history.statuses if status == b"succeeded"}
     buried = {burial.number for burial in history.dead}
     for job in history.of_kind(*terms.WITH_RESULT):
         expected = json.dumps(terms.result(job.kind, job.number)).encode()
-        if job.succeeded and expected not in kept and job.number not in buried:
+        if (
+            job.succeeded
+            and expected not in kept
+            and job.number not in buried
+            and history.outcome(job.number) != "cancelled"
+        ):
             yield str(job)
 
 

@@ -14,6 +14,7 @@ from chaos.terms import Kind
 LIMITS = {
     Kind.LIMITED: (terms.CONCURRENCY, 1),
     Kind.ASYNC_LIMITED: (terms.CONCURRENCY, 1),
+    Kind.LIMITED_MEMBER: (terms.CONCURRENCY, 1),
     Kind.SUBPROCESSES: (terms.CONCURRENCY, 1),
     Kind.WHILE_EXECUTING: (1, terms.UNIQUE_KEYS),
     Kind.ASYNC_WHILE_EXECUTING: (1, terms.UNIQUE_KEYS),
@@ -67,11 +68,10 @@ def hung(history: History) -> Iterator[str]:
             gone_at = min(master.killed_workers.get(pid, math.inf), master.killed_at, master.exited_at)
             end = run.end if run.outcome else min(run.last_seen, gone_at)
             most = LONGEST_RUN + (terms.KILL_GRACE if run.worker.runs_many and run.kind in terms.TIMED_PLAIN else 0)
-            if (
-                end - run.start > most
-                and causes.free_time(master, run.start, end, worker_pid=pid, also=neighbours.waits_for_log(run)) > most
-            ):
-                yield str(job)
+            if end - run.start > most:
+                waits = neighbours.waits_for_log(run) + neighbours.waits_for_redis(run)
+                if causes.free_time(master, run.start, end, worker_pid=pid, also=waits) > most:
+                    yield str(job)
 
 
 def most_at_once(worker: WorkerLife) -> int:

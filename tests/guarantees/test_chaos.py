@@ -9,14 +9,16 @@ import pytest
 
 from chaos import build, causes, checker, logs, terms
 from chaos.checks import delivery
+from chaos.flows.plans import Group, Node, Plan, PlannedCancel, plan_for
 from chaos.growth import MEASURES, Growth
-from chaos.history import Burial, Freeze, History, Job, MasterLife, Ticks
+from chaos.history import Access, BatchRecord, Burial, Cancel, Freeze, History, Job, MasterLife, Ticks
 from chaos.journal import Event, Journal
 from chaos.terms import Kind
 from harness.fleet import clean_environment
 
 ONE_JOB = "--master plain --master plain --master recycling"
 PLAIN = f"{ONE_JOB} --kind fast --kind slow --seconds 1 --jobs 12000 --faults 3"
+FLOWS = "--master flows-threads --seconds 1 --jobs 6000 --faults 0"
 OUT_OF_ORDER = "not given back to the front in order"
 # For each mutant, a short run that shows its bug, and the breach. A kill shows it only if it finds a job in hand,
 # so there are enough that all of them will not miss.
@@ -45,7 +47,24 @@ TRIALS = {
         "--master coroutines --kind async_limited --seconds 1 --jobs 100 --faults 0",
         "concurrency exceeded",
     ),
+    "callback-one-member-early": (f"{FLOWS} --kind batch", "callback early"),
+    "no-callback-on-failure": (f"{FLOWS} --kind batch", "callback missing"),
+    "callback-twice": (f"{FLOWS} --kind batch", "callback enqueued twice"),
+    "then-despite-failures": (f"{FLOWS} --kind batch", "callback of the wrong kind"),
+    "chain-goes-on": (f"{FLOWS} --kind chain", "chain's step out of turn"),
+    "add-on-failure": (f"{FLOWS} --kind batch", "member or named job enqueued twice"),
+    "forget-names": (f"{FLOWS} --kind single", "wrong answer to a name"),
+    "retry-drops-checkpoint": (f"{FLOWS} --kind single", "checkpoint lost or overwritten"),
+    "cancel-spares-retries": (f"{FLOWS} --kind single --seconds 10 --jobs 30000", "ran on after a cancel"),
+    "deaths-unheard": (f"{FLOWS} --kind batch", "ending unheard, or heard wrong"),
+    "index-kept": (f"{FLOWS} --kind batch", "stranded or left over"),
 }
+MUTANTS = [
+    pytest.param(
+        name, marks=(pytest.mark.alone, pytest.mark.huge) if FLOWS in options and "callback" not in name else ()
+    )
+    for name, (options, _) in TRIALS.items()
+]
 
 
 def fail_chaos(folder, *arguments):
@@ -63,13 +82,19 @@ def test_the_soak_catches_a_leak_of_tasks(tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("mutant", build.MUTANTS)
+@pytest.mark.parametrize("mutant", MUTANTS)
 def test_the_checker_catches_a_mutant(tmp_path, mutant):
     options, breach = TRIALS[mutant]
     done = fail_chaos(tmp_path, "--mutant", mutant, "--seed", "1", *options.split())
     assert re.search(rf"^  {breach} +[1-9]", done.stdout, re.MULTILINE), done.stdout + done.stderr
     # A patch that only breaks its script loses jobs too, and would prove nothing.
     assert re.search(r"^  processes that failed by themselves +0$", done.stdout, re.MULTILINE), done.stdout
+
+
+def test_every_mutant_has_a_trial_and_still_applies():
+    assert TRIALS.keys() == build.MUTANTS.keys()
+    for mutant in build.MUTANTS | build.LEAKS:
+        assert build.patched(mutant)
 
 
 class Story:
@@ -578,3 +603,310 @@ def test_the_soak_fails_on_what_grows_or_is_not_sampled(measure, late, grew):
         for value in values:
             growth.add("worker", measure, moment, value)
     assert any(growth.breaches().values()) == grew
+
+
+FLOW = terms.FIRST_FLOW
+
+
+class FlowStory(Story):
+    """One workflow, whose jobs have the names of their nodes. `inner` is the callback of what `first` may add."""
+
+    def __init__(self):
+        super().__init__()
+        self.a.master.setup = self.b.master.setup = terms.Setup(flows=True)
+        nodes = (Node(FLOW + number, Kind.FAST, is_named=True) for number in range(1, 7))
+        self.first, self.second, self.added, self.inner, self.then, self.on_failure = nodes
+
+    def send(self, kind=Kind.BATCH, answers=(Event.CONFIRMED,), *, adds=False, is_named=False):
+        self.first.adds = [Group([self.added], self.inner)] if adds else []
+        plan = Plan(kind, FLOW, Group([self.first, self.second], self.then, self.on_failure), is_named)
+        self.flow = self.history.add_flow(plan, 0)
+        self.flow.answers += answers
+
+    def cancel(self, number, at, *, running=True, answer=True, in_doubt=False):
+        self.flow.plan.cancel = PlannedCancel(number, running=running)
+        self.flow.cancel = Cancel(at - 0.01, at, answer, in_doubt)
+
+    def hear(self, node, outcome, notice="a"):
+        self.history.endings[node.number].add(terms.ending(notice, outcome))
+
+    def succeed(self, *nodes, at):
+        """One after another, a second apart."""
+        for start, node in enumerate(nodes, at):
+            self.run(self.b, node.number, start, start + 0.5)
+            self.hear(node, "succeeded")
+
+    def die(self, node, at):
+        for attempt in range(1, terms.RETRIES + 2):
+            start = at + attempt / 10
+            self.run(self.b, node.number, start, start + 0.05, attempt=attempt, outcome=Event.FAILED)
+        self.bury(node.number, "PlannedFailure", at + 0.5)
+        self.hear(node, "dead")
+
+    def access(self, event, run, value, at):
+        self.history.accesses[self.first.number].append(Access(event, run, value, at))
+
+    def save(self, run, value, at, *, confirmed=True):
+        self.access(Event.SAVING, run, value, at)
+        if confirmed:
+            self.access(Event.SAVED, run, value, at + 0.01)
+
+
+@pytest.fixture
+def flow():
+    return FlowStory()
+
+
+@pytest.mark.parametrize("last", ["first", "second", "added", "inner", None])
+def test_a_callback_waits_for_members_added_members_and_inner_callbacks(flow, last):
+    flow.send(adds=True)
+    order = [flow.first, flow.second, flow.added, flow.inner]
+    flow.succeed(*(node for node in order if node is not getattr(flow, last or "then")), flow.then, at=1)
+    if last:
+        flow.succeed(getattr(flow, last), at=10)
+    assert flow.breaches == (["callback early"] if last else [])
+
+
+@pytest.mark.parametrize(("buried_at", "breaches"), [(2.5, []), (5, ["callback early"])])
+def test_a_member_that_dies_has_ended_only_when_it_is_buried(flow, buried_at, breaches):
+    flow.send()
+    flow.succeed(flow.first, at=1)
+    flow.die(flow.second, at=2)
+    flow.history.dead[0] = flow.history.dead[0]._replace(at=buried_at)
+    flow.succeed(flow.on_failure, at=4)
+    assert flow.breaches == breaches
+
+
+@pytest.mark.parametrize(("outages", "is_early"), [([], True), ([(0.6, 7)], False)])
+def test_only_a_member_whose_master_was_cut_off_may_work_beside_the_callback(flow, outages, is_early):
+    flow.send()
+    flow.a.master.outages = outages
+    flow.run(flow.a, flow.first.number, 0.5, 7)
+    flow.succeed(flow.first, flow.second, flow.then, at=4)
+    assert ("callback early" in flow.breaches) == is_early
+
+
+@pytest.mark.parametrize(
+    ("fails", "callbacks", "breaches"),
+    [
+        (False, ["then"], []),
+        (True, ["on_failure"], []),
+        (False, [], ["callback missing"]),
+        (True, [], ["callback missing"]),
+        (True, ["then"], ["callback missing", "callback of the wrong kind"]),
+        (False, ["then", "on_failure"], ["callback of the wrong kind"]),
+    ],
+)
+def test_a_batch_has_the_one_callback_that_its_members_lead_to(flow, fails, callbacks, breaches):
+    flow.send()
+    flow.succeed(flow.first, at=1)
+    (flow.die if fails else flow.succeed)(flow.second, at=2)
+    flow.succeed(*(getattr(flow, name) for name in callbacks), at=3)
+    assert flow.breaches == breaches
+
+
+def test_a_discard_is_no_failure(flow):
+    flow.second.kind = Kind.DISCARDED
+    flow.send()
+    flow.run(flow.a, flow.second.number, 0.1, 0.2, outcome=Event.FAILED)
+    flow.hear(flow.second, "cancelled")
+    flow.succeed(flow.first, flow.then, at=1)
+    assert flow.breaches == []
+
+
+def test_a_failure_in_an_inner_batch_drops_its_callback_and_fails_the_outer(flow):
+    flow.send(adds=True)
+    flow.succeed(flow.first, flow.second, at=1)
+    flow.die(flow.added, at=3)
+    flow.succeed(flow.on_failure, at=5)
+    assert flow.breaches == []
+    flow.run(flow.a, flow.inner.number, 4, 4.5)
+    flow.hear(flow.inner, "succeeded")
+    assert flow.breaches == ["callback of the wrong kind"]
+
+
+@pytest.mark.parametrize(
+    ("name", "breach"), [("then", "callback enqueued twice"), ("added", "member or named job enqueued twice")]
+)
+def test_a_fault_excuses_a_second_run_but_not_a_second_ending(flow, name, breach):
+    flow.send(adds=True)
+    node = getattr(flow, name)
+    flow.crash(node.number, 4.7 if name == "then" else 2.7)
+    flow.succeed(flow.first, flow.second, flow.added, flow.inner, flow.then, at=1)
+    flow.hear(node, "succeeded")  # Its notice may run twice too.
+    assert flow.breaches == []
+    flow.hear(node, "succeeded", notice="b")
+    assert flow.breaches == [breach]
+
+
+@pytest.mark.parametrize(
+    ("answer", "ran", "is_whole"),
+    [
+        (Event.OFFERED, 0, True),
+        (Event.OFFERED, 1, False),
+        (Event.OFFERED, 3, True),
+        (Event.CONFIRMED, 0, False),
+        (Event.REFUSED, 0, True),
+        (Event.REFUSED, 3, False),
+    ],
+)
+def test_a_batch_is_all_or_nothing(flow, answer, ran, is_whole):
+    flow.send(answers=[answer])
+    flow.succeed(*[flow.first, flow.second, flow.then][:ran], at=1)
+    assert ("batch or addition not all or nothing" not in flow.breaches) == is_whole
+
+
+def test_a_member_that_fails_adds_nothing(flow):
+    flow.send(adds=True)
+    flow.die(flow.first, at=1)
+    flow.succeed(flow.second, flow.on_failure, at=2)
+    assert flow.breaches == []
+    flow.run(flow.a, flow.added.number, 1.6, 1.7)
+    flow.hear(flow.added, "succeeded")
+    assert flow.breaches == ["batch or addition not all or nothing"]
+
+
+@pytest.mark.parametrize("position", [0, 1, 2, 3])
+def test_a_step_waits_for_the_last_and_all_that_it_added(flow, position):
+    flow.send(Kind.CHAIN, adds=True)
+    order = [flow.first, flow.added, flow.inner]
+    flow.succeed(*order[:position], flow.second, *order[position:], flow.then, at=1)
+    assert flow.breaches == ([] if position == 3 else ["chain's step out of turn"])
+
+
+def test_a_step_after_a_failure_is_heard_of_and_never_runs(flow):
+    flow.send(Kind.CHAIN)
+    flow.die(flow.first, at=1)
+    flow.hear(flow.second, "cancelled")
+    flow.succeed(flow.on_failure, at=5)
+    assert flow.breaches == []
+    flow.run(flow.a, flow.second.number, 3, 4)
+    assert flow.breaches == ["chain's step out of turn"]
+
+
+@pytest.mark.parametrize(
+    ("record", "is_right"),
+    [
+        (BatchRecord("failed", 2, 0, 1, 1, 0), True),
+        (BatchRecord("failed", 2, 0, 1, 0, 1), False),
+        (BatchRecord("running", 2, 1, 1, 0, 0), False),
+        (BatchRecord("cancelled", 2, 0, 1, 1, 0), False),
+        (None, False),
+    ],
+)
+def test_a_batchs_record_has_its_members_endings(flow, record, is_right):
+    flow.send(is_named=True)
+    flow.die(flow.first, at=1)
+    flow.succeed(flow.second, flow.on_failure, at=2)
+    flow.history.batch_records[FLOW] = record
+    assert flow.breaches == ([] if is_right else ["batch's record wrong"])
+
+
+@pytest.mark.parametrize(
+    ("answers", "is_right"),
+    [
+        ((Event.CONFIRMED, Event.DUPLICATE), True),
+        ((Event.OFFERED, Event.DUPLICATE), True),
+        ((Event.OFFERED, Event.CONFIRMED), True),
+        ((Event.CONFIRMED, Event.CONFIRMED), False),
+        ((Event.REFUSED, Event.DUPLICATE), False),
+    ],
+)
+def test_a_name_is_taken_once(flow, answers, is_right):
+    flow.send(answers=answers)
+    flow.succeed(flow.first, flow.second, flow.then, at=1)
+    assert flow.breaches == ([] if is_right else ["wrong answer to a name"])
+
+
+@pytest.mark.parametrize("dies", [False, True])
+@pytest.mark.parametrize("heard", [None, *terms.OUTCOMES])
+def test_an_ending_is_heard_as_it_was(flow, dies, heard):
+    flow.send()
+    flow.succeed(flow.first, flow.second, at=1)
+    (flow.die if dies else flow.succeed)(flow.then, at=3)
+    flow.history.endings.pop(flow.then.number)
+    if heard:
+        flow.hear(flow.then, heard)
+    assert flow.breaches == ([] if heard == ("dead" if dies else "succeeded") else ["ending unheard, or heard wrong"])
+
+
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize(
+    ("starts", "is_right"), [((), True), ((1.9,), True), ((2.1,), True), ((1.9, 2.3), False), ((4,), False)]
+)
+def test_a_cancel_leaves_a_job_only_the_run_that_was_admitted(flow, whole, starts, is_right):
+    flow.send()
+    flow.succeed(flow.first, at=1)
+    flow.cancel(FLOW if whole else flow.second.number, at=2)
+    for attempt, start in enumerate(starts, 1):
+        flow.run(flow.a, flow.second.number, start, start + 0.15, attempt=attempt, outcome=Event.FAILED)
+    flow.hear(flow.second, "cancelled")
+    flow.succeed(flow.on_failure, at=5)
+    assert flow.breaches == ([] if is_right else ["ran on after a cancel"])
+
+
+def test_a_job_that_was_cancelled_as_it_waited_never_starts(flow):
+    flow.send()
+    flow.cancel(flow.second.number, at=0.5, running=False)
+    flow.hear(flow.second, "cancelled")
+    flow.succeed(flow.first, flow.on_failure, at=1)
+    assert flow.breaches == []
+    flow.run(flow.a, flow.second.number, 0.51, 0.6)
+    assert flow.breaches == ["ran on after a cancel"]
+
+
+@pytest.mark.parametrize(
+    ("cancel", "breaches"),
+    [
+        ({"at": 2.7}, ["callback missing", "callback of the wrong kind"]),
+        ({"at": 2.7, "answer": False}, []),
+        ({"at": 2.2, "answer": False}, ["cancel refused too soon"]),
+    ],
+)
+def test_a_batchs_cancel_is_a_failure_unless_it_had_ended(flow, cancel, breaches):
+    flow.send()
+    flow.succeed(flow.first, flow.second, flow.then, at=1)
+    flow.cancel(FLOW, **cancel)
+    assert flow.breaches == breaches
+
+
+@pytest.mark.parametrize(("found", "is_right"), [(0, False), (11, False), (12, True), (13, True), (99, False)])
+def test_a_run_resumes_from_the_last_checkpoint_confirmed_or_one_in_doubt(flow, found, is_right):
+    flow.send()
+    run = flow.crash(flow.first.number, 0.5)
+    for value in (11, 12, 13):
+        flow.save(run, value, 0.4 + value / 100, confirmed=value < 13)
+    flow.succeed(flow.first, flow.second, flow.then, at=1)
+    flow.access(Event.RESUMED, flow.history.jobs[flow.first.number].runs[1], found, 1.1)
+    assert flow.breaches == ([] if is_right else ["checkpoint lost or overwritten"])
+
+
+@pytest.mark.parametrize(("confirmed", "found", "is_right"), [(False, 2, True), (False, 1, False), (True, 2, False)])
+def test_a_replaced_run_stores_no_checkpoint(flow, confirmed, found, is_right):
+    flow.send()
+    flow.a.master.outages.append((0.6, 6))
+    replaced = flow.run(flow.a, flow.first.number, 0.5, 6.5, outcome=Event.FAILED)
+    flow.save(flow.run(flow.b, flow.first.number, 5, 5.5, outcome=Event.FAILED), 2, 5.1)
+    flow.save(replaced, 1, 6.1, confirmed=confirmed)
+    flow.access(Event.RESUMED, flow.run(flow.b, flow.first.number, 7, 7.5, attempt=2), found, 7.1)
+    flow.hear(flow.first, "succeeded")
+    flow.succeed(flow.second, flow.then, at=8)
+    assert flow.breaches == ([] if is_right else ["checkpoint lost or overwritten"])
+
+
+def test_a_dead_job_keeps_its_checkpoint(flow):
+    flow.send()
+    flow.die(flow.first, at=1)
+    flow.save(flow.history.jobs[flow.first.number].runs[0], 7, 1.11)
+    flow.succeed(flow.second, flow.on_failure, at=2)
+    assert flow.breaches == ["checkpoint lost or overwritten"]
+    flow.history.kept_checkpoints[flow.first.number] = 7
+    assert flow.breaches == []
+
+
+@pytest.mark.parametrize("kind", terms.FLOWS)
+def test_the_jobs_of_a_plan_have_numbers_of_their_own_below_its_notices(kind):
+    for first in range(FLOW, FLOW + 50 * terms.NUMBERS_IN_A_FLOW, terms.NUMBERS_IN_A_FLOW):
+        numbers = [node.number for node in plan_for(kind, first).group.nodes()]
+        assert len(set(numbers)) == len(numbers)
+        assert all(first < number < first + terms.NOTICE_OFFSET for number in numbers)
