@@ -53,7 +53,7 @@ def main() -> int:
     names = arguments.only or [name for name in MEASURES if name not in skipped]
     rows = [row for name in names for row in MEASURES[name](mode)]
     trials = list({trial.name: trial for row in rows for trial in row.trials}.values())
-    prepare((trial.contender for trial in trials), last_release="release" in names)
+    prepare((trial.contender for trial in trials), last_release=any(name.startswith("release") for name in names))
 
     results = runner.run(trials, mode.rounds)
     outcomes = [outcome(row, results) for row in rows]

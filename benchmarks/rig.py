@@ -47,7 +47,7 @@ class Rig:
     def enqueue(
         self, count: int, *, job: str = "noop", first: int = 0, gap: float = 0, sender: str | None = None
     ) -> dict[str, float]:
-        """Returns the producer's `seconds` and `peak_kib`. A mean `gap` needs stamps from `record_sends`."""
+        """Returns the producer's `started`, `seconds` and `peak_kib`. A mean `gap` needs stamps from `record_sends`."""
         arguments = [sender or self.contender.fills_with, job, str(first), str(count), str(gap)]
         command = [*self.contender.producer, *arguments]
         done = subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True, timeout=300)

@@ -100,12 +100,22 @@ class Reading:
     def trials(self) -> Sequence[Trial]:
         return [self.trial]
 
+    def value(self, results: Results) -> float:
+        return results.median(self.trial, self.unit)
+
     def judge(self, results: Results) -> Outcome:
-        value = results.median(self.trial, self.unit)
+        value = self.value(results)
         figure = f"{number(value)} {self.unit}"
         if self.target is None:
             return Outcome(self.label, figure, "", "")
         return Outcome(self.label, figure, self.target.text.format(""), verdict(self.target.is_met(value)))
+
+
+class Worst(Reading):
+    """The highest of any round, for what must never happen."""
+
+    def value(self, results: Results) -> float:
+        return max(results.samples[self.trial.name][self.unit])
 
 
 def outcome(row: Row, results: Results) -> Outcome:

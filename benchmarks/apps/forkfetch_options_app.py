@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from time import monotonic
+from typing import Any
 
 from benchmarks.apps.work import REDIS_URL, ran
 from forkfetch import App, Concurrency
@@ -24,5 +25,23 @@ def noop(n: int, tenant: int) -> int:
     return n
 
 
+if "on_finish" in chosen:
+    # Here the hook stamps in the job's place, so the trial fails unless it hears of every one.
+    @app.job
+    def silent(n: int) -> None:
+        pass
+
+    @app.on_finish
+    def stamp(job: Any, outcome: str) -> None:
+        ran[job.args[0]] = monotonic()
+
+
 def send_many(job: str, numbers: Iterable[int]) -> None:
-    noop.enqueue_many((n, n % TENANTS) for n in numbers)
+    if "member" in chosen:
+        app.batch(noop.bind(n, n % TENANTS) for n in numbers)
+    elif "jid" in chosen:
+        noop.enqueue_many(noop.using(jid=f"job-{n}").bind(n, n % TENANTS) for n in numbers)
+    elif "on_finish" in chosen:
+        silent.enqueue_many((n,) for n in numbers)
+    else:
+        noop.enqueue_many((n, n % TENANTS) for n in numbers)

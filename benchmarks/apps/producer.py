@@ -31,7 +31,7 @@ def main(app: str, sender: str, job: str, first: str, count: str, gap: str) -> N
     numbers = range(int(first), int(first) + int(count))
     started = time.monotonic()
     send(job, paced(numbers, float(gap)) if float(gap) else numbers)
-    print(json.dumps({"seconds": time.monotonic() - started, "peak_kib": peak_kib()}))
+    print(json.dumps({"started": started, "seconds": time.monotonic() - started, "peak_kib": peak_kib()}))
 
 
 if __name__ == "__main__":

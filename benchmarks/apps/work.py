@@ -3,6 +3,7 @@
 import mmap
 import os
 import time
+from collections.abc import Iterable
 from time import monotonic
 
 # No default: a contender must never fall back to a Redis that the benchmark did not start.
@@ -30,3 +31,11 @@ def hold(n: int) -> None:
     ran[n] = monotonic()
     while not os.path.exists(os.path.join(os.environ["BENCH_FOLDER"], "released")):
         time.sleep(0.05)
+
+
+def join(results: Iterable[int]) -> None:
+    """A fan-out's callback has the last cell. Each member has one of the others, and returns its number."""
+    members = len(ran) - 1
+    if (total := sum(results)) != members * (members - 1) // 2:
+        raise ValueError(f"The results of {members:,} members add up to {total:,}, so some are missing or wrong.")
+    ran[members] = monotonic()

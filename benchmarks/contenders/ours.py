@@ -24,10 +24,11 @@ def with_options(options: str, *flags: str, backlog: int) -> Contender:
 
 
 def as_released(ours: Contender) -> Contender:
-    return replace(ours, name=f"{ours.name}, at {release.COMMIT}", env={"PYTHONPATH": str(release.FOLDER)})
+    return replace(ours, name=f"{ours.name}, at {release.COMMIT}", env={**ours.env, "PYTHONPATH": str(release.FOLDER)})
 
 
 FORKFETCH = forkfetch()
+WORKFLOWS = replace(forkfetch("workflows", app="forkfetch_workflows_app"), fills_with="fan_out")
 
 UNDER_DJANGO = Contender(
     "forkfetch, under Django",

@@ -40,6 +40,11 @@ def celery(count: int, url: str) -> list[Command]:
     return [celery_worker("--pool", "solo", "--hostname", f"solo{index}") for index in range(count)]
 
 
+def celery_for_chords(count: int, url: str) -> list[Command]:
+    app = "benchmarks.apps.celery_chord_app"
+    return [celery_worker("--pool", "solo", "--hostname", f"solo{index}", app=app) for index in range(count)]
+
+
 def rq(count: int, url: str) -> list[Command]:
     flags = f"--num-workers {count} --worker-class rq.worker.SimpleWorker --logging-level WARNING".split()
     return [[peer_program("rq", "rq"), "worker-pool", "--url", url, *flags]]
@@ -64,6 +69,14 @@ CELERY = Contender(
 )
 # The default pool meets a crash differently: it acknowledges a job as it starts.
 CELERY_PREFORK = replace(CELERY, name="Celery, prefork", settings="the default pool", workers=celery_prefork)
+CELERY_CHORD = replace(
+    CELERY,
+    name="Celery, chord",
+    settings="Redis backend, results only for the join, solo workers, prefetch 100, no gossip, mingle or heartbeat",
+    workers=celery_for_chords,
+    producer=producer("celery_chord_app", peer_program("celery", "python")),
+    fills_with="fan_out",
+)
 
 TASKIQ = Contender(
     "Taskiq",

@@ -17,6 +17,7 @@ from benchmarks.measures import (
     release,
     schedule,
     waiting,
+    workflows,
 )
 from benchmarks.rows import Row
 from benchmarks.trials import Mode
@@ -26,6 +27,7 @@ MEASURES: dict[str, Callable[[Mode], list[Row]]] = {
     "plain-loop": drain.plain_loop,
     "prefetch-1": drain.one_at_a_time,
     "release": release.no_slower,
+    "release-results": release.with_a_result,
     "options": options.shares,
     "round-trips": options.round_trips,
     "rich": drain.rich,
@@ -40,6 +42,7 @@ MEASURES: dict[str, Callable[[Mode], list[Row]]] = {
     "limit": idle.waiting_on_a_limit,
     "reaper": reaper.growth,
     "schedule": schedule.due_jobs,
+    "workflows": workflows.batches_and_cancels,
     "masters": masters.twenty,
     "memory": memory.eight_workers,
     "backlog": backlog.tenfold,
@@ -47,4 +50,4 @@ MEASURES: dict[str, Callable[[Mode], list[Row]]] = {
 }
 
 # Quick mode leaves these out, unless `--only` names them.
-SLOW = {"crash", "release", "schedule", "waiting"}
+SLOW = {"crash", "release", "release-results", "schedule", "waiting", "workflows"}

@@ -29,16 +29,19 @@ def between_plain_drains(ours: Rig) -> Readings:
 
 
 def shares(mode: Mode) -> list[Row]:
-    targets = [
-        ("one no-op middleware", with_options("middleware", backlog=250_000), 0.6),
-        ("Django", UNDER_DJANGO, 0.25),
-        ("a kept result", with_options("result", backlog=50_000), 0.12),
-        ("a Concurrency that is never full", with_options("limit", backlog=50_000), 0.05),
-        ("the same, with another key for each job", with_options("limit key", backlog=15_000), 0.05),
+    cases = [
+        ("one no-op middleware", with_options("middleware", backlog=250_000), at_least(0.6)),
+        ("Django", UNDER_DJANGO, at_least(0.25)),
+        ("a kept result", with_options("result", backlog=50_000), at_least(0.12)),
+        ("a Concurrency that is never full", with_options("limit", backlog=50_000), at_least(0.05)),
+        ("the same, with another key for each job", with_options("limit key", backlog=15_000), at_least(0.05)),
+        ("a member of a batch", with_options("member", backlog=30_000), None),
+        ("a caller's jid", with_options("jid", backlog=30_000), None),
+        ("one on_finish hook", with_options("on_finish", backlog=30_000), None),
     ]
     return [
-        Reading(label, SHARE, Trial("share", ours, mode.scaled(ours.backlog), between_plain_drains), at_least(share))
-        for label, ours, share in targets
+        Reading(label, SHARE, Trial("share", ours, mode.scaled(ours.backlog), between_plain_drains), target)
+        for label, ours, target in cases
     ]
 
 

@@ -2,13 +2,16 @@
 
 import statistics
 
-from benchmarks.contenders.ours import FORKFETCH, as_released
+from benchmarks.contenders.ours import FORKFETCH, as_released, with_options
 from benchmarks.measures.drain import ONE_AT_A_TIME, steady_rate
+from benchmarks.measures.options import drain_rate
 from benchmarks.rig import Rig, staged
 from benchmarks.rows import Reading, Row, at_least
 from benchmarks.trials import Mode, Readings, Trial
 
 TURNS = 40
+FRESH_TURNS = 6
+TIMES = {"times the drain": "jobs/s", "times the enqueue_many": "enqueues/s"}
 
 
 def drain_a_copy(rig: Rig) -> float:
@@ -28,6 +31,30 @@ def take_turns(ours: Rig) -> Readings:
         orders = [(ours, theirs), (theirs, ours)] * (TURNS // 2)
         rates = [{rig: drain_a_copy(rig) for rig in order} for order in orders]
     return {"times": statistics.median(rate[ours] / rate[theirs] for rate in rates)}
+
+
+def fill_and_drain_afresh(rig: Rig) -> Readings:
+    rig.redis.flushall()
+    rig.ran.clear_all()
+    seconds = rig.enqueue(rig.ran.count)["seconds"]
+    return {"jobs/s": drain_rate(rig), "enqueues/s": rig.ran.count / seconds}
+
+
+def take_fresh_turns(ours: Rig) -> Readings:
+    """For jobs that Redis keeps more of than their entry, so that a copy of the queue would not do."""
+    with staged(as_released(ours.contender), ours.ran.count) as theirs:
+        orders = [(ours, theirs), (theirs, ours)] * (FRESH_TURNS // 2)
+        rates = [{rig: fill_and_drain_afresh(rig) for rig in order} for order in orders]
+    return {
+        times: statistics.median(rate[ours][unit] / rate[theirs][unit] for rate in rates)
+        for times, unit in TIMES.items()
+    }
+
+
+def with_a_result(mode: Mode) -> list[Row]:
+    ours = with_options("result", backlog=20_000)
+    trial = Trial("by turns", ours, mode.scaled(ours.backlog), take_fresh_turns)
+    return [Reading("a kept result / the last release", unit, trial, at_least(1)) for unit in TIMES]
 
 
 def no_slower(mode: Mode) -> list[Row]:
