@@ -67,6 +67,7 @@ def test_a_running_job_is_stopped_and_never_runs_again(project, flags, name):
     assert [outcome for _, outcome in project.values("finish")] == ["cancelled"] * 4 + ["succeeded"]
     assert project.stored("retry") == project.stored("dead") == project.values("error") == project.leftovers() == []
     assert "timeout" not in master.log
+    assert (master.log.count(": cancelled\n"), master.log.count("cancelled, and raised ValueError")) == (3, 1)
 
 
 def test_only_that_job_is_stopped(project):
@@ -217,3 +218,13 @@ def test_sending_a_unique_job_again_under_its_jid_is_no_conflict(project):
     assert [jobs.only.using(jid="a").enqueue().duplicate for _ in range(2)] == [False, True]
     with pytest.raises(DuplicateJob):
         jobs.only.using(jid="b").enqueue()
+
+
+def test_a_master_that_is_stopping_still_stops_a_cancelled_job(project):
+    handle, master = project.define(HOOK).gated.enqueue(), project.start("--shutdown-timeout", 600)
+    project.wait_for("start")
+    master.signal(signal.SIGTERM)
+    master.wait_for_log("Stopping")
+    assert handle.cancel(running=True)
+    assert master.wait() == 0
+    assert [job["args"][2] for job in project.queued()] == ["cancelled"]

@@ -149,3 +149,24 @@ def test_the_reaper_ends_no_member_that_is_somewhere(project, reaper):
     project.redis.delete("queue:doomed")
     master.wait_for_log("something other than forkfetch took it")
     assert (batch.status().pending, batch.status().failed) == (4, 1)
+
+
+def test_the_reaper_tells_a_batch_of_members_that_ended_without_telling_it(project):
+    jobs = project.define(SOURCE)
+    calls = [jobs.square.using(jid=jid).bind(3) for jid in ("succeeded", "buried", "no record")]
+    jobs.app.batch(calls, id="a/b ü%", **callbacks(jobs))
+    project.redis.zadd("dead", {project.redis.lindex("queue:default", 1): 1})
+    project.redis.hset("forkfetch:status:succeeded", mapping={"status": "succeeded", "value": "9"})
+    project.redis.delete("queue:default", "forkfetch:status:no record")
+    project.start()
+    [callback] = project.wait_for("callback")
+    assert callback["value"] == {"label": "on_failure", "state": "failed", "counts": [3, 1, 2, 0], "results": [9]}
+    assert project.redis.hexists("forkfetch:index", "buried")
+
+
+def test_a_callback_that_is_a_duplicate_is_logged(project):
+    jobs = project.define()
+    jobs.noop.using(jid="taken", delay=600).enqueue()
+    batch = jobs.app.batch([jobs.noop.bind()], then=jobs.quick.using(jid="taken").bind())
+    assert "was not enqueued as a batch's callback: it is a duplicate of jid=taken" in project.burst().log
+    assert project.redis.ttl(f"forkfetch:batch:{batch.id}") > 0

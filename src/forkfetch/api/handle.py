@@ -114,7 +114,10 @@ class Handle(Generic[R_co]):
     def _time_left(self, record: Record, deadline: float) -> float:
         """Raises if a job that has not succeeded is not to be waited for any longer."""
         if record.status == "unknown":
-            raise JobFailed(f"Nothing is known of jid={self.jid}. Its job has no result_ttl, or that has passed.")
+            raise JobFailed(
+                f"Nothing is known of jid={self.jid}. Its job has no result_ttl, or that has passed, or it has not "
+                "been enqueued, like a chain's later step."
+            )
         if record.status in ("dead", "cancelled"):
             raise JobFailed(f"{record.name} jid={self.jid} is {record.status}: {record.value.decode()}")
         left = deadline - time.monotonic()

@@ -57,6 +57,10 @@ class Housekeeper:
         """Do a step of whatever is due, and say when to wake."""
         next_due = schedule.next_due(self.connection, 2 * LONGEST_NAP)
         now, local = next_due.now, time.monotonic()
+        if next_due.is_cancelling:
+            self._attempt("stopping cancelled jobs", self.cancels.step)
+        if self.master_state.stopping:  # It stays only for the jobs that are still running.
+            return local + NAP_WHILE_BUSY
         trim_dead = partial(scheduler.trim_dead, cap=self.max_dead)
         duties: list[tuple[str, float, Duty]] = [
             ("moving scheduled jobs", next_due.schedule_due - now, partial(self.promote, name="schedule")),
@@ -71,8 +75,6 @@ class Housekeeper:
         duties += [(name, chore.due_at - local, chore.step) for name, chore in self.chores.items()]
         due = [local + wait if wait > 0 else self._attempt(name, duty) for name, wait, duty in duties]
         longest = NAP_WHILE_BUSY if any(slot.running for slot in self.slots) else LONGEST_NAP
-        if next_due.is_cancelling:
-            self._attempt("stopping cancelled jobs", self.cancels.step)
         nap = policy.doubling(self.quiet_turns, first=0.05, most=longest)
         return min(local + (nap or longest), *due)
 

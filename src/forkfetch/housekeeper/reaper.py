@@ -36,6 +36,7 @@ def reap_pass(connection: Connection, began: float, count: int, *, of_locks: boo
     """
     keys, locks, jobs = connection.keys, set[bytes](), set[bytes]()
     lapsed: list[bytes] = []
+    buried: set[bytes] = set()  # An older master may have put them there without telling their batches.
     for digests in places.members(connection, keys.locks, count) if of_locks else ():
         locks.update(digests)
         lapsed += reaping.expired(connection, digests)
@@ -46,13 +47,18 @@ def reap_pass(connection: Connection, began: float, count: int, *, of_locks: boo
         yield Reaped()
     for place in _everywhere(connection, with_dead=bool(jobs)) if locks or jobs else ():
         for digests, seen in reaping.live_ids(connection, place, count, wants_jids=bool(jobs)):
-            locks.difference_update(() if place.kind == "dead" else digests)
-            jobs.difference_update(seen)
+            if place.kind == "dead":
+                buried.update(jobs.intersection(seen))
+            else:
+                locks.difference_update(digests)
+                jobs.difference_update(seen)
             yield Reaped()
     doomed = [*locks.union(lapsed)]
     for first in range(0, len(doomed), count):
         yield Reaped(locks=reaping.reap_locks(connection, began, doomed[first : first + count]))
-    yield from (Reaped(jobs=ended) for ended in reaping.reap_jobs(connection, began, [*jobs]))
+    for unseen, are_buried in ((jobs - buried, False), (jobs & buried, True)):
+        for ended in reaping.reap_jobs(connection, began, [*unseen], are_buried=are_buried):
+            yield Reaped(jobs=ended)
 
 
 class Reaper:

@@ -220,7 +220,6 @@ class Supervisor:
         log.info("Stopping: running jobs have %g s to finish.", timeout)
         self.stop_fetching()  # First, or a job that ends on seeing `stopping` would make room for another.
         self.master_state.stopping = True
-        self.resurrector.supervised.stop()
         while self.workers.working() and time.monotonic() < deadline and not self.signals.hurry:
             self.turn()
 

@@ -112,6 +112,9 @@ class MovePlan:
         for _, _, report in done:
             if report is not None:
                 report()
+        for (move, _, _), answer in zip(self.steps, answers, strict=True):
+            if answer is Answer.CANCELLED and (job := readable(move.text)):
+                log_job(logging.INFO, job, "cancelled")
         for group, count in self.groups.items():
             message = "%d suspects of crash %s will run again, %d at a time, and show as waiting on a limit."
             log.warning(message, count, group.id, group.size)

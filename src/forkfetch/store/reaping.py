@@ -86,10 +86,10 @@ def reap_locks(connection: Connection, began: float, digests: Sequence[bytes]) -
     return _freed(connection.run(_REAP, {"began": began}, *digests))
 
 
-def reap_jobs(connection: Connection, began: float, jids: Sequence[bytes]) -> Iterator[Freed]:
-    done = 0
+def reap_jobs(connection: Connection, began: float, jids: Sequence[bytes], *, are_buried: bool) -> Iterator[Freed]:
+    done, request = 0, {"began": began, "are_buried": are_buried}
     while done < len(jids):
-        count, ended = problems.run(connection, _REAP_JOBS, {"began": began}, *jids[done : done + 100])
+        count, ended = problems.run(connection, _REAP_JOBS, request, *jids[done : done + 100])
         done += count
         yield _freed(ended)
 

@@ -18,6 +18,7 @@ from forkfetch.store import moves
 from forkfetch.store.cancels import CANCELLED
 from forkfetch.store.keys import NOTICE_JOB
 from forkfetch.store.moves import Move
+from forkfetch.store.notices import Heard
 from forkfetch.store.places import Place
 
 DelayOf = Callable[[Run, BaseException], float]
@@ -64,6 +65,12 @@ def retry_delay(run: Run, error: BaseException) -> float:
     return policy.retry_delay(run.job.attempt)
 
 
+def _heard(run: Run) -> Heard | None:
+    """A job that the app lacks is heard too, since this worker serves its queue."""
+    registry = run.executor.registry
+    return "all" if registry.on_finish else registry.heard(run.definition)
+
+
 def decide(run: Run, place: Place, error: BaseException, delay_of: DelayOf) -> Decision:
     """`delay_of` is `retry_delay`, with whatever care the caller takes of the app's code."""
     decision = _decide(run, place, error, delay_of)
@@ -73,20 +80,24 @@ def decide(run: Run, place: Place, error: BaseException, delay_of: DelayOf) -> D
     if decision.job.name == NOTICE_JOB:  # Those hooks are for the app's jobs.
         return replace(decision, calls_on_error=False, calls_on_dead=False)
     how.name, how.record_ttl = decision.job.name, run.record_ttl  # It may have failed before it was given a status.
-    how.heard = "all" if run.executor.registry.on_finish else run.executor.registry.heard(run.definition)
-    how.calls_on_dead = decision.calls_on_dead
+    how.heard, how.calls_on_dead = _heard(run), decision.calls_on_dead
     return decision
 
 
 def success(run: Run, place: Place) -> Move:
     ending = moves.success(place, run.job, run.stored_result)
-    if run.executor.registry.on_finish and run.job.name != NOTICE_JOB:
-        ending.how.name, ending.how.heard = run.job.name, "all"
+    if (heard := _heard(run)) and run.job.name != NOTICE_JOB:
+        ending.how.name, ending.how.heard = run.job.name, heard
     return ending
 
 
-def cancelled(move: Move, job: Payload | None) -> Decision:
-    return Decision(Outcome.CANCELLED, move, job, logging.INFO, "cancelled")
+def cancelled(move: Move, job: Payload | None, error: BaseException) -> Decision:
+    if not isinstance(error, Exception):
+        return Decision(Outcome.CANCELLED, move, job, logging.INFO, "cancelled")
+    failure = Failure.of(error)  # No hook or dead set will have it.
+    return Decision(
+        Outcome.CANCELLED, move, job, logging.WARNING, f"cancelled, and raised {failure}", failure.traceback
+    )
 
 
 def _decide(run: Run, place: Place, error: BaseException, delay_of: DelayOf) -> Decision:
@@ -107,7 +118,7 @@ def _decide(run: Run, place: Place, error: BaseException, delay_of: DelayOf) -> 
         move = moves.move(place, job, "schedule" if delay else "front", text=text, delay=delay)
         return Decision(Outcome.REQUEUED, move, job, logging.DEBUG, "requeued")
     if isinstance(error, JobCancelled):
-        return cancelled(moves.move(place, job, "nowhere", reason=CANCELLED), job)
+        return cancelled(moves.move(place, job, "nowhere", reason=CANCELLED), job, error)
     failure = Failure.of(error)
     if isinstance(error, Discard):
         move = moves.move(place, job, "nowhere", reason=f"it was discarded: {failure.message}", is_skipped=True)

@@ -95,7 +95,7 @@ class Outcomes:
         decision = decisions.decide(run, self._holder.place, error, _retry_delay)
         answer = self._holder.move(decision.move)
         if answer is Answer.CANCELLED:
-            decision = decisions.cancelled(decision.move, decision.job)
+            decision = decisions.cancelled(decision.move, decision.job, error)
         elif answer is not Answer.MOVED:
             if decision.job is not None:
                 message = f"it raised, but {_NOT_STORED[answer]}: {Failure.of(error)}"

@@ -27,6 +27,8 @@ local function enqueue_entry(job, text, rejected)
       call_if_right_type("ZREM", $MEMBERS .. job.member_of, job.jid)
     end
     set_aside(text, job.jid, "it could not be enqueued: " .. holder, function() end)
+  elseif holder ~= "" and job.callback_of then
+    report(remember_bad_job(text, "was not enqueued as a batch's callback: it is a duplicate of jid=" .. holder))
   end
   return not ok and "failed" or holder == "" and "in" or "skipped"
 end
