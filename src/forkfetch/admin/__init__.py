@@ -1,6 +1,7 @@
 """Watching and repairing a forkfetch system, given only its Redis URL. Only the names in `__all__` are public."""
 
 from forkfetch.admin.api import Admin
+from forkfetch.admin.batches import BatchInfo, MemberInfo
 from forkfetch.admin.changes import Changes
 from forkfetch.admin.doctor import Finding
 from forkfetch.admin.job_info import JobInfo, State
@@ -10,6 +11,7 @@ from forkfetch.store.stats import LimitInfo, LockInfo, QueueInfo
 
 __all__ = [
     "Admin",
+    "BatchInfo",
     "Changes",
     "CronInfo",
     "Finding",
@@ -17,6 +19,7 @@ __all__ = [
     "LimitInfo",
     "LockInfo",
     "MasterInfo",
+    "MemberInfo",
     "Overview",
     "Page",
     "QueueInfo",

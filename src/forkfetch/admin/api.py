@@ -4,15 +4,17 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from typing import TypeVar
 
-from forkfetch.admin import changes, doctor, jsonl, listing, overview
+from forkfetch.admin import batches, changes, doctor, jsonl, listing, lookup, overview
+from forkfetch.admin.batches import BatchInfo, MemberInfo
 from forkfetch.admin.changes import Changes, Progress
 from forkfetch.admin.doctor import Finding
 from forkfetch.admin.job_info import JobInfo, State
 from forkfetch.admin.listing import Filter, Page
 from forkfetch.admin.overview import CronInfo, Overview
+from forkfetch.api import filling
 from forkfetch.api.client import Client
 from forkfetch.api.registry import JobRegistry
-from forkfetch.api.values import queue_name, whole_number
+from forkfetch.api.values import own_name, queue_name, whole_number
 from forkfetch.errors import EnqueueError
 from forkfetch.store import repairs, stats
 from forkfetch.store.connection import Connection
@@ -59,12 +61,13 @@ class Admin:
         if isinstance(jids, str):
             raise TypeError(f"jids must be a list, such as [{jids!r}].")
         wanted = Filter(queue, name, search, None if jids is None else frozenset(jids))
-        return self._pool.use(lambda connection: list(listing.matches(connection, state, wanted)))
+        find = listing.matches if jids is None else lookup.by_jid
+        return self._pool.use(lambda connection: list(find(connection, state, wanted)))
 
     def job(self, jid: str) -> JobInfo | None:
-        """This searches the backlog."""
+        """A tracked job is looked up, and any other takes a search of the backlog."""
         wanted = Filter(jids=frozenset([jid]))
-        return self._pool.use(lambda connection: next(listing.matches(connection, None, wanted), None))
+        return self._pool.use(lambda connection: next(lookup.by_jid(connection, None, wanted), None))
 
     def page(
         self,
@@ -89,6 +92,28 @@ class Admin:
         """Delete jobs that are not running, and free their locks."""
         chosen = list(jobs)
         return self._pool.use(lambda connection: changes.summed(changes.delete(connection, chosen), progress))
+
+    def cancel(self, jid: str) -> bool:
+        """End a job that is waiting, or stop one that is running. False if there is no such job."""
+        jid = own_name(jid, "jid")
+        if jid != jid.lower() and (found := self.job(jid)):  # It may be a generated one, in capitals.
+            jid = found.jid
+        return self._client.cancel(jid, True)
+
+    def batches(self, *, ended: bool = False) -> Iterator[BatchInfo]:
+        """The open ones, oldest first, or those that ended in the last day, latest first. They are read as you go."""
+        return batches.listed(self._pool, ended)
+
+    def batch(self, id: str) -> BatchInfo | None:
+        return self._pool.use(batches.find, own_name(id, "id"))
+
+    def pending_members(self, id: str) -> Iterator[MemberInfo]:
+        """What a batch is waiting for, in order. They are read as you go, so one that moves meanwhile may be missed."""
+        return batches.pending_members(self._pool, own_name(id, "id"))
+
+    def cancel_batch(self, id: str) -> bool:
+        """Stop every member, running ones too. False if the batch is not open."""
+        return filling.cancel(self._client, own_name(id, "id"))
 
     def enqueue_lines(self, lines: Iterable[bytes | str], *, queue: str = "default") -> list[str]:
         """Enqueue JSON lines, if all are good, and return the jids. `queue` is for lines that name none."""

@@ -109,6 +109,7 @@ def delete(connection: Connection, jobs: Iterable[JobInfo]) -> Iterator[Step]:
         else:
             for some in _in_steps(group):
                 yield from _steps(moves.apply(connection, [_deletion(job) for job in some]))
+    search.drop_withdrawn(connection)  # No list shows them, and they would keep a cleared queue from being empty.
 
 
 def _requeue(place: Place, text: bytes) -> Move:
@@ -121,6 +122,6 @@ def _requeue(place: Place, text: bytes) -> Move:
 def requeue_orphans(connection: Connection) -> int:
     moved = 0
     for place in repairs.unnamed_lists(connection):
-        newest_first = [found.text for found in search.scan_matching(connection, place)]
+        newest_first = [found.text for found in search.scan_matching(connection, place, with_withdrawn=True)]
         moved += moves.apply(connection, [_requeue(place, text) for text in newest_first]).count(Answer.MOVED)
     return moved

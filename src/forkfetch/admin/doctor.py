@@ -94,6 +94,19 @@ def _of_fleet(connection: Connection) -> Iterator[Finding]:
         yield Finding("pauses", "warning", f"Paused: {', '.join(paused)}. `forkfetchctl resume QUEUE` ends a pause.")
 
 
+def _format(connection: Connection) -> Iterator[Finding]:
+    stored = stats.stored_format(connection)
+    older = [each.identity for each in stats.processes(connection) if each.entry and each.entry.format < stored]
+    if older:
+        risk = "It can run a cancelled job, or keep a batch from ending"
+        advice = "Upgrade it. If it is dead, a running master soon unregisters it."
+        for identity in older:
+            message = f"The data is in format {stored}, and the master {identity} is of an earlier release."
+            yield Finding("format", "problem", f"{message} {risk}. {advice}")
+    else:
+        yield Finding("format", "ok", f"The data is in format {stored}, which every master knows.")
+
+
 def _orphans(connection: Connection) -> Finding:
     lists = repairs.unnamed_lists(connection)
     if not lists:
@@ -125,7 +138,7 @@ def _of_data(connection: Connection) -> list[Finding]:
         served.update(name for process in stats.processes(connection) for name in process.advert.queues)
     wrong = [Finding("keys", "problem", line) for line in problems.keys_of_wrong_type(connection, sorted(served))]
     findings = wrong or [Finding("keys", "ok", "Every queue and set has the right type.")]
-    for check in (_of_fleet, _duties, _bad_jobs, lambda connection: [_orphans(connection)]):
+    for check in (_of_fleet, _format, _duties, _bad_jobs, lambda connection: [_orphans(connection)]):
         try:
             findings += check(connection)
         except Refused as error:

@@ -14,8 +14,8 @@ _UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 _LAST_DATE = 253402300799
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def span(seconds: float) -> str:
@@ -68,6 +68,6 @@ def error(job: JobInfo) -> str:
     return ": ".join(filter(None, (job.error_class, job.error_message)))
 
 
-def changed(verb: str, changes: Changes) -> str:
+def changed(verb: str, changes: Changes, noun: str = "job", plural: str = "") -> str:
     skips = "".join(f" Skipped {count:,}: {reason}." for reason, count in changes.skipped.items())
-    return f"{verb} {counted(changes.done, 'job')}.{skips}"
+    return f"{verb} {counted(changes.done, noun, plural)}.{skips}"

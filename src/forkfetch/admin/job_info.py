@@ -15,6 +15,11 @@ T = TypeVar("T")
 State = Literal["scheduled", "retrying", "waiting", "queued", "running", "dead"]
 STATES: tuple[State, ...] = get_args(State)  # In the direction that jobs flow, so that a search keeps up with one.
 
+STATE_IN: dict[str, State] = {
+    "schedule": "scheduled", "retry": "retrying", "waiting": "waiting", "queue": "queued", "working": "running",
+    "dead": "dead",
+}  # fmt: skip
+
 NO_JID = "raw-"
 UNREADABLE = "(unreadable)"
 

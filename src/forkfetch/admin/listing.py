@@ -39,7 +39,7 @@ def _readable_text(job: JobInfo) -> str:
 
 @dataclass(frozen=True)
 class Filter:
-    """Letter case does not count, except in a queue's name."""
+    """Letter case does not count, except in a queue's name. Of the jobs that `jids` admits, lookup.py chooses."""
 
     queue: str | None = None
     name: str | None = None
@@ -53,27 +53,35 @@ class Filter:
                     raise ValueError(f"The {field} to look for is empty. Leave it out to match every job.")
                 object.__setattr__(self, field, value.strip() if field == "queue" else value.strip().lower())
         if self.jids is not None:
-            object.__setattr__(self, "jids", frozenset(jid.strip().lower() for jid in self.jids))
+            object.__setattr__(self, "jids", frozenset(jid.strip() for jid in self.jids))
+
+    @cached_property
+    def _lower_case_jids(self) -> frozenset[str]:
+        return frozenset(jid.lower() for jid in self.jids or ())
 
     @cached_property
     def needle(self) -> str:
         """Text that every match holds however its JSON is escaped, by which Redis leaves out most of the rest."""
-        jids = [jid for jid in self.jids or () if len(self.jids or ()) == 1 and not jid.startswith(NO_JID)]
+        jids = [jid for jid in self.jids or () if len(self.jids or ()) == 1 and not jid.lower().startswith(NO_JID)]
         phrases = [*jids, self.search or "", "" if self.name == UNREADABLE else self.name or ""]
-        return max(map(str.strip, re.findall(r"[a-z0-9_. -]+", "\n".join(phrases))), key=len, default="")
+        return max(map(str.strip, re.findall(r"[A-Za-z0-9_. -]+", "\n".join(phrases))), key=len, default="").lower()
 
     def admits(self, job: JobInfo) -> bool:
         return (
             (self.queue is None or job.queue == self.queue)
             and (self.name is None or job.name.lower() == self.name)
-            and (self.jids is None or job.jid.lower() in self.jids)
+            and (self.jids is None or job.jid.lower() in self._lower_case_jids)
             and (self.search is None or self.search in _readable_text(job).lower())
         )
 
 
-def _places(connection: Connection, state: State, queue: str | None) -> list[Place]:
+def check_state(state: State) -> None:
     if state not in STATES:
         raise ValueError(f"state must be one of {', '.join(STATES)}, not {state!r}.")
+
+
+def _places(connection: Connection, state: State, queue: str | None) -> list[Place]:
+    check_state(state)
     if state == "queued":
         return [places.of_queue(connection.keys, queue)] if queue else places.queues(connection)
     if state in _SETS:

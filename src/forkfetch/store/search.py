@@ -1,16 +1,21 @@
-"""Listing and searching stored jobs, a page at a time, so that Redis is never held for long."""
+"""Listing and searching stored jobs, a page at a time, so that Redis is never held for long.
+
+A withdrawn entry, which is the text that a cancelled job has left deep in a queue, is no job and is left out.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from forkfetch.encoding.payloads import Payload, readable
+from forkfetch.store import places
 from forkfetch.store.connection import Connection
 from forkfetch.store.places import PAGE, Place
 from forkfetch.store.scripts import Script
 
 _BROWSE = Script("search/browse")
 _SCAN_MATCHING = Script("search/scan_matching")
+_DROP_WITHDRAWN = Script("search/drop_withdrawn")
 
 
 class Found(NamedTuple):
@@ -35,9 +40,12 @@ def window(connection: Connection, place: Place, first: int, count: int, needle:
     return {rank: _found(place, entry, score) for rank, entry, score in connection.run(_BROWSE, request)}
 
 
-def scan_matching(connection: Connection, place: Place, needle: str = "", *, any_case: bool = False) -> Iterator[Found]:
+def scan_matching(
+    connection: Connection, place: Place, needle: str = "", *, any_case: bool = False, with_withdrawn: bool = False
+) -> Iterator[Found]:
     """Every entry that holds `needle` and stays put meanwhile. A list is read from its back, a set in no order."""
     request = {"key": place.key, "count": PAGE, "needle": needle, "any_case": any_case and bool(needle)}
+    request["with_withdrawn"] = with_withdrawn
     cursor = b""
     seen: dict[bytes, int] = {}
     while cursor != b"0":
@@ -59,3 +67,11 @@ def find(
             job = readable(found.text)
             if job is not None and job.jid == jid:
                 yield found.place, job
+
+
+def drop_withdrawn(connection: Connection) -> None:
+    """Those at the front of each queue. In one that no worker serves, nothing else would."""
+    if connection.call("EXISTS", connection.keys.withdrawn):
+        for queue in places.queues(connection):
+            while connection.run(_DROP_WITHDRAWN, {"key": queue.key}):
+                pass

@@ -8,7 +8,7 @@ import msgspec
 from forkfetch.encoding.payloads import readable
 from forkfetch.store import places
 from forkfetch.store.connection import Connection
-from forkfetch.store.keys import WORK_SUFFIX
+from forkfetch.store.keys import FIRST_FORMAT, WORK_SUFFIX
 from forkfetch.store.registry import Entry, read_entry
 
 T = TypeVar("T")
@@ -108,6 +108,11 @@ def totals(connection: Connection) -> Totals:
     sizes = [("ZCARD", key) for key in (keys.schedule, keys.retry, keys.dead, keys.locks)]
     time, *counts = connection.pipeline([("TIME",), *sizes, ("GET", keys.processed), ("GET", keys.failed)])
     return Totals(int(time[0]) + int(time[1]) / 1e6, *(int(count or 0) for count in counts))
+
+
+def stored_format(connection: Connection) -> int:
+    text = connection.call("GET", connection.keys.format) or b""
+    return int(text if text.isdigit() else FIRST_FORMAT)
 
 
 def _age(text: bytes | None, now: float) -> float:

@@ -12,12 +12,13 @@ from typing import Any, BinaryIO
 import click
 import msgspec
 
-from forkfetch.admin import formatting
+from forkfetch.admin import formatting, lookup
 from forkfetch.admin.changes import DELETABLE, RETRIABLE, Changes
-from forkfetch.admin.cli import terminal
+from forkfetch.admin.cli import terminal, workflows
 from forkfetch.admin.cli.invocation import (
     EXIT_BAD_INPUT,
     EXIT_NOT_DONE,
+    PREVIEW,
     F,
     Invocation,
     confirm,
@@ -25,6 +26,8 @@ from forkfetch.admin.cli.invocation import (
     remark,
     with_common_flags,
     with_invocation,
+    with_limit,
+    with_yes,
 )
 from forkfetch.admin.job_info import STATES, JobInfo, State
 from forkfetch.admin.overview import Overview
@@ -33,12 +36,6 @@ from forkfetch.encoding.payloads import encode
 from forkfetch.store.connection.errors import Unavailable
 
 _WATCH_SECONDS = 2
-_PREVIEW = 5
-
-_yes = click.option("--yes", "-y", is_flag=True, help="Do not ask before changing more than one.")
-_limit = click.option(
-    "--limit", type=click.IntRange(0), default=50, metavar="N", help="The most to list; 0 is all. Default: 50."
-)
 
 
 def _with_filters(states: tuple[State, ...]) -> Callable[[F], F]:
@@ -95,8 +92,9 @@ def _by_jid(
     invocation: Invocation, jids: tuple[str, ...], state: State | None, **filters: Any
 ) -> tuple[list[JobInfo], bool]:
     """Each job where it was seen last, and whether any is missing."""
-    found = {job.jid.lower(): job for job in invocation.admin.jobs(state, jids=jids, **filters)}
-    missing = [jid for jid in jids if jid.strip().lower() not in found]
+    found = {job.jid: job for job in invocation.admin.jobs(state, jids=jids, **filters)}
+    in_any_case = {jid.lower() for jid, job in found.items() if lookup.ignores_case(job)}
+    missing = [jid for jid in jids if jid.strip() not in found and jid.strip().lower() not in in_any_case]
     for jid in missing:
         remark(f"No {f'{state} ' if state else ''}job has the jid {jid}. One that has succeeded is not kept.")
     return list(found.values()), bool(missing)
@@ -104,7 +102,7 @@ def _by_jid(
 
 @main.command()
 @_with_filters(STATES)
-@_limit
+@with_limit
 @with_invocation
 def jobs(invocation: Invocation, jids: tuple[str, ...], state: State | None, limit: int, **filters: Any) -> None:
     """List jobs or, given their jids, show them in full."""
@@ -149,8 +147,8 @@ def _change(
     else:
         chosen, missing = _choose(invocation, verb, **how), False
     if len(chosen) > 1 and not yes:
-        click.echo(terminal.job_table(chosen[:_PREVIEW], time.time()), err=True)
-        confirm(f"{verb.capitalize()} {'these' if len(chosen) <= _PREVIEW else 'all'} {len(chosen):,} jobs?")
+        click.echo(terminal.job_table(chosen[:PREVIEW], time.time()), err=True)
+        confirm(f"{verb.capitalize()} {'these' if len(chosen) <= PREVIEW else 'all'} {len(chosen):,} jobs?")
     if len(chosen) > 1 and sys.stderr.isatty():
         with click.progressbar(length=len(chosen), show_pos=True, file=sys.stderr) as bar:
             changes = action(chosen, progress=bar.update)
@@ -166,7 +164,7 @@ _all = click.option("--all", "everything", is_flag=True, help="Every job in that
 @main.command()
 @_with_filters(RETRIABLE)
 @_all
-@_yes
+@with_yes
 @with_invocation
 def retry(invocation: Invocation, **options: Any) -> None:
     """Queue dead, retrying or scheduled jobs now."""
@@ -176,11 +174,15 @@ def retry(invocation: Invocation, **options: Any) -> None:
 @main.command()
 @_with_filters(DELETABLE)
 @_all
-@_yes
+@with_yes
 @with_invocation
 def delete(invocation: Invocation, **options: Any) -> None:
     """Delete jobs that are not running, and free their locks."""
     _change(invocation, invocation.admin.delete, "delete", "Deleted", **options)
+
+
+main.add_command(workflows.cancel)
+main.add_command(workflows.batches)
 
 
 def _line(name: str, given: dict[str, str | None]) -> bytes:
@@ -257,13 +259,19 @@ def resume(invocation: Invocation, queue: str) -> None:
     invocation.report({"queue": name, "paused": False, "changed": changed}, lambda: summary)
 
 
+def _holder(invocation: Invocation, jid: str) -> str:
+    """A generated jid may be typed in capitals, unless a lock's holder has that very one."""
+    lower = lookup.as_generated(jid)
+    return jid if lower == jid or any(lock.jid == jid for lock in invocation.admin.locks()) else lower
+
+
 @main.command()
 @click.argument("ids", nargs=-1, metavar="[DIGEST|JID]...")
 @click.option("--name", metavar="NAME", help="Only the locks of jobs of this name.")
-@_limit
+@with_limit
 @click.option("--release", is_flag=True, help="Free them, which lets duplicates of their jobs in.")
 @click.option("--all", "everything", is_flag=True, help="With --release: every lock.")
-@_yes
+@with_yes
 @with_invocation
 def locks(
     invocation: Invocation,
@@ -275,11 +283,12 @@ def locks(
     yes: bool,
 ) -> None:
     """List unique locks, or release them."""
-    wanted = {each.strip().lower() for each in ids}
+    given = {each.strip() for each in ids}
+    digests, jids = {each.lower() for each in given}, {_holder(invocation, each) for each in given}
     matching = (
         lock
         for lock in invocation.admin.locks()
-        if (not wanted or wanted & {lock.digest, lock.jid.lower()})
+        if (not ids or lock.digest in digests or lock.jid in jids)
         and (name is None or lock.name.lower() == name.strip().lower())
     )
     if not release:
@@ -287,12 +296,12 @@ def locks(
         invocation.report(shown, lambda: terminal.lock_table(shown))
         if next(matching, None):
             remark("There are more. Narrow the list, or raise --limit.")
-        sys.exit(EXIT_NOT_DONE if wanted and not shown else 0)
-    if not (wanted or name or everything):
+        sys.exit(EXIT_NOT_DONE if ids and not shown else 0)
+    if not (ids or name or everything):
         raise click.UsageError("Say which locks to release: by digest or jid, by --name, or --all.")
     chosen = list(dict.fromkeys(matching))
     if len(chosen) > 1 and not yes:
-        click.echo(terminal.lock_table(chosen[:_PREVIEW]), err=True)
+        click.echo(terminal.lock_table(chosen[:PREVIEW]), err=True)
         confirm(f"Release {len(chosen):,} locks?")
     released = invocation.admin.release_locks(chosen)
     invocation.report({"released": released}, lambda: f"Released {formatting.counted(released, 'lock')}.")

@@ -21,6 +21,13 @@ EXIT_NOT_DONE = 1
 EXIT_BAD_INPUT = 2
 EXIT_REDIS = 3
 
+PREVIEW = 5  # How many are shown before a question.
+
+with_yes = click.option("--yes", "-y", is_flag=True, help="Do not ask before changing more than one.")
+with_limit = click.option(
+    "--limit", type=click.IntRange(0), default=50, metavar="N", help="The most to list; 0 is all. Default: 50."
+)
+
 
 @dataclass(frozen=True)
 class Invocation:

@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from forkfetch.admin import formatting
+from forkfetch.admin.batches import BatchInfo, MemberInfo
 from forkfetch.admin.doctor import Finding
 from forkfetch.admin.job_info import JobInfo, as_json
 from forkfetch.admin.overview import Overview, RunningJob
@@ -16,6 +17,13 @@ from forkfetch.store.stats import LockInfo, QueueInfo
 
 _WIDEST_CELL = 60
 _TOTALS = ("scheduled", "retrying", "dead", "processed", "failed")
+_COUNTS = ("pending", "succeeded", "failed", "skipped")
+_MEMBER_STATES = {
+    "waiting": "waiting on a limit",
+    "cancelling": "being cancelled",
+    "batch": "an inner batch",
+    "not_enqueued": "not yet enqueued",
+}
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
 
@@ -90,13 +98,17 @@ def job_table(jobs: Iterable[JobInfo], now: float) -> str:
     return table(("JID", "STATE", "QUEUE", "JOB", "WHEN", "ARGUMENTS", "ERROR"), rows, "No job matches.")
 
 
+def _moment(at: float | None, now: float) -> str:
+    return f"{formatting.date(at)} ({formatting.relative(at, now)})" if at else ""
+
+
 def job_details(job: JobInfo, now: float) -> str:
     fields = {
         "Job": job.name,
         "Jid": job.jid,
         "State": job.state,
         "Queue": job.queue,
-        "When": job.at and f"{formatting.date(job.at)} ({formatting.relative(job.at, now)})",
+        "When": _moment(job.at, now),
         "Arguments": formatting.arguments(job),
         "Failures": job.failures,
         "Crashes": job.crashes,
@@ -106,6 +118,44 @@ def job_details(job: JobInfo, now: float) -> str:
     if job.traceback:
         lines += ["", *(f"    {line}" for line in job.traceback.rstrip().split("\n"))]
     return "\n".join(map(printable, lines))
+
+
+def _batch_state(batch: BatchInfo) -> str:
+    return "being cancelled" if batch.cancelling else batch.state
+
+
+def batch_table(batches: Iterable[BatchInfo], now: float, empty: str) -> str:
+    rows = [
+        (
+            batch.id, "inner batch" if batch.outer else batch.kind, _batch_state(batch), batch.total,
+            *(getattr(batch, count) for count in _COUNTS), formatting.relative(batch.ended_at or batch.created_at, now),
+            batch.then or "-",
+        )
+        for batch in batches
+    ]  # fmt: skip
+    return table(("ID", "KIND", "STATE", "TOTAL", *map(str.upper, _COUNTS), "SINCE", "THEN"), rows, empty)
+
+
+def batch_details(batch: BatchInfo, members: Sequence[MemberInfo], now: float) -> str:
+    fields = {
+        batch.kind.capitalize(): batch.id,
+        "Inside": batch.outer,
+        "State": _batch_state(batch),
+        "Members": f"{batch.total:,}: " + ", ".join(f"{getattr(batch, count):,} {count}" for count in _COUNTS),
+        "Started": _moment(batch.created_at, now),
+        "Ended": _moment(batch.ended_at, now),
+        "Then": batch.then,
+        "On failure": batch.on_failure,
+    }
+    lines = [printable(f"{label:<10} {value}") for label, value in fields.items() if value]
+    rows = [
+        (
+            member.id, _MEMBER_STATES.get(member.state, member.state), member.queue or "-", member.name or "-",
+            formatting.relative(member.at, now),
+        )
+        for member in members
+    ]  # fmt: skip
+    return "\n".join([*lines, "", table(("PENDING", "STATE", "QUEUE", "JOB", "WHEN"), rows, "")]).rstrip("\n")
 
 
 def lock_table(locks: Iterable[LockInfo]) -> str:

@@ -37,7 +37,7 @@ class View:
         return cls(state, {name: value for name, value in given.items() if value})
 
     def redeem(self, admin: Admin, tickets: Iterable[str]) -> list[JobInfo]:
-        """The jobs that are still in this state. Only one that has drifted far costs a search of the backlog."""
+        """The jobs that are still in this state. Only an untracked one that has drifted far costs a search."""
         ranks = {jid: position(rank) for rank, _, jid in (each.partition(":") for each in tickets)}
         queue = self.filters.get("queue") if self.state == "queued" else None  # Only there does it change the ranks.
         nearby: dict[str, list[JobInfo]] = {}
@@ -47,7 +47,7 @@ class View:
                     nearby.setdefault(job.jid, []).append(job)
         found = [_closest(nearby[jid], rank) for jid, rank in ranks.items() if jid in nearby]
         if far := ranks.keys() - nearby.keys():
-            found += {job.jid: job for job in admin.jobs(self.state, queue=queue, jids=far)}.values()
+            found += {job.jid: job for job in admin.jobs(self.state, queue=queue, jids=far) if job.jid in far}.values()
         return found
 
 

@@ -1,0 +1,129 @@
+"""Batches, and what each is waiting for."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal, TypeVar
+
+import msgspec
+
+from forkfetch.admin import listing
+from forkfetch.admin.job_info import STATE_IN, JobInfo, State
+from forkfetch.store import batch_listing, whereabouts
+from forkfetch.store.batch_listing import Cursor, Record
+from forkfetch.store.batches import INNER_BATCH, BatchState
+from forkfetch.store.connection import Connection
+from forkfetch.store.connection.pool import Pool
+from forkfetch.store.enqueue import EnqueueOptions
+from forkfetch.store.search import Found
+
+T = TypeVar("T")
+C = TypeVar("C")
+
+
+class BatchInfo(msgspec.Struct, frozen=True):
+    """`then` and `on_failure` are jobs' names. A batch that is `cancelling` runs until its last member has stopped."""
+
+    id: str
+    state: BatchState
+    cancelling: bool
+    kind: Literal["batch", "chain"]
+    outer: str | None
+    total: int
+    pending: int
+    succeeded: int
+    failed: int
+    skipped: int
+    created_at: float
+    ended_at: float | None
+    then: str | None
+    on_failure: str | None
+
+
+class MemberInfo(msgspec.Struct, frozen=True):
+    """`id` is a jid, or an inner batch's id. `at` is when it is due, or began to wait in its queue or on a limit."""
+
+    id: str
+    state: State | Literal["cancelling", "batch", "not_enqueued", "missing"]
+    name: str | None = None
+    queue: str | None = None
+    at: float | None = None
+
+
+def _paged(pool: Pool, read: Callable[..., tuple[list[T], C | None]], *args: object) -> Iterator[T]:
+    """No connection is held between pages. `read` takes a cursor last, and gives the next."""
+    cursor = None
+    while True:
+        found, cursor = pool.use(read, *args, cursor)
+        yield from found
+        if cursor is None:
+            return
+
+
+def _info(batch_id: str, record: Record) -> BatchInfo:
+    return BatchInfo(
+        batch_id, record.state, record.cancelled and record.state == "running", "chain" if record.is_chain else "batch",
+        record.outer, record.total, record.pending, record.succeeded, record.failed, record.skipped,
+        record.created_at, record.ended_at, record.then_name, record.on_failure_name,
+    )  # fmt: skip
+
+
+def find(connection: Connection, batch_id: str) -> BatchInfo | None:
+    (record,) = batch_listing.records(connection, [batch_id])
+    return None if record is None else _info(batch_id, record)
+
+
+def _batches(connection: Connection, ended: bool, cursor: Cursor | None) -> tuple[list[BatchInfo], Cursor | None]:
+    ids, cursor = batch_listing.ids(connection, ended, cursor)
+    read = zip(ids, batch_listing.records(connection, ids), strict=True)
+    return [_info(each, record) for each, record in read if record and ended == (record.state != "running")], cursor
+
+
+def listed(pool: Pool, ended: bool) -> Iterator[BatchInfo]:
+    return _paged(pool, _batches, ended)
+
+
+def _member(connection: Connection, jid: str) -> MemberInfo:
+    if jid.startswith(INNER_BATCH):
+        return MemberInfo(jid.removeprefix(INNER_BATCH), "batch")
+    if (seen := whereabouts.locate(connection, jid, doubts=False)) is None:
+        return MemberInfo(jid, "missing")
+    job = JobInfo(STATE_IN[seen.place.kind], Found(seen.place, seen.text, seen.score))
+    if seen.verdict == "gone":
+        return MemberInfo(jid, "missing", job.name, job.queue)
+    if job.state == "running":
+        return MemberInfo(jid, "cancelling" if seen.is_cancelling else "running", job.name, job.queue)
+    return MemberInfo(jid, job.state, job.name, job.queue, seen.score or seen.moved_at)
+
+
+def _second_look(connection: Connection, batch_id: str, jid: str) -> MemberInfo | None:
+    """Most that seem to be missing have just moved, or ended, or been fetched, which the index does not hear of."""
+    if not batch_listing.is_pending(connection, batch_id, jid):
+        return None
+    held = listing.matches(connection, "running", listing.Filter(jids=frozenset([jid])))
+    if job := next((job for job in held if job.jid == jid), None):
+        return MemberInfo(jid, "running", job.name, job.queue)
+    member = _member(connection, jid)
+    return member if batch_listing.is_pending(connection, batch_id, jid) else None
+
+
+def _unreleased(job: EnqueueOptions) -> MemberInfo:
+    if job.inner:
+        return MemberInfo(job.inner.id, "not_enqueued")
+    return MemberInfo(job.jid, "not_enqueued", job.name, job.queue)
+
+
+def pending_members(pool: Pool, batch_id: str) -> Iterator[MemberInfo]:
+    (record,) = pool.use(batch_listing.records, [batch_id])
+    if record is None or record.state != "running":
+        return
+    for jid in _paged(pool, batch_listing.released, batch_id):
+        member = pool.use(_member, jid)
+        if member.state != "missing":
+            yield member
+        elif again := pool.use(_second_look, batch_id, jid):
+            yield again
+    for token, owner in pool.use(batch_listing.lists, batch_id, record).items():
+        for job in _paged(pool, batch_listing.unreleased, token):
+            if (job.batch or owner) == batch_id:
+                yield _unreleased(job)
+            elif owner != batch_id:  # What is left of an inner batch is all at the front.
+                break

@@ -1,0 +1,126 @@
+"""forkfetchctl's commands for batches, and for cancelling."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import TypeVar
+
+import click
+import msgspec
+
+from forkfetch.admin import formatting
+from forkfetch.admin.batches import BatchInfo
+from forkfetch.admin.changes import Changes
+from forkfetch.admin.cli import terminal
+from forkfetch.admin.cli.invocation import (
+    EXIT_NOT_DONE,
+    PREVIEW,
+    Invocation,
+    confirm,
+    remark,
+    with_invocation,
+    with_limit,
+    with_yes,
+)
+from forkfetch.api.values import own_name
+from forkfetch.store.connection.errors import OlderMaster
+
+T = TypeVar("T")
+
+
+def _distinct(names: tuple[str, ...], what: str) -> list[str]:
+    """All are checked before anything is changed."""
+    return list(dict.fromkeys(own_name(name, what) for name in names))
+
+
+def _first(found: Iterator[T], limit: int) -> tuple[list[T], bool]:
+    """And whether there are more."""
+    return list(islice(found, limit or None)), next(found, None) is not None
+
+
+def _list(invocation: Invocation, ended: bool, limit: int) -> None:
+    shown, has_more = _first(invocation.admin.batches(ended=ended), limit)
+    empty = "No batch has ended in the last day." if ended else "No batch is open."
+    invocation.report(shown, lambda: terminal.batch_table(shown, time.time(), empty))
+    if has_more:
+        remark("There are more. Raise --limit.")
+
+
+def _show(invocation: Invocation, found: list[BatchInfo], limit: int) -> None:
+    read = [(batch, *_first(invocation.admin.pending_members(batch.id), limit)) for batch in found]
+    invocation.report(
+        [msgspec.structs.asdict(batch) | {"members": members} for batch, members, _ in read],
+        lambda: "\n\n".join(terminal.batch_details(batch, members, time.time()) for batch, members, _ in read),
+    )
+    for batch, _, has_more in read:
+        if has_more:
+            remark(f"The batch {batch.id} has more members pending. Raise --limit.")
+
+
+def _cancel_batches(invocation: Invocation, found: list[BatchInfo], yes: bool) -> bool:
+    """Whether all were still open."""
+    running = [batch for batch in found if batch.state == "running"]
+    if (pending := sum(batch.pending for batch in running)) > 1 and not yes:
+        click.echo(terminal.batch_table(running[:PREVIEW], time.time(), ""), err=True)
+        confirm(f"Cancel {formatting.counted(len(running), 'batch', 'batches')}, with {pending:,} pending members?")
+    # Inner ones, which are younger, go first. Else their outer one would have ended them.
+    done = sum(invocation.admin.cancel_batch(batch.id) for batch in sorted(running, key=lambda each: -each.created_at))
+    changes = Changes(done, {"already ended": len(found) - done} if done < len(found) else {})
+    invocation.report(changes, lambda: formatting.changed("Cancelled", changes, "batch", "batches"))
+    return not changes.skipped
+
+
+@click.command()
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("--ended", is_flag=True, help="List those that ended in the last day, and not the open ones.")
+@with_limit
+@click.option("--cancel", is_flag=True, help="Cancel the given batches, which stops their running members too.")
+@with_yes
+@with_invocation
+def batches(invocation: Invocation, ids: tuple[str, ...], ended: bool, limit: int, cancel: bool, yes: bool) -> None:
+    """List batches or, given their ids, show what they wait for or cancel them."""
+    if ids and ended:
+        raise click.UsageError("Give ids or --ended, not both.")
+    if cancel and not ids:
+        raise click.UsageError("Give the ids of the batches to cancel. `forkfetchctl batches` lists them.")
+    if not ids:
+        return _list(invocation, ended, limit)
+    given = {each: invocation.admin.batch(each) for each in _distinct(ids, "A batch's id")}
+    found = [batch for batch in given.values() if batch]
+    for missing in (each for each, batch in given.items() if batch is None):
+        remark(f"No batch has the id {missing}. Letter case counts, and a record lasts for a day after the end.")
+    is_done = len(found) == len(given)
+    if cancel:
+        is_done &= _cancel_batches(invocation, found, yes)
+    else:
+        _show(invocation, found, limit)
+    sys.exit(0 if is_done else EXIT_NOT_DONE)
+
+
+def _cancel_job(invocation: Invocation, jid: str) -> str | None:
+    """Why it was skipped, if it was."""
+    try:
+        if invocation.admin.cancel(jid):
+            return None
+    except OlderMaster as error:
+        remark(f"The job {jid} is left running. {error}")
+        return "a master is of an earlier release"
+    remark(f"No waiting or running job has the jid {jid}.")
+    return "not waiting or running"
+
+
+@click.command()
+@click.argument("jids", nargs=-1, required=True, metavar="JID...")
+@with_yes
+@with_invocation
+def cancel(invocation: Invocation, jids: tuple[str, ...], yes: bool) -> None:
+    """Cancel jobs that are waiting, and stop those that are running."""
+    chosen = _distinct(jids, "A jid")
+    if len(chosen) > 1 and not yes:
+        confirm(f"Cancel these {len(chosen):,} jobs?")
+    reasons = Counter(_cancel_job(invocation, jid) for jid in chosen)
+    changes = Changes(reasons[None], {reason: count for reason, count in reasons.items() if reason})
+    invocation.report(changes, lambda: formatting.changed("Cancelled", changes))
+    sys.exit(EXIT_NOT_DONE if changes.skipped else 0)

@@ -1,0 +1,77 @@
+"""Finding jobs by jid: through the index where it knows them, and else by a search."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from forkfetch.admin import listing
+from forkfetch.admin.job_info import STATE_IN, JobInfo, State
+from forkfetch.admin.listing import Filter
+from forkfetch.store import whereabouts
+from forkfetch.store.connection import Connection
+from forkfetch.store.search import Found
+
+_GENERATED = re.compile("[0-9a-fA-F]{24}")
+
+
+def as_generated(jid: str) -> str:
+    """In lower case, if it has the form of a generated one."""
+    return jid.lower() if _GENERATED.fullmatch(jid) else jid
+
+
+def ignores_case(job: JobInfo) -> bool:
+    """Not so a jid of the caller's, where "A" and "a" are two jobs."""
+    return job._payload is None or job._payload.nonce is None
+
+
+def _indexed(connection: Connection, jids: list[str]) -> dict[str, JobInfo | None]:
+    """Those that the index knows. None stands for one that is not where it says."""
+    located = ((jid, whereabouts.locate(connection, jid, doubts=True)) for jid in jids)
+    return {
+        jid: JobInfo(STATE_IN[seen.place.kind], Found(seen.place, seen.text, seen.score))
+        if seen.verdict == "there"
+        else None
+        for jid, seen in located
+        if seen
+    }
+
+
+def _tracked(connection: Connection, jids: frozenset[str]) -> dict[str, JobInfo | None]:
+    """As `_indexed`, by the jid as it was given."""
+    found = _indexed(connection, sorted(filter(str.isprintable, jids)))
+    capitals = {jid: lower for jid in jids - found.keys() if (lower := as_generated(jid)) != jid}
+    others = _indexed(connection, list(capitals.values()))
+    found |= {jid: job for jid, lower in capitals.items() if (job := others.get(lower)) and ignores_case(job)}
+    # A fetch does not write to the index, and the working lists are short.
+    if moved := frozenset(jid for jid, job in found.items() if job is None):
+        found |= {
+            job.jid: job for job in listing.matches(connection, "running", Filter(jids=moved)) if job.jid in moved
+        }
+    return found
+
+
+def _searched(connection: Connection, state: State | None, wanted: Filter, tracked: set[str]) -> Iterator[JobInfo]:
+    """A jid in another letter case counts only where there is no job of the very one, and so comes last."""
+    jids = wanted.jids or frozenset()
+    unmatched, near = set(jids - tracked), []
+    for job in listing.matches(connection, state, wanted):
+        if job.jid in jids:
+            unmatched.discard(job.jid)
+            yield job
+        elif ignores_case(job):
+            near.append(job)
+    lower_case = {jid.lower() for jid in unmatched}
+    yield from (job for job in near if job.jid.lower() in lower_case)
+
+
+def by_jid(connection: Connection, state: State | None, wanted: Filter) -> Iterator[JobInfo]:
+    """The jobs of `wanted.jids` that meet the other conditions."""
+    if state is not None:
+        listing.check_state(state)
+    jids = wanted.jids or frozenset()
+    tracked = _tracked(connection, jids)
+    found = {job.jid: job for job in tracked.values() if job}
+    yield from (job for job in found.values() if state in (None, job.state) and wanted.admits(job))
+    if rest := frozenset(jid for jid in jids if not tracked.get(jid)):
+        searched = _searched(connection, state, replace(wanted, jids=rest), set(tracked))
+        yield from (job for job in searched if job.jid not in found)
