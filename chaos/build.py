@@ -74,14 +74,11 @@ MUTANTS = {
         ),
     ],
     "cancel-spares-retries": [
-        (
-            _MOVES,
-            'if move.status and move.status ~= "succeeded" then',
-            'if move.to == "nowhere" and move.status ~= "succeeded" then',
-        ),
+        ("store/lua/lib/cancelled.lua", "== 1 and CANCELLING", '== 1 and call("HDEL", $CANCELLING, jid) and nil'),
     ],
+    "cancel-never-arrives": [("housekeeper/cancels.py", ".cancel(hashes)", ".cancel(set())")],
     "deaths-unheard": [("store/lua/lib/endings.lua", "  if text then", '  if text and ending.status ~= "dead" then')],
-    "index-kept": [("store/lua/lib/index.lua", 'call_if_right_type("HDEL", $INDEX, jid)', "")],
+    "record-kept": [(_BATCHES, 'call("EXPIRE", $BATCH .. id, whole(RECORD_SECONDS))', "")],
 }
 # For the soak.
 LEAKS = {

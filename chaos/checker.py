@@ -28,6 +28,7 @@ CHECKS: dict[str, Callable[[History], Iterable[str]]] = {
     "wrong answer to a name": batches.wrong_answers,
     "ending unheard, or heard wrong": endings.misheard,
     "ran on after a cancel": cancels.ran_on,
+    "cancel that did not stop a job": cancels.not_stopped,
     "cancel refused too soon": cancels.refused_too_soon,
     "checkpoint lost or overwritten": checkpoints.lost,
     "buried without a true reason": burials.wrongly_buried,

@@ -79,10 +79,11 @@ class Faults:
         return terms.LONGEST_FAULT if self.random.random() < 1 / 3 else self.random.uniform(0.1, 0.9)
 
     def _host(self, suits: Callable[[Host], object] = lambda host: True) -> Host:
-        hosts = [host for host in self.hosts if suits(host) and host.life.killed_at == math.inf]
-        if not (hosts := [host for host in hosts if host.children("worker") or host.children("housekeeper")]):
-            raise NotNow
-        return self.random.choice(hosts)
+        """Any that suits. Finding a host's children is slow, so it looks no further than it must."""
+        for host in self.random.sample(self.hosts, len(self.hosts)):
+            if host.life.killed_at == math.inf and suits(host) and any(map(host.children, ("worker", "housekeeper"))):
+                return host
+        raise NotNow
 
     def _victim(self, suits: Callable[[Host], object] = lambda host: True) -> Host:
         """Half the time, one whose job has started processes, since chance alone would seldom hit one."""
@@ -121,7 +122,9 @@ class Faults:
         send(worker, signal.SIGKILL)
 
     def kill_housekeeper(self) -> None:
-        send(self._child(self._host(), "housekeeper"), signal.SIGKILL)
+        host = self._host()
+        send(self._child(host, "housekeeper"), signal.SIGKILL)
+        host.life.killed_housekeepers.append(time.monotonic())
 
     def kill_keeper(self) -> None:
         keeper = self._child(self._host(), "keeper")
@@ -226,7 +229,7 @@ class Faults:
             proxy.cut()
         else:
             proxy.set_trap("lost reply", b'"jid"')
-        for marker in (b'"has_then"', b'"has_then"', b'"is_chain"', b'"is_named"', b'"running":', b'"cancel":'):
+        for marker in (b'"has_then"', b'"is_chain"', b'"is_named"', b'"running":', b'"cancel":') * 3:
             proxy.set_trap("lost reply", marker)
 
     def restart_redis(self) -> None:

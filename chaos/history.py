@@ -36,6 +36,7 @@ class MasterLife:
     late_messages: list[tuple[float, float]] = field(default_factory=list)  # When one may have been held back.
     taken_for_frozen: list[int] = field(default_factory=list)  # The pids that its log says it killed for that.
     killed_workers: dict[int, float] = field(default_factory=dict)  # When each pid was killed.
+    killed_housekeepers: list[float] = field(default_factory=list)  # When.
     seen_silent_at: list[float] = field(default_factory=list)  # When Redis was seen not to have its heartbeat.
     workers: dict[int, "WorkerLife"] = field(default_factory=dict)
 

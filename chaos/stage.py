@@ -5,6 +5,7 @@ import math
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -69,6 +70,7 @@ class Stage:
         self.hosts: list[Host] = []
         self.producers: list[MasterProcess] = []
         self._masters: list[MasterProcess] = []
+        self._exits: dict[int, float] = {}  # When each master did.
         self._cleanup = contextlib.ExitStack()
         self._next_look = 0.0
 
@@ -102,7 +104,14 @@ class Stage:
         )  # fmt: skip
         master = self.launcher.start("master", life.number, proxy.url, *command, far=setup.far, piped=True)
         self._masters.append(master)
+        threading.Thread(target=self._note_exit, args=(master.pid, life.number), daemon=True).start()
         return master, life
+
+    def _note_exit(self, pid: int, number: int) -> None:
+        """On a busy machine `tend` comes round seconds later, which would count against the master."""
+        with contextlib.suppress(ChildProcessError):
+            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+            self._exits[number] = time.monotonic()
 
     def start_producers(self, seed: int, jobs: int, seconds: float, kinds: Collection[Kind]) -> None:
         """Two, of which only the first enqueues ordered jobs, and a third for workflows."""
@@ -157,7 +166,7 @@ class Stage:
     def _has_exited(self, host: Host) -> bool:
         life, status = host.life, host.master.popen.poll()
         if status is not None and life.exited_at == math.inf:
-            life.exited_at = time.monotonic()
+            life.exited_at = self._exits.get(life.number) or time.monotonic()
             if not (life.killed_at < life.exited_at or (status == 0 and life.told_to_stop_at < life.exited_at)):
                 self.history.mishaps.append(f"master {life.number} has exit status {status}")
         return status is not None

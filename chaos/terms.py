@@ -29,6 +29,7 @@ JOBS_FOR_EACH_FLOW = 200  # Of the other producers'.
 FIRST_FLOW = 1_500_000_000  # Workflows and their jobs are numbered from here,
 NOTICE_OFFSET = 2048  # and the notice of a job's ending is this much above it.
 NUMBERS_IN_A_FLOW = 2 * NOTICE_OFFSET
+TIME_TO_STOP = 2.8  # For a cancelled job: the second that is promised, and more for a busy machine.
 OUTCOMES = ("succeeded", "dead", "cancelled")
 
 
@@ -127,6 +128,7 @@ class Kind(enum.IntEnum):
 FLOWS = tuple(kind for kind in Kind if kind >= Kind.BATCH)
 ENQUEUED = (*(kind for kind in Kind if kind < Kind.DISCARDED and kind != Kind.CRON), *FLOWS)  # By the producers.
 ADDING = (Kind.ADDING, Kind.ASYNC_ADDING)
+LONG = (Kind.LONG, Kind.ASYNC_LONG)
 RESUMING = (Kind.RESUMING, Kind.ASYNC_RESUMING)
 TIMED = (Kind.TIMEOUT, Kind.TIMEOUT_IN_THREAD, Kind.TIMEOUT_IN_SHELL, Kind.TIMEOUT_AWAITING, Kind.TIMEOUT_BLOCKING)
 TIMED_PLAIN = (Kind.TIMEOUT, Kind.TIMEOUT_IN_SHELL)

@@ -1,10 +1,12 @@
 """A cancel's answer is true."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from chaos import causes, neighbours, terms
+from chaos.checks.delivery import LATEST_TICK
 from chaos.flows.course import courses
-from chaos.history import Cancel, History, Job, Run
+from chaos.history import History, Job, Run
+from chaos.spans import Span
 from chaos.terms import Kind
 
 CALLERS_TURN = 2.0  # After this a housekeeper may share the cancelling of a batch, and finish after the caller.
@@ -15,32 +17,45 @@ def _working_after(job: Job, moment: float) -> list[Run]:
     return [run for run in job.runs if run.last_seen > moment and not causes.in_lapse(run)]
 
 
-def _may_have_been_admitted(run: Run, moment: float) -> bool:
-    """A job counts as running from its admission, which comes before its first entry."""
+def _free_time(run: Run, since: float, until: float, also: Iterable[Span] = ()) -> float:
     master = run.worker.master
-    held_up = master.blocked_logs + master.late_messages + [(start, end) for start, end, _ in master.freezes]
-    return causes.free_time(master, moment, run.start, also=held_up) < 2 * neighbours.TURN
+    held_up = [*master.blocked_logs, *master.late_messages, *((start, end) for start, end, _ in master.freezes)]
+    return causes.free_time(master, since, until, also=[*held_up, *also])
 
 
-def _ran_on(history: History, job: Job, cancel: Cancel, *, running: bool) -> bool:
-    runs, outcome = _working_after(job, cancel.answered_at), history.outcome(job.number)
-    if not running:
-        return bool(runs) or outcome != "cancelled"
-    return len(runs) > 1 or any(not _may_have_been_admitted(run, cancel.answered_at) for run in runs)
+def _cancelled(history: History) -> Iterator[tuple[Job, float, bool]]:
+    """Each job that a cancel said True of, when it did, and whether that was for a running job too."""
+    for flow in history.flows.values():
+        planned, cancel = flow.plan.cancel, flow.cancel
+        if planned and cancel and cancel.answer:
+            is_whole = planned.number == flow.plan.number and cancel.answered_at - cancel.asked_at < CALLERS_TURN
+            for node in flow.plan.group.within():
+                if is_whole or node.number == planned.number:
+                    yield history.jobs[node.number], cancel.answered_at, planned.running
 
 
 def ran_on(history: History) -> Iterator[str]:
-    """After True, a job that was waiting never runs, and one that was running has no other run."""
-    for course in courses(history):
-        planned, cancel = course.plan.cancel, course.flow.cancel
-        if planned and cancel and cancel.answer:
-            is_whole = planned.number == course.plan.number and cancel.answered_at - cancel.asked_at < CALLERS_TURN
-            for node in course.group.within():
-                job = course.job(node)
-                if (is_whole or node.number == planned.number) and _ran_on(
-                    history, job, cancel, running=planned.running
-                ):
-                    yield f"{job} of {course.flow} was cancelled by {cancel.answered_at:.3f}"
+    """A job that was waiting never runs. One that was running has no other run, though it may not have begun that.
+
+    For it counts as running from its admission, which comes before its first entry.
+    """
+    for job, moment, running in _cancelled(history):
+        runs = _working_after(job, moment)
+        if running:
+            is_right = len(runs) < 2 and all(_free_time(run, moment, run.start) < 2 * neighbours.TURN for run in runs)
+        else:
+            is_right = not runs and history.outcome(job.number) == "cancelled"
+        if not is_right:
+            yield f"{job} was cancelled by {moment:.3f}"
+
+
+def not_stopped(history: History) -> Iterator[str]:
+    """Its master's housekeeper passes the word on."""
+    for job, moment, _ in _cancelled(history):
+        for run in _working_after(job, moment) if job.kind in terms.LONG else ():
+            replacing = [(killed, killed + LATEST_TICK) for killed in run.worker.master.killed_housekeepers]
+            if _free_time(run, max(moment, run.start), run.last_seen, replacing) > terms.TIME_TO_STOP:
+                yield f"{job} was cancelled by {moment:.3f}"
 
 
 def refused_too_soon(history: History) -> Iterator[str]:

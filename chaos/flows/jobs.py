@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import signal
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,7 +17,6 @@ from chaos.working import journal, work
 from forkfetch import Call, Concurrency, Discard, JobCancelled, JobContext, Requeue, current_job
 
 SAVES = 3  # In each run.
-LONG_STEPS, LONG_STEP = 60, 0.02
 
 _OPTIONS: dict[str, Any] = {
     "queue": terms.FLOWS_QUEUE,
@@ -31,9 +31,14 @@ def _fail_until(last_failure: int, run: RunId) -> None:
         raise PlannedFailure
 
 
+def _lot(number: int) -> int:
+    """For a choice among jobs. Their own numbers would not do, as each workflow's start alike."""
+    return number + number // terms.NUMBERS_IN_A_FLOW
+
+
 def _fail_some(run: RunId) -> None:
     """Half fail once or twice, and a few every time."""
-    _fail_until(terms.RETRIES + 1 if run.job % 11 == 0 else run.job % 4 - 1, run)
+    _fail_until(terms.RETRIES + 1 if _lot(run.job) % 11 == 0 else _lot(run.job) % 4 - 1, run)
 
 
 @app.job(**_OPTIONS)
@@ -150,21 +155,28 @@ async def async_resuming(number: int, flow: int) -> None:
         _fail_some(run)
 
 
+def _seconds(number: int, flow: int) -> float:
+    """One that is sure to be cancelled lasts long enough to show if that does not stop it."""
+    cancel = plan_for(flow, terms.flow_of(number)).cancel
+    return terms.TIME_TO_STOP + 0.4 if flow == Kind.SINGLE and cancel and cancel.running else 1
+
+
 @contextlib.contextmanager
 def _answering_a_cancel(number: int) -> Iterator[None]:
     """Some let it through, some ask to run again in one of two ways, and the rest return."""
     try:
         yield
     except (JobCancelled, Requeue) as error:
-        if answer := (error, Requeue(), PlannedFailure(), None)[(number + number // terms.NUMBERS_IN_A_FLOW) % 4]:
+        if answer := (error, Requeue(), PlannedFailure(), None)[_lot(number) % 4]:
             raise answer from None
 
 
 @app.job(**_OPTIONS)
 def long(number: int, flow: int) -> None:
     with recorded(Kind.LONG, number) as run, _answering_a_cancel(number):
-        for _ in range(LONG_STEPS):
-            work(run, LONG_STEP)
+        end = time.monotonic() + _seconds(number, flow)
+        while time.monotonic() < end:
+            work(run, 0.02)
             if run.lane and current_job().stopping:  # Nothing interrupts a thread.
                 raise Requeue
 
@@ -172,7 +184,7 @@ def long(number: int, flow: int) -> None:
 @app.job(**_OPTIONS, result_ttl=86400)
 async def async_long(number: int, flow: int) -> int:
     with recorded(Kind.ASYNC_LONG, number) as run, _answering_a_cancel(number):
-        await wait(run, LONG_STEPS * LONG_STEP)
+        await wait(run, _seconds(number, flow))
     return number
 
 

@@ -55,9 +55,10 @@ TRIALS = {
     "add-on-failure": (f"{FLOWS} --kind batch", "member or named job enqueued twice"),
     "forget-names": (f"{FLOWS} --kind single", "wrong answer to a name"),
     "retry-drops-checkpoint": (f"{FLOWS} --kind single", "checkpoint lost or overwritten"),
-    "cancel-spares-retries": (f"{FLOWS} --kind single --seconds 10 --jobs 30000", "ran on after a cancel"),
+    "cancel-spares-retries": (f"{FLOWS} --kind single --seconds 8 --jobs 30000", "ran on after a cancel"),
+    "cancel-never-arrives": (f"{FLOWS} --kind single --seconds 8 --jobs 30000", "cancel that did not stop a job"),
     "deaths-unheard": (f"{FLOWS} --kind batch", "ending unheard, or heard wrong"),
-    "index-kept": (f"{FLOWS} --kind batch", "stranded or left over"),
+    "record-kept": (f"{FLOWS} --kind batch", "stranded or left over"),
 }
 MUTANTS = [
     pytest.param(
@@ -843,6 +844,21 @@ def test_a_cancel_leaves_a_job_only_the_run_that_was_admitted(flow, whole, start
     flow.hear(flow.second, "cancelled")
     flow.succeed(flow.on_failure, at=5)
     assert flow.breaches == ([] if is_right else ["ran on after a cancel"])
+
+
+@pytest.mark.parametrize(
+    ("end", "housekeeper_killed", "is_right"), [(3, False, True), (5, False, False), (5, True, True)]
+)
+def test_a_cancel_stops_a_running_job_unless_a_fault_holds_it_up(flow, end, housekeeper_killed, is_right):
+    flow.second.kind = Kind.LONG
+    flow.send()
+    flow.succeed(flow.first, at=1)
+    flow.cancel(flow.second.number, at=2)
+    flow.a.master.killed_housekeepers = [1.9] if housekeeper_killed else []
+    flow.run(flow.a, flow.second.number, 1.9, end, kind=Kind.LONG)
+    flow.hear(flow.second, "succeeded")
+    flow.succeed(flow.then, at=6)
+    assert flow.breaches == ([] if is_right else ["cancel that did not stop a job"])
 
 
 def test_a_job_that_was_cancelled_as_it_waited_never_starts(flow):
