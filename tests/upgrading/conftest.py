@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from harness import release
+from harness.waiting import wait_for
 
 
 class Release:
@@ -41,6 +42,17 @@ class Release:
         done = self.project.run(*command, env=self.env)
         assert done.stdout, done.stderr
         return json.loads(done.stdout)
+
+
+def assert_nothing_is_left(project):
+    """The last release leaves the index as it is when it ends a job. The reaper clears that, and must end nothing."""
+    assert project.leftovers() in ([], ["forkfetch:index"])
+    if project.leftovers():
+        master = project.start("--queues", "spare")
+        wait_for(lambda: not project.redis.exists("forkfetch:index"), "the reaper to clear the index")
+        assert master.stop() == 0
+        assert "as cancelled" not in master.log
+    assert project.leftovers() == []
 
 
 @pytest.fixture

@@ -25,6 +25,10 @@ def stored_format(project):
     return int(project.redis.get("forkfetch:format") or 1)
 
 
+def is_registered(project, master):
+    return any(f":{master.pid}:".encode() in each for each in project.redis.hkeys("forkfetch:registry"))
+
+
 def bury_in_a_queue(jobs, queue):
     """A job that is further from both ends than a cancel looks."""
     filler = jobs.noop.using(queue=queue)
@@ -49,7 +53,7 @@ def test_nothing_raises_it_while_an_old_master_is_registered_and_all_works_once_
     ]
 
     def state():
-        upkeep = b"stat:", identity, b"forkfetch:sweep", b"forkfetch:reaper"
+        upkeep = b"stat:", identity, b"forkfetch:sweep", b"forkfetch:reaper", b"forkfetch:rulebooks"
         return {key: project.redis.dump(key) for key in project.redis.keys("*") if not key.startswith(upkeep)}
 
     before, names_it = state(), re.escape(f"{identity.decode()} runs an earlier release")
@@ -89,7 +93,7 @@ def test_a_dead_old_master_stands_in_the_way_until_it_is_recovered_and_then_the_
         jobs.app.batch([])
     project.open_gate()
     new.start(ttl=1)
-    wait_for(lambda: not any(f":{master.pid}:".encode() in each for each in project.redis.hkeys("forkfetch:registry")))
+    wait_for(lambda: not is_registered(project, master), "its recovery")
     assert jobs.app.batch([jobs.quick.bind("member")]).wait(30).state == "succeeded"
 
     late, refusal = old.start(), "has format '2', and this release reads up to format 1. Upgrade forkfetch."
@@ -143,3 +147,22 @@ def test_the_old_releases_jobs_are_whole_after_the_rise_and_can_be_cancelled(pro
     assert {handles.pop(label).status() for label in cancelled} == {"cancelled"}
     assert sorted(handle.result(0) for handle in handles.values()) == sorted(project.values("done")) == sorted(handles)
     assert project.leftovers() == []
+
+
+def test_a_batch_ends_though_an_old_master_that_was_taken_for_dead_returns_and_runs_its_members(project, old, new):
+    jobs = project.define(JOBS)
+    older = old.start("--queues", "default", ttl=1).wait_until_idle()
+    new.start("--queues", "callbacks", "--reaper-interval", 0.05, ttl=1)
+    tree = [older.process, *older.descendants()]
+    for process in tree:
+        process.suspend()
+    wait_for(lambda: not is_registered(project, older), "its recovery")
+    callback = jobs.quick.using(queue="callbacks").bind("on_failure")
+    batch = jobs.app.batch([jobs.tracked.bind("recorded"), jobs.quick.bind("unrecorded")], on_failure=callback)
+    for process in tree:
+        process.resume()
+    project.wait_for("done", 2)
+    assert older.stop() == 0
+    status = batch.wait(10)
+    assert (status.succeeded, status.failed) == (1, 1)
+    assert project.wait_for("done", 3)[-1]["value"] == "on_failure"

@@ -6,6 +6,7 @@ import pytest
 
 from harness.waiting import wait_for
 from tests.support.state import locks, waiting
+from tests.upgrading.conftest import assert_nothing_is_left
 
 
 def test_both_kinds_of_producer_and_master_share_the_work_the_locks_and_the_limits(project, old, new):
@@ -54,7 +55,8 @@ def test_both_kinds_of_producer_and_master_share_the_work_the_locks_and_the_limi
     labels, packages = zip(*project.values("done"), strict=True)
     assert len(labels) == len(set(labels)) == len(jids) + 1000
     assert len(set(packages)) == 2
-    assert project.stored("retry") == project.stored("dead") == project.leftovers() == []
+    assert project.stored("retry") == project.stored("dead") == []
+    assert_nothing_is_left(project)
 
 
 @pytest.mark.parametrize("death", ["killed", "stopped past its TTL"])
@@ -91,7 +93,8 @@ def test_each_recovers_the_others_master_with_its_jobs_locks_and_permits(project
         assert first.stop() == 0
     assert second.stop() == 0
     assert sorted(project.values("start")) == ["holder", "holder", "reindex", "reindex", "waiter"]
-    assert project.leftovers() == project.queued() == []
+    assert project.queued() == []
+    assert_nothing_is_left(project)
 
 
 def test_a_job_that_kills_whole_trees_is_buried_on_the_third_by_turns(project, both):

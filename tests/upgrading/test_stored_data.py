@@ -4,6 +4,7 @@ import pytest
 
 from harness.waiting import wait_for
 from tests.support.state import locks, make_due, waiting
+from tests.upgrading.conftest import assert_nothing_is_left
 
 JOBS = """
     from decimal import Decimal
@@ -54,7 +55,8 @@ def test_a_job_in_each_place_with_its_lock_permit_and_result(project, both, endi
     results = f"{{label: str(app.handle(jid).result(0)) for label, jid in {jids}.items()}}"
     expected = dict.fromkeys(jids, "2") | dict.fromkeys(("succeeded", "retrying", "dead"), "3.0")
     assert after.evaluate(results) == before.evaluate(results) == expected
-    wait_for(lambda: project.leftovers() == [], "the rate's permits to lapse")
+    wait_for(lambda: project.leftovers() in ([], ["forkfetch:index"]), "the rate's permits to lapse")
+    assert_nothing_is_left(project)
     assert project.stored("dead") == project.stored("retry") == project.stored("schedule") == []
 
 
@@ -71,7 +73,7 @@ def test_a_lock_that_allows_replacing_knows_where_its_job_is(project, both):
     after.burst()
     assert (project.values("done"), project.stored("schedule")) == (["third"], [])
     assert after.evaluate(f"app.handle({first!r}).status()") == "cancelled"
-    assert project.leftovers() == []
+    assert_nothing_is_left(project)
 
 
 def test_a_spent_rate_a_pause_and_a_count_of_crashes_carry_over(project, both):
