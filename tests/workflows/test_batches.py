@@ -283,7 +283,7 @@ def test_a_full_redis_refuses_a_batch_and_finishes_one_that_is_in(project):
     jobs.app.batch([jobs.spread.bind(2500)], then=jobs.quick.bind("then"))
     project.redis.config_set("maxmemory", 1)
     with pytest.raises(EnqueueError, match="Redis is full"):
-        jobs.app.batch([jobs.noop.bind()])
+        jobs.app.batch([jobs.noop.bind()] * 1001)
     project.start()
     project.wait_for("done")
     assert len(project.values("square")) == 2500

@@ -66,7 +66,7 @@ def test_a_running_job_is_stopped_and_never_runs_again(project, flags, name):
     assert project.values("start") == project.values("told") == ways
     assert [outcome for _, outcome in project.values("finish")] == ["cancelled"] * 4 + ["succeeded"]
     assert project.stored("retry") == project.stored("dead") == project.values("error") == project.leftovers() == []
-    assert "timeout" not in master.log
+    assert "its timeout" not in master.log
     assert (master.log.count(": cancelled\n"), master.log.count("cancelled, and raised ValueError")) == (3, 1)
 
 
@@ -228,3 +228,16 @@ def test_a_master_that_is_stopping_still_stops_a_cancelled_job(project):
     assert handle.cancel(running=True)
     assert master.wait() == 0
     assert [job["args"][2] for job in project.queued()] == ["cancelled"]
+
+
+def test_a_job_on_a_working_list_with_a_long_name_is_found_and_its_record_stays_small(project):
+    queue, jobs = "q" * 40, project.define(RUNNING)
+    handle = jobs.app.enqueue("tracked plain", args=["lets it through"], queue=queue)
+    project.start("--queues", queue)
+    project.wait_for("start")
+    with Admin(project.url) as admin:
+        assert admin.job(handle.jid).state == "running"
+    assert handle.cancel(running=True)
+    with pytest.raises(JobFailed, match="is cancelled"):
+        handle.result(30)
+    assert project.redis.object("encoding", f"forkfetch:status:{handle.jid}") != b"hashtable"

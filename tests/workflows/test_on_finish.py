@@ -1,5 +1,7 @@
 """The on_finish hooks: what they are told, and that they are told whoever ends the job."""
 
+import textwrap
+
 import pytest
 
 from forkfetch.admin import Admin
@@ -106,3 +108,14 @@ def test_no_notice_goes_to_the_queue_of_another_programs_job(project):
     jobs = project.define(HOOK)
     assert jobs.app.enqueue("Mail::WelcomeJob", queue="ruby", jid="theirs").cancel()
     assert project.queued("ruby") == []
+
+
+def test_a_master_without_the_hooks_leaves_notices_to_one_that_has_them(project):
+    jobs = project.define(textwrap.indent(HOOK, "    ").join(['if os.environ.get("HAS_HOOKS"):', ""]))
+    project.start("--queues", "other", env={"HAS_HOOKS": "1"}).wait_until_idle()
+    without = project.start().wait_until_idle()
+    assert jobs.noop.using(delay=600).enqueue().cancel()
+    assert project.wait_for_stored("schedule")[0]["class"] == "forkfetch.on_finish"
+    assert without.stop() == 0
+    project.start(env={"HAS_HOOKS": "1"})
+    assert [each["value"] for each in project.wait_for("finish")] == [["noop", "cancelled"]]

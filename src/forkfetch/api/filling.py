@@ -14,7 +14,7 @@ from forkfetch.encoding.payloads import BatchRef, new_jid
 from forkfetch.errors import EnqueueError
 from forkfetch.store import batches
 from forkfetch.store.batches import Fill
-from forkfetch.store.connection.errors import StoreError
+from forkfetch.store.connection.errors import Refused, StoreError
 from forkfetch.store.enqueue import InnerBatch, PreparedJob
 
 MAX_DEPTH = 20
@@ -63,7 +63,8 @@ def start(client: Client, opening: Fill, callbacks: list[bytes], entries: Iterab
             try:
                 answer, work = client.pool.use(batches.fill, request, parts)
             except StoreError as error:
-                raise enqueue_error(error) if is_last else EnqueueError(f"Nothing was enqueued. {error}") from None
+                is_known = is_last or isinstance(error, Refused)
+                raise enqueue_error(error) if is_known else EnqueueError(f"Nothing was enqueued. {error}") from None
             if answer == "lapsed":
                 raise EnqueueError(
                     "Nothing was enqueued: Redis no longer has the first members. Did they take an hour?"

@@ -9,9 +9,11 @@ from forkfetch.api.definition import Definition
 from forkfetch.api.registry import Hook, JobRegistry
 from forkfetch.encoding.payloads import Payload, Unreadable, readable
 from forkfetch.errors import Discard, Requeue, Retry
+from forkfetch.store import notices
 from forkfetch.store.keys import NOTICE_JOB
 
 _FAILURES = (Exception, Discard, Requeue, Retry)
+_PAUSE_FOR_HOOKS = 1
 
 
 def _arguments(registry: JobRegistry, job: Payload) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -28,6 +30,9 @@ def _hooks_and_job(name: str, jid: str, was_announced: bool) -> tuple[list[Hook]
     context = current_job()
     assert context._run is not None
     executor = context._run.executor
+    client = executor.client
+    if not (executor.registry.on_finish or client.is_captured) and client.pool.use(notices.are_all_heard, name):
+        raise Requeue(_PAUSE_FOR_HOOKS)  # In a deploy, another master has the hooks that this one lacks.
     job = readable(context._run.job.object_text("ended_job"))
     context.name, context.jid = name, jid
     context.args, context.kwargs = ((), {}) if job is None else _arguments(executor.registry, job)

@@ -26,7 +26,7 @@ class Heartbeat:
         settings, pid, host, now = context.settings, os.getpid(), socket.gethostname(), time.time()
         self.entry = Entry(
             host, pid, settings.name, system.pid_space(), system.start_time(pid), now, settings.heartbeat_ttl,
-            settings.is_concurrent, int(NEWEST_FORMAT),
+            settings.is_concurrent, int(NEWEST_FORMAT), "all" in context.heard.values(),
         )  # fmt: skip
         info = {
             "hostname": host,
@@ -71,7 +71,6 @@ class Heartbeat:
             self.signals.note(_REMOTE_SIGNALS[asked])
         self.has_declared &= not is_new  # Redis may have lost its data.
         if not self.has_declared:
-            notices.declare(connection, self.context.heard)
-            self.has_declared = True
+            self.has_declared = notices.declare(connection, self.context.heard)
         self.work_report.begin(running)
         return sessions

@@ -8,6 +8,7 @@ LONGEST_READABLE_KEY = 64  # In a limit's id, a longer key is hashed.
 SUSPECT_LIMIT = "suspect:"  # Before an identity, this names the limit that lets one suspect run there.
 SUSPECTS_SESSION = "suspects"  # Its working lists hold the suspects that wait to run alone.
 NOTICE_JOB = "forkfetch.on_finish"
+SHORT_VALUE = 64  # In bytes. By default Redis packs a hash only if none of its values is longer.
 FIRST_FORMAT = "1"
 NEWEST_FORMAT = "2"  # The data rises to it when something first needs that.
 CALLERS_HEAD_START = 2  # In seconds, before a housekeeper takes over a caller's work on a batch.

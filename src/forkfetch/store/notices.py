@@ -12,6 +12,10 @@ _DECLARE = Script("masters/declare_heard")
 Heard = Literal["all", "unannounced"]
 
 
-def declare(connection: Connection, heard: Mapping[str, Heard | None]) -> None:
-    """By the job's name."""
-    connection.run(_DECLARE, {"heard": {name: each or "" for name, each in heard.items()}})
+def declare(connection: Connection, heard: Mapping[str, Heard | None]) -> bool:
+    """By the job's name. False if it must be said again later."""
+    return bool(connection.run(_DECLARE, {"heard": {name: each or "" for name, each in heard.items()}}))
+
+
+def are_all_heard(connection: Connection, name: str) -> bool:
+    return bool(connection.call("HGET", connection.keys.heard, name) == b"all")

@@ -35,6 +35,7 @@ class Entry(msgspec.Struct, frozen=True):
     ttl: float = 20
     is_concurrent: bool = False
     format: int = 1
+    hears_all: bool = False  # Its app has on_finish hooks.
 
     @property
     def beat(self) -> float:

@@ -22,13 +22,14 @@ _WRAPPING = re.compile(r"^ERR Error running script \(call to \w+\): @user_script
 def _lines(name: str, included: set[str]) -> Iterator[tuple[str, int, str]]:
     """Each with its file and its number there."""
     for number, line in enumerate((_FOLDER / name).read_text(encoding="utf-8").splitlines(), 1):
-        if not line.startswith("-- uses: "):
+        if not line.lstrip().startswith("-- uses: "):
             yield name, number, line
             continue
+        in_scope = set(included) if line[0] == " " else included  # What a function includes is not seen outside it.
         for library in line.split()[2:]:
-            if library not in included:
-                included.add(library)
-                yield from _lines(f"lib/{library}.lua", included)
+            if library not in in_scope:
+                in_scope.add(library)
+                yield from _lines(f"lib/{library}.lua", in_scope)
 
 
 def _literal(value: str | int) -> str:

@@ -11,7 +11,7 @@ from forkfetch.encoding.payloads import readable
 from forkfetch.store import places
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import StoreError
-from forkfetch.store.keys import NOTICE_JOB, Keys
+from forkfetch.store.keys import NOTICE_JOB, SHORT_VALUE, Keys
 from forkfetch.store.places import Place
 
 _REACH = 500  # How far into a queue, from each end, a job is looked for.
@@ -84,7 +84,7 @@ def locate(connection: Connection, jid: str, *, doubts: bool) -> Whereabouts | N
     keys = connection.keys
     reads = (
         ("HGET", keys.index, jid),
-        ("HMGET", keys.status + jid, "status", "value"),
+        ("HMGET", keys.status + jid, "status", "value", "more"),
         ("HEXISTS", keys.cancelling, jid),
     )
     entry, record, is_cancelling = _ask(connection, *reads)
@@ -92,7 +92,8 @@ def locate(connection: Connection, jid: str, *, doubts: bool) -> Whereabouts | N
         return None
     head, _, text = entry.partition(b"\n")
     moment, _, stored = head.partition(b" ")
-    (status, value), moved_at, score = record or (None, None), float(moment), None
+    (status, value, more), moved_at, score = record or (None, None, None), float(moment), None
+    value = value + (more or b"") if value and len(value) == SHORT_VALUE else value
     place = _place(keys, msgspec.json.decode(stored, type=_StoredPlace), text, value if status == b"running" else None)
     if place.kind == "queue":
         verdict = _in_queue(connection, place.key, text, moved_at, status == b"queued", doubts)

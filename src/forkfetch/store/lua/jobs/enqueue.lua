@@ -3,10 +3,11 @@
 -- ARGV[2..]  for each job, its text, and its text if rejected or ""
 -- Returns    for each job "" if it is in, else the jid that keeps it out; stops at one that is to raise
 -- Invariant  a lock or a jid is taken, and a tick claimed, only in the step that adds the job
--- uses: endings format
+-- uses: new_jobs
 local request = cjson.decode(ARGV[1])
 for _, job in ipairs(request.jobs) do
   if job.is_named then
+    -- uses: format
     local identity = raise_format()
     if identity then
       return refusal_for(identity)

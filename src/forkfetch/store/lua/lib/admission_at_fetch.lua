@@ -1,4 +1,4 @@
--- uses: admission cancelled known_needs peek
+-- uses: admission known_needs moves peek
 -- A fetch admits the jobs whose needs it can work out, which spares each a round trip. The worker checks
 -- that against what it works out itself, and asks in the usual way for whatever is wrong or missing.
 
@@ -21,11 +21,12 @@ end
 
 local function start_of(text)
   local needs = needs_of(text)
-  local job = needs and (needs.limits[1] and peek or peek_past_arguments)(text) or may_be_tracked(text) and peek(text)
+  local job = needs and (needs.limits[1] and peek or peek_past_arguments)(text)
+    or string.find(text, '"forkfetch_', -3000, true) and peek(text) -- A tracked job is admitted whatever its name.
   local is_tracked = job and (job.forkfetch_batch or job.forkfetch_nonce)
   needs = needs or is_tracked and type(job.class) == "string" and { name = job.class, limits = {} }
   if not (job and needs) or (job.class or needs.name) ~= needs.name or job.crashes or job.killed_for_timeout
-    or cancelled_as(job.jid, job.forkfetch_nonce) then
+    or any_cancelled() and unusual().cancelled_as(job.jid, job.forkfetch_nonce) then
     return nil
   end
   local woken_by = type(job.waiting_on) == "string" and job.waiting_on

@@ -1,4 +1,4 @@
--- uses: cancelling
+-- uses: batches cancelling
 -- What a batch needs in many steps. "cancel ID" goes through its members, and "TOKEN ID" releases a list's entries.
 local function begin_cancelling(id)
   local key = $BATCH .. id

@@ -1,4 +1,4 @@
--- uses: endings new_jobs set_aside
+-- uses: endings new_jobs notices set_aside
 -- A batch counts a member's ending only as it takes that member from its set, so none counts twice. Those that are not
 -- yet enqueued wait as entries on a list that a token names, and count as pending from the start.
 -- An entry is a job's EnqueueOptions, its text and its text if rejected, with \31 between them.
@@ -205,7 +205,7 @@ function release(token, id)
 end
 
 -- `adds` is an Additions of moves.py. This comes before the ending of the member that made them.
-local function take_additions(adds)
+function take_additions(adds)
   local key = $BATCH .. adds.batch
   local joins = call("HGET", key, "state") == "running"
   call("PERSIST", $UNRELEASED .. adds.token)

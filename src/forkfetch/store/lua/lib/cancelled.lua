@@ -1,11 +1,7 @@
--- uses: endings
+-- uses: ending_by_text
 -- Two kinds of job are cancelled and still in a place. One that is withdrawn has ended, and only its text is left, too
 -- deep in a queue to reach. It is marked by its nonce, or else its jid. One that is cancelling may be running.
 local WITHDRAWN, CANCELLING = 1, 2
-
-local function any_cancelled()
-  return in_use($WITHDRAWN, "zset") or in_use($CANCELLING, "hash")
-end
 
 local function mark_of(jid, nonce)
   return type(nonce) == "string" and nonce or jid
@@ -22,7 +18,7 @@ end
 
 -- Wherever a cancelled job would move or start, it leaves instead. Returns which kind it was, if it left.
 local function drop_if_cancelled(source, text, jid, nonce)
-  if not jid and any_cancelled() then
+  if not jid then
     local job = identify(text)
     jid, nonce = job.jid, job.forkfetch_nonce
   end

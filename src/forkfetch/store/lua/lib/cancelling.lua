@@ -1,4 +1,4 @@
--- uses: cancelled format
+-- uses: cancelled format look_up
 local REACH = "500" -- How far into a queue, from each end, a job is looked for.
 
 local function take_from(place, text)
@@ -25,11 +25,11 @@ end
 -- Cancel a job by the index. Returns "cancelled", "ended", "running" and its list, or "unknown" if it takes a search.
 local function cancel_job(jid)
   local place, text = look_up(jid)
-  local status, list = unpack(call("HMGET", $STATUS .. jid, "status", "value"))
+  local status, list, more = unpack(call("HMGET", $STATUS .. jid, "status", "value", "more"))
   if status == "succeeded" or status == "cancelled" or status == "dead" or place and place.key == $DEAD and not status then
     return "ended"
   elseif status == "running" then
-    return list == "" and "unknown" or "running", list
+    return list == "" and "unknown" or "running", #list == $SHORT_VALUE and list .. more or list
   elseif not place then
     return "unknown"
   end

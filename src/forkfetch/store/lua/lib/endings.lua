@@ -1,10 +1,18 @@
--- uses: index locks notices status
--- An ending can end a batch, whose callback can replace another job. So batches.lua, included last, fills these in.
-local end_member, expire_batch
+-- uses: index locks places status
+-- Each run of a script pays for every function that it defines. So what few jobs need is defined when one does.
+local end_job, notify, end_member, expire_batch, take_additions
+local function load_workflows()
+  if not end_member then
+    -- uses: batches
+  end
+end
 
 local function end_record(ending, value)
   local key = $STATUS .. ending.jid
   local ttl, batch, position, callback_of = unpack(call("HMGET", key, "ttl", "batch", "position", "callback_of"))
+  if batch or callback_of then
+    load_workflows()
+  end
   if batch then
     end_member(batch, position, ending, value)
   end
@@ -25,7 +33,7 @@ end
 -- Every way in which a job ends comes through here, in the step that takes it from its place.
 -- `ending` is an Instructions of moves.py. It has no status if the job succeeded and is not tracked.
 -- `value` is its result, or why it has none. `text` is absent for a job that never got in, of which nobody hears.
-local function end_job(ending, value, text)
+function end_job(ending, value, text)
   local jid = ending.jid
   if not jid then
     return
@@ -36,8 +44,11 @@ local function end_job(ending, value, text)
   if ending.status then
     end_record(ending, value)
   end
-  if text then
-    notify(ending, ending.status or "succeeded", text)
+  local outcome = ending.status or "succeeded"
+  local is_unheard = ending.heard == "unannounced" and outcome == "succeeded"
+  if text and not is_unheard and (ending.heard or in_use($HEARD, "hash")) then
+    load_workflows()
+    notify(ending, outcome, text)
   end
   if in_use($CANCELLING, "hash") then
     call("HDEL", $CANCELLING, jid)
@@ -49,15 +60,3 @@ local function end_job(ending, value, text)
     forget_job(jid)
   end
 end
-
--- For a caller that does not know the job's lock. That is found from its text, which may be too large to decode.
-local function end_by_text(ending, value, text, shown)
-  each_digest(text, function(digest)
-    local lock = call_if_right_type("HMGET", $LOCK .. digest, "jid", "type")
-    if lock and lock[1] == ending.jid and lock[2] ~= "until_expired" then
-      ending.unlock = digest
-    end
-  end)
-  end_job(ending, value, shown or text)
-end
--- uses: batches

@@ -31,15 +31,6 @@ local function index_job(place, text, jid)
   is_there[$INDEX] = call_if_right_type("HSET", $INDEX, jid, last_head .. text) ~= nil
 end
 
--- Returns the job's place, its text and when it went there, or nothing.
-local function look_up(jid)
-  local entry = call_if_right_type("HGET", $INDEX, jid)
-  if entry then
-    local moved_at, place, first = string.match(entry, "^(%S+) ([^\n]*)\n()")
-    return cjson.decode(place), string.sub(entry, first), tonumber(moved_at)
-  end
-end
-
 -- Every move but a fetch comes through here, so the reaper knows that it may have missed the job. `jid` may be absent.
 local function follow(place, text, jid)
   local is_indexing, has_checkpoints = in_use($INDEX, "hash"), in_use($CHECKPOINTS, "zset")
@@ -62,11 +53,4 @@ end
 local function forget_job(jid)
   drop_checkpoint(jid)
   call_if_right_type("HDEL", $INDEX, jid)
-end
-
-local function forget_dead_job(text)
-  local jid = (in_use($INDEX, "hash") or in_use($CHECKPOINTS, "zset")) and jid_of(text)
-  if jid then
-    forget_job(jid)
-  end
 end

@@ -9,8 +9,3 @@ local function needs_of(text)
   end
   return name and needs_by_name[name]
 end
-
--- A member of a batch, or a job with a jid of the caller's, needs admitting whatever its name.
-local function may_be_tracked(text)
-  return string.find(text, '"forkfetch_', -3000, true)
-end

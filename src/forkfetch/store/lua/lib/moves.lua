@@ -1,7 +1,23 @@
--- uses: cancelled limits peek set_aside
+-- uses: endings limits peek
 -- A move is an Instructions of moves.py. Three arguments go with each: the job's text, its new text or "", and
 -- its result or why it has none.
 local GONE, MOVED, LOCKED, SET_ASIDE, CANCELLED = 0, 1, 2, 4, 5
+
+local function any_cancelled()
+  return in_use($WITHDRAWN, "zset") or in_use($CANCELLING, "hash")
+end
+
+-- What few moves need, defined when one does.
+local unusual_functions
+local function unusual()
+  if not unusual_functions then
+    -- uses: cancelled dead_jobs set_aside
+    unusual_functions = { CANCELLING = CANCELLING, cancelled_as = cancelled_as, drop_if_cancelled = drop_if_cancelled,
+      forget_dead_job = forget_dead_job, set_aside = set_aside, set_aside_oversized = set_aside_oversized,
+      turn_away_cancelled = turn_away_cancelled }
+  end
+  return unusual_functions
+end
 
 local function add(move, text)
   if move.to == "front" or move.to == "back" then
@@ -32,10 +48,10 @@ local has_left -- The job of the move that is being made.
 
 -- The job is added before it is removed, so an add that fails loses nothing.
 local function make_move(source, move, old, new, value)
-  if move.status and move.status ~= "succeeded" then
-    local dropped = drop_if_cancelled(source, old, move.jid, move.nonce)
+  if move.status and move.status ~= "succeeded" and any_cancelled() then
+    local dropped = unusual().drop_if_cancelled(source, old, move.jid, move.nonce)
     if dropped then
-      return dropped == CANCELLING and CANCELLED or GONE
+      return dropped == unusual().CANCELLING and CANCELLED or GONE
     end
   end
   if move.adds and call("LLEN", $UNRELEASED .. move.adds.token) ~= move.adds.entries then -- Redis has lost them.
@@ -67,8 +83,9 @@ local function make_move(source, move, old, new, value)
   if move.to == "dead" then
     follow(place, text, move.jid)
   elseif move.to == "nowhere" and source.kind == "dead" then
-    forget_dead_job(old)
+    unusual().forget_dead_job(old)
   elseif move.adds then
+    load_workflows()
     take_additions(move.adds)
   end
   if move.to == "dead" or move.to == "nowhere" then
@@ -97,7 +114,7 @@ local function after_failure(source, move, old, new, reason)
   elseif source.kind == "dead" or not holds(source, old) then
     error(reason, 0)
   end
-  set_aside(text, move.jid, "it could not be moved to " .. move.to .. ": " .. reason, function(added_to)
+  unusual().set_aside(text, move.jid, "it could not be moved to " .. move.to .. ": " .. reason, function(added_to)
     take_out(source, old, text, added_to)
   end)
   return SET_ASIDE
@@ -113,26 +130,4 @@ local function make_moves(source, moves, first)
     answers[position] = ok and answer or after_failure(source, move, ARGV[at], ARGV[at + 1], unless_forbidden(answer))
   end
   return answers
-end
-
--- Return a job on a working list to the front of its queue, as it is. If it `may_be_admitted`, it may have a status.
-local function give_back_one(list, queue, text, may_be_admitted)
-  local source = { kind = "working", key = list, queue = queue, is_recent = true }
-  local ok, dropped = try(drop_if_cancelled, source, text)
-  if ok and dropped or not ok and not holds(source, text) then
-    return
-  end
-  local place, jid = push(queue, text, true), (may_be_admitted or in_use($INDEX, "hash")) and jid_of(text) or nil
-  remove(source, text)
-  try_or_report("update a lock", stamp, place, text, jid)
-  if jid then
-    try_or_report("update a status", set_status, jid, place.kind == "queue" and "queued" or "scheduled")
-  end
-end
-
--- Return what is left on a working list, in order.
-local function give_back(list, queue, may_be_admitted)
-  for _ = 1, call("LLEN", list) do
-    give_back_one(list, queue, call("LINDEX", list, "0"), may_be_admitted)
-  end
 end

@@ -1,4 +1,4 @@
--- uses: endings places status
+-- uses: index locks places status
 -- Adding a job that is more than a push. `job` is an EnqueueOptions of enqueue.py, to which batches.lua may add
 -- `member_of` and `callback_of`.
 local RESCHEDULE_SECONDS = 5
@@ -53,6 +53,7 @@ local function add_job(job, text, rejected, push_to)
       place_job(job, text, math.max(due, now() + RESCHEDULE_SECONDS), push_to) -- It asks for the lock when it starts.
       return ""
     elseif lock.on_conflict == "reject" and holder ~= job.jid then
+      -- uses: endings
       track_new(job, add_to_set($DEAD, now(), rejected), rejected, "dead")
       end_job({ jid = job.jid, status = "dead", to = "dead" }, job.rejection)
     end
@@ -69,6 +70,7 @@ local function add_job(job, text, rejected, push_to)
   end
   -- Last, as this may enqueue a callback, which must find the lock taken.
   if old_place then
+    -- uses: endings
     end_job({ jid = holder, status = "cancelled", is_skipped = true }, "it was replaced by " .. job.jid, old_text)
   end
   return ""

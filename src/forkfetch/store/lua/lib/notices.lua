@@ -1,4 +1,4 @@
--- uses: index places
+-- uses: endings
 -- A notice is a job that calls the on_finish hooks for one that has ended. It goes to the front of that one's queue.
 local NOTICE = '{"class":"' .. $NOTICE_JOB .. '","args":[%s,%s,"%s",%s],"queue":%s,"jid":"%s","retry":true,'
   .. '"created_at":%.6f,"enqueued_at":%.6f,"ended_job":'
@@ -11,12 +11,9 @@ local function quoted(text)
 end
 
 -- `ending.heard` is a Heard of notices.py, from a caller that has the app. Else it goes by the job's name.
-local function notify(ending, outcome, text)
-  if not (ending.heard or in_use($HEARD, "hash")) then
-    return
-  end
+function notify(ending, outcome, text)
   local job = ending.name and ending.queue and { class = ending.name } or identify(text)
-  local heard = type(job.class) == "string" and (ending.heard or call("HGET", $HEARD, job.class))
+  local heard = type(job.class) == "string" and (ending.heard or call_if_right_type("HGET", $HEARD, job.class))
   local was_announced = outcome == "succeeded" or ending.calls_on_dead == true
   if heard == "all" or heard and not was_announced then
     local queue = ending.queue or type(job.queue) == "string" and job.queue or "default"

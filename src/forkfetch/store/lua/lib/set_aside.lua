@@ -1,4 +1,4 @@
--- uses: endings places status
+-- uses: ending_by_text
 -- For a job that cannot go where it should. It must neither be lost nor stay in the way of others.
 
 local function end_as_dead(place, text, jid, reason)

@@ -1,7 +1,7 @@
 -- Drop some of the oldest dead jobs that are over the cap.
 -- request  cap
 -- Returns  the jobs dropped, abridged
--- uses: index oldest
+-- uses: dead_jobs oldest
 local request = cjson.decode(ARGV[1])
 local MOST = 200
 

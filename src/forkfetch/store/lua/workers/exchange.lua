@@ -18,10 +18,13 @@ local call = redis.call -- The library has its own, which is slower and says mor
 -- The libraries are included here, since defining them takes a good part of a short exchange.
 local function load_library()
 -- uses: admission_at_fetch moves
-  return { admit = admit, admit_fetched = admit_fetched, free_permit = free_permit, give_back = give_back,
-    holds = holds, make_moves = make_moves, problems = problems, release_permits = release_permits,
-    set_aside_oversized = set_aside_oversized, try = try, try_or_report = try_or_report,
-    turn_away_cancelled = turn_away_cancelled }
+  local function give_back_rest(...)
+    -- uses: giving_back
+    give_back(...)
+  end
+  return { admit = admit, admit_fetched = admit_fetched, any_cancelled = any_cancelled, free_permit = free_permit,
+    give_back = give_back_rest, holds = holds, make_moves = make_moves, problems = problems,
+    release_permits = release_permits, try = try, try_or_report = try_or_report, unusual = unusual }
 end
 
 if call("SISMEMBER", $FENCE .. identity, session) == 0 then
@@ -78,7 +81,8 @@ local turn, count = 0, 0
 if request.admit then
   local ok, verdict = library.try(function()
     local text = ARGV[first_text]
-    local is_held = library.holds(source, text) and not library.turn_away_cancelled(source, text, request.admit)
+    local is_held = library.holds(source, text)
+      and not (library.any_cancelled() and library.unusual().turn_away_cancelled(source, text, request.admit))
     return is_held and library.admit(request.admit, list, list, lists .. number, reply) or "gone"
   end)
   reply[ok and "verdict" or "failure"] = verdict
@@ -111,7 +115,7 @@ elseif first_text > first_queue then
         bytes = bytes + size
         if size > $LARGEST_FETCHED then
           library = library or load_library()
-          library.set_aside_oversized(list, job, $MAX_BYTES)
+          library.unusual().set_aside_oversized(list, job, $MAX_BYTES)
         else
           count = count + 1
           jobs[count] = job
@@ -120,7 +124,7 @@ elseif first_text > first_queue then
       turn = count > 0 and at - first_queue or 0
     end
   end
-  if admits and (count > 1 or count == 1 and (needs_of(jobs[1]) or may_be_tracked(jobs[1]))) then
+  if admits and (count > 1 or count == 1 and (needs_of(jobs[1]) or string.find(jobs[1], '"forkfetch_', -3000, true))) then
     library, reply = library or load_library(), reply or {}
     library.try(library.admit_fetched, jobs, list, lists .. number, reply) -- If it fails, each job asks for itself.
   end

@@ -28,7 +28,7 @@ allow_writes_when_full()
 
 local function admit_held(wanted, text)
   local source = { kind = "working", key = request.lists .. wanted.queue, queue = wanted.queue, is_recent = true }
-  if not holds(source, text) or turn_away_cancelled(source, text, wanted.start) then
+  if not holds(source, text) or any_cancelled() and unusual().turn_away_cancelled(source, text, wanted.start) then
     return "gone"
   end
   if wanted.start.limits[1] then
@@ -95,7 +95,7 @@ local function fetch_from(name, most, room)
     end
     bytes = bytes + #job
     if #job > $LARGEST_FETCHED then
-      set_aside_oversized(list, job, $MAX_BYTES)
+      unusual().set_aside_oversized(list, job, $MAX_BYTES)
     else
       local kind = kind_of(job)
       if room[kind] == 0 then

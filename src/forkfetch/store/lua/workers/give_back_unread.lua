@@ -1,7 +1,7 @@
 -- Return the newest job on a working list to its queue, if it is too large to read. Whoever fetches it judges it.
 -- request  source; largest, the size that can be read; guard, without which nothing moves
 -- Returns  1 if it moved, else 0; then the problems
--- uses: moves sessions
+-- uses: giving_back sessions
 local request = cjson.decode(ARGV[1])
 local list = request.source.key
 allow_writes_when_full()

@@ -3,7 +3,7 @@
 --            running, the SHA-1 of each one's job; holding, the names of those that have permits
 -- Returns    1, or 0 if the master is not registered and beating; then the problems
 -- Invariant  afterwards the lists hold no job, and the session no permit, that the worker does not know of
--- uses: holders moves sessions
+-- uses: holders giving_back sessions
 local request = cjson.decode(ARGV[1])
 local identity = request.identity
 allow_writes_when_full()
