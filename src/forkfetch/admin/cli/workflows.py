@@ -107,7 +107,10 @@ def _cancel_job(invocation: Invocation, jid: str) -> str | None:
     except OlderMaster as error:
         remark(f"The job {jid} is left running. {error}")
         return "a master is of an earlier release"
-    remark(f"No waiting or running job has the jid {jid}.")
+    remark(
+        f"No waiting or running job has the jid {jid}. For a batch, or a step that is not enqueued yet, "
+        "use `forkfetchctl batches ID --cancel`."
+    )
     return "not waiting or running"
 
 

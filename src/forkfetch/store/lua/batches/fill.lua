@@ -1,4 +1,5 @@
--- Set entries aside on a list that lapses and, with the last of them, open their batch. A full Redis refuses a producer.
+-- Set entries aside on a list that lapses and, with the last of them, open their batch.
+-- A full Redis refuses a producer, and not a member that adds.
 -- request    token; before, how many entries the list must have; id, of the batch to be, unless a member is adding;
 --            total, is_chain, then_name and on_failure_name, with the last entries
 -- ARGV[2..]  the callbacks' entries, if any; then at most 1,000 members' entries

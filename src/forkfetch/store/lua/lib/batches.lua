@@ -137,7 +137,8 @@ function end_member(id, position, ending, value)
       local name = call("HGET", $STATUS .. ending.jid, "name")
       call("HSET", results_key(token, position), whole(position), cjson.encode(name) .. "\n" .. value)
     end
-    count_ending(id, position, ending.is_skipped and "skipped" or ending.status == "succeeded" and "succeeded" or "failed")
+    local count_as = ending.is_skipped and "skipped" or ending.status == "succeeded" and "succeeded" or "failed"
+    count_ending(id, position, count_as)
   end
 end
 
@@ -145,8 +146,8 @@ end
 local function open_batch(batch, ...)
   local total_text = whole(batch.total)
   call("HSET", $BATCH .. batch.id, "state", "running", "token", batch.token, "created_at", exact(now()),
-    "total", total_text, "positions", total_text, "pending", total_text, "succeeded", "0", "failed", "0", "skipped", "0",
-    ...)
+    "total", total_text, "positions", total_text, "pending", total_text,
+    "succeeded", "0", "failed", "0", "skipped", "0", ...)
   call_if_right_type("ZADD", $OPEN_BATCHES, exact(now()), batch.id)
   call_if_right_type("ZREM", $ENDED_BATCHES, batch.id)
 end

@@ -26,7 +26,8 @@ end
 local function cancel_job(jid)
   local place, text = look_up(jid)
   local status, list, more = unpack(call("HMGET", $STATUS .. jid, "status", "value", "more"))
-  if status == "succeeded" or status == "cancelled" or status == "dead" or place and place.key == $DEAD and not status then
+  if status == "succeeded" or status == "cancelled" or status == "dead"
+    or not status and place and place.key == $DEAD then
     return "ended"
   elseif status == "running" then
     return list == "" and "unknown" or "running", #list == $SHORT_VALUE and list .. more or list

@@ -4,7 +4,8 @@ local function peek(text, most_bytes)
   if #text <= (most_bytes or 65536) then
     ok, job = pcall(cjson.decode, text)
   end
-  return ok and type(job) == "table" and type(job.jid) == "string" and string.find(job.jid, "^[ -~\128-\255]+$$") and job
+  return ok and type(job) == "table" and type(job.jid) == "string"
+    and string.find(job.jid, "^[ -~\128-\255]+$$") and job
 end
 
 -- How a payload with a result ends when it is enqueued. No brace comes before the last, so this is no argument.

@@ -124,7 +124,8 @@ elseif first_text > first_queue then
       turn = count > 0 and at - first_queue or 0
     end
   end
-  if admits and (count > 1 or count == 1 and (needs_of(jobs[1]) or string.find(jobs[1], '"forkfetch_', -3000, true))) then
+  if admits and count > 0
+    and (count > 1 or needs_of(jobs[1]) or string.find(jobs[1], '"forkfetch_', -3000, true)) then
     library, reply = library or load_library(), reply or {}
     library.try(library.admit_fetched, jobs, list, lists .. number, reply) -- If it fails, each job asks for itself.
   end
