@@ -73,11 +73,14 @@ MUTANTS = {
             'call("DEL", $CHECKPOINT .. jid)',
         ),
     ],
+    "replaced-run-stores": [("store/lua/jobs/checkpoint.lua", 'not call("LPOS", request.list, ARGV[2])', "false")],
     "cancel-spares-retries": [
         ("store/lua/lib/cancelled.lua", "== 1 and CANCELLING", '== 1 and call("HDEL", $CANCELLING, jid) and nil'),
     ],
     "cancel-never-arrives": [("housekeeper/cancels.py", ".cancel(hashes)", ".cancel(set())")],
-    "deaths-unheard": [("store/lua/lib/endings.lua", "  if text then", '  if text and ending.status ~= "dead" then')],
+    "deaths-unheard": [
+        ("store/lua/lib/notices.lua", 'if heard == "all" or', 'if outcome == "dead" then elseif heard == "all" or')
+    ],
     "record-kept": [(_BATCHES, 'call("EXPIRE", $BATCH .. id, whole(RECORD_SECONDS))', "")],
 }
 # For the soak.

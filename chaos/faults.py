@@ -100,9 +100,9 @@ class Faults:
             raise NotNow
         return self.random.choice(children)
 
-    def _afflict(self, host: Host, seconds: float, undo: Undo) -> None:
-        """Its master, and any that replaces it meanwhile, is without Redis from now until `undo` has run."""
-        began, host.afflicted = time.monotonic(), True
+    def _afflict(self, host: Host, seconds: float, undo: Undo, began: float | None = None) -> None:
+        """Its master, and any that replaces it meanwhile, is without Redis from now or `began` until `undo` runs."""
+        began, host.afflicted = began or time.monotonic(), True
         host.life.outages.append((began, math.inf))
 
         def end() -> None:
@@ -146,8 +146,8 @@ class Faults:
         self.stage.tell_to_stop(self._victim())
 
     @staticmethod
-    def _freeze(host: Host, processes: Collection[psutil.Process], pid: int | None) -> Undo:
-        life, began = host.life, time.monotonic()
+    def _freeze(host: Host, processes: Collection[psutil.Process], pid: int | None, began: float | None = None) -> Undo:
+        life, began = host.life, began or time.monotonic()
         for process in processes:
             send(process, signal.SIGSTOP)
 
@@ -169,7 +169,9 @@ class Faults:
 
     def stop_tree(self) -> None:
         host = self._unafflicted_host()
-        self._afflict(host, self._duration(), self._freeze(host, self.stage.launcher.freeze(host.master), None))
+        began = time.monotonic()  # Making sure of the whole tree takes a while, and most of it is stopped by then.
+        thaw = self._freeze(host, self.stage.launcher.freeze(host.master), None, began)
+        self._afflict(host, self._duration(), thaw, began)
 
     def block_log(self) -> None:
         """For longer than the TTL. Two times in three, the master is given something to log at once."""

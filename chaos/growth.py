@@ -5,6 +5,8 @@ from collections.abc import Callable
 from statistics import median
 
 ALLOWED_GROWTH_MB = 1.0
+# A worker of workflows starts a thread, and opens a connection of two descriptors, when all that it has are busy.
+ALLOWED_ON_DEMAND = 16
 EARLY, LATE = 1, 9  # Tenths of the run.
 
 Samples = list[float]
@@ -12,6 +14,10 @@ Samples = list[float]
 
 def _by_median(early: Samples, late: Samples) -> bool:
     return median(late) > median(early)
+
+
+def _beyond_demand(early: Samples, late: Samples) -> bool:
+    return median(late) > median(early) + ALLOWED_ON_DEMAND
 
 
 def _by_floor(early: Samples, late: Samples) -> bool:
@@ -23,6 +29,8 @@ MEASURES: dict[str, Callable[[Samples, Samples], bool]] = {
     "RSS, MB": lambda early, late: median(late) - median(early) > ALLOWED_GROWTH_MB,
     "descriptors": _by_median,
     "threads": _by_median,
+    "descriptors on demand": _beyond_demand,
+    "threads on demand": _beyond_demand,
     "tasks": _by_floor,
     "connections": _by_floor,
     "keys": _by_floor,

@@ -34,23 +34,37 @@ def _name(role: str, setup: Setup) -> str:
     return f"{role}, {setup.description}" + (", recycled" if setup.max_jobs else "")
 
 
-def _processes(stage: Stage) -> Iterator[tuple[str, psutil.Process]]:
+def _processes(stage: Stage) -> Iterator[tuple[str, psutil.Process, bool]]:
+    """Each with whether it starts threads and opens connections on demand."""
     for host in stage.hosts:
         if not host.life.serves_ordered:
-            yield _name("master", host.life.setup), host.master.process
-            yield from ((_name("worker", host.life.setup), worker) for worker in host.children("worker"))
-            yield from (("housekeeper", housekeeper) for housekeeper in host.children("housekeeper"))
+            setup = host.life.setup
+            yield _name("master", setup), host.master.process, False
+            yield from ((_name("worker", setup), worker, setup.flows) for worker in host.children("worker"))
+            yield from (("housekeeper", housekeeper, False) for housekeeper in host.children("housekeeper"))
+
+
+def _sample(stage: Stage, growth: Growth, now: float) -> None:
+    """Redis's connections leave out those that are opened on demand. A worker's count among its descriptors."""
+    on_demand = [stage.flows_producer.process] if stage.flows_producer else []
+    for name, process, is_on_demand in _processes(stage):
+        on_demand += [process] if is_on_demand else []
+        suffix = " on demand" if is_on_demand else ""
+        with contextlib.suppress(psutil.Error):
+            growth.add(name, "RSS, MB", now, process.memory_info().rss / 2**20)
+            growth.add(name, f"descriptors{suffix}", now, process.num_fds())
+            growth.add(name, f"threads{suffix}", now, process.num_threads())
+    connections = stage.redis.info("clients")["connected_clients"]
+    for process in on_demand:
+        with contextlib.suppress(psutil.Error):
+            connections -= len(process.net_connections("tcp"))
+    growth.add("Redis", "connections", now, connections)
 
 
 def _watch(stage: Stage, growth: Growth) -> None:
     next_count = 0.0
     while growth.tenth(now := time.monotonic()) <= LATE or stage.producing:
-        for name, process in _processes(stage):
-            with contextlib.suppress(psutil.Error):
-                growth.add(name, "RSS, MB", now, process.memory_info().rss / 2**20)
-                growth.add(name, "descriptors", now, process.num_fds())
-                growth.add(name, "threads", now, process.num_threads())
-        growth.add("Redis", "connections", now, stage.redis.info("clients")["connected_clients"])
+        _sample(stage, growth, now)
         if now > next_count and growth.tenth(now) in (EARLY, LATE):
             growth.add("Redis", "keys", now, remains.passing_keys(stage.redis))
             next_count = now + growth.seconds / KEY_COUNTS

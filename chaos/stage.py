@@ -69,6 +69,7 @@ class Stage:
         self.redis = self.server.client()
         self.hosts: list[Host] = []
         self.producers: list[MasterProcess] = []
+        self.flows_producer: MasterProcess | None = None
         self._masters: list[MasterProcess] = []
         self._exits: dict[int, float] = {}  # When each master did.
         self._cleanup = contextlib.ExitStack()
@@ -117,9 +118,10 @@ class Stage:
         """Two, of which only the first enqueues ordered jobs, and a third for workflows."""
         if flows := [kind.name for kind in kinds if kind in terms.FLOWS]:
             flows_command = sys.executable, "-m", "chaos.flows.producer", seed, -(-jobs // terms.JOBS_FOR_EACH_FLOW)
-            self.producers.append(
-                self.launcher.start("producer", 2, self.producers_proxy.url, *flows_command, seconds, *flows)
+            self.flows_producer = self.launcher.start(
+                "producer", 2, self.producers_proxy.url, *flows_command, seconds, *flows
             )
+            self.producers.append(self.flows_producer)
         kinds = [kind for kind in kinds if kind not in terms.FLOWS]
         shares = [share for share in (kinds, [kind for kind in kinds if kind != Kind.ORDERED]) if share]
         for number, share in enumerate(shares):

@@ -21,7 +21,7 @@ from forkfetch.store.connection.errors import Unavailable
 WEIGHTS = {Kind.BATCH: 80, Kind.CHAIN: 50, Kind.SINGLE: 60, Kind.LARGE_BATCH: 2, Kind.POISONED_BATCH: 2}
 PAUSE = 0.05
 LONGEST_WAIT = 2.5  # For a job to start, before it is cancelled where it is.
-SHARE_OF_THE_RUN = 0.85  # A workflow takes seconds, and should meet faults to its end.
+LAST_FLOW = 6  # Seconds before the end, since it takes a few, and should meet faults throughout.
 
 Sent = Batch | Handle[Any]
 
@@ -101,7 +101,7 @@ class Producer:
         began, first = time.monotonic(), random.randrange(50_000)  # Since its number decides what a workflow is.
         for turn, kind in enumerate(random.choices(kinds, [WEIGHTS[kind] for kind in kinds], k=total)):
             plan = plan_for(kind, terms.FIRST_FLOW + (first + turn) * terms.NUMBERS_IN_A_FLOW)
-            self.agenda.enterabs(began + SHARE_OF_THE_RUN * seconds * turn / total, 0, self.send, (plan,))
+            self.agenda.enterabs(began + max(seconds - LAST_FLOW, seconds / 2) * turn / total, 0, self.send, (plan,))
         self.agenda.run()
         for cancel in self.cancels:
             cancel.result()

@@ -10,7 +10,7 @@ import pytest
 from chaos import build, causes, checker, logs, terms
 from chaos.checks import delivery
 from chaos.flows.plans import Group, Node, Plan, PlannedCancel, plan_for
-from chaos.growth import MEASURES, Growth
+from chaos.growth import ALLOWED_ON_DEMAND, MEASURES, Growth
 from chaos.history import Access, BatchRecord, Burial, Cancel, Freeze, History, Job, MasterLife, Ticks
 from chaos.journal import Event, Journal
 from chaos.terms import Kind
@@ -55,6 +55,11 @@ TRIALS = {
     "add-on-failure": (f"{FLOWS} --kind batch", "member or named job enqueued twice"),
     "forget-names": (f"{FLOWS} --kind single", "wrong answer to a name"),
     "retry-drops-checkpoint": (f"{FLOWS} --kind single", "checkpoint lost or overwritten"),
+    "replaced-run-stores": (
+        f"{FLOWS} {'--master flows-coroutines ' * 3} --kind single --fault stop_master --fault silence_connections "
+        "--faults 50 --seconds 50 --jobs 350000",
+        "checkpoint lost or overwritten",
+    ),
     "cancel-spares-retries": (f"{FLOWS} --kind single --seconds 8 --jobs 30000", "ran on after a cancel"),
     "cancel-never-arrives": (f"{FLOWS} --kind single --seconds 8 --jobs 30000", "cancel that did not stop a job"),
     "deaths-unheard": (f"{FLOWS} --kind batch", "ending unheard, or heard wrong"),
@@ -600,7 +605,8 @@ def test_only_a_worker_that_was_stopped_may_be_killed_for_not_answering(story, s
 @pytest.mark.parametrize(("late", "grew"), [((11, 10, 12), False), ((13, 13, 14), True), ((), True)])
 def test_the_soak_fails_on_what_grows_or_is_not_sampled(measure, late, grew):
     growth = Growth(began=0, seconds=10)
-    for moment, values in ((1.5, (10, 11, 12)), (9.5, late)):
+    allowed = ALLOWED_ON_DEMAND if measure.endswith("on demand") else 0
+    for moment, values in ((1.5, (10, 11, 12)), (9.5, [value + allowed for value in late])):
         for value in values:
             growth.add("worker", measure, moment, value)
     assert any(growth.breaches().values()) == grew
