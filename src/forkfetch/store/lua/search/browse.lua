@@ -1,7 +1,8 @@
 -- Some entries of a list or a sorted set, by rank.
 -- request  key; order, which is "list" (from the right), "earliest" or "latest"; first, a rank; count;
 --          needle, the lower-case text to look for
--- Returns  the rank, entry and score (nil in a list) of each that holds the text, in any letter case, and is not withdrawn
+-- Returns  the rank, entry and score (nil in a list) of each that holds the text, in any letter case,
+--          and is not withdrawn
 -- uses: withdrawn
 local request = cjson.decode(ARGV[1])
 local key, order, first, needle = request.key, request.order, request.first, request.needle
