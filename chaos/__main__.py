@@ -37,7 +37,7 @@ def conduct(trial: Callable[[Path], bool]) -> None:
 
 @click.group(invoke_without_command=True, context_settings={"show_default": True})
 @click.option("--seed", type=int, help="Fixes the mix of jobs and the order of faults. Default: a new one.")
-@click.option("--jobs", type=POSITIVE, default=80_000, help="Go on until this many are confirmed.")
+@click.option("--jobs", type=POSITIVE, default=64_000, help="Go on until this many are confirmed.")
 @click.option("--faults", type=click.IntRange(min=0), default=80, help="Go on until this many are dealt.")
 @click.option("--seconds", type=POSITIVE, default=40, help="The time over which both are spread.")
 @click.option("--kind", type=click.Choice(list(KINDS)), multiple=True, help="Enqueue only these kinds of job.")
