@@ -295,5 +295,5 @@ def test_a_fill_that_comes_again_after_its_batch_has_opened_changes_nothing(proj
     fills = [(Fill("token", 0, "mine"), entries[:200]), (Fill("token", 200, "mine", 400), entries[200:])]
     for request, chunk in fills * 2:
         assert jobs.app._client.pool.use(batches.fill, request, chunk).answer == "done"
-    assert (project.redis.llen("forkfetch:unreleased:token"), len(project.queued())) == (200, 200)
+    assert (project.redis.llen("forkfetch:unreleased:token"), len(project.queued())) == (300, 100)
     assert project.redis.ttl("forkfetch:unreleased:token") == -1

@@ -170,11 +170,11 @@ class Client:
         jid.encode()  # One that cannot be sent must fail here, and not its whole batch.
         return cast(list[bytes], await self.batcher.ask(notes.read_each, jid))
 
-    def wait_for_end(self, jid: str, began: float, seconds: float) -> None:
+    def wait_for_end(self, jid: str, began: float, seconds: float, *, is_member: bool) -> None:
         """Return when the job ends, or after `seconds`. The caller has been waiting for it since `began`."""
         if self.is_captured:
             self.pool.use(status.wait_for_end, jid, seconds)
-        elif not self.pool.try_blocking(status.wait_for_end, jid, seconds):
+        elif is_member or not self.pool.try_blocking(status.wait_for_end, jid, seconds):
             self.batcher.watch_from_thread(jid, began, seconds)
 
     def pause(self, seconds: float) -> None:

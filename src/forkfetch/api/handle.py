@@ -80,7 +80,7 @@ class Handle(Generic[R_co]):
                 left = self._time_left(record, deadline)
                 running.raise_if_interrupted()
                 try:
-                    self._client.wait_for_end(self.jid, began, min(left, block))
+                    self._client.wait_for_end(self.jid, began, min(left, block), is_member=record.is_member)
                     record = self._record()
                 except Unavailable:  # The job outlasts a restart or a failover, and so does the wait.
                     time.sleep(min(left, _PAUSE_WHILE_AWAY))

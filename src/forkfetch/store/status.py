@@ -14,15 +14,18 @@ class Record(NamedTuple):
     status: Status
     name: str
     value: bytes
+    is_member: bool = False  # Then `wait_for_end` does not see its end.
 
 
 PENDING = frozenset(("scheduled", "queued", "running", "retrying"))
-_FIELDS = b"status", b"name", b"value"
+_FIELDS = b"status", b"name", b"value", b"position"
 
 
 def _record(reply: list[Any]) -> Record:
-    status, name, value = reply
-    return Record("unknown", "", b"") if status is None else Record(status.decode(), name.decode(), value)
+    status, name, value, position = reply
+    if status is None:
+        return Record("unknown", "", b"")
+    return Record(status.decode(), name.decode(), value, position is not None)
 
 
 def read(connection: Connection, jid: str) -> Record:

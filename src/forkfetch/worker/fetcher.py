@@ -24,6 +24,8 @@ from forkfetch.worker.backoff import Backoff
 
 T = TypeVar("T")
 
+_MOST_ADMITTED = 100  # In one fetch. Their endings come back together, and Redis makes those without a break.
+
 
 class Holder(Protocol):
     """What holds a run's job, and speaks to Redis for it. Fetcher has the details."""
@@ -182,6 +184,7 @@ class Fetcher:
             order = [order[position] for position in self._order]
         # Looking at each job's name would slow a stream of very short plain ones.
         admits = self._knows_needs and (most == 1 or self._needed_admission)
+        most = min(most, _MOST_ADMITTED) if self._needed_admission else most
         return self._next_exchange(most=most, order=order, fetch_admits=admits)
 
     def _next_exchange(

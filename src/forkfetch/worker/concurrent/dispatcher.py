@@ -27,6 +27,7 @@ from forkfetch.worker.concurrent.sender import Sender
 from forkfetch.worker.memory_cap import MemoryCap
 
 _MOST_SETTLED = 1000  # In one exchange, which Redis runs without a break.
+_PLAIN_PER_MOVE = 5  # An admission, or an ending that is more than a removal, counts as so many.
 _MOST_SETTLED_BYTES = 1024 * 1024
 # Hundreds of threads that want the GIL at once spend their time on waking one another.
 _MOST_THREADS_STARTED = 32
@@ -128,14 +129,15 @@ class Dispatcher:
     def _take_reports(self) -> tuple[list[Runner], dict[Kind, int]]:
         """Also gives the room that there will be, once Redis has been told."""
         runners: list[Runner] = []
-        size, ending = 0, dict.fromkeys(self._pools, 0)
-        while self._reports and len(runners) < _MOST_SETTLED and size < _MOST_SETTLED_BYTES:
+        size, work, ending = 0, 0, dict.fromkeys(self._pools, 0)
+        while self._reports and work < _MOST_SETTLED and size < _MOST_SETTLED_BYTES:
             runner = self._reports.popleft()
             if runner.request is None and not (runner.done or runner.endings):
                 self._release(runner)
                 self._expects_work = True
                 continue
             runners.append(runner)
+            work += 1 if runner.done else _PLAIN_PER_MOVE
             size += len(runner.text or b"")
             ending[runner.kind] += runner.request is None
         return runners, {kind: pool.room + ending[kind] for kind, pool in self._pools.items()}

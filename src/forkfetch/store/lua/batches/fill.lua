@@ -5,7 +5,7 @@
 -- ARGV[2..]  the callbacks' entries, if any; then at most 1,000 members' entries
 -- Returns    "done", "taken" if a batch has that id, or "lapsed"; the work left; then the problems
 -- Invariant  no member is enqueued before the step that counts them all
--- uses: batches format
+-- uses: format releasing
 local request = cjson.decode(ARGV[1])
 local FILL_SECONDS = "3600"
 local list, fields, first = $UNRELEASED .. request.token, request.is_chain and { "is_chain", "1" } or {}, 2

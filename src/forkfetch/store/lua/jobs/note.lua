@@ -11,6 +11,7 @@ if tracked then
 end
 call("HSET", key, "note " .. whole(call("HINCRBY", key, "notes", "1")), ARGV[2])
 if not tracked then
+  call("HSET", key, "value", "") -- By this, the job's enqueue sees that the record has a TTL to remove.
   call("PEXPIRE", key, milliseconds(request.ttl))
 end
 return (call("HGETALL", key))

@@ -1,4 +1,18 @@
 -- uses: limits locks status
+-- The value of a running job's record is the name of its working list. A long one goes on in `more`, since one longer
+-- value would have Redis keep the record in a form that takes far more memory.
+local function mark_running(start, list)
+  if #list < $SHORT_VALUE then
+    write_record(start.jid, start.name, start.record_ttl, "running", list)
+  else
+    local head, more = string.sub(list, 1, $SHORT_VALUE), string.sub(list, $SHORT_VALUE + 1)
+    write_record(start.jid, start.name, start.record_ttl, "running", head, "more", more)
+  end
+  if not start.is_first_run then -- Sidekiq may have brought it back from the dead set.
+    reopen(start.jid)
+  end
+end
+
 -- Let a job on `list` start: take all its permits or none, as `holder`, settle its lock, and mark it running.
 -- `start` is a Start of limits.py. `token` names this start in a rate.
 -- Returns "go", "locked", "again", or the position (from 0) of a limit that is full. It notes more in `reply`.
@@ -43,7 +57,7 @@ local function admit(start, list, holder, token, reply)
       release_lock(start.unlock, start.jid)
     end
     if start.record_ttl then
-      track(start.jid, start.name, start.record_ttl, "running", list)
+      mark_running(start, list)
     end
   end
 

@@ -30,7 +30,7 @@ local function start_of(text)
     return nil
   end
   local woken_by = type(job.waiting_on) == "string" and job.waiting_on
-  local start = { jid = job.jid, name = needs.name, limits = {}, woken_by = woken_by }
+  local start = { jid = job.jid, name = needs.name, limits = {}, woken_by = woken_by, is_first_run = job.is_unedited }
   start.record_ttl = needs.result_ttl or is_tracked and 0
   if type(job.result_ttl) == "number" and job.result_ttl > 0 and job.result_ttl < 1e10 then
     start.record_ttl = job.result_ttl
@@ -70,7 +70,7 @@ local function admit_fetched(jobs, list, token, reply)
     elseif start and needs_nothing_more(start, granted) then
       admitted[#admitted + 1] = at - 1
       if start.record_ttl then
-        track(start.jid, start.name, start.record_ttl, "running", list)
+        mark_running(start, list)
       end
     elseif start then
       break -- The worker will ask for this one, and give up the first one's permits to do so.

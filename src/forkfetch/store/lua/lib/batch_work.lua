@@ -1,13 +1,12 @@
--- uses: batches cancelling
+-- uses: cancelling releasing
 -- What a batch needs in many steps. "cancel ID" goes through its members, and "TOKEN ID" releases a list's entries.
 local function begin_cancelling(id)
-  local key = $BATCH .. id
-  local state, token = unpack(call("HMGET", key, "state", "token"))
+  local state, token = about(id).state, about(id).token
   if state ~= "running" then
     return false
   end
-  call("HSET", key, "cancelled", "1", "drops_as", "failed")
-  call("HDEL", key, "step")
+  change_batch("HSET", id, "cancelled", "1", "drops_as", "failed")
+  change_batch("HDEL", id, "step")
   leave_work("cancel " .. id)
   if call("EXISTS", $UNRELEASED .. token) == 1 then
     leave_work(token .. " " .. id)

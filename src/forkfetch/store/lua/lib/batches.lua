@@ -4,19 +4,35 @@
 -- An entry is a job's EnqueueOptions, its text and its text if rejected, with \31 between them.
 -- An inner batch stands in its outer one's set as a newline and its id, and then its callback takes that place.
 local RECORD_SECONDS, RESULTS_PER_KEY = 86400, 1000
-local entries_left, bytes_left = 200, 1048576 -- For this script to release. The rest is left as work.
-local release, count_ending
+local release, count_ending -- releasing.lua defines the first.
+
+-- The fields that each member needs, read once in a script. All writes to them go through `change_batch`.
+local known = {}
+local function about(id)
+  if not known[id] then
+    local state, token, step, is_broken, drops_as =
+      unpack(call("HMGET", $BATCH .. id, "state", "token", "step", "broken", "drops_as"))
+    known[id] = { state = state, token = token, step = step, is_broken = is_broken, drops_as = drops_as }
+  end
+  return known[id]
+end
+
+local function change_batch(command, id, ...)
+  known[id] = nil
+  call(command, $BATCH .. id, ...)
+end
 
 local function results_key(token, position)
   return $RESULTS .. token .. ":" .. whole(position / RESULTS_PER_KEY)
 end
 
+local released_ending
 local function read_entry(entry)
+  released_ending = released_ending or string.format(',"enqueued_at":%.6f}', now())
   local first = string.find(entry, "\31", 1, true)
   local second = string.find(entry, "\31", first + 1, true)
   local job, text = cjson.decode(string.sub(entry, 1, first - 1)), string.sub(entry, first + 1, second - 2)
-  local ending = (job.at or job.delay) and "}" or string.format(',"enqueued_at":%.6f}', now())
-  return job, text .. ending, string.sub(entry, second + 1)
+  return job, text .. ((job.at or job.delay) and "}" or released_ending), string.sub(entry, second + 1)
 end
 
 -- Returns "in", "skipped" or "failed". Nobody is there to hear of an error, so the job is then buried.
@@ -35,7 +51,7 @@ end
 
 -- Returns whether the job is in.
 local function add_member(id, position, job, text, rejected)
-  local count_as = call("HGET", $BATCH .. id, "drops_as")
+  local count_as = about(id).drops_as
   if count_as then
     notify({ jid = job.jid, name = job.name, queue = job.queue, heard = job.heard }, "cancelled", text)
   else
@@ -74,7 +90,7 @@ local function end_batch(id)
   local is_cancelled, failed, outer, position = unpack(call("HMGET", key, "cancelled", "failed", "outer", "position"))
   local state = is_cancelled and "cancelled" or failed ~= "0" and "failed" or "succeeded"
   local callback = call("HGET", key, state == "succeeded" and "then" or "on_failure")
-  call("HSET", key, "state", state, "ended_at", exact(now()))
+  change_batch("HSET", id, "state", state, "ended_at", exact(now()))
   call("HDEL", key, "then", "on_failure")
   list_as_ended(id)
   if outer then
@@ -102,39 +118,37 @@ end
 local function continue_chain(id, token, pending, is_broken)
   if pending == call("LLEN", $UNRELEASED .. token) then
     if is_broken then
-      call("HDEL", $BATCH .. id, "step")
-      call("HSET", $BATCH .. id, "drops_as", "skipped")
+      change_batch("HDEL", id, "step")
+      change_batch("HSET", id, "drops_as", "skipped")
       return release(token, id)
     end
     local position = next_position(id)
-    call("HSET", $BATCH .. id, "step", whole(position))
+    change_batch("HSET", id, "step", whole(position))
     add_member(id, position, read_entry(call("RPOP", $UNRELEASED .. token)))
   end
 end
 
 function count_ending(id, position, count_as)
-  local key = $BATCH .. id
-  local state, step, token, is_broken = unpack(call("HMGET", key, "state", "step", "token", "broken"))
-  if state ~= "running" then -- Someone has deleted its record.
+  local key, batch = $BATCH .. id, about(id)
+  if batch.state ~= "running" then -- Someone has deleted its record.
     return
   end
   call_on_sound_key("HINCRBY", key, count_as, "1")
   local pending = call_on_sound_key("HINCRBY", key, "pending", "-1")
   if pending == 0 then
     end_batch(id)
-  elseif step then
-    if count_as == "failed" or count_as == "skipped" and whole(position) == step then
-      is_broken = call("HSET", key, "broken", "1")
+  elseif batch.step then
+    if count_as == "failed" or count_as == "skipped" and whole(position) == batch.step then
+      change_batch("HSET", id, "broken", "1")
     end
-    continue_chain(id, token, pending, is_broken)
+    continue_chain(id, batch.token, pending, about(id).is_broken)
   end
 end
 
-function end_member(id, position, ending, value)
+function end_member(id, position, ending, value, name)
   if call("ZREM", $MEMBERS .. id, ending.jid) == 1 then
-    local token = ending.status == "succeeded" and value ~= "" and call("HGET", $BATCH .. id, "token")
+    local token = ending.status == "succeeded" and value ~= "" and about(id).token
     if token then
-      local name = call("HGET", $STATUS .. ending.jid, "name")
       call("HSET", results_key(token, position), whole(position), cjson.encode(name) .. "\n" .. value)
     end
     local count_as = ending.is_skipped and "skipped" or ending.status == "succeeded" and "succeeded" or "failed"
@@ -145,74 +159,9 @@ end
 -- `batch` has its id, token and total. `...` are more fields and their values. Its members are released next.
 local function open_batch(batch, ...)
   local total_text = whole(batch.total)
-  call("HSET", $BATCH .. batch.id, "state", "running", "token", batch.token, "created_at", exact(now()),
+  change_batch("HSET", batch.id, "state", "running", "token", batch.token, "created_at", exact(now()),
     "total", total_text, "positions", total_text, "pending", total_text,
     "succeeded", "0", "failed", "0", "skipped", "0", ...)
   call_if_right_type("ZADD", $OPEN_BATCHES, exact(now()), batch.id)
   call_if_right_type("ZREM", $ENDED_BATCHES, batch.id)
-end
-
-local function open_inner_batch(job, entry, outer, position)
-  local inner = job.inner
-  open_batch({ id = inner.id, token = inner.id, total = inner.total }, "then", entry, "then_name", job.name)
-  if outer ~= "" then
-    call("HSET", $BATCH .. inner.id, "outer", outer, "position", whole(position))
-    call("ZADD", $MEMBERS .. outer, whole(position), "\n" .. inner.id)
-    if call("HEXISTS", $BATCH .. outer, "cancelled") == 1 then
-      call("HSET", $BATCH .. inner.id, "cancelled", "1", "drops_as", "failed")
-    end
-  end
-  if inner.total == 0 then
-    end_batch(inner.id)
-  end
-end
-
--- `id` is "" for what a member added after its batch had ended, which runs by itself.
-local function release_entry(entry, id)
-  local job, text, rejected = read_entry(entry)
-  id = job.batch or id
-  local position = id ~= "" and (job.position or next_position(id))
-  if job.inner then
-    open_inner_batch(job, entry, id, position)
-  elseif position then
-    add_member(id, position, job, text, rejected)
-  else
-    enqueue_entry(job, text, rejected)
-  end
-end
-
--- Work is the name of something that takes many steps. Any housekeeper goes on with it once it is due.
-local work_left, work_due_in = {}, 0
-local function leave_work(work)
-  work_left[#work_left + 1] = work
-  call("ZADD", $BATCH_WORK, exact(now() + work_due_in), work)
-end
-
-function release(token, id)
-  local list, work = $UNRELEASED .. token, token .. " " .. id
-  while entries_left > 0 and bytes_left > 0 do
-    local entry = call("RPOP", list)
-    if not entry then
-      break
-    end
-    entries_left, bytes_left = entries_left - 1, bytes_left - #entry
-    release_entry(entry, id)
-  end
-  if call("EXISTS", list) == 1 then
-    leave_work(work)
-  else
-    call_if_right_type("ZREM", $BATCH_WORK, work)
-  end
-end
-
--- `adds` is an Additions of moves.py. This comes before the ending of the member that made them.
-function take_additions(adds)
-  local key = $BATCH .. adds.batch
-  local joins = call("HGET", key, "state") == "running"
-  call("PERSIST", $UNRELEASED .. adds.token)
-  if joins then
-    call("HINCRBY", key, "total", whole(adds.members))
-    call("HINCRBY", key, "pending", whole(adds.members))
-  end
-  release(adds.token, joins and adds.batch or "")
 end

@@ -1,10 +1,19 @@
 -- uses: cancelled format look_up
-local REACH = "500" -- How far into a queue, from each end, a job is looked for.
+local LONG_QUEUE = 1000 -- In a longer one, a job is looked for only near the ends.
+
+local function is_long(queue)
+  return (call_if_right_type("LLEN", queue.key) or 0) > LONG_QUEUE
+end
 
 local function take_from(place, text)
-  if place.kind == "queue" then
-    place.from_front = call_if_right_type("LPOS", place.key, text, "RANK", "-1", "MAXLEN", REACH)
-    if not (place.from_front or call_if_right_type("LPOS", place.key, text, "MAXLEN", REACH)) then
+  if place.kind == "queue" and is_long(place) then
+    place.from_front = call("LPOS", place.key, text, "RANK", "-1", "MAXLEN", "100")
+    if not (place.from_front or call("LPOS", place.key, text, "MAXLEN", "100")) then
+      return false
+    end
+  elseif place.kind == "queue" then
+    place.from_front = call_if_right_type("LPOS", place.key, text, "RANK", "-1")
+    if not place.from_front then
       return false
     end
   end
@@ -18,8 +27,7 @@ end
 
 -- One that is tracked only for its result may have been moved or run by an older master, or by Sidekiq.
 local function is_surely_queued(place, status)
-  return status == "queued" and place.kind == "queue"
-    and (call_if_right_type("LLEN", place.key) or 0) > 2 * REACH and not raise_format()
+  return status == "queued" and place.kind == "queue" and is_long(place) and not raise_format()
 end
 
 -- Cancel a job by the index. Returns "cancelled", "ended", "running" and its list, or "unknown" if it takes a search.

@@ -3,18 +3,19 @@
 local end_job, notify, end_member, expire_batch, take_additions
 local function load_workflows()
   if not end_member then
-    -- uses: batches
+    -- uses: releasing
   end
 end
 
 local function end_record(ending, value)
   local key = $STATUS .. ending.jid
-  local ttl, batch, position, callback_of = unpack(call("HMGET", key, "ttl", "batch", "position", "callback_of"))
+  local ttl, batch, position, callback_of, name =
+    unpack(call("HMGET", key, "ttl", "batch", "position", "callback_of", "name"))
   if batch or callback_of then
     load_workflows()
   end
   if batch then
-    end_member(batch, position, ending, value)
+    end_member(batch, position, ending, value, name)
   end
   if callback_of then
     expire_batch(callback_of)
@@ -25,8 +26,10 @@ local function end_record(ending, value)
     local ended, lifetime = $ENDED .. ending.jid, milliseconds(ttl)
     call_on_sound_key("HSET", key, "status", ending.status, "value", value)
     call_on_sound_key("PEXPIRE", key, lifetime)
-    call("RPUSH", ended, "1") -- This wakes whoever waits for the result.
-    call_on_sound_key("PEXPIRE", ended, lifetime)
+    if not batch then -- This wakes whoever waits for the result. Few wait for a member's, and those poll.
+      call("RPUSH", ended, "1")
+      call_on_sound_key("PEXPIRE", ended, lifetime)
+    end
   end
 end
 

@@ -24,11 +24,15 @@ local function jid_of(text)
 end
 
 local last_place, last_head = {}, nil -- The jobs of one script mostly share a place.
-local function index_job(place, text, jid)
+local function index_head(place)
   if place.key ~= last_place.key or place.queue ~= last_place.queue then
     last_place, last_head = place, exact(now()) .. " " .. cjson.encode(place) .. "\n"
   end
-  is_there[$INDEX] = call_if_right_type("HSET", $INDEX, jid, last_head .. text) ~= nil
+  return last_head
+end
+
+local function index_job(place, text, jid)
+  is_there[$INDEX] = call_if_right_type("HSET", $INDEX, jid, index_head(place) .. text) ~= nil
 end
 
 -- Every move but a fetch comes through here, so the reaper knows that it may have missed the job. `jid` may be absent.

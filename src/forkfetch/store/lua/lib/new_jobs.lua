@@ -3,9 +3,9 @@
 -- `member_of` and `callback_of`.
 local RESCHEDULE_SECONDS = 5
 
-local function track_new(job, place, text, status)
+local function track_new(job, place, text, status, ...)
   if job.record_ttl then
-    track(job.jid, job.name, job.record_ttl, status)
+    track(job.jid, job.name, job.record_ttl, status, ...)
     index_job(place, text, job.jid)
   end
 end
@@ -16,10 +16,13 @@ local function place_job(job, text, due, push_to)
     declared[job.name], is_there[$HEARD] = job.heard, call_if_right_type("HSET", $HEARD, job.name, job.heard) ~= nil
   end
   local place = due > now() and add_to_set($SCHEDULE, due, text) or push_to(job.queue, text)
-  track_new(job, place, text, place.kind == "queue" and "queued" or "scheduled")
+  local status = place.kind == "queue" and "queued" or "scheduled"
   if job.member_of then
-    call("ZADD", $MEMBERS .. job.member_of, whole(job.position), job.jid)
-    call("HSET", $STATUS .. job.jid, "batch", job.member_of, "position", whole(job.position))
+    local position_text = whole(job.position)
+    track_new(job, place, text, status, "batch", job.member_of, "position", position_text)
+    call("ZADD", $MEMBERS .. job.member_of, position_text, job.jid)
+  else
+    track_new(job, place, text, status)
   end
   if job.callback_of then
     call("HSET", $STATUS .. job.jid, "callback_of", job.callback_of)

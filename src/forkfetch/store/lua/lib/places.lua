@@ -76,10 +76,14 @@ local function push_new(queue, payload)
 end
 
 -- For a job that is in Redis already, and so cannot be refused. Jobs are fetched from the right, so that is the front.
+local last_listed
 local function push(queue, payload, at_front)
-  check_right_to_remove()
   local key = $QUEUE .. queue
-  call_if_right_type("SADD", $QUEUES, queue)
+  if queue ~= last_listed then
+    check_right_to_remove()
+    call_if_right_type("SADD", $QUEUES, queue)
+    last_listed = queue
+  end
   if call_if_right_type(at_front and "RPUSH" or "LPUSH", key, payload) then
     return { kind = "queue", key = key }
   end

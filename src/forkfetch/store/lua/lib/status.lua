@@ -6,19 +6,20 @@ local function reopen(jid)
   end
 end
 
--- A ttl of 0 is for a job that keeps no result. While a job runs, its value is the name of its working list. A long one
--- goes on in `more`, since one longer value would have Redis keep the record in a form that takes far more memory.
 local last_ttl, last_ttl_text -- Formatting is slow, and the jobs of a fetch mostly share one.
-local function track(jid, name, ttl, status, list)
+
+-- A ttl of 0 is for a job that keeps no result. `...` are more fields and their values.
+local function write_record(jid, name, ttl, status, value, ...)
   if ttl ~= last_ttl then
     last_ttl, last_ttl_text = ttl, exact(ttl)
   end
-  if list and #list >= $SHORT_VALUE then
-    call("HSET", $STATUS .. jid, "more", string.sub(list, $SHORT_VALUE + 1))
-    list = string.sub(list, 1, $SHORT_VALUE)
+  return (call("HSET", $STATUS .. jid, "name", name, "ttl", last_ttl_text, "status", status, "value", value, ...))
+end
+
+local function track(jid, name, ttl, status, ...)
+  if write_record(jid, name, ttl, status, "", ...) < 4 + select("#", ...) / 2 then -- Else it is new, with no TTL.
+    reopen(jid)
   end
-  call("HSET", $STATUS .. jid, "name", name, "ttl", last_ttl_text, "status", status, "value", list or "")
-  reopen(jid)
 end
 
 -- Does nothing for a job that is not tracked.

@@ -2,7 +2,7 @@
 -- request    began, when the pass did; are_buried, if it did find them, but in the dead set
 -- ARGV[2..]  their jids, or the marks of withdrawn ones
 -- Returns    how many of them it got through, and the jid and name of each job ended; then the problems
--- uses: batches format look_up
+-- uses: format look_up releasing
 local request, ended = cjson.decode(ARGV[1]), {}
 local began = request.began
 if older_master() then -- Its moves leave no trace.
@@ -30,7 +30,7 @@ local function leave_batch(jid, text, status, value)
   end
   local position = id and call("ZSCORE", $MEMBERS .. id, jid)
   if position then
-    end_member(id, position, { jid = jid, status = status }, value)
+    end_member(id, position, { jid = jid, status = status }, value, job.class)
   end
 end
 
