@@ -3,6 +3,9 @@
 -- value would have Redis keep the record in a form that takes far more memory.
 local function mark_running(start, list)
   if #list < $SHORT_VALUE then
+    if start.is_first_run and call("HSET", $STATUS .. start.jid, "status", "running", "value", list) == 0 then
+      return -- Its enqueue wrote the rest.
+    end
     write_record(start.jid, start.name, start.record_ttl, "running", list)
   else
     local head, more = string.sub(list, 1, $SHORT_VALUE), string.sub(list, $SHORT_VALUE + 1)

@@ -26,6 +26,16 @@ local function results_key(token, position)
   return $RESULTS .. token .. ":" .. whole(position / RESULTS_PER_KEY)
 end
 
+-- The members that end together mostly share a key and a name, and building those is slow.
+local function store_result(batch, position_text, name, value)
+  local thousand = math.floor(position_text / RESULTS_PER_KEY)
+  if thousand ~= batch.thousand or name ~= batch.name then
+    batch.thousand, batch.name = thousand, name
+    batch.key, batch.head = results_key(batch.token, position_text), cjson.encode(name) .. "\n"
+  end
+  call("HSET", batch.key, position_text, batch.head .. value)
+end
+
 local released_ending
 local function read_entry(entry)
   released_ending = released_ending or string.format(',"enqueued_at":%.6f}', now())
@@ -147,9 +157,8 @@ end
 
 function end_member(id, position, ending, value, name)
   if call("ZREM", $MEMBERS .. id, ending.jid) == 1 then
-    local token = ending.status == "succeeded" and value ~= "" and about(id).token
-    if token then
-      call("HSET", results_key(token, position), whole(position), cjson.encode(name) .. "\n" .. value)
+    if ending.status == "succeeded" and value ~= "" and about(id).token then
+      store_result(about(id), position, name, value)
     end
     local count_as = ending.is_skipped and "skipped" or ending.status == "succeeded" and "succeeded" or "failed"
     count_ending(id, position, count_as)
