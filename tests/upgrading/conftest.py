@@ -48,7 +48,7 @@ def assert_nothing_is_left(project):
     """The last release leaves the index as it is when it ends a job. The reaper clears that, and must end nothing."""
     assert project.leftovers() in ([], ["forkfetch:index"])
     if project.leftovers():
-        master = project.start("--queues", "spare")
+        master = project.start("--queues", "spare", "--reaper-interval", 0.05)
         wait_for(lambda: not project.redis.exists("forkfetch:index"), "the reaper to clear the index")
         assert master.stop() == 0
         assert "as cancelled" not in master.log

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.settings import Settings
 from forkfetch.runtime.shared_state import MasterState
-from forkfetch.store import places, reaping
+from forkfetch.store import places, reaping, stats
 from forkfetch.store.connection import Connection
 from forkfetch.store.places import Place
 
@@ -29,7 +29,9 @@ def _everywhere(connection: Connection, *, with_dead: bool) -> Iterator[Place]:
         yield from some(connection)
 
 
-def reap_pass(connection: Connection, began: float, count: int, *, of_locks: bool = True) -> Iterator[Reaped]:
+def reap_pass(
+    connection: Connection, began: float, count: int, *, of_locks: bool = True, of_index: bool = True
+) -> Iterator[Reaped]:
     """One pass, with a short call to Redis in each step. It changes nothing until it has looked everywhere.
 
     Jobs move meanwhile. Only a fetch does so without leaving a stamp, and a fetch goes the way that this looks.
@@ -42,7 +44,7 @@ def reap_pass(connection: Connection, began: float, count: int, *, of_locks: boo
         lapsed += reaping.expired(connection, digests)
         yield Reaped()
     marked = (places.members(connection, key, count) for key in (keys.checkpoints, keys.withdrawn))
-    for jids in chain(reaping.indexed_jobs(connection, count), *marked):
+    for jids in chain(reaping.indexed_jobs(connection, count) if of_index else (), *marked):
         jobs.update(jids)
         yield Reaped()
     for place in _everywhere(connection, with_dead=bool(jobs)) if locks or jobs else ():
@@ -67,6 +69,7 @@ class Reaper:
         self.identity = identity
         self.master_state = master_state
         self.due_at = math.inf if settings.reaper == "none" else 0.0  # Monotonic.
+        self.is_first = True
         self.run_ends: float | None = None
         self.steps: Iterator[Reaped] | None = None
 
@@ -82,7 +85,10 @@ class Reaper:
                 self._reap_at_once(connection)
             self.run_ends = time.monotonic() + settings.reaper_timeout
             self.due_at, of_locks = 0, settings.reaper != "lua"
-            self.steps = self.steps or reap_pass(connection, began, settings.reaper_count, of_locks=of_locks)
+            # With no batch that could be waiting for it, reading the index would only slow the backlog at a start.
+            of_index, self.is_first = not self.is_first or stats.stored_format(connection) > 1, False
+            count = settings.reaper_count
+            self.steps = self.steps or reap_pass(connection, began, count, of_locks=of_locks, of_index=of_index)
         steps, self.steps = self.steps, None  # An error ends a pass, and the next step starts another.
         run_ends, self.run_ends = self.run_ends, None
         reaped = next(steps or iter(()), None)
