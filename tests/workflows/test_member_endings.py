@@ -13,7 +13,7 @@ def spent():
 
 @app.job
 def poison():
-    os.kill(os.getpid(), signal.SIGSEGV)
+    signal.raise_signal(signal.SIGSEGV)
 
 @app.job(timeout=0.05, retries=0)
 async def slow():
