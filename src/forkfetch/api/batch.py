@@ -60,9 +60,9 @@ class Batch:
         while position is not None:
             if (page := self._client.pool.use(batches.results, self.id, position)) is None:
                 raise self._unknown()
-            for name, value in page.found:
+            for name, values in page.found:
                 job = self._client.registry.find(name)
-                yield (job.arguments.result if job else PLAIN).decode(value)
+                yield from map((job.arguments.result if job else PLAIN).decode, values)
             position = page.next
 
     def wait(self, timeout: Duration | None = None) -> BatchStatus:

@@ -42,8 +42,8 @@ def member_entries(
     for position, call in enumerate(calls):
         job = _prepared(client, call, "A member", ref)
         assert job.options is not None
-        job.options.position, job.options.batch = position if are_numbered else None, inner
-        yield batches.entry(job)
+        job.options.batch = inner
+        yield batches.entry(job, position if are_numbered else None)
 
 
 def _finish(client: Client, work: list[str]) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from forkfetch.store.batches import SEPARATOR, BatchState
+from forkfetch.store.batches import BatchState, read_entry
 from forkfetch.store.connection import Connection
 from forkfetch.store.enqueue import CHUNK_BYTES, EnqueueOptions
 from forkfetch.store.places import members
@@ -96,7 +96,7 @@ def unreleased(connection: Connection, token: str, below: int | None) -> tuple[l
     while index > 0 and len(found) < STEP and size < CHUNK_BYTES:
         if (entry := connection.call("LINDEX", key, index - 1)) is None:  # It has just been enqueued.
             break
-        job = msgspec.json.decode(entry[: entry.index(SEPARATOR)], type=EnqueueOptions)
+        job = read_entry(entry).options
         found.append(job)
         index, size = index - 1 - (job.inner.total if job.inner else 0), size + len(entry)  # Past an inner batch's own.
     return found, index if index > 0 else None

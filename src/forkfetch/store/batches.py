@@ -1,6 +1,8 @@
 """Batches: setting their members aside, opening, releasing and cancelling them, and reading them."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -8,14 +10,14 @@ import msgspec
 from forkfetch.encoding.payloads import encode
 from forkfetch.store import problems
 from forkfetch.store.connection import Connection
-from forkfetch.store.enqueue import CHUNK_BYTES, MAX_CHUNK, PreparedJob, text_if_rejected
+from forkfetch.store.enqueue import CHUNK_BYTES, MAX_CHUNK, EnqueueOptions, PreparedJob, text_if_rejected
 from forkfetch.store.scripts import Script
 
 _FILL = Script("batches/fill")
 _ADVANCE = Script("batches/advance")
 _RESULTS = Script("batches/results")
 
-SEPARATOR = b"\x1f"  # No JSON has it.
+_SEPARATOR = b"\x1f"  # No JSON or jid has it.
 INNER_BATCH = "\n"  # Before its id, this stands for an inner batch among the members.
 
 BatchState = Literal["running", "succeeded", "failed", "cancelled"]
@@ -51,15 +53,32 @@ class Filled(NamedTuple):
     work: list[str]
 
 
-class Results(NamedTuple):
-    """Each is a job's name and the JSON of its result. `next` is the position to go on from."""
+class Entry(NamedTuple):
+    options: EnqueueOptions
+    position: int | None
+    payload: bytes
 
-    found: list[tuple[str, bytes]]
+
+class Results(NamedTuple):
+    """Each is a job's name and the JSON of results that came from it in a row. `next` is the position to go on from."""
+
+    found: list[tuple[str, list[bytes]]]
     next: int | None
 
 
-def entry(job: PreparedJob) -> bytes:
-    return SEPARATOR.join((encode(job.options), job.text, text_if_rejected(job)))
+def entry(job: PreparedJob, position: int | None = None) -> bytes:
+    """As lua/lib/batches.lua describes. A member has a `position` unless it is a step or added."""
+    assert job.options is not None
+    shared = encode(msgspec.structs.replace(job.options, jid=""))
+    numbered = b"" if position is None else b"%d" % position
+    return _SEPARATOR.join((shared, job.jid.encode(), numbered, job.text, text_if_rejected(job)))
+
+
+def read_entry(text: bytes) -> Entry:
+    shared, jid, position, payload, _ = text.split(_SEPARATOR)
+    options = msgspec.json.decode(shared, type=EnqueueOptions)
+    options.jid = jid.decode()
+    return Entry(options, int(position) if position else None, payload)
 
 
 def chunks(entries: Iterable[bytes]) -> Iterator[tuple[list[bytes], bool]]:
@@ -116,5 +135,5 @@ def results(connection: Connection, batch_id: str, first: int) -> Results | None
     reply = connection.run(_RESULTS, {"id": batch_id, "first": first})
     if reply is None:
         return None
-    pairs = (result.partition(b"\n") for result in reply[1])
-    return Results([(msgspec.json.decode(name), value) for name, _, value in pairs], reply[0])
+    rows = groupby((result.partition(b"\n") for result in reply[1]), itemgetter(0))
+    return Results([(msgspec.json.decode(name), [each[2] for each in row]) for name, row in rows], reply[0])

@@ -29,7 +29,7 @@ class EnqueueOptions(msgspec.Struct, omit_defaults=True, gc=False):
     """What Lua must know about a job that is more than a push. `cron` and `tick` claim a tick with it.
 
     With `record_ttl`, even 0, it is tracked. A job that `is_named` has a jid of the caller's.
-    A member has a `position`, unless it is a step or added, and names its `batch` if that is an inner one.
+    A member names its `batch` if that is an inner one.
     The callback that comes before the members of an inner batch describes that in `inner`.
     """
 
@@ -43,7 +43,6 @@ class EnqueueOptions(msgspec.Struct, omit_defaults=True, gc=False):
     is_named: bool = False
     heard: Heard | None = None
     rejection: str | None = None
-    position: int | None = None
     batch: str | None = None
     inner: InnerBatch | None = None
     cron: str | None = None

@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
-import msgspec
-
 from forkfetch.encoding.payloads import Payload
-from forkfetch.store.batches import SEPARATOR, BatchState, BatchStatus, Fill, Filled, Results
+from forkfetch.store.batches import BatchState, BatchStatus, Fill, Filled, Results, read_entry
 from forkfetch.store.enqueue import EnqueueOptions
 from forkfetch.store.moves import Additions
 
@@ -18,13 +16,13 @@ CountAs = Literal["succeeded", "failed", "skipped"]
 
 class Unreleased(NamedTuple):
     options: EnqueueOptions
+    position: int | None
     job: Payload
 
     @classmethod
     def of(cls, entry: bytes) -> "Unreleased":
-        options, text, _ = entry.split(SEPARATOR)
-        job = Payload(Payload(text).edited(enqueued_at=time.time()))
-        return cls(msgspec.json.decode(options, type=EnqueueOptions), job)
+        options, position, text = read_entry(entry)
+        return cls(options, position, Payload(Payload(text).edited(enqueued_at=time.time())))
 
 
 class Jobs(Protocol):
@@ -42,7 +40,7 @@ class _Batch:
     state: BatchState = "running"
     positions: int = 0
     counts: Counter[CountAs] = field(default_factory=Counter)
-    results: dict[int, tuple[str, bytes]] = field(default_factory=dict)
+    results: dict[int, tuple[str, list[bytes]]] = field(default_factory=dict)
     later_steps: deque[Unreleased] = field(default_factory=deque)
     step: int | None = None  # The position of the last one to go.
     is_cancelled: bool = False
@@ -98,7 +96,7 @@ class MemoryBatches:
     def end_member(self, job: Payload, count_as: CountAs, result: bytes) -> None:
         if (place := self._members.pop(job.jid, None)) is not None:
             if count_as == "succeeded" and result:
-                place.batch.results[place.position] = job.name, result
+                place.batch.results[place.position] = job.name, [result]
             self._count(place, count_as)
 
     def begin_cancelling(self, batch_id: str) -> tuple[bool, list[str]]:
@@ -129,7 +127,7 @@ class MemoryBatches:
 
     def _release(self, members: Sequence[Unreleased], given_to: _Batch) -> None:
         for member in members:
-            batch, position = self._batches.get(member.options.batch or "", given_to), member.options.position
+            batch, position = self._batches.get(member.options.batch or "", given_to), member.position
             if position is None:
                 position = batch.next_position()
             if (inner := member.options.inner) is None:

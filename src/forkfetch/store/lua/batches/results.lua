@@ -12,10 +12,15 @@ local last = math.min(positions + 0, position - position % RESULTS_PER_KEY + RES
 local key = results_key(token, position)
 position = call("EXISTS", key) == 1 and position or last
 while position < last and bytes < 1048576 do
-  local result = call("HGET", key, whole(position))
-  if result then
-    found[#found + 1], bytes = result, bytes + #result
+  local fields = {}
+  for at = 1, math.min(bytes < 4096 * #found and #found or 1, 20, last - position) do -- Large ones go one by one.
+    fields[at] = whole(position + at - 1)
   end
-  position = position + 1
+  for _, result in ipairs(call("HMGET", key, unpack(fields))) do
+    if result then
+      found[#found + 1], bytes = result, bytes + #result
+    end
+  end
+  position = position + #fields
 end
 return { position < positions + 0 and position, found }

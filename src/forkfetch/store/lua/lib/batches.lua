@@ -1,7 +1,8 @@
 -- uses: endings new_jobs notices set_aside
 -- A batch counts a member's ending only as it takes that member from its set, so none counts twice. Those that are not
 -- yet enqueued wait as entries on a list that a token names, and count as pending from the start.
--- An entry is a job's EnqueueOptions, its text and its text if rejected, with \31 between them.
+-- An entry is a job's EnqueueOptions, jid, position, text and text if rejected, with \31 between them. The options
+-- leave out the next two, so that most members have the same.
 -- An inner batch stands in its outer one's set as a newline and its id, and then its callback takes that place.
 local RECORD_SECONDS, RESULTS_PER_KEY = 86400, 1000
 local release, count_ending -- releasing.lua defines the first.
@@ -12,7 +13,8 @@ local function about(id)
   if not known[id] then
     local state, token, step, is_broken, drops_as =
       unpack(call("HMGET", $BATCH .. id, "state", "token", "step", "broken", "drops_as"))
-    known[id] = { state = state, token = token, step = step, is_broken = is_broken, drops_as = drops_as }
+    known[id] = { key = $BATCH .. id, members_key = $MEMBERS .. id, state = state, token = token, step = step,
+      is_broken = is_broken, drops_as = drops_as }
   end
   return known[id]
 end
@@ -31,18 +33,28 @@ local function store_result(batch, position_text, name, value)
   local thousand = math.floor(position_text / RESULTS_PER_KEY)
   if thousand ~= batch.thousand or name ~= batch.name then
     batch.thousand, batch.name = thousand, name
-    batch.key, batch.head = results_key(batch.token, position_text), cjson.encode(name) .. "\n"
+    batch.results_key, batch.head = results_key(batch.token, position_text), cjson.encode(name) .. "\n"
   end
-  call("HSET", batch.key, position_text, batch.head .. value)
+  call("HSET", batch.results_key, position_text, batch.head .. value)
 end
 
 local released_ending
-local function read_entry(entry)
+local function split_entry(entry)
   released_ending = released_ending or string.format(',"enqueued_at":%.6f}', now())
-  local first = string.find(entry, "\31", 1, true)
-  local second = string.find(entry, "\31", first + 1, true)
-  local job, text = cjson.decode(string.sub(entry, 1, first - 1)), string.sub(entry, first + 1, second - 2)
-  return job, text .. ((job.at or job.delay) and "}" or released_ending), string.sub(entry, second + 1)
+  local find, sub = string.find, string.sub
+  local first = find(entry, "\31", 1, true)
+  local second = find(entry, "\31", first + 1, true)
+  local third = find(entry, "\31", second + 1, true)
+  local fourth = find(entry, "\31", third + 1, true)
+  return sub(entry, 1, first - 1), sub(entry, first + 1, second - 1), sub(entry, second + 1, third - 1),
+    sub(entry, third + 1, fourth - 2), fourth
+end
+
+local function read_entry(entry)
+  local options, jid, _, open_text, last = split_entry(entry)
+  local job = cjson.decode(options)
+  job.jid = jid
+  return job, open_text .. ((job.at or job.delay) and "}" or released_ending), string.sub(entry, last + 1)
 end
 
 -- Returns "in", "skipped" or "failed". Nobody is there to hear of an error, so the job is then buried.
@@ -139,12 +151,12 @@ local function continue_chain(id, token, pending, is_broken)
 end
 
 function count_ending(id, position, count_as)
-  local key, batch = $BATCH .. id, about(id)
+  local batch = about(id)
   if batch.state ~= "running" then -- Someone has deleted its record.
     return
   end
-  call_on_sound_key("HINCRBY", key, count_as, "1")
-  local pending = call_on_sound_key("HINCRBY", key, "pending", "-1")
+  call_on_sound_key("HINCRBY", batch.key, count_as, "1")
+  local pending = call_on_sound_key("HINCRBY", batch.key, "pending", "-1")
   if pending == 0 then
     end_batch(id)
   elseif batch.step then
@@ -156,9 +168,10 @@ function count_ending(id, position, count_as)
 end
 
 function end_member(id, position, ending, value, name)
-  if call("ZREM", $MEMBERS .. id, ending.jid) == 1 then
-    if ending.status == "succeeded" and value ~= "" and about(id).token then
-      store_result(about(id), position, name, value)
+  local batch = about(id)
+  if call("ZREM", batch.members_key, ending.jid) == 1 then
+    if ending.status == "succeeded" and value ~= "" and batch.token then
+      store_result(batch, position, name, value)
     end
     local count_as = ending.is_skipped and "skipped" or ending.status == "succeeded" and "succeeded" or "failed"
     count_ending(id, position, count_as)

@@ -23,10 +23,11 @@ local function end_record(ending, value)
   if ttl == "0" then
     call_on_sound_key("DEL", key)
   elseif ttl then
-    local ended, lifetime = $ENDED .. ending.jid, milliseconds(ttl)
+    local lifetime = milliseconds(ttl)
     call_on_sound_key("HSET", key, "status", ending.status, "value", value)
     call_on_sound_key("PEXPIRE", key, lifetime)
     if not batch then -- This wakes whoever waits for the result. Few wait for a member's, and those poll.
+      local ended = $ENDED .. ending.jid
       call("RPUSH", ended, "1")
       call_on_sound_key("PEXPIRE", ended, lifetime)
     end

@@ -22,11 +22,11 @@ end
 local function enqueue_row(row)
   local id, queue, texts, members, entries = row.id, row.queue, {}, {}, {}
   local head = index_head({ kind = "queue", key = $QUEUE .. queue })
-  for at, job in ipairs(row) do
-    local position_text = whole(job.position)
-    texts[at], members[2 * at - 1], members[2 * at] = job.text, position_text, job.jid
-    entries[2 * at - 1], entries[2 * at] = job.jid, head .. job.text
-    write_record(job.jid, job.name, job.record_ttl, "queued", "", "batch", id, "position", position_text)
+  for at, member in ipairs(row) do
+    local job, jid, position_text, text = member[1], member[2], member[3], member[4]
+    texts[at], members[2 * at - 1], members[2 * at] = text, position_text, jid
+    entries[2 * at - 1], entries[2 * at] = jid, head .. text
+    write_record(jid, job.name, job.record_ttl, "queued", "", "batch", id, "position", position_text)
   end
   call("ZADD", $MEMBERS .. id, unpack(members))
   call("HSET", $INDEX, unpack(entries))
@@ -37,31 +37,35 @@ end
 
 local function finish_row(row)
   if row[1] and not try(enqueue_row, row) then
-    for _, job in ipairs(row) do
-      add_member(row.id, job.position, job, job.text, "")
+    for _, member in ipairs(row) do
+      add_member(row.id, member[3], read_entry(member[5]))
     end
   end
 end
 
 -- `id` is "" for what a member added after its batch had ended, which runs by itself. Returns the row that is open.
+local decoded = {}
 local function release_entry(entry, id, row)
-  local job, text, rejected = read_entry(entry)
-  id = job.batch or id
+  local options, jid, position_text, open_text = split_entry(entry)
+  local job = decoded[options] or cjson.decode(options)
+  decoded[options], id = job, job.batch or id
   local is_ordinary = id ~= "" and not (job.inner or job.lock or job.is_named or job.at or job.delay)
     and job.heard == declared[job.name] and not about(id).drops_as
   if not (is_ordinary and id == row.id and job.queue == row.queue) then
     finish_row(row)
     row = { id = id, queue = job.queue }
   end
-  local position = id ~= "" and (job.position or next_position(id))
+  if id ~= "" and position_text == "" then
+    position_text = whole(next_position(id))
+  end
   if is_ordinary then
-    job.text, job.position, row[#row + 1] = text, position, job
+    row[#row + 1] = { job, jid, position_text, open_text .. released_ending, entry }
   elseif job.inner then
-    open_inner_batch(job, entry, id, position)
-  elseif position then
-    add_member(id, position, job, text, rejected)
+    open_inner_batch(job, entry, id, position_text)
+  elseif id ~= "" then
+    add_member(id, position_text, read_entry(entry))
   else
-    enqueue_entry(job, text, rejected)
+    enqueue_entry(read_entry(entry))
   end
   return row
 end
