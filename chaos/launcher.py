@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 
 from chaos import build
+from chaos.terms import Setup
 from harness.fleet import MasterProcess, clean_environment, is_running, send
 
 
@@ -27,7 +28,7 @@ class Launcher:
         self.kill(*self._started)
 
     def start(
-        self, role: str, number: int, url: str, *command: object, far: bool = False, piped: bool = False
+        self, role: str, number: int, url: str, *command: object, setup: Setup | None = None, piped: bool = False
     ) -> MasterProcess:
         log = self.folder / f"{role}-{number}.log"
         environment = clean_environment(
@@ -35,7 +36,8 @@ class Launcher:
             REDIS_URL=url,
             CHAOS_JOURNAL=str(self.journal),
             CHAOS_WRITER=str(number),
-            CHAOS_FAR="yes" if far else "",
+            CHAOS_FAR="yes" if setup and setup.far else "",
+            GLIBC_TUNABLES="glibc.malloc.arena_max=1:glibc.malloc.tcache_count=0" if setup and setup.one_heap else "",
             CHAOS_TREE=str(log),
             SPT_NOENV="1",  # Or a process's title would overwrite the mark.
         )

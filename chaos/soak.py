@@ -24,7 +24,8 @@ SETUPS = (
     Setup(max_jobs=500),
     Setup(terms.THREADS, terms.COROUTINES, max_jobs=500),
     Setup(flows=True),
-    Setup(terms.THREADS, terms.COROUTINES, flows=True),
+    # Its threads get too few jobs to fill malloc's caches for each of them in time, which would look like a leak.
+    Setup(terms.THREADS, terms.COROUTINES, flows=True, one_heap=True),
 )
 # These end their worker, or raise its memory once by more than a leak is allowed to.
 LEFT_OUT = (*terms.POISONS, *terms.TIMED, Kind.LARGE, Kind.POOL, Kind.POISONED_BATCH, Kind.LARGE_BATCH)

@@ -103,7 +103,7 @@ class Stage:
             "--shutdown-timeout", terms.SHUTDOWN_TIMEOUT, "--reaper-interval", 0.5, *flags,
             "chaos.flows.jobs" if setup.flows else "chaos.mix",
         )  # fmt: skip
-        master = self.launcher.start("master", life.number, proxy.url, *command, far=setup.far, piped=True)
+        master = self.launcher.start("master", life.number, proxy.url, *command, setup=setup, piped=True)
         self._masters.append(master)
         threading.Thread(target=self._note_exit, args=(master.pid, life.number), daemon=True).start()
         return master, life

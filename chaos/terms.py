@@ -41,6 +41,7 @@ class Setup(NamedTuple):
     max_jobs: int | None = None
     far: bool = False
     flows: bool = False
+    one_heap: bool = False  # Whether malloc does without an arena and a cache for each thread.
 
     @property
     def runs_many(self) -> bool:

@@ -75,12 +75,13 @@ def hung(history: History) -> Iterator[str]:
 
 
 def most_at_once(worker: WorkerLife) -> int:
+    """An interruption can land just as a run is about to record its outcome."""
     ends: list[float] = []
     most = 0
     for run in worker.runs:
         while ends and ends[0] <= run.start:
             heappop(ends)
-        heappush(ends, run.end if run.outcome else math.inf)
+        heappush(ends, run.end if run.outcome else run.last_seen if run.may_be_interrupted else math.inf)
         most = max(most, len(ends))
     return most
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from chaos import build, causes, checker, logs, terms
-from chaos.checks import delivery
+from chaos.checks import delivery, overlaps
 from chaos.flows.plans import Group, Node, Plan, PlannedCancel, plan_for
 from chaos.growth import ALLOWED_ON_DEMAND, MEASURES, Growth
 from chaos.history import Access, BatchRecord, Burial, Cancel, Freeze, History, Job, MasterLife, Ticks
@@ -575,6 +575,15 @@ def test_a_worker_runs_no_more_jobs_than_it_has_room_for(story, room):
         assert story.breaches == []
         story.run(worker, number, 1, 2, lane=number + 1 if room > 1 else 0)
     assert story.breaches == ["more jobs at once than a worker has room for"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "seen", "most"), [(Kind.TIMEOUT, 1.5, 1), (Kind.TIMEOUT, 2.5, 2), (Kind.FAST, 1.5, 2)]
+)
+def test_only_an_interrupted_run_may_end_without_recording_it(story, kind, seen, most):
+    story.run(story.a, 1, 1, kind=kind, seen=seen)
+    story.run(story.a, 2, 2, 3)
+    assert overlaps.most_at_once(story.a) == most
 
 
 @pytest.mark.parametrize(
