@@ -24,7 +24,7 @@ from forkfetch.worker.backoff import Backoff
 
 T = TypeVar("T")
 
-_MOST_ADMITTED = 100  # In one fetch. Their endings come back together, and Redis makes those without a break.
+_MOST_ENDINGS = 100  # Those of one fetch come back together, and Redis makes them without a break.
 
 
 class Holder(Protocol):
@@ -184,7 +184,8 @@ class Fetcher:
             order = [order[position] for position in self._order]
         # Looking at each job's name would slow a stream of very short plain ones.
         admits = self._knows_needs and (most == 1 or self._needed_admission)
-        most = min(most, _MOST_ADMITTED) if self._needed_admission else most
+        if self._needed_admission and (self.endings or not self.done):
+            most = min(most, _MOST_ENDINGS)
         return self._next_exchange(most=most, order=order, fetch_admits=admits)
 
     def _next_exchange(

@@ -1,7 +1,7 @@
 -- Read some of a batch's results, in order.
 -- request  id; first, the position to start at
 -- Returns  the position to go on from, or nil at the end; the results. Nil if there is no such batch
--- uses: batches
+-- uses: releasing
 local request = cjson.decode(ARGV[1])
 local token, positions = unpack(call("HMGET", $BATCH .. request.id, "token", "positions"))
 if not token then

@@ -1,4 +1,4 @@
--- uses: admission known_needs moves peek
+-- uses: admission known_needs peek
 -- A fetch admits the jobs whose needs it can work out, which spares each a round trip. The worker checks
 -- that against what it works out itself, and asks in the usual way for whatever is wrong or missing.
 
@@ -19,6 +19,11 @@ local function keyed(pattern, job)
   end
 end
 
+local function is_cancelled(job)
+  -- uses: cancel_marks
+  return cancelled_as(job.jid, job.forkfetch_nonce)
+end
+
 local function start_of(text)
   local needs = needs_of(text)
   local job = needs and (needs.limits[1] and peek or peek_past_arguments)(text)
@@ -26,7 +31,7 @@ local function start_of(text)
   local is_tracked = job and (job.forkfetch_batch or job.forkfetch_nonce)
   needs = needs or is_tracked and type(job.class) == "string" and { name = job.class, limits = {} }
   if not (job and needs) or (job.class or needs.name) ~= needs.name or job.crashes or job.killed_for_timeout
-    or any_cancelled() and unusual().cancelled_as(job.jid, job.forkfetch_nonce) then
+    or any_cancelled() and is_cancelled(job) then
     return nil
   end
   local woken_by = type(job.waiting_on) == "string" and job.waiting_on

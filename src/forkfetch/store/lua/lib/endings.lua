@@ -1,4 +1,4 @@
--- uses: index locks places status
+-- uses: locks places stamps status
 -- Each run of a script pays for every function that it defines. So what few jobs need is defined when one does.
 local end_job, notify, end_member, expire_batch, take_additions
 local function load_workflows()

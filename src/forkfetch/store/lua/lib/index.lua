@@ -1,18 +1,6 @@
--- uses: base envelopes peek
+-- uses: envelopes optional_keys peek
 -- The index has each tracked job that is unfinished or dead, by jid: when it last moved, where to, and its text.
 -- A fetch does not write to it, so a job that it has in a queue may be on a working list by now.
-
--- Whether a key that only some apps have is there, with the right type. Other apps pay for one look in a script.
-local is_there, optional_keys = {}, nil
-local function in_use(key, kind)
-  if is_there[key] == nil then
-    if key ~= $INDEX then
-      optional_keys = optional_keys or call("EXISTS", $WITHDRAWN, $CANCELLING, $HEARD, $CHECKPOINTS)
-    end
-    is_there[key] = (key == $INDEX or optional_keys > 0) and call("TYPE", key).ok == kind
-  end
-  return is_there[key]
-end
 
 -- A payload's class, jid, queue and nonce, where they can be found. Only a jid of the caller's needs a full decode.
 local function identify(text)

@@ -18,6 +18,7 @@ local function room(limit)
 end
 
 local function return_to_queues(id, entries, at_front)
+  -- uses: stamps
   for step = 1, #entries do
     local entry = entries[at_front and #entries + 1 - step or step]
     local newline = string.find(entry, "\n", 1, true)

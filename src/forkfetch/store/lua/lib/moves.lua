@@ -3,17 +3,13 @@
 -- its result or why it has none.
 local GONE, MOVED, LOCKED, SET_ASIDE, CANCELLED = 0, 1, 2, 4, 5
 
-local function any_cancelled()
-  return in_use($WITHDRAWN, "zset") or in_use($CANCELLING, "hash")
-end
-
 -- What few moves need, defined when one does.
 local unusual_functions
 local function unusual()
   if not unusual_functions then
     -- uses: cancelled dead_jobs set_aside
-    unusual_functions = { CANCELLING = CANCELLING, cancelled_as = cancelled_as, drop_if_cancelled = drop_if_cancelled,
-      forget_dead_job = forget_dead_job, set_aside = set_aside, set_aside_oversized = set_aside_oversized,
+    unusual_functions = { CANCELLING = CANCELLING, drop_if_cancelled = drop_if_cancelled, set_aside = set_aside,
+      forget_dead_job = forget_dead_job, set_aside_oversized = set_aside_oversized,
       turn_away_cancelled = turn_away_cancelled }
   end
   return unusual_functions

@@ -1,4 +1,4 @@
--- uses: index locks places status
+-- uses: locks places stamps status
 -- Adding a job that is more than a push. `job` is an EnqueueOptions of enqueue.py, to which batches.lua may add
 -- `member_of` and `callback_of`.
 local RESCHEDULE_SECONDS = 5

@@ -1,4 +1,4 @@
--- uses: problems stamps
+-- uses: optional_keys problems
 -- A place is {kind, key, queue}. The kinds "queue" and "working" are lists, and the rest sorted sets.
 -- A waiting job is stored after its queue's name and a newline, so that waking it needs no decoding.
 local function member(place, payload)

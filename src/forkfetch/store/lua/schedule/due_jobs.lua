@@ -1,7 +1,7 @@
 -- Read the first jobs that are due. One that is too large to read goes to its queue here, to be judged when fetched.
 -- request  source, a sorted set; most, to return; largest, the size that can be read
 -- Returns  the jobs; then the problems
--- uses: oldest places status
+-- uses: oldest places stamps status
 local request = cjson.decode(ARGV[1])
 local source, jobs = request.source, {}
 for _, text in ipairs(oldest(source.key, now(), request.most)) do

@@ -17,14 +17,22 @@ local call = redis.call -- The library has its own, which is slower and says mor
 
 -- The libraries are included here, since defining them takes a good part of a short exchange.
 local function load_library()
--- uses: admission_at_fetch moves
-  local function give_back_rest(...)
-    -- uses: giving_back
-    give_back(...)
+  -- uses: admission_at_fetch
+  local move_functions
+  local function moving() -- A job that has only limits needs none of these.
+    if not move_functions then
+      -- uses: moves
+      local function give_back_rest(...)
+        -- uses: giving_back
+        give_back(...)
+      end
+      move_functions = { give_back = give_back_rest, make_moves = make_moves, unusual = unusual }
+    end
+    return move_functions
   end
   return { admit = admit, admit_fetched = admit_fetched, any_cancelled = any_cancelled, free_permit = free_permit,
-    give_back = give_back_rest, holds = holds, make_moves = make_moves, problems = problems,
-    release_permits = release_permits, try = try, try_or_report = try_or_report, unusual = unusual }
+    holds = holds, moving = moving, problems = problems, release_permits = release_permits, try = try,
+    try_or_report = try_or_report }
 end
 
 if call("SISMEMBER", $FENCE .. identity, session) == 0 then
@@ -59,7 +67,7 @@ if source then
     library.try_or_report("free a permit", library.free_permit, id, lists .. last_fetch)
   end
   if request.moves then
-    reply.first_move = library.make_moves(source, request.moves, first_move)[1]
+    reply.first_move = library.moving().make_moves(source, request.moves, first_move)[1]
   end
 elseif #ARGV < first_done then
   call("DEL", KEYS[1]) -- A full Redis lets a script write once it has removed something, or nothing.
@@ -82,7 +90,7 @@ if request.admit then
   local ok, verdict = library.try(function()
     local text = ARGV[first_text]
     local is_held = library.holds(source, text)
-      and not (library.any_cancelled() and library.unusual().turn_away_cancelled(source, text, request.admit))
+      and not (library.any_cancelled() and library.moving().unusual().turn_away_cancelled(source, text, request.admit))
     return is_held and library.admit(request.admit, list, list, lists .. number, reply) or "gone"
   end)
   reply[ok and "verdict" or "failure"] = verdict
@@ -90,7 +98,7 @@ elseif first_text > first_queue then
   last_fetch = number
   if call("EXISTS", list) == 1 then
     library = library or load_library()
-    library.give_back(list, last_queue, admits)
+    library.moving().give_back(list, last_queue, admits)
   end
   local paused, most, bytes = redis.pcall("SMEMBERS", $PAUSED), tonumber(ARGV[7]), 0
   if paused.err then
@@ -115,7 +123,7 @@ elseif first_text > first_queue then
         bytes = bytes + size
         if size > $LARGEST_FETCHED then
           library = library or load_library()
-          library.unusual().set_aside_oversized(list, job, $MAX_BYTES)
+          library.moving().unusual().set_aside_oversized(list, job, $MAX_BYTES)
         else
           count = count + 1
           jobs[count] = job
