@@ -75,7 +75,7 @@ MUTANTS = {
     ],
     "replaced-run-stores": [("store/lua/jobs/checkpoint.lua", 'not call("LPOS", request.list, ARGV[2])', "false")],
     "cancel-spares-retries": [
-        ("store/lua/lib/cancelled.lua", "== 1 and CANCELLING", '== 1 and call("HDEL", $CANCELLING, jid) and nil'),
+        ("store/lua/lib/cancel_marks.lua", "== 1 and CANCELLING", '== 1 and call("HDEL", $CANCELLING, jid) and nil'),
     ],
     "cancel-never-arrives": [("housekeeper/cancels.py", ".cancel(hashes)", ".cancel(set())")],
     "deaths-unheard": [

@@ -170,3 +170,18 @@ def test_a_callback_that_is_a_duplicate_is_logged(project):
     batch = jobs.app.batch([jobs.noop.bind()], then=jobs.quick.using(jid="taken").bind())
     assert "was not enqueued as a batch's callback: it is a duplicate of jid=taken" in project.burst().log
     assert project.redis.ttl(f"forkfetch:batch:{batch.id}") > 0
+
+
+@pytest.mark.parametrize("ending", ["failure", "cancel"])
+def test_a_callback_that_cannot_be_enqueued_is_buried_and_heard(project, ending):
+    jobs = project.define(SOURCE + MEMBERS + HOOK)
+    jobs.logged.enqueue()
+    [lock] = project.redis.keys("forkfetch:lock:*")
+    project.burst()
+    project.redis.set(lock, "another program's")
+    jobs.app.batch([jobs.fail.using(jid="member").bind()], on_failure=jobs.logged.bind())
+    if ending == "cancel":
+        with Admin(project.url) as admin:
+            assert admin.cancel("member")
+    project.burst()
+    assert project.values("finish").count(["logged", "dead"]) == 1
