@@ -58,3 +58,9 @@ def test_the_check_finds_a_name_that_only_a_function_included():
 
 def test_every_script_includes_what_it_uses():
     assert all_missing(SOURCES) == []
+
+
+def test_no_script_has_two_copies_of_what_its_libraries_share():
+    for file in (file for file in SOURCES if not file.startswith("lib/")):
+        source = scripts.Script(file.removesuffix(".lua"))._template.template
+        assert max(source.count("local problems = "), source.count("local is_there, ")) <= 1, file

@@ -21,11 +21,17 @@ _WRAPPING = re.compile(r"^ERR Error running script \(call to \w+\): @user_script
 
 def _lines(name: str, included: set[str]) -> Iterator[tuple[str, int, str]]:
     """Each with its file and its number there."""
+    blocks = [(0, included)]  # By indentation. What a block includes is seen in the blocks within it, and not outside.
     for number, line in enumerate((_FOLDER / name).read_text(encoding="utf-8").splitlines(), 1):
-        if not line.lstrip().startswith("-- uses: "):
+        indent = len(line) - len(line.lstrip())
+        while line and indent < blocks[-1][0]:
+            blocks.pop()
+        if not line.startswith("-- uses: ", indent):
             yield name, number, line
             continue
-        in_scope = set(included) if line[0] == " " else included  # What a function includes is not seen outside it.
+        if indent > blocks[-1][0]:
+            blocks.append((indent, set(blocks[-1][1])))
+        in_scope = blocks[-1][1]
         for library in line.split()[2:]:
             if library not in in_scope:
                 in_scope.add(library)
