@@ -20,7 +20,7 @@ _WRAPPING = re.compile(r"^ERR Error running script \(call to \w+\): @user_script
 
 
 def _lines(name: str, included: set[str]) -> Iterator[tuple[str, int, str]]:
-    """Each with its file and its number there."""
+    """Each with its file and its number there. A library is indented as the line that includes it."""
     blocks = [(0, included)]  # By indentation. What a block includes is seen in the blocks within it, and not outside.
     for number, line in enumerate((_FOLDER / name).read_text(encoding="utf-8").splitlines(), 1):
         indent = len(line) - len(line.lstrip())
@@ -35,7 +35,8 @@ def _lines(name: str, included: set[str]) -> Iterator[tuple[str, int, str]]:
         for library in line.split()[2:]:
             if library not in in_scope:
                 in_scope.add(library)
-                yield from _lines(f"lib/{library}.lua", in_scope)
+                for file, at, text in _lines(f"lib/{library}.lua", in_scope):
+                    yield file, at, text and line[:indent] + text
 
 
 def _literal(value: str | int) -> str:
