@@ -1,7 +1,10 @@
 """A throwaway primary and replica, watched by Sentinels."""
 
 import contextlib
+from collections.abc import Iterator
 from pathlib import Path
+
+import redis
 
 from harness.proxy import Proxy
 from harness.servers import RedisServer, server_binary
@@ -26,6 +29,8 @@ class Sentinel(RedisServer):
 
 class SentinelGroup:
     """`options` are for both servers. The replica follows through the proxy `replication`, so that it can lag."""
+
+    namespace = ""
 
     def __init__(self, folder: Path, *options: str, sentinels: int = 3, down_after: float = 1) -> None:
         self.folder = folder
@@ -78,6 +83,17 @@ class SentinelGroup:
         for sentinel in self.sentinels:
             sentinel.restart()
         self._wait_until_ready()
+
+    def replica_client(self) -> redis.Redis:
+        return self.replica.client()
+
+    @contextlib.contextmanager
+    def stalled_replication(self) -> Iterator[None]:
+        """What the primary writes meanwhile never arrives."""
+        self.replication.silence()
+        yield
+        self.replication.cut()
+        self.replication.restore()
 
     def ask_for_failover(self) -> None:
         with self.sentinels[0].client() as client:

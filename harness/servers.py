@@ -22,6 +22,8 @@ def server_binary() -> str:
 class RedisServer:
     """`options` are redis-server's own, such as `"--appendonly", "yes"`. Data and log go in `folder`."""
 
+    namespace = ""  # Of the apps that are to use it.
+
     def __init__(self, folder: Path, *options: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder

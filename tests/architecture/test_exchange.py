@@ -10,12 +10,12 @@ import pytest
 from forkfetch.encoding.payloads import PayloadLimits
 from forkfetch.runtime.shared_state import WorkerSlot
 from forkfetch.store import registry
-from forkfetch.store.connection import Connection, address
 from forkfetch.store.exchange import Exchange, Request, script_for
 from forkfetch.store.registry import Counts, Entry
 from forkfetch.store.sessions import Session
 from forkfetch.store.working_lists import ListReader
 from harness.waiting import wait_for
+from tests.support.connecting import connect
 from tests.support.state import locks, waiting
 
 TRACKED = """
@@ -68,7 +68,7 @@ def test_many_short_jobs_share_one(project):
 @pytest.mark.parametrize("maxmemory", [0, 1], ids=["with room", "full"])
 def test_an_exchange_removes_just_the_jobs_that_are_done(project, server, maxmemory):
     """Wherever they are: the master may have removed some, and others may not have run."""
-    connection, random = Connection(address.parse(server.url)), Random(1)
+    connection, random = connect(server.url), Random(1)
     registry.beat(connection, "master", Entry(ttl=600), Counts(), Counts(), {"busy": 0})
     session = Session(connection.keys, "master", "1", ["default"])
     assert session.open(connection, 0)

@@ -8,9 +8,9 @@ import pytest
 from forkfetch import EnqueueError
 from forkfetch.admin import Admin
 from forkfetch.store import scripts
-from forkfetch.store.connection import Connection, address
 from forkfetch.store.connection.errors import Refused
 from harness.waiting import wait_for
+from tests.support.connecting import connect
 from tests.support.state import locks, make_due, waiting
 
 FAILING = """
@@ -200,7 +200,7 @@ def test_subclasses_of_retry_and_requeue_may_set_their_delay_to_anything(project
 )
 def test_a_scripts_error_names_its_file_and_line(project, script, header, file, text):
     project.redis.set("forkfetch:cron", "?")
-    with Connection(address.parse(project.url)) as connection, pytest.raises(Refused) as error:
+    with connect(project.url) as connection, pytest.raises(Refused) as error:
         connection.run(scripts.Script(script), header)
     [line] = re.findall(rf"{file}:(\d+)", str(error.value))[:1]
     assert text in (Path(scripts.__file__).with_name("lua") / file).read_text().splitlines()[int(line) - 1]

@@ -12,10 +12,10 @@ from forkfetch import App
 from forkfetch.admin import Admin
 from forkfetch.api.schedules import Crontab
 from forkfetch.housekeeper.cron import Cron
-from forkfetch.store.connection import Connection, address
 from forkfetch.store.keys import Keys
 from forkfetch.testing import capture
 from harness.waiting import wait_for
+from tests.support.connecting import connect
 
 NEW_YORK, LORD_HOWE = "America/New_York", "Australia/Lord_Howe"
 
@@ -100,7 +100,7 @@ CHANGES = {
 def test_each_tick_fires_once_over_a_clock_change_while_five_housekeepers_come_and_go(project, zone, change):
     """Redis's clock cannot be set, so the housekeepers' cron duty is told the time."""
     chance, start = random.Random(change), epoch(change) - 3 * 3600
-    with Connection(address.resolve(project.url)) as connection:
+    with connect(project.url) as connection:
         for expression, expected in CHANGES[zone, change].items():
             app = App()
             job = app.cron(expression, tz=zone)(lambda: None)
@@ -169,7 +169,7 @@ def test_a_tick_at_a_round_time_fires_and_is_read_however_a_server_wrote_it(proj
     job = app.cron("0 * * * *")(lambda: None)
     cron = Cron(app._client, job._definition, app._registry.crons[job.name])
     project.redis.hset(Keys().cron, cron.field, stored)
-    with Connection(address.resolve(project.url)) as connection, Admin(project.url) as admin:
+    with connect(project.url) as connection, Admin(project.url) as admin:
         cron.fire(connection, round_time)
         assert project.redis.hget(Keys().cron, cron.field) == (b"1.8e+9" if "e" in stored else b"1800000000")
         assert [each.last_at for each in admin.crons()] == [round_time]

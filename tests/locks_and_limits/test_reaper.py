@@ -6,8 +6,8 @@ import time
 import pytest
 
 from forkfetch.housekeeper.reaper import reap_pass
-from forkfetch.store.connection import Connection, address
 from harness.waiting import wait_for
+from tests.support.connecting import connect
 from tests.support.state import locks, waiting
 
 both_reapers = pytest.mark.parametrize("reaper", ["python", "lua"])
@@ -153,7 +153,7 @@ def test_a_running_job_keeps_its_lock_when_the_jobs_behind_it_are_given_back_dur
     project.redis.hset("forkfetch:lists:host:1:x", key, "default")
     while project.redis.lmove("queue:default", key, "RIGHT", "LEFT"):
         pass
-    with Connection(address.parse(project.url)) as connection:
+    with connect(project.url) as connection:
         steps = reap_pass(connection, time.time() + 1, 5)
         list(itertools.islice(steps, steps_before))
         for _ in range(99):

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.server
+import inspect
 import re
 import signal
 import socket
@@ -11,6 +12,7 @@ import threading
 from urllib.parse import quote
 
 import pytest
+import redis
 
 from forkfetch import App, ConfigError, EnqueueError
 from forkfetch.admin import Admin
@@ -127,7 +129,7 @@ def test_sentinels_have_their_own_port_and_login():
         ("redis://example:port", "port"),
         ("redis://example:99999", "port"),
         ("redis://[::1", "check the host"),
-        ("redis://example?colour=red", "options is unknown"),
+        ("redis://example?colour=red", "colour is unknown"),
         ("redis://example?ssl_cert_reqs=none", "need rediss://"),
         ("redis://example?socket_timeout=-1", "socket_timeout"),
         ("redis://example?socket_timeout=nan", "socket_timeout"),
@@ -176,10 +178,10 @@ def openssl(words, *more):
     subprocess.run(["openssl", *words.split(), *more], check=True, capture_output=True)
 
 
-def self_signed(folder, name):
+def self_signed(folder, name, valid_for="IP:127.0.0.1"):
     certificate, key = folder / f"{name}.pem", folder / f"{name}-key.pem"
     request = f"req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -days 2 -subj /CN={name}"
-    openssl(request, "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate)
+    openssl(request, "-addext", f"subjectAltName={valid_for}", "-keyout", key, "-out", certificate)
     return certificate, key
 
 
@@ -364,22 +366,37 @@ def test_a_server_without_lmove_is_refused_as_too_old(tmp_path):
         assert "Use Redis 6.2 or later" in refusal(project, old.url)
 
 
-def test_a_cluster_is_refused(tmp_path):
-    server = RedisServer(tmp_path / "redis", "--cluster-enabled", "yes")
-    while not is_free(server.port + 10_000):  # Its bus listens 10,000 higher.
-        server = RedisServer(server.folder, *server.options)
-    with server, Project(tmp_path, server) as project:
-        assert "is a Redis Cluster" in refusal(project, server.url)
-        with pytest.raises(EnqueueError, match="is a Redis Cluster"):
-            App(redis_url=server.url).enqueue("any")
-        with pytest.raises(Misconfigured, match="Cluster is not supported"):
-            check(server.url.removesuffix("0") + "1")
+@pytest.mark.parametrize(
+    ("query", "advice"),
+    [
+        *((f"{name}=3", rf"\?{name} is unknown. Take it out") for name in ("retry", "credential_provider", "anything")),
+        ("ssl=true", "Start the URL with rediss://"),
+        ("Socket-Timeout=3", "one of its .options is unknown"),
+        ("sockettimeout=3", r"Write \?socket_timeout"),
+        ("password=s3%23&cr%2Fe=t", "write its & as %26"),
+        ("encoding=none&client_name=a", "has a value that cannot be used"),
+        ("socket_read_size=-1", "has a value that cannot be used|not valid"),
+    ],
+)
+def test_an_option_that_cannot_work_gets_one_line(server, query, advice):
+    with pytest.raises(ForkfetchError, match=advice) as error:
+        App(redis_url=f"{server.url}?{query}").enqueue("any")
+    assert not shows_password(str(error.value))
 
 
-def is_free(port):
-    with socket.socket() as probe, contextlib.suppress(OSError):
-        probe.bind(("127.0.0.1", port))
-        return True
+@pytest.mark.filterwarnings("ignore:.*deprecated usage of input argument")
+def test_no_option_that_redis_py_knows_gives_a_traceback(server):
+    kinds = (
+        redis.connection.AbstractConnection,
+        redis.Connection,
+        redis.SSLConnection,
+        redis.ConnectionPool,
+        redis.Redis,
+    )
+    for name in {name for kind in kinds for name in inspect.signature(kind.__init__).parameters} - {"host", "port"}:
+        for value in ("3", "x"):
+            with contextlib.suppress(ForkfetchError), Admin(f"{server.url}?{name}={value}") as admin:
+                assert admin.status().dead == 0
 
 
 def test_data_of_a_newer_format_is_refused_and_left_alone(project, server):

@@ -53,6 +53,7 @@ class Project:
         self.folder = folder
         self.server = server
         self.url = server.url if server else None
+        self.namespace = server.namespace if server else ""
         self.redis = server.client() if server else None
         self.masters = []
         self.modules = []
@@ -78,13 +79,14 @@ class Project:
         spec = importlib.util.spec_from_file_location("jobs", path)
         module = sys.modules["jobs"] = importlib.util.module_from_spec(spec)
         exec(compile(text, str(path), "exec"), vars(module))
-        module.app.configure(redis_url=self.url)
+        module.app.configure(redis_url=self.url, namespace=self.namespace or None)
         self.modules.append(module)
         return module
 
     def environment(self, **extra):
         url = {"REDIS_URL": self.url} if self.url else {}
-        return clean_environment(**{"PYTHONDONTWRITEBYTECODE": "1", **url, **extra})
+        namespace = {"FORKFETCH_NAMESPACE": self.namespace} if self.namespace else {}
+        return clean_environment(**{"PYTHONDONTWRITEBYTECODE": "1", **url, **namespace, **extra})
 
     def spawn(self, *command, env=None, piped=False):
         log = self.folder / f"master-{len(self.masters)}.log"

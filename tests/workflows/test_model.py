@@ -20,12 +20,12 @@ from forkfetch.housekeeper.reaper import reap_pass
 from forkfetch.store import batches, checkpoints, moves, places, registry
 from forkfetch.store.batches import Fill
 from forkfetch.store.checkpoints import Checkpoint
-from forkfetch.store.connection import Connection, address
 from forkfetch.store.exchange import Exchange, Request, script_for
 from forkfetch.store.limits import Start
 from forkfetch.store.moves import Additions, Answer
 from forkfetch.store.registry import Counts, Entry
 from forkfetch.store.sessions import Session
+from tests.support.connecting import connect
 
 SCRIPT = script_for([], PayloadLimits())
 COUNTED_AS = {"succeeded": "succeeded", "dead": "failed", "cancelled": "failed", "discarded": "skipped"}
@@ -384,6 +384,6 @@ def test_every_batch_ends_once_and_every_ending_is_heard_once(server, seed):
         max_examples=15, stateful_step_count=80, deadline=None, database=None,
         suppress_health_check=list(hypothesis.HealthCheck), phases=[hypothesis.Phase.generate],
     )  # fmt: skip
-    with Connection(address.parse(server.url), timeout=30) as connection:
+    with connect(server.url, timeout=30) as connection:
         run_state_machine_as_test(hypothesis.seed(seed)(lambda: Workflows(connection, app, work)), settings=settings)
     app._client.pool.close()

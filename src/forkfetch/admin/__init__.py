@@ -3,7 +3,7 @@
 from forkfetch.admin.api import Admin
 from forkfetch.admin.batches import BatchInfo, MemberInfo
 from forkfetch.admin.changes import Changes
-from forkfetch.admin.doctor import Finding
+from forkfetch.admin.finding import Finding
 from forkfetch.admin.job_info import JobInfo, State
 from forkfetch.admin.listing import Page
 from forkfetch.admin.overview import CronInfo, MasterInfo, Overview, RunningJob

@@ -7,7 +7,7 @@ from typing import TypeVar
 from forkfetch.admin import batches, changes, doctor, jsonl, listing, lookup, overview, schedules
 from forkfetch.admin.batches import BatchInfo, MemberInfo
 from forkfetch.admin.changes import Changes, Progress
-from forkfetch.admin.doctor import Finding
+from forkfetch.admin.finding import Finding
 from forkfetch.admin.job_info import JobInfo, State
 from forkfetch.admin.listing import Filter, Page
 from forkfetch.admin.overview import CronInfo, Overview
@@ -19,6 +19,8 @@ from forkfetch.api.values import own_name, queue_name, whole_number
 from forkfetch.errors import DuplicateJob, EnqueueError
 from forkfetch.store import repairs, stats
 from forkfetch.store.connection import Connection
+from forkfetch.store.connection.choices import RedisChoice
+from forkfetch.store.connection.credentials import Credentials
 from forkfetch.store.schedules import remove as remove_schedule
 from forkfetch.store.stats import LimitInfo, LockInfo
 
@@ -33,9 +35,15 @@ class Admin:
     Trouble with Redis raises a ForkfetchError, and a bad argument a ValueError.
     """
 
-    def __init__(self, redis_url: str | None = None) -> None:
+    def __init__(
+        self,
+        redis_url: str | None = None,
+        *,
+        namespace: str | None = None,
+        credentials: Credentials | str | None = None,
+    ) -> None:
         self._client = Client(JobRegistry())
-        self._client.url = redis_url
+        self._client.redis = RedisChoice().changed(redis_url, namespace, credentials)
         self._pool = self._client.pool
 
     def __enter__(self) -> "Admin":

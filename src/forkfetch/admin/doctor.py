@@ -4,10 +4,9 @@ import contextlib
 import statistics
 import time
 from collections.abc import Iterator
-from typing import Literal
 
-import msgspec
-
+from forkfetch.admin import sharing
+from forkfetch.admin.finding import Finding
 from forkfetch.admin.formatting import counted
 from forkfetch.admin.overview import overview
 from forkfetch.store import problems, repairs, server, stats
@@ -19,14 +18,6 @@ _SLOW_PING = 0.01
 _NEARLY_FULL = 0.9
 _DAY = 86400
 _MOST_BAD_JOBS = 5
-
-
-class Finding(msgspec.Struct, frozen=True):
-    """A problem is losing or stranding jobs, or soon will. A warning is a risk that one may choose to run."""
-
-    check: str
-    level: Literal["ok", "warning", "problem"]
-    message: str
 
 
 def _persistence(facts: dict[str, str]) -> Finding:
@@ -84,7 +75,10 @@ def _of_fleet(connection: Connection) -> Iterator[Finding]:
     elif state.masters:
         yield Finding("masters", "ok", f"{counted(len(state.masters), 'master')}, none silent.")
     else:
-        yield Finding("masters", "warning", "No master is running.")
+        where = f" in the namespace {state.namespace!r}" if state.namespace else ""
+        waiting = state.scheduled + state.retrying
+        fate = f" {counted(waiting, 'job')} will not run when due." if waiting else ""
+        yield Finding("masters", "warning", f"No master is running{where}.{fate}")
     if state.unserved:
         advice = "Start one that has them in --queues, or delete their jobs."
         yield Finding("queues", "problem", f"No master serves the jobs in: {', '.join(state.unserved)}. {advice}")
@@ -107,12 +101,12 @@ def _format(connection: Connection) -> Iterator[Finding]:
         yield Finding("format", "ok", f"The data is in format {stored}, which every master knows.")
 
 
-def _orphans(connection: Connection) -> Finding:
-    lists = repairs.unnamed_lists(connection)
-    if not lists:
-        return Finding("orphans", "ok", "Every working list belongs to a master.")
-    found = f"{counted(sum(lists.values()), 'job')} on {counted(len(lists), 'working list')} that no master owns"
-    return Finding("orphans", "problem", f"{found}. Run `forkfetchctl doctor --requeue-orphans`.")
+def _orphans(connection: Connection) -> Iterator[Finding]:
+    if lists := repairs.unnamed_lists(connection):
+        found = f"{counted(sum(lists.values()), 'job')} on {counted(len(lists), 'working list')} that no master owns"
+        yield Finding("orphans", "problem", f"{found}. Run `forkfetchctl doctor --requeue-orphans`.")
+    else:
+        yield Finding("orphans", "ok", "Every working list belongs to a master.")
 
 
 def _duties(connection: Connection) -> Iterator[Finding]:
@@ -138,7 +132,15 @@ def _of_data(connection: Connection) -> list[Finding]:
         served.update(name for process in stats.processes(connection) for name in process.advert.queues)
     wrong = [Finding("keys", "problem", line) for line in problems.keys_of_wrong_type(connection, sorted(served))]
     findings = wrong or [Finding("keys", "ok", "Every queue and set has the right type.")]
-    for check in (_of_fleet, _format, _duties, _bad_jobs, lambda connection: [_orphans(connection)]):
+    for check in (
+        _of_fleet,
+        sharing.apps_on_one_queue,
+        sharing.other_namespaces,
+        _format,
+        _duties,
+        _bad_jobs,
+        _orphans,
+    ):
         try:
             findings += check(connection)
         except Refused as error:

@@ -57,6 +57,7 @@ class Overview(msgspec.Struct, frozen=True):
     unserved: list[str]
     masters: list[MasterInfo]
     running: list[RunningJob]
+    namespace: str = ""
 
 
 class CronInfo(msgspec.Struct, frozen=True):
@@ -95,7 +96,8 @@ def overview(connection: Connection) -> Overview:
     queues = stats.queues(connection, now, served)
     unserved = [queue.name for queue in queues if queue.depth + queue.waiting and queue.name not in served]
     running = [_running(each.identity, *work, now) for each in processes if each.entry for work in each.work.items()]
-    return Overview(*totals, queues, unserved, masters, sorted(running, key=lambda each: -each.seconds))
+    running.sort(key=lambda each: -each.seconds)
+    return Overview(*totals, queues, unserved, masters, running, connection.address.namespace)
 
 
 def crons(connection: Connection) -> list[CronInfo]:

@@ -30,6 +30,7 @@ from forkfetch.encoding.arguments import fits
 from forkfetch.encoding.payloads import NESTING_CEILING
 from forkfetch.errors import ConfigError
 from forkfetch.store import batches, schedules
+from forkfetch.store.connection.credentials import Credentials
 from forkfetch.store.keys import NOTICE_JOB
 
 if TYPE_CHECKING:
@@ -126,6 +127,8 @@ class App:
         self,
         *,
         redis_url: str | None = None,
+        namespace: str | None = None,
+        credentials: Credentials | str | None = None,
         include: Sequence[str] | None = None,
         max_payload_bytes: int | None = None,
         max_nesting: int | None = None,
@@ -139,6 +142,8 @@ class App:
         self._declared: list[tuple[Job[..., Any], dict[str, Any]]] = []  # Each with its own options.
         self.configure(
             redis_url=redis_url,
+            namespace=namespace,
+            credentials=credentials,
             include=include,
             max_payload_bytes=max_payload_bytes,
             max_nesting=max_nesting,
@@ -150,6 +155,8 @@ class App:
         self,
         *,
         redis_url: str | None = None,
+        namespace: str | None = None,
+        credentials: Credentials | str | None = None,
         include: Sequence[str] | None = None,
         max_payload_bytes: int | None = None,
         max_nesting: int | None = None,
@@ -160,8 +167,7 @@ class App:
         if self._client.connections is not None:
             raise ConfigError("This app has already used Redis. Call app.configure(...) before the first enqueue.")
         registry = self._registry
-        if redis_url is not None:
-            self._client.url = redis_url
+        self._client.redis = self._client.redis.changed(redis_url, namespace, credentials)
         if include is not None:
             registry.include = tuple(module.strip() for module in ([include] if isinstance(include, str) else include))
         if max_payload_bytes is not None:

@@ -22,8 +22,8 @@ from forkfetch.errors import DuplicateJob, EnqueueError
 from forkfetch.runtime import running
 from forkfetch.runtime.logs import log
 from forkfetch.store import cancels, notes, status
-from forkfetch.store.connection import address
-from forkfetch.store.connection.errors import Misconfigured, OlderMaster, Refused, StoreError
+from forkfetch.store.connection.choices import RedisChoice, resolve
+from forkfetch.store.connection.errors import Misconfigured, OlderMaster, Redirected, Refused, StoreError
 from forkfetch.store.connection.pool import Pool, Unreachable
 from forkfetch.store.enqueue import REJECTED, EnqueueOptions, Expiry, PreparedJob, enqueue, set_terms
 
@@ -59,6 +59,8 @@ class Using:
 def enqueue_error(error: StoreError) -> EnqueueError:
     if isinstance(error, Unreachable | Misconfigured | OlderMaster):
         return EnqueueError(f"Nothing was enqueued. {error}")
+    if isinstance(error, Redirected):
+        return EnqueueError(f"Nothing was enqueued: {error}.")
     if not isinstance(error, Refused):
         return EnqueueError(f"Redis did not confirm the enqueue ({error}). It may or may not have happened.")
     if "OOM command not allowed" in str(error):
@@ -69,7 +71,7 @@ def enqueue_error(error: StoreError) -> EnqueueError:
 class Client:
     def __init__(self, registry: JobRegistry) -> None:
         self.registry = registry
-        self.url: str | None = None
+        self.redis = RedisChoice()
         self.connections: Pool | None = None
         self._batcher: Batcher | None = None
         self.uncommitted_jobs, self.uncommitted_batches = AwaitingCommit(), AwaitingCommit()
@@ -77,7 +79,7 @@ class Client:
     @property
     def pool(self) -> Pool:
         if self.connections is None:
-            pool = Pool(address.resolve(self.url))
+            pool = Pool(resolve(self.redis))
             self.connections = self.connections or pool  # Another thread may have come first.
         return self.connections
 

@@ -7,6 +7,7 @@ from forkfetch.api.app import App
 from forkfetch.api.values import Duration
 from forkfetch.errors import ConfigError
 from forkfetch.runtime.settings import Settings
+from forkfetch.store.connection.credentials import Credentials
 
 
 class Master:
@@ -24,6 +25,8 @@ class Master:
         burst: bool | None = None,
         reload: bool | None = None,
         redis_url: str | None = None,
+        namespace: str | None = None,
+        credentials: Credentials | str | None = None,
         prefetch: int | None = None,
         shutdown_timeout: Duration | None = None,
         heartbeat_ttl: Duration | None = None,

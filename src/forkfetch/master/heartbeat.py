@@ -43,7 +43,7 @@ class Heartbeat:
         self.due_at = 0.0
         self.confirmed = Counts()
         self.round_trip = 0.0
-        self.has_declared = False
+        self.has_declared = self.has_listed_jobs = False
         self.work_report = WorkReport(context)
 
     def beat(self, connection: Connection) -> list[str]:
@@ -63,12 +63,15 @@ class Heartbeat:
             "rtt_us": int(self.round_trip * 1e6),
             "failing": "\n".join(shared.failing_duties()),
         }
+        if not self.has_listed_jobs:  # For doctor. They can be many, so they go once.
+            fields["jobs"] = encode(self.context.jobs).decode()
         identity = self.context.identity
         asked, sessions, is_new = registry.beat(connection, identity, self.entry, counts, self.confirmed, fields)
         self.round_trip, self.confirmed = time.monotonic() - started, counts
         self.due_at = started + self.context.settings.beat
         if asked in _REMOTE_SIGNALS:
             self.signals.note(_REMOTE_SIGNALS[asked])
+        self.has_listed_jobs = "jobs" in fields or not is_new
         self.has_declared &= not is_new  # Redis may have lost its data.
         if not self.has_declared:
             self.has_declared = notices.declare(connection, self.context.heard)

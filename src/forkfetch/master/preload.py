@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 
 import msgspec
 
@@ -11,13 +12,22 @@ from forkfetch.master import inheritance
 from forkfetch.master.children import Forker
 from forkfetch.runtime import loader, log_queues
 from forkfetch.runtime.settings import Settings
+from forkfetch.store.connection.address import Address
+from forkfetch.store.connection.choices import RedisChoice, resolve
+from forkfetch.store.connection.credentials import Credentials
 from forkfetch.store.notices import Heard
+
+_UNNAMED = "?"
+_OWN_MODULE = (
+    "Under --no-preload the master needs the credentials function without the app. Make it a plain function at the "
+    "top of a module that does not import the app."
+)
 
 
 class Manifest(msgspec.Struct):
-    jobs: list[str]
+    jobs: dict[str, str]  # Each one's queue.
     queues: list[str]
-    redis_url: str | None
+    redis: RedisChoice
     largest_stored: int
     heard: dict[str, Heard | None]
     doubts: list[str]
@@ -33,8 +43,29 @@ def _import(target: App | str) -> tuple[App, Manifest]:
     queues = {job.queue for job in jobs.values()} | app._registry.extra_queues
     largest = app._registry.payload_limits.largest_stored
     heard = {name: app._registry.heard(job) for name, job in jobs.items()}
-    url, doubts = app._client.url, app._doubts()
-    return app, Manifest(sorted(jobs), sorted(queues) or ["default"], url, largest, heard, doubts, variables)
+    declared, redis, doubts = {name: jobs[name].queue for name in sorted(jobs)}, app._client.redis, app._doubts()
+    return app, Manifest(declared, sorted(queues) or ["default"], redis, largest, heard, doubts, variables)
+
+
+def _path_of(function: Credentials) -> str:
+    module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
+    return f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is function else _UNNAMED
+
+
+def find_redis(target: App | str, settings: Settings, manifest: Manifest) -> Address:
+    """Under --no-preload the master imports the credentials function alone, which must not bring the app with it."""
+    if isinstance(target, App):
+        return resolve(settings.redis, manifest.redis)
+    loader.look_in_current_folder()
+    module, imported = loader.module_name(target), set(sys.modules)
+    try:
+        address = resolve(settings.redis, manifest.redis)
+    except ConfigError as error:
+        is_ours = manifest.redis.credentials == _UNNAMED and str(error).startswith("credentials")
+        raise ConfigError(_OWN_MODULE) if is_ours else error from None
+    if module in sys.modules.keys() - imported:
+        raise ConfigError(_OWN_MODULE)
+    return address
 
 
 def load(target: App | str, settings: Settings, forker: Forker) -> tuple[App | str, Manifest]:
@@ -47,6 +78,8 @@ def load(target: App | str, settings: Settings, forker: Forker) -> tuple[App | s
         answer: Manifest | str
         try:
             _, answer = _import(target)
+            if callable(function := answer.redis.credentials):
+                answer.redis = answer.redis._replace(credentials=_path_of(function))
         except ConfigError as error:
             answer = str(error)
         with open(write_end, "wb") as pipe:

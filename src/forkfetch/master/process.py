@@ -21,7 +21,6 @@ from forkfetch.runtime.logs import log
 from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.settings import Queues, Settings, misspelt_variables
 from forkfetch.runtime.shared_state import SharedState
-from forkfetch.store.connection import address
 
 _JOBS_IN_BANNER = 20
 
@@ -65,21 +64,24 @@ def _assemble(settings: Settings, target: App | str, manifest: preload.Manifest,
         target=target,
         settings=settings,
         queues=settings.queues or Queues(declared, (1,) * len(declared) if len(declared) > 1 else None),
-        address=address.resolve(settings.redis_url, manifest.redis_url),
+        address=preload.find_redis(target, settings, manifest),
         identity=identity,
         master_pid=os.getpid(),
         shared=SharedState(settings.workers, settings.threads + settings.coroutines if settings.is_concurrent else 0),
         largest_stored=manifest.largest_stored,
         heard=manifest.heard,
+        jobs=manifest.jobs,
     )
 
 
 def _announce(context: ProcessContext, manifest: preload.Manifest) -> None:
-    jobs = ", ".join(manifest.jobs[:_JOBS_IN_BANNER]) or "none"
+    jobs = ", ".join(list(manifest.jobs)[:_JOBS_IN_BANNER]) or "none"
     if len(manifest.jobs) > _JOBS_IN_BANNER:
         jobs += f" and {len(manifest.jobs) - _JOBS_IN_BANNER} more"
     log.info("Starting forkfetch as %s", context.identity)
     log.info("  Redis:   %s%s", context.address, " (no Redis URL is set)" if context.address.embedded else "")
+    if context.address.namespace:
+        log.info("  Keys:    %s (the namespace %s)", context.address.keys.prefix, context.address.namespace)
     log.info("  Queues:  %s", context.queues)
     settings = context.settings
     each = f", each with room for {settings.threads} plain and {settings.coroutines} async jobs"

@@ -53,10 +53,14 @@ def module_name(target: str) -> str:
     return name
 
 
-def load(target: App | str) -> App:
-    """The app, with its `include` modules imported."""
+def look_in_current_folder() -> None:
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
+
+
+def load(target: App | str) -> App:
+    """The app, with its `include` modules imported."""
+    look_in_current_folder()
     if not isinstance(target, App):
         name, attribute = module_name(target), target.partition(":")[2]
         try:

@@ -12,6 +12,9 @@ from forkfetch.api.values import MAX_SECONDS, queue_name
 from forkfetch.errors import ConfigError
 from forkfetch.runtime import system
 from forkfetch.runtime._progress import MAX_FETCH
+from forkfetch.store.connection.choices import RedisChoice, checked_namespace
+from forkfetch.store.connection.credentials import Credentials
+from forkfetch.store.connection.credentials import checked as checked_credentials
 from forkfetch.store.registry import BEATS_PER_TTL
 
 Parser = Callable[[Any], Any]
@@ -124,6 +127,12 @@ class Settings:
     redis_url: str | None = _setting(
         None, _text, "URL", "Default: the app's, FORKFETCH_REDIS_URL, REDIS_URL, then an embedded server."
     )
+    namespace: str | None = _setting(
+        None, checked_namespace, "NAME", "What every key starts with. Default: the app's, then FORKFETCH_NAMESPACE."
+    )
+    credentials: Credentials | str | None = _setting(
+        None, checked_credentials, "MODULE:FUNCTION", "Gives (user, password) for each connection. Default: the app's."
+    )
     prefetch: int = _setting(256, _count(1, MAX_FETCH), "N", "The most very short jobs to fetch at once.")
     shutdown_timeout: float = _setting(25, _seconds(0), "S", "How long running jobs get to finish after TERM.")
     heartbeat_ttl: float = _setting(20, _seconds(1), "S", "How long a silent master keeps its jobs.")
@@ -151,7 +160,7 @@ class Settings:
         values = {}
         for field in dataclasses.fields(cls):
             source, value = flag(field.name), given.get(field.name)
-            if value is None and field.name != "redis_url":  # The app's own URL ranks above the environment.
+            if value is None and field.name not in RedisChoice._fields:  # The app's own rank above the environment.
                 source = variable(field.name)
                 value = os.environ.get(source, "").strip() or None
             if value is not None:
@@ -163,7 +172,8 @@ class Settings:
         values, problems = {}, []
         for field in dataclasses.fields(self):
             source = variable(field.name)
-            if (text := late.get(source, "").strip()) and given.get(field.name) is None and field.name != "redis_url":
+            text = late.get(source, "").strip()
+            if text and given.get(field.name) is None and field.name not in RedisChoice._fields:
                 try:
                     value = _parsed(field, source, text)
                 except ConfigError as error:
@@ -176,6 +186,10 @@ class Settings:
                         f"The app's import set {source}, which is too late. Give {flag(field.name)} instead."
                     )
         return dataclasses.replace(self, **values), problems
+
+    @property
+    def redis(self) -> RedisChoice:
+        return RedisChoice(self.redis_url, self.namespace, self.credentials)
 
     @property
     def is_concurrent(self) -> bool:
@@ -207,6 +221,8 @@ def variable(name: str) -> str:
 def _parsed(field: "dataclasses.Field[Any]", source: str, value: object) -> Any:
     try:
         return field.metadata["parse"](value)
+    except ConfigError:
+        raise
     except ValueError as expected:
         raise ConfigError(f"{source} must be {expected}, not {value!r}.") from None
 

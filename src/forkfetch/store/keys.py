@@ -1,5 +1,7 @@
 """Key names. They are built and never parsed. Lua reads each attribute as $NAME."""
 
+import re
+
 # After a heartbeat's key. Sidekiq renamed the work hash in 6.4.2.
 WORK_SUFFIX = ":work"
 OLD_WORK_SUFFIX = ":workers"
@@ -14,6 +16,11 @@ WAITING_FIELD = "waiting "  # Before a lane's id, this names the count of its jo
 FIRST_FORMAT = "1"
 NEWEST_FORMAT = "2"  # The data rises to it when something first needs that.
 CALLERS_HEAD_START = 2  # In seconds, before a housekeeper takes over a caller's work on a batch.
+
+
+def pattern_for(prefix: str) -> str:
+    """For SCAN or an ACL: the keys that start with this."""
+    return re.sub(r"[*?\[\]\\]", r"\\\g<0>", prefix) + "*"
 
 
 class Keys:
@@ -36,6 +43,7 @@ class Keys:
         ours = prefix + "forkfetch:"
         self.format = ours + "format"
         self.nothing = ours + "nothing"  # Never written.
+        self.clock = ours + "clock"
         self.paused = ours + "paused"
         self.cron = ours + "cron"
         self.cron_jobs = ours + "cron-jobs"

@@ -44,7 +44,7 @@ class QueueWatch:
 
     def arm(self) -> int:
         """Returns the file descriptor to watch."""
-        self.connection.check_for_failover()
+        self.connection.check_before_sending()
         if self.connection.is_closed_by_peer():
             self.connection.close()
         sock = self.connection.connect().sock

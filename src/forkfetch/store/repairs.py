@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+from forkfetch.store import namespaces
 from forkfetch.store.connection import Connection
+from forkfetch.store.keys import pattern_for
 from forkfetch.store.moves import Answer, Move, payloads
 from forkfetch.store.places import Place
 from forkfetch.store.scripts import Script
@@ -31,9 +33,6 @@ def break_locks(connection: Connection, locks: Sequence[tuple[str, str]]) -> int
 
 def unnamed_lists(connection: Connection) -> dict[Place, int]:
     """The working lists that recovery would never find, and their lengths."""
-    pattern, cursor, lists = connection.keys.working + "*", None, set()
-    while cursor != b"0":
-        cursor, found = connection.call("SCAN", cursor or 0, "MATCH", pattern, "COUNT", 2000, "TYPE", "list")
-        lists.update(found)
+    lists = set(namespaces.scan(connection, pattern_for(connection.keys.working), "list"))
     unnamed = connection.run(_UNNAMED_LISTS, {}, *sorted(lists))
     return {Place("working", key.decode()): length for key, length in unnamed}

@@ -6,13 +6,21 @@ import time
 from collections.abc import Sequence
 
 from forkfetch.store.connection import Connection
-from forkfetch.store.connection.errors import ENOUGH_RIGHTS, Forbidden, Misconfigured, Refused, StoreError, Unavailable
+from forkfetch.store.connection.errors import (
+    Forbidden,
+    Misconfigured,
+    Refused,
+    StoreError,
+    Unavailable,
+    enough_rights,
+    key_rule,
+)
 from forkfetch.store.keys import OLD_WORK_SUFFIX, SIGNALS_SUFFIX, WORK_SUFFIX, Keys
 
 # What masters, workers and housekeepers cannot do without, by arguments that will do. Redis counts those first.
 NEEDED = {
     "": "TIME",
-    "0 0": "EVAL EVALSHA",
+    "0 1 key": "EVAL EVALSHA",
     "key": "DEL EXISTS GET HGETALL HKEYS INCR LLEN PERSIST PTTL RPOP SMEMBERS TYPE ZCARD",
     "key 0": "EXPIRE HDEL HEXISTS HGET HMGET INCRBY LINDEX LPOS LPUSH PEXPIRE RPUSH SADD SET SETNX SISMEMBER SREM "
     "ZREM ZSCAN ZSCORE",
@@ -20,7 +28,7 @@ NEEDED = {
     "ZREMRANGEBYSCORE ZREVRANGEBYSCORE",
     "key key LEFT LEFT": "LMOVE",
 }
-WITH_FALLBACK = "BLMOVE DISCARD HSCAN INFO MULTI PING SHUTDOWN XREAD"
+WITH_FALLBACK = "BLMOVE CLUSTER DISCARD HSCAN INFO MULTI PING SHUTDOWN XREAD"
 FOR_LANES = "XADD"
 FOR_TOOLS = "LSET SCAN ZREVRANGE"
 
@@ -55,7 +63,7 @@ def _refusals_when_queued(connection: Connection, commands: list[tuple[str, ...]
         raise
     except Refused:
         return {}
-    *replies, discarded = connection.try_each([*commands, ("DISCARD",)])
+    *replies, discarded = connection.try_once([*commands, ("DISCARD",)])
     if isinstance(discarded, StoreError):
         connection.close()  # Which discards them too.
     answers = zip(commands, replies, strict=True)
@@ -64,7 +72,8 @@ def _refusals_when_queued(connection: Connection, commands: list[tuple[str, ...]
 
 def check_commands(connection: Connection) -> None:
     refusals = _refusals_when_queued(connection, _commands(connection.keys))
-    if missing := sorted(name for name, refusal in refusals.items() if "unknown command" in str(refusal)):
+    unknown = {name for name, refusal in refusals.items() if "unknown command" in str(refusal)}
+    if missing := sorted(unknown - {"TIME"}):  # Scripts can do without that one.
         raise Misconfigured(
             f"Redis at {connection.address} has no {', '.join(missing)}. "
             "Use Redis 6.2 or later, or Valkey, and take any such command out of its rename-command settings."
@@ -72,7 +81,7 @@ def check_commands(connection: Connection) -> None:
     if denied := sorted(name for name, refusal in refusals.items() if "to run the" in str(refusal)):
         raise Misconfigured(
             f"The user of {connection.address} needs more rights: it may not run {', '.join(denied)}. "
-            f"Add {' '.join(f'+{name.lower()}' for name in denied)} to its ACL. {ENOUGH_RIGHTS}"
+            f"Add {' '.join(f'+{name.lower()}' for name in denied)} to its ACL. {enough_rights(connection.address)}"
         )
 
 
@@ -84,8 +93,8 @@ def check_keys(connection: Connection, identity: str | None, queues: Sequence[st
     answers = zip(names, replies, strict=True)
     if denied := [name for name, reply in answers if isinstance(reply, Forbidden) and "to access" in str(reply)]:
         shown = ", ".join(map(repr, denied[:_MOST_KEYS_SHOWN])) + (" and more" if denied[_MOST_KEYS_SHOWN:] else "")
+        narrower = "" if connection.keys.prefix else ", or set a namespace, so that all the keys share a prefix"
         raise Misconfigured(
             f"The user of {connection.address} needs more rights: it may not read and write the keys {shown}. "
-            "Add ~* to its ACL, since the keys share no prefix: a master's heartbeat is at HOST:PID:HEX. "
-            "Use a database number to keep apps apart."
+            f"Add {key_rule(connection.address)} to its ACL{narrower}."
         )

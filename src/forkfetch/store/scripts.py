@@ -5,18 +5,31 @@ Every script is called in one way: ARGV[1] is a JSON header, which it calls `req
 
 import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from hashlib import sha1
 from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
+from forkfetch.encoding.payloads import encode
 from forkfetch.store.keys import Keys
+
+MOST_ARGUMENTS = 3990  # After the header. ElastiCache Serverless refuses a request that has 4,000 in all.
 
 _FOLDER = Path(__file__).with_name("lua")
 _LINE_IN_ERROR = re.compile(r"@?user_script:(\d+)")
 # What servers put round an error. It holds the script's hash, and the line of the helper that passed the error on.
 _WRAPPING = re.compile(r"^ERR Error running script \(call to \w+\): @user_script:\d+: (?=user_script)| script: \w{40},")
+# Dragonfly refuses keys that are not declared, unless a script's first line says this.
+_FLAGS = "--!df flags=allow-undeclared-keys"
+_SPLIT = " ".join(re.sub(r"--.*", "", (_FOLDER / "preambles/split_arguments.lua").read_text(encoding="utf-8")).split())
+_LINES_BEFORE = 2
+
+
+def joined(header: bytes, payloads: Sequence[bytes]) -> tuple[bytes, tuple[bytes]]:
+    """Any number of arguments as two, for a script that is rendered to split them again."""
+    parts = header, *payloads
+    return encode([len(part) for part in parts]), (b"".join(parts),)
 
 
 def _lines(name: str, included: set[str]) -> Iterator[tuple[str, int, str]]:
@@ -59,27 +72,28 @@ class Script:
         self._template = Template("\n".join(line for _, _, line in lines))
         # For each stretch of one file: where it starts in the script, the file, and where it starts there.
         self._stretches = [
-            (at + 1, file, number)
+            (_LINES_BEFORE + at + 1, file, number)
             for at, (file, number, _) in enumerate(lines)
             if not at or lines[at - 1][:2] != (file, number - 1)
         ]
         self._constants: dict[str, str | int] = {}
-        self._by_prefix: dict[str, Rendered] = {}
+        self._rendered: dict[str | tuple[str], Rendered] = {}
 
     def with_constants(self, **constants: str | int) -> "Script":
         """Redis then has them in its copy of the script, and no call needs to carry them."""
         other = copy.copy(self)
-        other._constants, other._by_prefix = constants, {}
+        other._constants, other._rendered = constants, {}
         return other
 
-    def rendered_for(self, keys: Keys) -> Rendered:
-        if (rendered := self._by_prefix.get(keys.prefix)) is None:
+    def rendered_for(self, keys: Keys, is_joined: bool = False) -> Rendered:
+        if (rendered := self._rendered.get(form := (keys.prefix,) if is_joined else keys.prefix)) is None:
             values = keys.for_lua() | self._constants
-            source = self._template.substitute({name: _literal(value) for name, value in values.items()}).encode()
+            body = self._template.substitute({name: _literal(value) for name, value in values.items()})
+            source = "\n".join((_FLAGS, _SPLIT if is_joined else "", body)).encode()
             sha = sha1(source, usedforsecurity=False).hexdigest().encode()
-            declared = b"1", keys.nothing.encode()  # A server or proxy that routes by key needs one to go by.
+            declared = b"1", keys.nothing.encode()  # A Cluster routes by it, and says ASK while its slot moves.
             rendered = Rendered((b"EVALSHA", sha, *declared), (b"EVAL", source, *declared))
-            self._by_prefix[keys.prefix] = rendered
+            self._rendered[form] = rendered
         return rendered
 
     def locate(self, error: str) -> str:

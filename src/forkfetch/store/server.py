@@ -2,21 +2,15 @@
 
 import contextlib
 from collections.abc import Sequence
+from typing import cast
 
 from forkfetch.store import rights
 from forkfetch.store.connection import Connection
-from forkfetch.store.connection.errors import Forbidden, Misconfigured, Refused, Unavailable
+from forkfetch.store.connection.errors import Forbidden, Misconfigured, Refused, StoreError, Unavailable
 from forkfetch.store.keys import NEWEST_FORMAT
+from forkfetch.store.scripts import Script
 
-_CLUSTER_ERRORS = ("CROSSSLOT", "MOVED", "CLUSTERDOWN")
-_SCRIPTING = (("EVAL", "return", "0"), ("EVALSHA", "0" * 40, "0"))
-
-
-def _cluster_refusal(connection: Connection) -> Misconfigured:
-    return Misconfigured(
-        f"{connection.address} is a Redis Cluster, where jobs cannot move atomically between keys. "
-        "Use a single Redis, alone or under Sentinel."
-    )
+_TRY_SCRIPTING = Script("masters/try_scripting")
 
 
 def ping(connection: Connection) -> None:
@@ -45,12 +39,21 @@ def _refuse_sentinel(connection: Connection, facts: dict[str, str]) -> None:
         raise Misconfigured(f"{connection.address} is a Sentinel. Write the URL as redis+sentinel://host:port/service.")
 
 
+def _stored_format(connection: Connection) -> bytes | None:
+    """With no namespace it also names keys of two slots, which even a Cluster of one node refuses."""
+    keys = connection.keys
+    across_slots = [] if keys.prefix else [("EVAL", "return", 2, keys.format, keys.nothing)]
+    stored, *others = connection.try_each([("GET", keys.format), *across_slots])
+    for reply in (stored, *(other for other in others if type(other) is Misconfigured)):
+        if isinstance(reply, StoreError):
+            raise connection.failed(reply)
+    return cast(bytes | None, stored)
+
+
 def check_format(connection: Connection) -> None:
     try:
-        stored = connection.call("GET", connection.keys.format)
+        stored = _stored_format(connection)
     except Refused as error:
-        if str(error).startswith(_CLUSTER_ERRORS):
-            raise _cluster_refusal(connection) from None
         if "WRONGTYPE" in str(error):
             raise Refused(f"The key {connection.keys.format} must be a string. Rename or delete it.") from None
         if isinstance(error, Forbidden):
@@ -65,15 +68,17 @@ def check_format(connection: Connection) -> None:
 
 def _try_scripts_and_lmove(connection: Connection) -> None:
     """Trying works even where INFO and MULTI are forbidden. Some refusals, such as a full Redis's, are no obstacle."""
-    # LMOVE's keys are in different slots, which Cluster refuses.
-    for command in (*_SCRIPTING, ("LMOVE", connection.keys.nothing, connection.keys.nothing + ":else", "LEFT", "LEFT")):
+    nothing = connection.keys.nothing
+    scripting = ("EVAL", "return", 1, nothing), ("EVALSHA", "0" * 40, 1, nothing)
+    for command in (*scripting, ("LMOVE", nothing, nothing, "LEFT", "LEFT")):
         try:
             connection.call(*command)
         except (Unavailable, Misconfigured):
             raise
-        except Refused as error:
-            if str(error).startswith(_CLUSTER_ERRORS):
-                raise _cluster_refusal(connection) from None
+        except Refused:
+            pass
+    if lack := connection.run(_TRY_SCRIPTING, {}):
+        raise Misconfigured(f"The scripts of {connection.address} {lack.decode(errors='replace')}")
 
 
 def _known_queues(connection: Connection) -> list[str]:
@@ -91,8 +96,8 @@ def check(connection: Connection, identity: str | None = None, queues: Sequence[
     _refuse_sentinel(connection, facts)
     rights.check_commands(connection)
     rights.check_keys(connection, identity, queues or _known_queues(connection) or ["default"])
-    _try_scripts_and_lmove(connection)
     check_format(connection)
+    _try_scripts_and_lmove(connection)
     return facts
 
 

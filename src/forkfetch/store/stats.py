@@ -13,8 +13,11 @@ from forkfetch.store import lanes, places
 from forkfetch.store.connection import Connection
 from forkfetch.store.keys import FIRST_FORMAT, WORK_SUFFIX
 from forkfetch.store.registry import Entry, read_entry
+from forkfetch.store.scripts import Script
 
 T = TypeVar("T")
+
+_TIME = Script("search/time")
 
 _MOST_KEYS = 5
 
@@ -120,8 +123,8 @@ def _decoded(text: bytes | None, kind: type[T]) -> T:
 def totals(connection: Connection) -> Totals:
     keys = connection.keys
     sizes = [("ZCARD", key) for key in (keys.schedule, keys.retry, keys.dead, keys.locks)]
-    time, *counts = connection.pipeline([("TIME",), *sizes, ("GET", keys.processed), ("GET", keys.failed)])
-    return Totals(int(time[0]) + int(time[1]) / 1e6, *(int(count or 0) for count in counts))
+    counts = connection.pipeline([*sizes, ("GET", keys.processed), ("GET", keys.failed)])
+    return Totals(float(connection.run(_TIME, {})), *(int(count or 0) for count in counts))
 
 
 def stored_format(connection: Connection) -> int:
@@ -191,6 +194,12 @@ def processes(connection: Connection) -> list[Process]:
         )
         for identity, (info, beat, quiet, failing, busy), work in zip(identities, beats, works, strict=True)
     ]
+
+
+def declared_jobs(connection: Connection, identities: Iterable[str]) -> list[dict[str, str]]:
+    """Each master's jobs, with their queues."""
+    texts = connection.pipeline(("HGET", connection.keys.heartbeat + each, "jobs") for each in identities)
+    return [_decoded(text, dict[str, str]) for text in texts]
 
 
 def locks(connection: Connection, offset: int, count: int) -> list[LockInfo | None]:

@@ -350,4 +350,4 @@ def web(invocation: Invocation, host: str, port: int, allow_host: tuple[str, ...
         invocation.report({"url": url}, lambda: f"The dashboard is at {url}")
 
     password = os.environ.get("FORKFETCH_WEB_PASSWORD", "").strip() or None
-    serving.serve(invocation.redis_url, host, port, password, allow_host, announce)
+    serving.serve(invocation.redis, host, port, password, allow_host, announce)

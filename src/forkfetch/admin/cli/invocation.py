@@ -1,6 +1,7 @@
 """What forkfetchctl's commands share: common flags, output, confirmations and exit statuses."""
 
 import functools
+import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,7 +14,10 @@ from forkfetch.admin.api import Admin
 from forkfetch.admin.cli import terminal
 from forkfetch.api.values import own_name
 from forkfetch.errors import ForkfetchError
+from forkfetch.runtime.loader import look_in_current_folder
 from forkfetch.runtime.logs import printable
+from forkfetch.runtime.settings import flag
+from forkfetch.store.connection.choices import RedisChoice
 from forkfetch.store.connection.errors import Refused, Unavailable
 from forkfetch.store.connection.pool import Unreachable
 
@@ -35,7 +39,7 @@ with_limit = click.option(
 @dataclass(frozen=True)
 class Invocation:
     admin: Admin
-    redis_url: str | None
+    redis: RedisChoice
     as_json: bool
 
     def report(self, value: object, text: Callable[[], str]) -> None:
@@ -73,22 +77,38 @@ def first_few(found: Iterator[T], limit: int) -> tuple[list[T], bool]:
 
 
 def with_common_flags(command: F) -> F:
-    url = click.option("--redis-url", metavar="URL", help="Default: FORKFETCH_REDIS_URL, REDIS_URL, then embedded.")
-    return url(click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command))
+    flags = (
+        click.option("--redis-url", metavar="URL", help="Default: FORKFETCH_REDIS_URL, REDIS_URL, then embedded."),
+        click.option("--namespace", metavar="NAME", help="The app's. Default: FORKFETCH_NAMESPACE."),
+        click.option(
+            "--credentials", metavar="MODULE:FUNCTION", help="Gives (user, password). Default: FORKFETCH_CREDENTIALS."
+        ),
+        click.option("--json", "as_json", is_flag=True, help="Print JSON."),
+    )
+    for each in reversed(flags):
+        command = each(command)
+    return command
+
+
+def _chosen(name: str, after: str | None, before: str | None) -> str | None:
+    value = before if after is None else after
+    if value is not None and not value.strip():  # Falling back on other keys could delete the wrong jobs.
+        fail(f"{flag(name)} is empty. Give a value, or leave the flag out.", EXIT_BAD_INPUT)
+    return value
 
 
 def with_invocation(command: Callable[..., None]) -> Callable[..., None]:
     """Calls `command(session, ...)`. The common flags may stand before its name or after."""
 
     @functools.wraps(command)
-    def run(redis_url: str | None, as_json: bool, **options: Any) -> None:
+    def run(as_json: bool, **options: Any) -> None:
         before = click.get_current_context().find_root().params
-        url = before["redis_url"] if redis_url is None else redis_url
-        if url is not None and not url.strip():  # Falling back on another Redis could delete the wrong jobs.
-            fail("--redis-url is empty. Give a URL, or leave the flag out.", EXIT_BAD_INPUT)
+        redis = RedisChoice(*(_chosen(name, options.pop(name), before[name]) for name in RedisChoice._fields))
+        if redis.credentials or os.environ.get("FORKFETCH_CREDENTIALS"):
+            look_in_current_folder()
         try:
-            with Admin(url) as admin:
-                command(Invocation(admin, url, as_json or before["as_json"]), **options)
+            with Admin(**redis._asdict()) as admin:
+                command(Invocation(admin, redis, as_json or before["as_json"]), **options)
         except ValueError as error:
             fail(str(error), EXIT_BAD_INPUT)
         except ForkfetchError as error:

@@ -9,7 +9,7 @@ import msgspec
 
 from forkfetch.admin import formatting
 from forkfetch.admin.batches import BatchInfo, MemberInfo
-from forkfetch.admin.doctor import Finding
+from forkfetch.admin.finding import Finding
 from forkfetch.admin.job_info import JobInfo, as_json
 from forkfetch.admin.overview import Overview, RunningJob
 from forkfetch.admin.schedules import ScheduleInfo
@@ -81,6 +81,7 @@ def status(state: Overview) -> str:
     running = [_running_row(run) for run in state.running]
     keys = [(each.key, queue.name, each.depth, each.waiting) for queue in state.queues for each in queue.largest_keys]
     parts = (
+        state.namespace and f"Namespace: {state.namespace}",
         table(("QUEUE", "DEPTH", "OLDEST", "ON LIMITS", ""), queues, "No queues."),
         table(("LARGEST KEYS", "QUEUE", "DEPTH", "ON LIMITS"), keys, ""),
         table(("MASTER", "NAME", "STATE", "BUSY", "UP", "QUEUES"), masters, "No master is running."),

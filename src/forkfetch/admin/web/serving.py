@@ -9,10 +9,11 @@ from forkfetch.admin.web.guards import PASSWORD_ADVICE, is_loopback
 from forkfetch.admin.web.site import dashboard
 from forkfetch.errors import ConfigError
 from forkfetch.runtime.listening import listen
+from forkfetch.store.connection.choices import RedisChoice
 
 
 def serve(
-    redis_url: str | None,
+    redis: RedisChoice,
     host: str,
     port: int,
     password: str | None,
@@ -23,7 +24,7 @@ def serve(
     if password is None and not is_loopback(host):
         raise ConfigError(f"To listen on {host or 'every address'}, the dashboard needs a password. {PASSWORD_ADVICE}")
     authority = f"[{host}]" if ":" in host else host
-    site = dashboard(redis_url, password=password, allowed_hosts=[authority, *allowed_hosts])
+    site = dashboard(**redis._asdict(), password=password, allowed_hosts=[authority, *allowed_hosts])
     config = uvicorn.Config(site, log_level="warning", proxy_headers=False, timeout_graceful_shutdown=5)
     with listen("The dashboard", host, port) as listener, contextlib.suppress(KeyboardInterrupt):
         announce(f"http://{authority}:{listener.getsockname()[1]}/")

@@ -17,6 +17,7 @@ from forkfetch.admin.web import actions, pages
 from forkfetch.admin.web.guards import Guards
 from forkfetch.admin.web.rendering import render
 from forkfetch.errors import ForkfetchError
+from forkfetch.store.connection.credentials import Credentials
 
 
 def _explain(request: Request, error: Exception) -> Response:
@@ -32,6 +33,8 @@ def _explain(request: Request, error: Exception) -> Response:
 def dashboard(
     redis_url: str | None = None,
     *,
+    namespace: str | None = None,
+    credentials: Credentials | str | None = None,
     password: str | None = None,
     allowed_hosts: Iterable[str] = (),
     behind_login: bool = False,
@@ -61,5 +64,5 @@ def dashboard(
         middleware=[Middleware(guards.around)],
         exception_handlers=dict.fromkeys((404, ValueError, ForkfetchError), _explain),
     )
-    site.state.admin = Admin(redis_url)
+    site.state.admin = Admin(redis_url, namespace=namespace, credentials=credentials)
     return site

@@ -1,15 +1,17 @@
 """Where Redis is: a parsed URL, or the embedded server's socket."""
 
+import difflib
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import SplitResult, parse_qs, unquote, urlsplit
 
 from redis.connection import Connection, UnixDomainSocketConnection, parse_url
 
 from forkfetch.errors import ConfigError
-from forkfetch.store.connection.memory import Memory
+from forkfetch.store.connection.credentials import Credentials
+from forkfetch.store.connection.memory import Endpoint, Memory
 from forkfetch.store.keys import Keys
 
 EMBEDDED_FOLDER = ".forkfetch"
@@ -18,10 +20,22 @@ EMBEDDED_SOCKET = "redis.sock"
 _SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel")
 _LONGEST_TIMEOUT = 86400
 ENCODING_HINT = "percent-encode any of # / ? @ % [ ] in the password, as urllib.parse.quote(password, safe='') does"
+NAMESPACE_FIX = (
+    "There the keys must share a slot, so give the app a namespace: App(namespace=...), --namespace or "
+    "FORKFETCH_NAMESPACE."
+)
+# redis-py takes more, which have to be Python objects.
+_OPTIONS = (
+    "client_name", "db", "encoding", "encoding_errors", "host", "lib_name", "lib_version", "password", "path", "port",
+    "sentinel_password", "sentinel_username", "socket_keepalive", "socket_read_size", "socket_timeout", "ssl_ca_certs",
+    "ssl_ca_data", "ssl_ca_path", "ssl_cert_reqs", "ssl_certfile", "ssl_check_hostname", "ssl_ciphers",
+    "ssl_exclude_verify_flags", "ssl_include_verify_flags", "ssl_keyfile", "ssl_min_version", "ssl_ocsp_expected_cert",
+    "ssl_password", "ssl_validate_ocsp", "ssl_validate_ocsp_stapled", "username",
+)  # fmt: skip
 # These would change what replies look like, or resend a command whose reply was lost.
 _OVERRIDDEN = (
-    "decode_responses", "health_check_interval", "max_connections", "protocol", "retry_on_error",
-    "retry_on_timeout", "socket_connect_timeout", "timeout",
+    "decode_responses", "health_check_interval", "legacy_responses", "max_connections", "protocol",
+    "retry_on_error", "retry_on_timeout", "socket_connect_timeout", "timeout",
 )  # fmt: skip
 
 
@@ -36,20 +50,27 @@ class Address:
     service: str = ""
     sentinels: list["Address"] = field(default_factory=list)  # One that fails goes to the back.
     is_sentinel: bool = False
+    nodes: tuple[Endpoint, ...] = ()  # The hosts of a URL that may be a Cluster's.
     embedded: Path | None = None
+    namespace: str = ""
+    credentials: Credentials | None = field(default=None, repr=False)
     keys: Keys = field(default_factory=Keys, repr=False, compare=False)
     memory: Memory = field(default_factory=Memory, repr=False, compare=False)
 
     def __str__(self) -> str:
         return self.label
 
+    def within(self, namespace: str) -> "Address":
+        """The braces make it a hash tag, which puts all its keys in one slot of a Cluster."""
+        keys = Keys(f"{{{namespace}}}:" if namespace else "")
+        return replace(self, namespace=namespace, keys=keys, memory=Memory())
 
-def resolve(*urls: str | None) -> Address:
-    """The first URL given, else the environment's, else the embedded server of the current folder."""
-    for url in (*urls, os.environ.get("FORKFETCH_REDIS_URL"), os.environ.get("REDIS_URL")):
-        if url and url.strip():
-            return parse(url)
-    return embedded_in(Path.cwd() / EMBEDDED_FOLDER)
+
+def no_such_database(address: Address) -> str:
+    return (
+        f"{address} has no such database, or is a Cluster, which has only database 0. "
+        "Take the number out of the URL, and keep apps apart with a namespace."
+    )
 
 
 def embedded_in(folder: Path) -> Address:
@@ -74,7 +95,19 @@ def parse(url: str) -> Address:
             raise _malformed(f"write unix:///absolute/path, and {ENCODING_HINT}")
     elif "@" in parts.path + parts.query + parts.fragment:
         raise _malformed(ENCODING_HINT)
-    return _under_sentinel(parts) if parts.scheme.endswith("+sentinel") else _single(parts)
+    _check_option_names(list(parse_qs(parts.query)))
+    return _under_sentinel(parts) if parts.scheme.endswith("+sentinel") else _direct(parts)
+
+
+def _check_option_names(names: list[str]) -> None:
+    for at, name in enumerate(names):
+        if name in _OPTIONS or name in _OVERRIDDEN:
+            continue
+        if any("password" in earlier for earlier in names[:at]) or not name.isidentifier():
+            raise _malformed("one of its ?options is unknown. If that is part of a password, write its & as %26")
+        meant = difflib.get_close_matches(name.lower(), _OPTIONS, n=1, cutoff=0.8)
+        fix = "Start the URL with rediss:// for TLS" if name.lower() in ("ssl", "tls") else "Take it out"
+        raise _malformed(f"the option ?{name[:40]} is unknown. {f'Write ?{meant[0]}' if meant else fix}")
 
 
 def _options(parts: SplitResult) -> dict[str, Any]:
@@ -106,23 +139,29 @@ def _address(label: str, options: dict[str, Any], **extra: Any) -> Address:
     return Address(label, connection_class, options, timeout, **extra)
 
 
-def _single(parts: SplitResult) -> Address:
-    options = _options(parts)
-    place = options.get("path") or parts.netloc.rpartition("@")[2]
-    separator = "?db=" if parts.scheme == "unix" else "/"
-    return _address(f"{parts.scheme}://{place}{separator}{options.get('db', 0)}", options)
+def _for_each_host(parts: SplitResult) -> dict[str, dict[str, Any]]:
+    login, at, hosts = parts.netloc.rpartition("@")
+    return {host: _options(parts._replace(netloc=login + at + host)) for host in map(str.strip, hosts.split(","))}
+
+
+def _direct(parts: SplitResult) -> Address:
+    if parts.scheme == "unix":
+        options = _options(parts)
+        return _address(f"unix://{options['path']}?db={options.get('db', 0)}", options)
+    by_host = _for_each_host(parts)
+    options = next(iter(by_host.values()))
+    address = _address(f"{parts.scheme}://{','.join(by_host)}/{options.get('db', 0)}", options)
+    return replace(address, nodes=tuple(Endpoint(each["host"], each.get("port", 6379)) for each in by_host.values()))
 
 
 def _under_sentinel(parts: SplitResult) -> Address:
-    credentials, at, hosts = parts.netloc.rpartition("@")
     service, _, database = parts.path.strip("/").partition("/")
     if not service:
         raise _malformed("write it as redis+sentinel://[user:password@]host:port,host:port/service[/database]")
     one = parts._replace(scheme=parts.scheme.removesuffix("+sentinel"), path=f"/{database}")
     sentinels = []
-    for host in hosts.split(","):
-        options = _options(one._replace(netloc=credentials + at + host.strip()))
+    for host, options in _for_each_host(one).items():
         login = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
-        sentinels.append(_address(host.strip(), {"port": 26379, **options, **login, "db": 0}, is_sentinel=True))
-    label = f"{parts.scheme}://{hosts}/{service}/{options.get('db', 0)}"
+        sentinels.append(_address(host, {"port": 26379, **options, **login, "db": 0}, is_sentinel=True))
+    label = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}/{service}/{options.get('db', 0)}"
     return _address(label, options, service=unquote(service), sentinels=sentinels)

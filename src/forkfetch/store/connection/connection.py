@@ -1,43 +1,54 @@
 """The one way to reach Redis: a connection that redis-py opens and that never resends in doubt."""
 
-import os
+import math
+import random
 import select
-import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import hiredis
-import redis
 
 from forkfetch.encoding.payloads import encode
-from forkfetch.store.connection import probing
+from forkfetch.runtime import policy
+from forkfetch.store.connection import cluster, opening
 from forkfetch.store.connection._resp import RespSocket, pack
 from forkfetch.store.connection.address import Address
-from forkfetch.store.connection.errors import SOCKET_ERRORS, Demoted, Refused, StoreError, Unavailable, explain
+from forkfetch.store.connection.errors import (
+    SOCKET_ERRORS,
+    Demoted,
+    Migrating,
+    Redirected,
+    Refused,
+    StoreError,
+    Unavailable,
+    explain,
+)
 from forkfetch.store.connection.memory import Endpoint
 from forkfetch.store.connection.sentinels import Sentinels
-from forkfetch.store.scripts import Script
+from forkfetch.store.scripts import MOST_ARGUMENTS, Script, joined
 
-_LONGEST_SOCKET_PATH = 100
 _IDLE_BEFORE_PING = 1.0
 _SLOWEST_BYTES_A_SECOND = 1_000_000
+_RENEW_WITHIN = 120.0  # Libraries hand out a token until it has 5 minutes left.
+_JITTER = random.SystemRandom()  # Jobs may have seeded the shared one.
 
 
-def _with_deadline(address: Address, timeout: float, **overrides: Any) -> Any:
-    options = {**address.options, **overrides, "socket_timeout": timeout, "socket_connect_timeout": timeout}
-    opened = address.connection_class(protocol=2, **options)
-    opened.connect()
-    return opened
+class _Patience:
+    """For a Cluster whose slot is moving or failing over. It is given as long as a Redis that is silent."""
 
+    def __init__(self, seconds: float) -> None:
+        self.deadline = time.monotonic() + seconds
+        self.tries = 0
 
-def _open(address: Address, timeout: float) -> Any:
-    path = address.options.get("path", "")
-    if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
-        return _with_deadline(address, timeout)
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # Not TMPDIR, which may be as deep.
-        os.symlink(path, f"{folder}/s")
-        return _with_deadline(address, timeout, path=f"{folder}/s")
+    def wait(self) -> bool:
+        """False once the time is up. The first try, which mostly follows a MOVED, comes at once."""
+        if self.tries:
+            if (left := self.deadline - time.monotonic()) <= 0:
+                return False
+            time.sleep(min(policy.doubling(self.tries - 1, first=0.005, most=0.1), left))
+        self.tries += 1
+        return True
 
 
 class Connection:
@@ -55,7 +66,9 @@ class Connection:
         self.last_used = 0.0
         self._opened: Any = None
         self._sentinels = Sentinels(address, Connection) if address.sentinels else None
-        self._primary: Endpoint | None = None  # Where Sentinel sent this connection.
+        self.endpoint: Endpoint | None = None  # Where Sentinel or a Cluster sent this connection.
+        self._may_go_stale = bool(address.sentinels or address.credentials)
+        self._renew_at = math.inf
 
     def __enter__(self) -> "Connection":
         return self
@@ -66,34 +79,47 @@ class Connection:
 
     def connect(self) -> RespSocket:
         if self.resp is None:
-            if self._sentinels is not None:
-                self._primary = self._sentinels.find_primary(min(self.timeout, 1))
-            try:
-                if self._primary is not None:
-                    self._opened = _with_deadline(self.address, self.timeout, **self._primary._asdict())
-                else:
-                    self._opened = _open(self.address, self.timeout)
-            except (redis.RedisError, OSError, UnicodeError) as error:
-                self.address.memory.primary_failed = True
-                raise self._why_not_connected(error) from None
-            self.address.memory.has_worked = True
-            self.resp = RespSocket(self._opened._sock, self.spins)
+            primary = self._sentinels.find_primary(min(self.timeout, 1)) if self._sentinels else None
+            login = opening.fetch_login(self.address)
+            if cluster.is_possible(self.address):
+                cluster.connect(self, login)
+            else:
+                self.open(primary, login, self.timeout)
+        assert self.resp is not None
         return self.resp
 
-    def _why_not_connected(self, error: Exception) -> StoreError:
-        address, options = self.address, self.address.options
-        explained = explain(error, address)
-        is_unclear = type(explained) is Unavailable and "host" in options and probing.was_accepted(error)
-        if address.memory.has_worked or not is_unclear:
-            return explained
-        endpoint = self._primary or Endpoint(options["host"], options.get("port", 6379))
-        return probing.diagnose(address, endpoint, error, min(self.timeout, 1)) or explained
+    def open(self, endpoint: Endpoint | None, login: dict[str, Any], timeout: float) -> None:
+        """One try, at one server."""
+        self.endpoint = endpoint
+        try:
+            self._opened = opening.open_connection(self.address, endpoint, login, timeout)
+        except StoreError as error:
+            self._give_up_server(error)
+            raise
+        self._opened._sock.settimeout(self.timeout)
+        self.resp = RespSocket(self._opened._sock, self.spins)
+        if login:
+            self._renew_at = time.monotonic() + _RENEW_WITHIN * _JITTER.uniform(0.75, 1)
 
-    def check_for_failover(self) -> None:
-        """Raise Demoted if Sentinel now names another server than the one that this is connected to."""
-        if self._sentinels is not None and self.resp is not None and self._sentinels.primary() != self._primary:
+    def check_before_sending(self) -> None:
+        """Raises Demoted if Sentinel now names another server than the one that this is connected to."""
+        if self._sentinels is not None and self.resp is not None and self._sentinels.primary() != self.endpoint:
             self.close()
             raise Demoted("Sentinel has named another primary")
+        if self.resp is not None and time.monotonic() > self._renew_at:
+            self._renew()
+
+    def _renew(self) -> None:
+        """Before the server ends it for its age, which could leave an enqueue in doubt. If that fails, it stays."""
+        self._renew_at = time.monotonic() + _RENEW_WITHIN / 4
+        other = Connection(self.address, timeout=self.timeout, spins=self.spins)
+        try:
+            other.connect()
+        except StoreError:
+            return
+        self.close()
+        self._opened, self.resp, self.endpoint = other._opened, other.resp, other.endpoint
+        self._renew_at = other._renew_at
 
     def close(self) -> None:
         """In a forked child this lets go of the socket and leaves the parent's connection alone."""
@@ -128,26 +154,35 @@ class Connection:
     def _send(self, command: bytes, timeout: float | None) -> Any:
         if len(command) > _SLOWEST_BYTES_A_SECOND:  # Or over a slow network a large job could never be moved.
             timeout = (timeout or self.timeout) + len(command) / _SLOWEST_BYTES_A_SECOND
-        if self._sentinels is not None:
-            self.check_for_failover()
-        resp = self.resp or self.connect()
-        try:
-            if timeout is not None:
-                resp.sock.settimeout(timeout)
-            return resp.request(command)
-        except SOCKET_ERRORS as error:
-            raise self.failed(error) from None
-        except BaseException:  # Such as a job's timeout: the reply on its way would answer the next call.
-            self.close()
-            raise
-        finally:
-            self.last_used = time.monotonic()
-            if timeout is not None and self.resp is resp:
-                resp.sock.settimeout(self.timeout)
+        if self._may_go_stale:
+            self.check_before_sending()
+        patience = None
+        while True:
+            try:
+                resp = self.resp or self.connect()
+                try:
+                    if timeout is not None:
+                        resp.sock.settimeout(timeout)
+                    return resp.request(command)
+                except SOCKET_ERRORS as error:
+                    raise self.failed(error) from None
+                except BaseException:  # Such as a job's timeout: the reply on its way would answer the next call.
+                    self.close()
+                    raise
+                finally:
+                    self.last_used = time.monotonic()
+                    if timeout is not None and self.resp is resp:
+                        resp.sock.settimeout(self.timeout)
+            except Redirected:
+                patience = patience or _Patience(self.timeout)
+                if not patience.wait():
+                    raise
 
     def run(self, script: Script, request: object, *payloads: bytes, timeout: float | None = None) -> Any:
         """`request` goes as JSON. Leave out what is None, since Lua takes a null for true."""
         rendered, header = script.rendered_for(self.keys), encode(request)
+        if len(payloads) > MOST_ARGUMENTS:
+            rendered, header, payloads = script.rendered_for(self.keys, is_joined=True), *joined(header, payloads)
         try:
             try:
                 return self._send(pack((*rendered.by_hash, header), payloads), timeout)
@@ -160,11 +195,31 @@ class Connection:
             raise
 
     def pipeline(self, commands: Iterable[tuple[Any, ...]]) -> list[Any]:
-        return self._send_all(commands, RespSocket.reply)
+        replies = self.try_each(commands)
+        if refusal := next((reply for reply in replies if isinstance(reply, StoreError)), None):
+            raise self.failed(refusal)
+        return replies
 
     def try_each(self, commands: Iterable[tuple[Any, ...]]) -> list[Any]:
-        """As `pipeline`, but a command that Redis refuses has its StoreError for a reply."""
-        return self._send_all(commands, self._reply_or_refusal)
+        """As `pipeline`, but a command that does not succeed may have its StoreError for a reply."""
+        unanswered, patience = dict(enumerate(commands)), _Patience(self.timeout)
+        replies: list[Any] = [None] * (count := len(unanswered))
+        self.check_before_sending()
+        while unanswered and patience.wait():
+            try:
+                self.connect()
+                answers = self.try_once(unanswered.values())
+            except StoreError as error:
+                if len(unanswered) == count and not isinstance(error, Redirected):
+                    raise
+                answers = [error] * len(unanswered)  # To raise would hide that the others took effect.
+            for at, answer in zip(list(unanswered), answers, strict=True):
+                replies[at] = answer
+                if not isinstance(answer, Redirected):
+                    del unanswered[at]
+            if unanswered and self.resp is not None:
+                self.failed(replies[max(unanswered)])
+        return replies
 
     def try_each_unless_away(self, commands: Iterable[tuple[Any, ...]]) -> list[Any]:
         """As `try_each`, but a refusal which says that Redis is away is raised."""
@@ -174,33 +229,38 @@ class Connection:
             raise away
         return replies
 
+    def try_once(self, commands: Iterable[tuple[Any, ...]], timeout: float | None = None) -> list[Any]:
+        """As `try_each`, but only on the socket that is open now, as a transaction needs."""
+        packed, resp = [pack(command) for command in commands], self.resp
+        assert resp is not None
+        try:
+            resp.sock.settimeout(timeout or self.timeout)
+            resp.sock.sendall(b"".join(packed))
+            replies = [self._reply_or_refusal(resp) for _ in packed]
+            resp.sock.settimeout(self.timeout)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, SOCKET_ERRORS):
+                raise self.failed(error) from None
+            raise
+        return replies
+
     def _reply_or_refusal(self, resp: RespSocket) -> Any:
         try:
             return resp.reply()
         except hiredis.ReplyError as error:
             return explain(error, self.address)
 
-    def _send_all(self, commands: Iterable[tuple[Any, ...]], read: Callable[[RespSocket], Any]) -> list[Any]:
-        packed = [pack(command) for command in commands]
-        self.check_for_failover()
-        resp = self.connect()
-        try:
-            resp.sock.sendall(b"".join(packed))
-            return [read(resp) for _ in packed]
-        except BaseException as error:
-            self.close()
-            if isinstance(error, SOCKET_ERRORS):
-                raise self.failed(error) from None
-            raise
-
     def failed(self, error: Exception) -> StoreError:
         """Classify an error from the socket. Unless Redis merely refused, the next call connects anew."""
         explained = explain(error, self.address)
-        if (
-            isinstance(explained, Unavailable)
-            or not isinstance(explained, Refused)
-            or "max number of clients" in str(error)
-        ):
-            self.close()
-            self.address.memory.primary_failed = True
+        is_away = isinstance(explained, Unavailable) and not isinstance(explained, Migrating)
+        if is_away or not isinstance(explained, Refused) or "max number of clients" in str(error):
+            self._give_up_server(explained)
         return explained
+
+    def _give_up_server(self, error: StoreError) -> None:
+        self.close()
+        self.address.memory.primary_failed = True
+        if self.address.nodes and self.address.namespace:
+            cluster.note_failure(self.address, self.endpoint or self.address.nodes[0], error)

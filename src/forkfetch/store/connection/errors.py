@@ -7,13 +7,15 @@ import redis
 
 from forkfetch.errors import ForkfetchError
 from forkfetch.store.connection import tls
-from forkfetch.store.connection.address import ENCODING_HINT, Address
+from forkfetch.store.connection.address import ENCODING_HINT, NAMESPACE_FIX, Address, no_such_database
+from forkfetch.store.keys import pattern_for
 
 SOCKET_ERRORS = (OSError, hiredis.HiredisError)
-ENOUGH_RIGHTS = "The rules ~* +@all -@dangerous -@admin give all that forkfetch needs."
 
 # Searched for anywhere, because Redis 6.2 wraps an error that a script met.
 _PASSING = re.compile(r"\b(LOADING|BUSY|MISCONF|MASTERDOWN|NOREPLICAS|UNBLOCKED)\b")
+_LOGIN_SERVICE_AWAY = re.compile(r"service is not available|limit of IAM|ERR_IAM_")  # AWS's and Google's words.
+_OF_CLUSTER = re.compile(r"(MOVED|ASK) \d+ (.*):(\d+)$|TRYAGAIN |CLUSTERDOWN |CROSSSLOT ")
 _BAD_LOGIN = re.compile(r"NOAUTH|WRONGPASS|without any password configured|no password is set")
 _NO_RIGHT = re.compile(r"\bNOPERM\b|[Nn]o permissions to|ACL failure in script|user executing the script can't")
 _NO_COMMAND = re.compile(r"unknown command|Unknown (Redis )?command called from")
@@ -40,6 +42,20 @@ class Demoted(Declined):
     """The server is no longer the primary. It wrote nothing, so it is safe to ask the new one."""
 
 
+class Redirected(Declined):
+    """A Cluster's node did not start on the command, so it is safe to send that again."""
+
+
+class Moved(Redirected):
+    def __init__(self, host: str, port: int) -> None:
+        super().__init__(f"the Cluster's nodes do not yet agree that the namespace's slot is on {host}:{port}")
+        self.host, self.port = host, port
+
+
+class Migrating(Redirected):
+    """The slot's keys are on two nodes. To follow the ASK would run a script on half of them."""
+
+
 class Misconfigured(StoreError):
     """The address is wrong for this server, which waiting will not change."""
 
@@ -56,7 +72,33 @@ class ForbiddenOutright(Forbidden, Misconfigured):
     """Outside a script, so nothing was done."""
 
 
+def key_rule(address: Address) -> str:
+    """The ACL rule for all its keys. A rule cannot hold a space."""
+    return f"~{pattern_for(address.keys.prefix).replace(' ', '?')}"
+
+
+def enough_rights(address: Address) -> str:
+    return f"The rules {key_rule(address)} +@all -@dangerous -@admin give all that forkfetch needs."
+
+
+def _of_cluster(reply: re.Match[str], address: Address) -> StoreError:
+    if not address.namespace:
+        return Misconfigured(f"{address} is a Redis Cluster. {NAMESPACE_FIX}")
+    if not address.nodes:
+        return Misconfigured(f"{address} is a node of a Redis Cluster. Write its URL as redis://host:port.")
+    if reply[1] == "MOVED":
+        return Moved(reply[2], int(reply[3]))
+    if reply[0].startswith(("ASK", "TRYAGAIN")):
+        return Migrating("the namespace's slot is being moved to another node")
+    return Redirected(reply.string) if reply[0].startswith("CLUSTERDOWN") else Refused(reply.string)
+
+
 def _bad_login(address: Address) -> Misconfigured:
+    if address.credentials:
+        return Misconfigured(
+            f"Redis at {address} did not accept the user name and password that the credentials function gave. "
+            "Check that the token is for this server and user, and has not expired."
+        )
     who, where = "Redis", "them"
     if address.is_sentinel:
         who, where = "The Sentinel", "sentinel_username and sentinel_password"
@@ -70,10 +112,10 @@ def _no_right(text: str, address: Address) -> str:
     if command := re.search(r"to run the '([^']+)' command", text):
         fix = f"Add +{command[1]} to its ACL."
     elif re.search(r"to access|can't access", text):
-        fix = "Add ~* to its ACL. Redis's ACL LOG names the key."
+        fix = f"Add {key_rule(address)} to its ACL. Redis's ACL LOG names the key."
     else:  # Inside a script, Redis 6.2 does not name it.
         fix = "Add the command that Redis's ACL LOG names to its ACL."
-    return f"The user of {address} needs more rights ({text}). {fix} {ENOUGH_RIGHTS}"
+    return f"The user of {address} needs more rights ({text}). {fix} {enough_rights(address)}"
 
 
 def _no_command(text: str, address: Address) -> str:
@@ -84,8 +126,12 @@ def _no_command(text: str, address: Address) -> str:
 
 
 def explain(error: Exception, address: Address) -> StoreError:
+    if isinstance(error, StoreError):
+        return error
     # Redis quotes the arguments of an unknown command, which may be a password.
     text = str(error).partition(", with args beginning with")[0] or type(error).__name__
+    if reply := _OF_CLUSTER.match(text):
+        return _of_cluster(reply, address)
     if text.startswith("OLDERMASTER "):
         return OlderMaster(
             f"The master {text.partition(' ')[2]} runs an earlier release, which knows nothing of batches, jids that "
@@ -104,12 +150,14 @@ def explain(error: Exception, address: Address) -> StoreError:
             f"Redis at {address} is in protected mode, where it serves only its own machine. "
             "Give its default user a password (requirepass), and put that in the URL."
         )
+    if _LOGIN_SERVICE_AWAY.search(text):
+        return Declined(text)
     if isinstance(error, redis.AuthenticationError) or _BAD_LOGIN.search(text):
         return _bad_login(address)
     if complaint := tls.complaint(text, address):
         return Misconfigured(complaint)
     if "DB index is out of range" in text or "SELECT is not allowed" in text:
-        return Misconfigured(f"{address} has no such database ({text}). Use /0; Cluster is not supported.")
+        return Misconfigured(no_such_database(address))
     if "READONLY" in text or isinstance(error, redis.ReadOnlyError):
         fix = "" if address.sentinels else " Unless it is about to be promoted, use the primary's URL, or Sentinel's."
         return Demoted(f"it is a replica, which takes no writes ({text}).{fix}")

@@ -30,6 +30,11 @@ class Memory:
     unanswered: int = 0  # Checks in a row.
     idle_sentinels: list[tuple[int, "Connection"]] = field(default_factory=list)  # Each with its owner's pid.
 
+    # On a Cluster.
+    is_cluster: bool | None = None  # Until a server has said.
+    nodes: list[Endpoint] = field(default_factory=list)  # In the order to try them. It is replaced, never changed.
+    nodes_hold_until: float = 0.0
+
     def close_sentinels(self) -> None:
         with contextlib.suppress(IndexError):
             while True:

@@ -30,7 +30,11 @@ end
 local moment
 local function now()
   if not moment then
-    local time = call("TIME")
+    local time = redis.pcall("TIME")
+    if time.err then
+      -- uses: clock_without_time
+      time = { time_by_expiry(time.err), 0 }
+    end
     moment = time[1] + time[2] / 1e6
   end
   return moment

@@ -25,7 +25,7 @@ local function change_batch(command, id, ...)
 end
 
 local function results_key(token, position)
-  return $RESULTS .. token .. ":" .. whole(position / RESULTS_PER_KEY)
+  return $RESULTS .. token .. ":" .. whole(math.floor(position / RESULTS_PER_KEY))
 end
 
 -- The members that end together mostly share a key and a name, and building those is slow.

@@ -13,7 +13,7 @@ local function remember_bad_job(text, what)
   local job = envelope_of(text)
   local name = job.class and job.class .. " jid=" .. (job.jid or "?") or "An entry of " .. #text .. " bytes"
   local line = string.gsub(name, "[^ -~]", "?") .. " " .. what
-  call_if_right_type("LPUSH", $BAD_JOBS, whole(now()) .. " " .. line)
+  call_if_right_type("LPUSH", $BAD_JOBS, whole(math.floor(now())) .. " " .. line)
   call_if_right_type("LTRIM", $BAD_JOBS, "0", "19")
   call("EXPIRE", $BAD_JOBS, "86400")
   return line

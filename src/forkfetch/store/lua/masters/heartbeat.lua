@@ -2,7 +2,7 @@
 -- request  identity, ttl, format; today, a date; counts, of the jobs processed and failed so far;
 --          confirmed, the same two as of the last beat; fields, for the heartbeat's hash
 -- ARGV[2]  its registry entry
--- Returns  a signal that someone left for it (or nil), its registered sessions, and 1 if it was not registered
+-- Returns  a signal that someone left for it (or nil), its registered sessions, and 1 if Redis had lost its entry or hash
 -- uses: base
 local request = cjson.decode(ARGV[1])
 local DAILY_TTL = "157680000"
@@ -16,6 +16,7 @@ end
 
 -- Totals rather than increments, so that a beat that is repeated or late counts nothing twice.
 local counted = call("HMGET", heartbeat, "processed", "failed")
+is_new = counted[1] and is_new or 1
 for at, key in ipairs({ $PROCESSED, $FAILED }) do
   counted[at] = tonumber(counted[at] or request.confirmed[at])
   local more = request.counts[at] - counted[at]

@@ -4,5 +4,5 @@
 -- uses: base
 local request = cjson.decode(ARGV[1])
 allow_writes_when_full()
-call("HSETNX", $CRON, request.cron, request.is_exact and exact(now()) or whole(now()))
+call("HSETNX", $CRON, request.cron, request.is_exact and exact(now()) or whole(math.floor(now())))
 return (call("HGET", $CRON, request.cron))
