@@ -12,8 +12,13 @@ SPEC_valkey := valkey-server
 RUN := PATH="$(CURDIR)/$(VENV)/bin:$(CURDIR)/.tools/$(SERVER)/bin:$$PATH"
 # ARGS may select nothing from one of the two passes, which pytest reports as status 5.
 OR_NONE_SELECTED := $(if $(ARGS),|| [ $$? = 5 ])
+# What `make test-cluster` runs: the Cluster's own tests, the guarantees that rest on Redis, and each feature's main tests.
+ON_CLUSTER := tests/cluster tests/ordering tests/workflows tests/concurrency/test_running.py \
+	$(patsubst %,tests/guarantees/test_%.py,bad_keys crashes endings masters_loop moves_model stops) \
+	$(patsubst %,tests/jobs/test_%.py,cron enqueue handles retries scheduling) \
+	$(patsubst %,tests/locks_and_limits/test_%.py,limits reaper unique) tests/operating/test_admin.py
 
-.PHONY: demo test test-long test-huge lint test-sidekiq test-browser test-django test-upgrade chaos bench check-install setup dev server
+.PHONY: demo test test-long test-huge test-cluster lint test-sidekiq test-browser test-django test-upgrade chaos bench check-install setup dev server
 
 demo: setup
 	@$(RUN) python examples/demo/run.py
@@ -30,6 +35,9 @@ test-long: dev
 
 test-huge: dev
 	$(RUN) pytest -m huge $(ARGS)
+
+test-cluster: dev
+	$(RUN) pytest --cluster -m "not (alone or long or single_server)" -n 5 --dist worksteal $(ON_CLUSTER) $(ARGS)
 
 lint: dev
 	$(RUN) ruff check .

@@ -143,13 +143,15 @@ class InCluster:
         self.cluster = cluster
         self.namespace = namespace
         self.url = cluster.other_primaries(namespace)[0].url
+        self._primary = cluster.primary_of(namespace)
 
     def client(self, **options: Any) -> redis.Redis:
         """For the primary that it has now."""
-        return client_within(self.cluster.primary_of(self.namespace).url, self.namespace, **options)
+        self._primary = self.cluster.primary_of(self.namespace)
+        return client_within(self._primary.url, self.namespace, **options)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.cluster.primary_of(self.namespace), name)
+        return getattr(self._primary, name)
 
 
 class Shard(Cluster):

@@ -4,7 +4,7 @@ import pytest
 
 from harness.cluster import Cluster, InCluster
 from harness.servers import RedisServer
-from tests.support.clusters import reset
+from tests.support.clusters import reset, settings_of
 from tests.support.project import Project
 
 
@@ -23,8 +23,9 @@ def shared_cluster(tmp_path_factory):
 
 @pytest.fixture
 def cluster(shared_cluster):
+    settings = settings_of(shared_cluster)
     yield shared_cluster
-    reset(shared_cluster)
+    reset(shared_cluster, settings)
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-      - run: make test test-long test-upgrade
+      - run: make test test-long test-cluster test-upgrade
 
   lint-and-django:
     runs-on: ubuntu-24.04

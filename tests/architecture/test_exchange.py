@@ -72,7 +72,7 @@ def test_an_exchange_removes_just_the_jobs_that_are_done(project, server, maxmem
     registry.beat(connection, "master", Entry(ttl=600), Counts(), Counts(), {"busy": 0})
     session = Session(connection.keys, "master", "1", ["default"])
     assert session.open(connection, 0)
-    key = session.places[0].key
+    key = session.places[0].key.removeprefix(project.prefix)
     for number in range(1, 301):
         fetched = [b"%d" % n for n in range(random.randint(1, 12))]
         held = [job for job in fetched if random.random() < 0.9]
@@ -187,6 +187,7 @@ def test_results_do_not_wait_for_a_slow_job_and_those_behind_it_are_queued_again
     assert sorted(locks(project)) == sorted(handle.jid for handle in behind)
 
 
+@pytest.mark.single_server
 def test_jobs_that_a_worker_gives_back_itself_are_queued_again(project):
     jobs = project.define(f"""{TRACKED}
     import redis

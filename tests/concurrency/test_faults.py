@@ -145,6 +145,7 @@ def test_a_burst_waits_for_the_jobs_that_a_crash_has_put_off(project, define):
 
 
 @pytest.mark.parametrize("kind", ["coroutines"])
+@pytest.mark.single_server
 def test_the_master_acknowledges_what_a_dead_worker_had_finished_and_spares_its_twin(project, define, server):
     jobs = define("""
         first = []
@@ -199,6 +200,7 @@ def test_a_worker_that_hears_of_its_masters_death_first_cancels_no_job(project, 
     assert (project.events("cancelled"), len(project.working())) == ([], 1)
 
 
+@pytest.mark.single_server
 def test_cutting_the_connection_restarts_none_of_500(project, define, kind, server):
     jobs = define()
     jobs.waits.enqueue_many((number,) for number in range(500))

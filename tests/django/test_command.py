@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness.fleet import COMMAND
+from harness.waiting import wait_for
 from tests.django.conftest import SITE
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "django_project"
@@ -23,9 +24,26 @@ def test_a_flag_beats_the_setting_which_beats_the_environment(site, shop):
     assert site.queued("mail") == []
 
 
+def test_the_setting_has_the_namespace_and_the_credentials(site):
+    site.redis.execute_command("ACL", "SETUSER", "django", "on", ">token", "~{site}:*", "+@all")
+    (site.folder / "tokens.py").write_text("def fetch(): return 'django', 'token'")
+    options = {
+        "forkfetch": {"NAMESPACE": "site", "CREDENTIALS": "tokens.fetch"},
+        "env": {"PYTHONPATH": os.pathsep.join([str(site.folder), os.environ.get("PYTHONPATH", "")])},
+    }
+    assert site.manage("shell", "-c", "from shop.jobs import send; send.enqueue(1)", **options).wait(60) == 0
+    assert site.redis.llen("{site}:queue:mail") == 1
+    master = site.manage("forkfetch", **options).wait_until_idle()
+    wait_for(lambda: not site.redis.exists("{site}:queue:mail"))
+    assert "django" in {client["user"] for client in site.redis.client_list()}
+    assert master.stop() == 0
+    assert all(key.startswith(b"{site}:") for key in site.redis.keys("*"))
+
+
 @pytest.mark.parametrize(
     ("flags", "settings", "message"),
     [
+        ([], {"NAMESPACE": "{a}"}, "The namespace '{a}' has braces"),
         ([], {"REDIS_ULR": "redis://:secret@host"}, "The FORKFETCH setting has no key REDIS_ULR. Use REDIS_URL."),
         ([], {"MAX_DEAD": 0}, "In the FORKFETCH setting, max_dead must be 1 or more"),
         ([], {"INCLUDE": ["shop.missing"]}, "There is no module 'shop.missing'"),

@@ -37,8 +37,8 @@ def test_due_jobs_of_a_queue_that_is_no_list_are_kept_and_the_others_run(project
     project.redis.set("queue:BUSY", "another program's")
     master = project.start("--queues", "BUSY,default")
     project.wait_for("done")
-    master.wait_for_log("The key queue:BUSY is not a list")
-    assert "The key queue:BUSY is a string, and must be a list" in doctor(project, "keys")
+    master.wait_for_log(f"The key {project.prefix}queue:BUSY is not a list")
+    assert f"The key {project.prefix}queue:BUSY is a string, and must be a list" in doctor(project, "keys")
     assert (len(project.stored("schedule")), handle.status()) == (501, "scheduled")
     with pytest.raises(EnqueueError, match=r"WRONGTYPE.*queue:BUSY"):
         jobs.tracked.enqueue()
@@ -56,7 +56,7 @@ def test_a_served_queue_that_is_no_list_is_named_though_nothing_was_ever_pushed_
     project.redis.set("queue:first", "?")
     master = project.start("--queues", "first,default")
     project.wait_for("done")
-    master.wait_for_log("The key queue:first is a string")
+    master.wait_for_log(f"The key {project.prefix}queue:first is a string")
     assert "queue:first" in doctor(project, "keys")
 
 
@@ -80,8 +80,8 @@ def test_a_master_works_round_any_of_sidekiqs_keys_that_another_program_has_take
     project.redis.hset(key, "a", "b")
     master = project.start()
     project.wait_for("done")
-    master.wait_for_log(f"The key {key} is a hash")
-    assert f"The key {key} is a hash" in doctor(project, "keys")
+    master.wait_for_log(f"The key {project.prefix}{key} is a hash")
+    assert f"The key {project.prefix}{key} is a hash" in doctor(project, "keys")
     assert master.stop() == 0
     kept = [job["class"] for name in {"schedule", "retry", "dead"} - {key} for job in project.stored(name)]
     assert sorted(kept) == ["jobs.dies", "jobs.fails"]
@@ -105,6 +105,7 @@ def test_each_job_runs_once_though_an_index_of_ours_has_the_wrong_type(project, 
 
 
 @pytest.mark.parametrize("command", ["hset", "zadd", "zrem", "lrem", "ltrim"])
+@pytest.mark.single_server
 def test_a_right_that_is_taken_away_for_a_while_copies_no_job_and_leaks_no_permit(project, server, command):
     jobs = project.define("""
         @app.job(limits=[Concurrency(1)], retries=1, backoff=lambda *_: 0)
@@ -136,7 +137,8 @@ def test_a_move_that_can_never_succeed_buries_the_job_and_says_where_it_failed(p
     master = project.burst()
     assert [job["error_class"] for job in project.stored("dead")] == ["ValueError"]
     assert (handle.status(), locks(project)) == ("dead", [])
-    said = rf"jobs.fails jid={handle.jid} was moved to the dead set: it could not be moved to retry: .*\(ZCOUNT retry\)"
+    cause = re.escape(f"(ZCOUNT {project.prefix}retry)")
+    said = rf"jobs.fails jid={handle.jid} was moved to the dead set: it could not be moved to retry: .*{cause}"
     assert re.search(said, doctor(project, "jobs")) and re.search(said, master.log)
     file, line = re.search(r"(lib/\w+\.lua):(\d+)", master.log).groups()
     assert "ZCOUNT" in (Path(scripts.__file__).with_name("lua") / file).read_text().splitlines()[int(line) - 1]

@@ -111,7 +111,7 @@ def test_same_host_and_pid_and_colons_in_names(project):
     jobs.quick.using(queue="elsewhere:1:x").enqueue("orphan")
     working = f"forkfetch:working:{ghost}:0.1:elsewhere:1:x"
     project.redis.lmove("queue:elsewhere:1:x", working)
-    project.redis.hset(f"forkfetch:lists:{ghost}", working, "elsewhere:1:x")
+    project.redis.hset(f"forkfetch:lists:{ghost}", project.prefix + working, "elsewhere:1:x")
     project.redis.hset("forkfetch:registry", ghost, entry.replace(b'"started":"', b'"started":"1'))
     live.wait_for_log("Re-queued 1 orphaned jobs")
     assert [job["args"] for job in project.queued("elsewhere:1:x")] == [["orphan"]]

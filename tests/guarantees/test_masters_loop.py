@@ -26,7 +26,7 @@ def leave_dead_master(project, lists):
     identity = "gone:1:000000000000"
     for number, jobs in enumerate(lists):
         key = f"forkfetch:working:{identity}:{number}.1:held"
-        project.redis.hset(f"forkfetch:lists:{identity}", key, "held")
+        project.redis.hset(f"forkfetch:lists:{identity}", project.prefix + key, "held")
         for job in jobs:
             project.redis.lpush(key, job)
     project.redis.hset("forkfetch:missing", identity, 0)
@@ -40,7 +40,7 @@ def payload(number, size):
 
 def tails(project, count):
     """The fields after the arguments, next to run first."""
-    script = "return string.sub(redis.call('LINDEX', 'queue:held', ARGV[1]), -300)"
+    script = f"return string.sub(redis.call('LINDEX', '{project.prefix}queue:held', ARGV[1]), -300)"
     found = (project.redis.eval(script, 0, -1 - rank) for rank in range(count))
     return [json.loads(b"{" + text.rpartition(b"],")[2]) for text in found]
 

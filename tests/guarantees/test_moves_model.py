@@ -1,6 +1,6 @@
 """The Lua moves against a model, with calls that are repeated or late: each job is always in exactly one place."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from random import Random
 
@@ -24,7 +24,6 @@ from forkfetch.store import moves, places, registry, schedules
 from forkfetch.store.connection import Connection, address
 from forkfetch.store.enqueue import EnqueueOptions, Expiry, PreparedJob, ScheduleTick, enqueue
 from forkfetch.store.exchange import Exchange, Reply, Request, script_for
-from forkfetch.store.keys import Keys
 from forkfetch.store.lanes import counts as lane_counts
 from forkfetch.store.limits import JobNeeds, Limit, LimitPattern, Start, Version, Wait
 from forkfetch.store.moves import Answer, Guard
@@ -506,18 +505,18 @@ class Moves(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize(
-    ("seed", "prefix", "lanes"),
+    ("seed", "namespace", "lanes"),
     [
         (1, "", LANES),
         pytest.param(1, "", [None], marks=pytest.mark.long),
-        pytest.param(2, "{shop}:", LANES, marks=pytest.mark.long),
+        pytest.param(2, "shop", LANES, marks=pytest.mark.long),
     ],
     ids=["lanes", "no lanes", "prefix"],
 )
-def test_each_job_is_in_exactly_the_place_that_the_model_says(server, seed, prefix, lanes):
+def test_each_job_is_in_exactly_the_place_that_the_model_says(server, seed, namespace, lanes):
     settings = hypothesis.settings(
         max_examples=40, stateful_step_count=60, deadline=None, database=None,
         suppress_health_check=list(hypothesis.HealthCheck),
     )  # fmt: skip
-    with Connection(replace(address.parse(server.url), keys=Keys(prefix)), timeout=30) as connection:
+    with Connection(address.parse(server.url).within(server.namespace or namespace), timeout=30) as connection:
         run_state_machine_as_test(hypothesis.seed(seed)(lambda: Moves(connection, lanes)), settings=settings)

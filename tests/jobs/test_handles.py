@@ -61,6 +61,7 @@ def test_the_status_follows_the_job_and_the_result_comes_back_as_annotated(proje
     assert not handle.cancel()
 
 
+@pytest.mark.single_server
 def test_result_blocks_without_polling_and_wakes_every_waiter(project):
     handle = project.define(TRACKED).price.enqueue(150)
     with ThreadPoolExecutor() as threads:

@@ -154,6 +154,7 @@ def test_a_batch_whose_reply_is_lost_is_not_sent_again(project, proxy):
     assert [job["args"] for job in project.queued()] == [[1], [2], [3]]
 
 
+@pytest.mark.single_server
 def test_a_batch_that_meets_a_replica_goes_to_the_new_primary(project, proxy, tmp_path):
     jobs = project.define(JOBS)
 

@@ -3,6 +3,7 @@
 import sys
 
 import psutil
+import pytest
 
 from harness.fleet import is_running
 from harness.waiting import wait_for
@@ -122,6 +123,7 @@ def test_an_error_hook_that_hangs_cannot_hold_or_replay_the_job(project):
     assert len(project.events("hook")) == 1
 
 
+@pytest.mark.single_server
 def test_a_timeout_inside_the_jobs_own_redis_call_leaves_no_reply_to_be_misread(project):
     jobs = project.define("""
         import redis

@@ -114,7 +114,7 @@ def test_a_rate_holds_in_every_window_across_masters(project):
         project.redis.echo("end")
         starts = []
         while (command := monitor.next_command()["command"]) != "ECHO end":
-            if command.startswith("ZADD forkfetch:permits:"):
+            if command.startswith(f"ZADD {project.prefix}forkfetch:permits:"):
                 starts.append(float(command.split()[-2]))
     assert len(starts) == 25
     assert min(later - earlier for earlier, later in zip(starts, starts[5:], strict=False)) > 0.399

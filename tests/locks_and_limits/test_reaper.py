@@ -107,7 +107,8 @@ def test_the_default_reaper_reads_a_page_at_a_time_and_carries_on_after_its_time
     assert "ran out of time" in master.log.partition("Freed")[0]
     assert len(locks(project)) == 3000
     entries = [entry[3] for entry in project.redis.execute_command("SLOWLOG", "GET", 100_000)]
-    pages = [int(words[3]) - int(words[2]) + 1 for words in entries if words[:2] == [b"LRANGE", b"queue:backlog"]]
+    reading = [b"LRANGE", f"{project.prefix}queue:backlog".encode()]
+    pages = [int(words[3]) - int(words[2]) + 1 for words in entries if words[:2] == reading]
     assert len(pages) >= 28
     assert max(pages) < 120
 
@@ -150,7 +151,7 @@ def test_a_running_job_keeps_its_lock_when_the_jobs_behind_it_are_given_back_dur
     jobs.noop.enqueue_many([()] * 99)
     key = "forkfetch:working:host:1:x:0.1:default"
     project.redis.hset("forkfetch:registry", "host:1:x", "{}")
-    project.redis.hset("forkfetch:lists:host:1:x", key, "default")
+    project.redis.hset("forkfetch:lists:host:1:x", project.prefix + key, "default")
     while project.redis.lmove("queue:default", key, "RIGHT", "LEFT"):
         pass
     with connect(project.url) as connection:

@@ -291,6 +291,7 @@ def test_a_killed_master_shows_as_silent_and_serves_nothing(project, admin):
     assert levels(admin)["masters"] == "warning"
 
 
+@pytest.mark.single_server
 def test_it_connects_at_first_use_and_never_shows_the_password(server):
     server.kill()
     with Admin(server.url.replace("//", "//:s3cret@")) as admin, pytest.raises(ForkfetchError) as raised:

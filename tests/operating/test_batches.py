@@ -208,7 +208,7 @@ def test_the_doctor_names_each_key_of_workflows_that_has_the_wrong_type(project,
     for name in names:
         project.redis.rpush(f"forkfetch:{name}", "junk")
     named = [message.split()[2] for level, message in findings(admin, "keys") if level == "problem"]
-    assert sorted(named) == sorted(f"forkfetch:{name}" for name in names)
+    assert sorted(named) == sorted(f"{project.prefix}forkfetch:{name}" for name in names)
     assert admin.delete([admin.job(jid)]).done == 1
     project.redis.rpush("forkfetch:format", "junk")
     assert "forkfetch:format" in ctl("doctor", status=3).stderr  # No connection gets past that key.

@@ -50,6 +50,7 @@ def test_a_job_is_enqueued_dies_is_read_and_is_retried_without_the_apps_code(pro
     assert "already running" in ctl("delete", running, status=1).stdout
 
 
+@pytest.mark.single_server
 def test_status_shows_depth_age_and_totals(project, ctl):
     project.push(queue="mail", enqueued_at=(time.time() - 7290) * 1000)
     project.push(queue="mail")
@@ -64,6 +65,7 @@ def test_status_shows_depth_age_and_totals(project, ctl):
     assert queue == {"name": "mail", "depth": 2, "waiting": 0, "paused": True, "largest_keys": []}
 
 
+@pytest.mark.single_server
 def test_watch_outlasts_a_restart_of_redis_and_ends_on_ctrl_c(project, server):
     watcher = project.spawn(CTL, "status", "--watch", "--json")
     watcher.wait_for_log('"dead":0')
@@ -120,6 +122,7 @@ def test_a_vague_or_malformed_command_changes_nothing(project, ctl):
     assert project.redis.keys() == [b"dead"]
 
 
+@pytest.mark.single_server
 def test_trouble_with_redis_is_one_line_and_status_3(server, ctl):
     server.client().config_set("requirepass", "other")
     wrong = ctl("status", "--redis-url", server.url.replace("//", "//:s3cret@"), status=3).stderr

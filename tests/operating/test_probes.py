@@ -16,6 +16,7 @@ def probe():
     return Probe()
 
 
+@pytest.mark.single_server
 def test_readiness_follows_redis_and_signals_while_liveness_does_not(project, server, probe):
     project.define()
     server.kill()

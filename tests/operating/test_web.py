@@ -159,6 +159,7 @@ def test_a_huge_job_makes_no_huge_page(project, visitor):
     assert len(visitor.get("/job", params={"jid": values(page, "job")[0][2:]}).text) in range(300_000, 320_000)
 
 
+@pytest.mark.single_server
 def test_bad_addresses_and_a_lost_redis_get_a_page_that_says_so(server, visitor):
     for path, status, text in (
         ("/jobs/dead?offset=-1", 400, "not a position"),

@@ -54,6 +54,7 @@ class Project:
         self.server = server
         self.url = server.url if server else None
         self.namespace = server.namespace if server else ""
+        self.prefix = f"{{{self.namespace}}}:" if self.namespace else ""  # For a key that is named in a value.
         self.redis = server.client() if server else None
         self.masters = []
         self.modules = []

@@ -320,7 +320,7 @@ class Workflows(RuleBasedStateMachine):
         self.take_notices()
         call = self.connection.call
         lists = call("KEYS", self.keys.queue + "*") + call("KEYS", self.keys.working + "*")
-        texts = [text for key in lists for text in call("LRANGE", key, 0, -1)] + call("ZRANGE", "retry", 0, -1)
+        texts = [text for key in lists for text in call("LRANGE", key, 0, -1)] + call("ZRANGE", self.keys.retry, 0, -1)
         withdrawn = {mark.decode() for mark in call("ZRANGE", self.keys.withdrawn, 0, -1)}
         present = Counter(job.jid for job in map(Payload, texts) if job.nonce not in withdrawn)
         assert set(present.values()) <= {1}
