@@ -1,6 +1,8 @@
 """A namespace's slot moves to another primary."""
 
 import asyncio
+import itertools
+import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,8 +11,12 @@ import pytest
 
 from forkfetch import App, EnqueueError
 from forkfetch.admin import Admin
+from forkfetch.housekeeper.reaper import reap_pass
+from forkfetch.store.places import PAGE, of_set
+from forkfetch.store.search import scan_matching
 from harness.waiting import wait_for
 from tests.cluster.test_finding import project
+from tests.support.connecting import connect
 
 __all__ = ["project"]
 
@@ -115,3 +121,30 @@ def test_a_wait_for_a_result_and_an_idle_worker_follow_the_slot(project):
         project.open_gate()
         assert waiting.result() is None
     wait_for(lambda: project.redis.info("clients")["blocked_clients"] == 2, "the watches to be on the new primary")
+
+
+def scheduled(project, count):
+    jobs = project.define(SOURCE)
+    return {handle.jid for handle in (jobs.tracked.using(delay=600).enqueue(number) for number in range(count))}
+
+
+def test_a_reaper_whose_scan_the_slot_leaves_behind_ends_no_live_job(project):
+    jids = scheduled(project, 600)
+    with connect(project.url, "shop") as connection:
+        steps = sum(1 for _ in reap_pass(connection, time.time() + 1, 20))
+        reaping = reap_pass(connection, time.time() + 1, 20)
+        reaped = list(itertools.islice(reaping, steps - 15))  # Half way through the schedule.
+        move(project)
+        reaped += reaping
+    assert [each for each in reaped if each.locks or each.jobs] == []
+    assert set(map(bytes.decode, project.redis.hkeys("forkfetch:index"))) == jids
+
+
+def test_a_search_that_the_slot_leaves_behind_misses_no_job(project):
+    jids = scheduled(project, 3 * PAGE)
+    with connect(project.url, "shop") as connection:
+        found = scan_matching(connection, of_set(connection.keys, "schedule"))
+        texts = [each.text for each in itertools.islice(found, PAGE + 10)]
+        move(project)
+        texts += (each.text for each in found)
+    assert sorted(json.loads(text)["jid"] for text in texts) == sorted(jids)

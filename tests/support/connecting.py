@@ -1,8 +1,8 @@
-"""forkfetch's own connection, in the namespace that `--cluster` has set."""
+"""forkfetch's own connection, by default in the namespace that `--cluster` has set."""
 
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.choices import RedisChoice, resolve
 
 
-def connect(url, **options):
-    return Connection(resolve(RedisChoice(url)), **options)
+def connect(url, namespace=None, **options):
+    return Connection(resolve(RedisChoice(url, namespace)), **options)

@@ -5,6 +5,7 @@ When nobody announces one any more, every waiter goes back to its queue, to be j
 """
 
 import time
+from collections.abc import Iterator
 
 from forkfetch.api.registry import JobRegistry
 from forkfetch.store import limits
@@ -16,13 +17,14 @@ class LimitChanges:
         self.version = limits.Version(registry.limits_version(), ttl)
         self.due_at = 0.0  # Monotonic.
         self.lapsed: list[bytes] = []
-        self.cursor = b"0"
+        self.pages: Iterator[bool] | None = None
 
     def step(self, connection: Connection) -> None:
         self.lapsed = self.lapsed or limits.renew_version(connection, self.version)
         if self.lapsed:
-            self.cursor = limits.recheck_page(connection, self.cursor)
-            if self.cursor != b"0":
+            pages, self.pages = self.pages or limits.recheck_in_pages(connection), None  # An error ends them.
+            if next(pages, False):
+                self.pages = pages
                 return
             limits.forget_versions(connection, self.lapsed)  # Last, so that another finishes this if we die.
             self.lapsed = []

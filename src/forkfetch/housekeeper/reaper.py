@@ -9,7 +9,7 @@ from typing import NamedTuple
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.settings import Settings
 from forkfetch.runtime.shared_state import MasterState
-from forkfetch.store import places, reaping, stats
+from forkfetch.store import places, reaping, scans, stats
 from forkfetch.store.connection import Connection
 from forkfetch.store.places import Place
 
@@ -39,11 +39,12 @@ def reap_pass(
     keys, locks, jobs = connection.keys, set[bytes](), set[bytes]()
     lapsed: list[bytes] = []
     buried: set[bytes] = set()  # An older master may have put them there without telling their batches.
-    for digests in places.members(connection, keys.locks, count) if of_locks else ():
+    opened = connection.times_opened or 1
+    for digests in scans.members(connection, keys.locks, count) if of_locks else ():
         locks.update(digests)
         lapsed += reaping.expired(connection, digests)
         yield Reaped()
-    marked = (places.members(connection, key, count) for key in (keys.checkpoints, keys.withdrawn))
+    marked = (scans.members(connection, key, count) for key in (keys.checkpoints, keys.withdrawn))
     for jids in chain(reaping.indexed_jobs(connection, count) if of_index else (), *marked):
         jobs.update(jids)
         yield Reaped()
@@ -55,6 +56,8 @@ def reap_pass(
                 locks.difference_update(digests)
                 jobs.difference_update(seen)
             yield Reaped()
+    if connection.times_opened > opened:  # Redis may be back with older data, and jobs where this has looked.
+        return
     doomed = [*locks.union(lapsed)]
     for first in range(0, len(doomed), count):
         yield Reaped(locks=reaping.reap_locks(connection, began, doomed[first : first + count]))

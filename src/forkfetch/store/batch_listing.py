@@ -8,7 +8,8 @@ import msgspec
 from forkfetch.store.batches import BatchState, read_entry
 from forkfetch.store.connection import Connection
 from forkfetch.store.enqueue import CHUNK_BYTES, EnqueueOptions
-from forkfetch.store.places import members
+from forkfetch.store.places import PAGE
+from forkfetch.store.scans import members
 
 STEP = 100
 
@@ -80,7 +81,9 @@ def lists(connection: Connection, batch_id: str, record: Record) -> dict[str, st
 
     An inner batch's are on a list of additions to its outer one, which is "" if that had ended.
     """
-    work = (each.decode().partition(" ") for page in members(connection, connection.keys.batch_work) for each in page)
+    work = (
+        each.decode().partition(" ") for page in members(connection, connection.keys.batch_work, PAGE) for each in page
+    )
     added = {token: owner for token, _, owner in work if token != "cancel" and owner in (batch_id, record.outer or "")}
     return {record.token: batch_id} | added
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain
 
+from forkfetch.store import scans
 from forkfetch.store.connection import Connection
 from forkfetch.store.keys import PLAIN_LANE, WAITING_FIELD
 
@@ -23,10 +24,8 @@ def in_turn(connection: Connection, turns: str) -> Iterator[str]:
         yield from unseen(page)
         first += _PAGE
     yield from unseen(page)
-    cursor = b"" if first else b"0"
-    while cursor != b"0":
-        cursor, found = connection.call("ZSCAN", turns, cursor or 0, "COUNT", _PAGE)
-        yield from unseen(found[::2])
+    for page in scans.members(connection, turns, _PAGE) if first else ():
+        yield from unseen(page)
 
 
 def counts(connection: Connection) -> dict[bytes, int]:
@@ -36,10 +35,11 @@ def counts(connection: Connection) -> dict[bytes, int]:
 
 
 def _some(connection: Connection, scan: str, key: bytes) -> set[str]:
-    found, cursor = set[str](), b""
-    while cursor != b"0" and len(found) <= _MOST_SAMPLED:
-        cursor, page = connection.call(scan, key, cursor or 0, "COUNT", _MOST_SAMPLED)
-        found.update(lane.decode() for lane in page[::2])
+    found = set[str]()
+    for page in scans.members(connection, key, _MOST_SAMPLED, scan):
+        found.update(lane.decode() for lane in page)
+        if len(found) > _MOST_SAMPLED:
+            break
     return found
 
 

@@ -1,11 +1,12 @@
 """What a job needs in order to start, and the housekeeper's care of those that wait."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 import msgspec
 
 from forkfetch.encoding.payloads import CrashGroup, Lock
-from forkfetch.store import problems
+from forkfetch.store import problems, scans
 from forkfetch.store.connection import Connection
 from forkfetch.store.keys import SUSPECT_LIMIT
 from forkfetch.store.scripts import Script
@@ -104,11 +105,11 @@ def renew_version(connection: Connection, version: Version) -> list[bytes]:
     return list(connection.run(_RENEW_VERSION, version))
 
 
-def recheck_page(connection: Connection, cursor: bytes) -> bytes:
-    """Send some limits' waiters back to be judged anew. Start and end with the cursor b"0"."""
-    next_cursor, found = connection.call("ZSCAN", connection.keys.limits, cursor, "COUNT", 500)
-    connection.run(_RECHECK, {}, *found[::2])
-    return bytes(next_cursor)
+def recheck_in_pages(connection: Connection) -> Iterator[bool]:
+    """Send every limit's waiters back to be judged anew, some in each step."""
+    for limit_ids in scans.members(connection, connection.keys.limits, 500):
+        connection.run(_RECHECK, {}, *limit_ids)
+        yield True
 
 
 def forget_versions(connection: Connection, versions: list[bytes]) -> None:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from forkfetch.encoding.lanes import Lane
-from forkfetch.store import lanes
+from forkfetch.store import lanes, scans
 from forkfetch.store.connection import Connection
 from forkfetch.store.keys import Keys
 from forkfetch.store.scripts import Script
@@ -53,14 +53,6 @@ def of_set(keys: Keys, name: SetName) -> Place:
     return Place(name, getattr(keys, name))
 
 
-def members(connection: Connection, key: str, count: int = PAGE) -> Iterator[list[bytes]]:
-    """A sorted set's members, in pages."""
-    cursor = None
-    while cursor != b"0":
-        cursor, found = connection.call("ZSCAN", key, cursor or 0, "COUNT", count)
-        yield found[::2]
-
-
 def queue_names(connection: Connection) -> list[str]:
     return sorted(name.decode(errors="replace") for name in connection.call("SMEMBERS", connection.keys.queues))
 
@@ -89,7 +81,7 @@ def waiting_sets_of(connection: Connection, limit_ids: Sequence[bytes]) -> Itera
 
 def waiting_sets(connection: Connection) -> Iterator[Place]:
     """One may come twice."""
-    for page in members(connection, connection.keys.limits):
+    for page in scans.members(connection, connection.keys.limits, PAGE):
         for sets in waiting_sets_of(connection, page):
             yield from sets
 

@@ -2,11 +2,12 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import msgspec
 
 from forkfetch.runtime.logs import log
-from forkfetch.store import problems
+from forkfetch.store import problems, scans
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import Forbidden
 from forkfetch.store.places import Place
@@ -48,18 +49,17 @@ def _unquoted(strings: list[bytes]) -> Iterator[bytes]:
 
 def indexed_jobs(connection: Connection, most: int) -> Iterator[list[bytes]]:
     """Pages of jids. There are no more while an older master is registered."""
-    cursor, count = b"", 1
-    while cursor != b"0":
-        try:
-            page = connection.run(_INDEXED_JOBS, {"cursor": cursor.decode() or "0", "count": count})
-        except Forbidden as error:  # Locks must be reaped all the same.
-            page = None
-            log.warning("The reaper cannot look for lost jobs without HSCAN, so their batches stay open. %s", error)
-        if page is None:
-            return
-        cursor, jids, size = page
-        count = _next_count(count, size, most)
-        yield jids
+    count = 1
+
+    def read(cursor: str) -> list[Any]:
+        return connection.run(_INDEXED_JOBS, {"cursor": cursor, "count": count}) or [b"0", [], 0]
+
+    try:
+        for jids, size in scans.pages(connection, read):
+            count = _next_count(count, size, most)
+            yield jids
+    except Forbidden as error:  # Locks must be reaped all the same.
+        log.warning("The reaper cannot look for lost jobs without HSCAN, so their batches stay open. %s", error)
 
 
 def live_ids(
@@ -69,10 +69,12 @@ def live_ids(
 
     A working list is read in one. Its jobs leave from the middle, which would pull others behind the cursor.
     """
-    cursor, count = b"", _WHOLE_WORKING_LIST if place.kind == "working" else 1
-    while cursor != b"0":
-        request = {"key": place.key, "cursor": cursor.decode() or "0", "count": count, "wants_jids": wants_jids}
-        cursor, digests, jids, size = connection.run(_LIVE_IDS, request)
+    count, request = _WHOLE_WORKING_LIST if place.kind == "working" else 1, {"key": place.key, "wants_jids": wants_jids}
+
+    def read(cursor: str) -> list[Any]:
+        return list(connection.run(_LIVE_IDS, request | {"cursor": cursor, "count": count}))
+
+    for digests, jids, size in scans.pages(connection, read):
         count = _next_count(count, size, most)
         yield digests, _unquoted(jids)
 

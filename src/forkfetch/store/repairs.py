@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from forkfetch.store import namespaces
+from forkfetch.store import scans
 from forkfetch.store.connection import Connection
 from forkfetch.store.keys import pattern_for
 from forkfetch.store.moves import Answer, Move, payloads
@@ -33,6 +33,6 @@ def break_locks(connection: Connection, locks: Sequence[tuple[str, str]]) -> int
 
 def unnamed_lists(connection: Connection) -> dict[Place, int]:
     """The working lists that recovery would never find, and their lengths."""
-    lists = set(namespaces.scan(connection, pattern_for(connection.keys.working), "list"))
+    lists = set(scans.keys(connection, pattern_for(connection.keys.working), "list"))
     unnamed = connection.run(_UNNAMED_LISTS, {}, *sorted(lists))
     return {Place("working", key.decode()): length for key, length in unnamed}

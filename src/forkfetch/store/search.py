@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from forkfetch.encoding.payloads import Payload, readable
-from forkfetch.store import places
+from forkfetch.store import places, scans
 from forkfetch.store.connection import Connection
 from forkfetch.store.places import PAGE, Place
 from forkfetch.store.scripts import Script
@@ -48,10 +48,8 @@ def scan_matching(
     """Every entry that holds `needle` and stays put meanwhile. A list is read from its back, a set in no order."""
     request = {"key": place.key, "count": PAGE, "needle": needle, "any_case": any_case and bool(needle)}
     request["with_withdrawn"] = with_withdrawn
-    cursor = b""
     seen: dict[bytes, int] = {}
-    while cursor != b"0":
-        cursor, reply = connection.run(_SCAN_MATCHING, request | {"cursor": cursor.decode() or "0"})
+    for [reply] in scans.pages(connection, lambda cursor: connection.run(_SCAN_MATCHING, request | {"cursor": cursor})):
         copies: Counter[bytes] = Counter()  # Pages overlap, so only a repeat within one is a second job.
         for entry, score in reply:
             copies[entry] += 1

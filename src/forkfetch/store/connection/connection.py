@@ -67,6 +67,7 @@ class Connection:
         self._opened: Any = None
         self._sentinels = Sentinels(address, Connection) if address.sentinels else None
         self.endpoint: Endpoint | None = None  # Where Sentinel or a Cluster sent this connection.
+        self.times_opened = 0  # Each may have reached another server.
         self._may_go_stale = bool(address.sentinels or address.credentials)
         self._renew_at = math.inf
 
@@ -96,6 +97,7 @@ class Connection:
         except StoreError as error:
             self._give_up_server(error)
             raise
+        self.times_opened += 1
         self._opened._sock.settimeout(self.timeout)
         self.resp = RespSocket(self._opened._sock, self.spins)
         if login:
@@ -118,6 +120,7 @@ class Connection:
         except StoreError:
             return
         self.close()
+        self.times_opened += other.endpoint != self.endpoint
         self._opened, self.resp, self.endpoint = other._opened, other.resp, other.endpoint
         self._renew_at = other._renew_at
 
