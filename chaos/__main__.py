@@ -1,4 +1,4 @@
-"""The command line: `python -m chaos`, with `soak` and `failover` beside the chaos run itself."""
+"""The command line: `python -m chaos`, with `soak`, `failover` and `cluster` beside the chaos run itself."""
 
 import random
 import shutil
@@ -14,7 +14,7 @@ from typing import Any
 
 import click
 
-from chaos import build, failover, soak, storm, terms
+from chaos import build, cluster, failover, soak, storm, terms
 from chaos.faults import WEIGHTS
 from harness.servers import server_binary
 
@@ -67,7 +67,18 @@ def run_soak(seconds: int, mutant: str | None) -> None:
 @click.option("--rounds", type=POSITIVE, default=3)
 def run_failover(rounds: int) -> None:
     """Measure what a Sentinel failover loses."""
-    conduct(partial(failover.run, rounds=rounds))
+    conduct(lambda folder: failover.run(folder, failover.UNDER_SENTINEL, rounds=rounds))
+
+
+@main.command("cluster")
+@click.option("--seed", type=int, default=partial(random.randrange, 10**6), show_default="a new one")
+@click.option("--jobs", type=POSITIVE, default=64_000, help="For each of the two runs.")
+@click.option("--seconds", type=POSITIVE, default=40, help="The length of each.")
+@click.option("--rounds", type=click.IntRange(min=0), default=3, help="Of each kind of failover.")
+def run_cluster(seed: int, **options: Any) -> None:
+    """Reshard a Cluster under the fleet, and measure what its failover loses."""
+    print(f"Seed {seed}")
+    conduct(partial(cluster.run, seed=seed, **options))
 
 
 main()

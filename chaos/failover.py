@@ -1,11 +1,11 @@
-"""What a Sentinel failover loses. Replication is asynchronous, so this measures and passes no verdict on losses."""
+"""What a failover loses. Replication is asynchronous, so this measures and passes no verdict on losses."""
 
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -13,9 +13,12 @@ from chaos import journal, report
 from chaos.journal import Event
 from chaos.launcher import Launcher
 from forkfetch import App, EnqueueError
+from harness.cluster import Shard
 from harness.fleet import COMMAND
 from harness.sentinels import SentinelGroup
 from harness.waiting import wait_for
+
+Group = SentinelGroup | Shard
 
 JOBS_A_SECOND = 1000
 LAG = 1.0
@@ -26,9 +29,9 @@ SERVED, BACKLOG = "default", "backlog"
 class Producer(threading.Thread):
     """Enqueues one job at a time, to each queue in turn."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, namespace: str) -> None:
         super().__init__(daemon=True)
-        self.app = App(redis_url=url)
+        self.app = App(redis_url=url, namespace=namespace)
         self.confirmed: dict[str, set[int]] = {SERVED: set(), BACKLOG: set()}
         self.longest_gap = 0.0
         self.enough = threading.Event()
@@ -50,22 +53,20 @@ class Producer(threading.Thread):
             number += 1
 
 
-def kill_primary(group: SentinelGroup) -> None:
+def kill_primary(group: Group) -> None:
     group.primary.kill()
 
 
-def shut_down_primary(group: SentinelGroup) -> None:
+def shut_down_primary(group: Group) -> None:
     assert group.primary.process is not None
     group.primary.process.terminate()
     group.primary.process.wait()
 
 
-def kill_primary_after_lag(group: SentinelGroup) -> None:
-    group.replication.silence()
-    time.sleep(LAG)
-    group.replication.cut()
-    group.primary.kill()
-    group.replication.restore()
+def kill_primary_after_lag(group: Group) -> None:
+    with group.stalled_replication():
+        time.sleep(LAG)
+        group.primary.kill()
 
 
 def switch_over(group: SentinelGroup) -> None:
@@ -80,28 +81,40 @@ def switch_over_after_restarts(group: SentinelGroup) -> None:
 
 
 class Trial(NamedTuple):
-    fail: Callable[[SentinelGroup], None]
+    fail: Callable[[Any], None]
     options: tuple[str, ...] = ()
     restricted: bool = False
+    kind: type[Group] = SentinelGroup
 
 
-TRIALS = {
+_FOR_BOTH = {
     "The primary is stopped with TERM": Trial(shut_down_primary),
     "The primary is killed": Trial(kill_primary),
     f"Replication stalls for {LAG:g} s, then the primary is killed": Trial(kill_primary_after_lag),
+}
+UNDER_SENTINEL = {
+    **_FOR_BOTH,
     "SENTINEL FAILOVER, with the primary alive": Trial(switch_over),
     "The same, after every Sentinel was restarted": Trial(switch_over_after_restarts),
     "The same, as a Sentinel user that may not subscribe": Trial(switch_over, restricted=True),
     "The same, with min-replicas-to-write 1": Trial(switch_over, ("--min-replicas-to-write", "1")),
 }
+ON_CLUSTER = {
+    **{title: trial._replace(kind=Shard) for title, trial in _FOR_BOTH.items()},
+    "CLUSTER FAILOVER, with the primary alive": Trial(Shard.ask_for_failover, kind=Shard),
+}
 
 
 def measure(folder: Path, trial: Trial) -> dict[str, float]:
-    with SentinelGroup(folder, *trial.options) as group, Launcher(folder) as launcher, group.replica.client() as new:
+    with (
+        trial.kind(folder, *trial.options) as group,
+        Launcher(folder, namespace=group.namespace) as launcher,
+        group.replica_client() as new,
+    ):
         url = group.restricted_url if trial.restricted else group.url
         command = COMMAND, "--workers", 2, "--queues", SERVED, "chaos.jobs"
         master = launcher.start("master", 0, url, *command).wait_until_idle(2)
-        producer = Producer(url)
+        producer = Producer(url, group.namespace)
         producer.start()
         time.sleep(1)
         trial.fail(group)
@@ -125,10 +138,10 @@ def measure(folder: Path, trial: Trial) -> dict[str, float]:
     }
 
 
-def run(folder: Path, *, rounds: int) -> bool:
+def run(folder: Path, trials: Mapping[str, Trial], *, rounds: int) -> bool:
     print(f"{JOBS_A_SECOND // 2} jobs a second to each of two queues. Each figure is one round's.")
     stranded = 0.0
-    for number, (title, trial) in enumerate(TRIALS.items()):
+    for number, (title, trial) in enumerate(trials.items() if rounds else ()):
         results = [measure(folder / f"{number}-{turn}", trial) for turn in range(rounds)]
         report.table(title, {name: ", ".join(f"{each[name]:g}" for each in results) for name in results[0]})
         stranded += sum(each["stranded"] for each in results)

@@ -27,6 +27,7 @@ WEIGHTS = {
     "cut_connections": 5, "silence_connections": 2, "lose_or_delay_message": 6, "add_latency": 3, "block_log": 3,
     "disturb_producers": 2, "restart_redis": 1, "flush_scripts": 3, "fill_memory": 1,
 }  # fmt: skip
+ON_CLUSTER = {"reshard": 6}
 
 
 class NotNow(Exception):
@@ -51,7 +52,7 @@ class Faults:
         self._undos: list[tuple[float, Undo]] = []
         self._blocked: set[int] = set()  # The masters whose logs are.
         # Dealt from a shuffled deck, so that even a short run has every kind.
-        self._cards = [getattr(self, name) for name in names for _ in range(WEIGHTS[name])]
+        self._cards = [getattr(self, name) for name in names for _ in range((WEIGHTS | ON_CLUSTER)[name])]
         self._deck: list[Callable[[], None]] = []
 
     def deal(self) -> None:
@@ -238,8 +239,12 @@ class Faults:
         began = time.monotonic()
         self.stage.server.restart()
         self.stage.redis.connection_pool.disconnect()
-        for host in self.stage.hosts:
-            host.life.outages.append((began, time.monotonic()))
+        self.stage.note_outage(began)
+
+    def reshard(self) -> None:
+        assert self.stage.cluster is not None
+        target = self.random.choice(self.stage.cluster.other_primaries(terms.NAMESPACE))
+        self.stage.reshard(target, self.random.uniform(0, 0.3))
 
     def flush_scripts(self) -> None:
         self.stage.redis.script_flush()

@@ -15,8 +15,9 @@ from harness.fleet import MasterProcess, clean_environment, is_running, send
 class Launcher:
     """Each process is marked in its environment, so that all that it starts can be found, even once orphaned."""
 
-    def __init__(self, folder: Path, mutant: str | None = None) -> None:
+    def __init__(self, folder: Path, mutant: str | None = None, namespace: str = "") -> None:
         self.folder = folder
+        self.namespace = namespace
         self.journal = folder / "journal"
         self._started: list[MasterProcess] = []
         build.make(folder / "build", mutant)
@@ -34,6 +35,7 @@ class Launcher:
         environment = clean_environment(
             PYTHONPATH=os.pathsep.join([str(self.folder / "build"), str(Path(__file__).parent.parent)]),
             REDIS_URL=url,
+            FORKFETCH_NAMESPACE=self.namespace,
             CHAOS_JOURNAL=str(self.journal),
             CHAOS_WRITER=str(number),
             CHAOS_FAR="yes" if setup and setup.far else "",

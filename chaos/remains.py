@@ -11,6 +11,7 @@ from chaos.flows.plans import name_of
 from chaos.history import BatchRecord, Burial, History
 from chaos.journal import Event
 from chaos.terms import Kind
+from harness.namespaced import prefix_of
 
 _TICKS = f"queue:{terms.CRON_QUEUE}"  # One may fire as the fleet stops.
 _LASTING_KEYS = ("stat:", "queues", "dead", "forkfetch:format", "forkfetch:rulebooks", "forkfetch:removals")
@@ -23,12 +24,12 @@ _INDEX, _CHECKPOINTS, _CHECKPOINT = "forkfetch:index", "forkfetch:checkpoints", 
 _OF_DEAD_JOBS = (_INDEX, _CHECKPOINTS, _CHECKPOINT)
 # In one step, since jobs move. It goes by the keys that exist, so a job that no index names is still counted.
 _COUNT_PENDING = """
-local count = redis.call("ZCARD", "schedule") + redis.call("ZCARD", "retry")
-  + redis.call("ZCARD", "forkfetch:batch-work")
+local count = redis.call("ZCARD", ARGV[1] .. "schedule") + redis.call("ZCARD", ARGV[1] .. "retry")
+  + redis.call("ZCARD", ARGV[1] .. "forkfetch:batch-work")
 local places = { ["queue:*"] = "LLEN", ["forkfetch:lane:*"] = "LLEN", ["forkfetch:working:*"] = "LLEN",
   ["forkfetch:waiting:*"] = "ZCARD" }
 for pattern, size in pairs(places) do
-  for _, key in ipairs(redis.call("KEYS", pattern)) do
+  for _, key in ipairs(redis.call("KEYS", ARGV[1] .. pattern)) do
     count = count + redis.call(size, key)
   end
 end
@@ -57,7 +58,7 @@ def passing_keys(client: redis.Redis) -> int:
 
 
 def pending(client: redis.Redis) -> int:
-    return int(client.eval(_COUNT_PENDING, 0))
+    return int(client.eval(_COUNT_PENDING, 0, prefix_of(client)))
 
 
 def registered(client: redis.Redis) -> dict[int, bytes]:

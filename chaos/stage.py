@@ -18,6 +18,7 @@ from chaos.history import History, MasterLife
 from chaos.launcher import Launcher
 from chaos.terms import Kind, Setup
 from forkfetch.admin import Admin
+from harness.cluster import Cluster, InCluster, Node
 from harness.fleet import COMMAND, MasterProcess, title
 from harness.proxy import Proxy
 from harness.servers import RedisServer
@@ -61,13 +62,14 @@ def _give_time(condition: Callable[[], object], seconds: float) -> None:
 
 
 class Stage:
-    def __init__(self, folder: Path, *, setups: Sequence[Setup], mutant: str | None = None) -> None:
+    def __init__(
+        self, folder: Path, *, setups: Sequence[Setup], mutant: str | None = None, on_cluster: bool = False
+    ) -> None:
         """Each setup gets a host. One more host serves the ordered queue, and some host must run cron's ticks."""
-        self.launcher = Launcher(folder, mutant)
+        self.launcher = Launcher(folder, mutant, terms.NAMESPACE if on_cluster else "")
         self.setups = [*setups, *([Setup()] if all(setup.flows for setup in setups) else []), Setup()]
         self.history = History()
-        self.server = RedisServer(folder / "redis", *_PERSISTENCE)
-        self.redis = self.server.client()
+        self.cluster = Cluster(folder / "cluster") if on_cluster else None
         self.hosts: list[Host] = []
         self.producers: list[MasterProcess] = []
         self.flows_producer: MasterProcess | None = None
@@ -75,11 +77,16 @@ class Stage:
         self._exits: dict[int, float] = {}  # When each master did.
         self._cleanup = contextlib.ExitStack()
         self._next_look = 0.0
+        self.keys_moved = 0
 
     def __enter__(self) -> "Stage":
         with self._cleanup:
-            self._cleanup.enter_context(self.server)
-            self._cleanup.callback(self.redis.close)
+            if self.cluster:
+                self.server = InCluster(self._cleanup.enter_context(self.cluster), terms.NAMESPACE)
+            else:
+                self.server = self._cleanup.enter_context(RedisServer(self.launcher.folder / "redis", *_PERSISTENCE))
+            self.redis = self.server.client()
+            self._cleanup.callback(lambda: self.redis.close())
             self.producers_proxy = self._cleanup.enter_context(Proxy(self.server.port))
             self._cleanup.enter_context(self.launcher)
             for position in range(len(self.setups)):
@@ -137,6 +144,19 @@ class Stage:
     def pending(self) -> int:
         return remains.pending(self.redis)
 
+    def reshard(self, target: Node, pause: float) -> None:
+        """With a `pause` while the slot's keys are on two nodes."""
+        assert self.cluster is not None
+        began = time.monotonic()
+        self.keys_moved += self.cluster.move(terms.NAMESPACE, target, lambda: time.sleep(pause))
+        self.redis.close()
+        self.redis = self.server.client()
+        self.note_outage(began)
+
+    def note_outage(self, began: float) -> None:
+        for host in self.hosts:
+            host.life.outages.append((began, time.monotonic()))
+
     def tell_to_stop(self, host: Host) -> None:
         host.life.told_to_stop_at = min(host.life.told_to_stop_at, time.monotonic())
         host.master.signal(signal.SIGTERM)
@@ -176,7 +196,7 @@ class Stage:
 
     def drain(self) -> None:
         """Wait until no job is pending and every dead master is recovered. What stops draining is left over."""
-        with Admin(self.server.url) as admin:
+        with Admin(self.server.url, namespace=self.server.namespace) as admin:
             for name in terms.SCHEDULES:
                 admin.unschedule(name)
         deadline, fewest = math.inf, math.inf

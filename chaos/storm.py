@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from chaos import checker, report, terms
-from chaos.checks import overlaps
+from chaos.checks import delivery, overlaps
 from chaos.faults import Faults
 from chaos.flows.tally import tally
 from chaos.history import History
@@ -29,8 +29,10 @@ def run(
     fault_names: Collection[str],
     masters: Collection[str],
     mutant: str | None,
+    on_cluster: bool = False,
 ) -> bool:
-    with Stage(folder, setups=[terms.SETUPS[name] for name in masters], mutant=mutant) as stage:
+    setups = [terms.SETUPS[name] for name in masters]
+    with Stage(folder, setups=setups, mutant=mutant, on_cluster=on_cluster) as stage:
         kinds = [kind for kind in kinds if any(host.serves(kind) for host in stage.hosts)]
         if not kinds:
             sys.exit("None of these masters runs workflows. Add one that does, such as --master flows-plain.")
@@ -50,9 +52,14 @@ def run(
         stage.drain()
         history = stage.finish()
     report.table("Faults", {**dict(sorted(dealer.dealt.items())), "in all": dealer.dealt.total()})
+    if on_cluster:
+        report.table("Resharding", {"keys moved": stage.keys_moved})
     report_jobs(history)
     report.table("Repeats, by cause", checker.repeats_by_cause(history))
-    return report.verdict(checker.check(history))
+    breaches = checker.check(history)
+    if set(fault_names) == {"reshard"}:  # Its outages would excuse a repeat, and none is to be.
+        breaches["repeated at all"] = [str(job) for job, _ in delivery.repeats(history)]
+    return report.verdict(breaches)
 
 
 def _report_workers(history: History) -> None:

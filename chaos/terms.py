@@ -22,6 +22,7 @@ RATE, RATE_PERIOD = 10, 0.25
 TIMEOUT, TIMEOUT_RETRIES = 0.2, 1
 AMPLE_TIMEOUT = 60  # For jobs that must never meet it, whatever times out beside them.
 ORDERED_QUEUE, ORDERED_PREFETCH = "ordered", 16
+NAMESPACE = "chaos"  # On a Cluster.
 CRON_QUEUE = "cron"
 FAIR_QUEUE, FAIR_KEYS, ORDERED_KEYS = "fair", 40, 2
 EXPIRY, AMPLE_EXPIRY = 0.3, 86400
