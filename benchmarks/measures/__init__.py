@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from benchmarks.measures import (
     backlog,
+    cluster,
     crash,
     drain,
     enqueue,
@@ -46,6 +47,7 @@ MEASURES: dict[str, Callable[[Mode], list[Row]]] = {
     "fairness": fairness.turns,
     "idle-schedules": fairness.schedules,
     "workflows": workflows.batches_and_cancels,
+    "cluster": cluster.cluster,
     "masters": masters.twenty,
     "memory": memory.eight_workers,
     "backlog": backlog.tenfold,
@@ -53,4 +55,14 @@ MEASURES: dict[str, Callable[[Mode], list[Row]]] = {
 }
 
 # Quick mode leaves these out, unless `--only` names them.
-SLOW = {"crash", "fairness", "idle-schedules", "release", "release-results", "schedule", "waiting", "workflows"}
+SLOW = {
+    "cluster",
+    "crash",
+    "fairness",
+    "idle-schedules",
+    "release",
+    "release-results",
+    "schedule",
+    "waiting",
+    "workflows",
+}

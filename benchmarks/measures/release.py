@@ -21,16 +21,20 @@ def drain_a_copy(rig: Rig) -> float:
     return steady_rate(rig.ran.times())
 
 
+def times_as_fast(ours: Rig, theirs: Rig) -> Readings:
+    for rig in (ours, theirs):
+        rig.enqueue(rig.ran.count)
+        rig.redis.rename("queue:default", "hidden")
+        rig.start()
+        rig.settle()
+    orders = [(ours, theirs), (theirs, ours)] * (TURNS // 2)
+    rates = [{rig: drain_a_copy(rig) for rig in order} for order in orders]
+    return {"times": statistics.median(rate[ours] / rate[theirs] for rate in rates)}
+
+
 def take_turns(ours: Rig) -> Readings:
     with staged(as_released(ours.contender), ours.ran.count) as theirs:
-        for rig in (ours, theirs):
-            rig.enqueue(rig.ran.count)
-            rig.redis.rename("queue:default", "hidden")
-            rig.start()
-            rig.settle()
-        orders = [(ours, theirs), (theirs, ours)] * (TURNS // 2)
-        rates = [{rig: drain_a_copy(rig) for rig in order} for order in orders]
-    return {"times": statistics.median(rate[ours] / rate[theirs] for rate in rates)}
+        return times_as_fast(ours, theirs)
 
 
 def fill_and_drain_afresh(rig: Rig) -> Readings:
