@@ -39,7 +39,8 @@ def test_a_user_that_has_only_the_namespace_can_use_every_feature(project, names
     project.url = user(project, "+@all", "-@dangerous", "-@admin", "+info", "+cluster|slots", rule)
     project.redis.acl_log_reset()
     use_every_feature(project)
-    assert project.redis.acl_log() == []
+    refused = {entry["object"] for entry in project.redis.acl_log()}
+    assert refused <= {"client"}  # By which redis-py gives its name. On Redis 6.2 that is an administrative command.
     assert {key.partition(b"}:")[0] for key in project.redis.keys("*")} == {f"{{{namespace}".encode()}
 
 
