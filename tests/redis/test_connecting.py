@@ -141,6 +141,13 @@ def test_sentinels_have_their_own_port_and_login():
         *((f"{scheme}://:{PASSWORD}@example/0", "percent-encode") for scheme in ("redis", "unix", "redis+sentinel")),
         ("redis://me:12#cr/e@example", "percent-encode"),
         ("redis://:[cr/e]@example", "percent-encode"),
+        *((f"{scheme}://a:1,password=cr,ssl=False/0", "only hosts go") for scheme in ("redis", "redis+sentinel")),
+        ("redis://a;password=cr", "only hosts go"),
+        ("redis://a:1,Password=s3@cr", "only hosts go"),
+        ("redis://:cr@a:1,redis://:cr@b:2", "one scheme and one login"),
+        ("redis://:cr@a:1,:cr@b:2", "one scheme and one login"),
+        ("redis://a:1,", "host:port,host:port"),
+        ("redis://example?namespace=shop", "FORKFETCH_NAMESPACE"),
     ],
 )
 def test_a_malformed_url_gets_a_hint_that_shows_no_password(url, hint):

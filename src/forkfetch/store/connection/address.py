@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ EMBEDDED_SOCKET = "redis.sock"
 _SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel")
 _LONGEST_TIMEOUT = 86400
 ENCODING_HINT = "percent-encode any of # / ? @ % [ ] in the password, as urllib.parse.quote(password, safe='') does"
+_SEVERAL_HOSTS = "give a Cluster's nodes one scheme and one login, as in redis://user:password@host:port,host:port"
 NAMESPACE_FIX = (
     "There the keys must share a slot, so give the app a namespace: App(namespace=...), --namespace or "
     "FORKFETCH_NAMESPACE."
@@ -32,6 +34,10 @@ _OPTIONS = (
     "ssl_exclude_verify_flags", "ssl_include_verify_flags", "ssl_keyfile", "ssl_min_version", "ssl_ocsp_expected_cert",
     "ssl_password", "ssl_validate_ocsp", "ssl_validate_ocsp_stapled", "username",
 )  # fmt: skip
+_IN_PLACE_OF = {
+    **dict.fromkeys(("ssl", "tls"), "Start the URL with rediss:// for TLS"),
+    **dict.fromkeys(("namespace", "prefix"), "Use App(namespace=...), --namespace or FORKFETCH_NAMESPACE"),
+}
 # These would change what replies look like, or resend a command whose reply was lost.
 _OVERRIDDEN = (
     "decode_responses", "health_check_interval", "legacy_responses", "max_connections", "protocol",
@@ -90,6 +96,8 @@ def parse(url: str) -> Address:
         raise _malformed(f"check the host, and {ENCODING_HINT}") from None
     if parts.scheme not in _SCHEMES or "://" not in url:
         raise _malformed(f"start it with one of {', '.join(f'{scheme}://' for scheme in _SCHEMES)}")
+    if re.search(r",\s*\w+://", url.partition("?")[0]):
+        raise _malformed(_SEVERAL_HOSTS)
     if parts.scheme == "unix":
         if not parts.path or parts.netloc.rpartition("@")[2]:
             raise _malformed(f"write unix:///absolute/path, and {ENCODING_HINT}")
@@ -106,13 +114,15 @@ def _check_option_names(names: list[str]) -> None:
         if any("password" in earlier for earlier in names[:at]) or not name.isidentifier():
             raise _malformed("one of its ?options is unknown. If that is part of a password, write its & as %26")
         meant = difflib.get_close_matches(name.lower(), _OPTIONS, n=1, cutoff=0.8)
-        fix = "Start the URL with rediss:// for TLS" if name.lower() in ("ssl", "tls") else "Take it out"
+        fix = _IN_PLACE_OF.get(name.lower(), "Take it out")
         raise _malformed(f"the option ?{name[:40]} is unknown. {f'Write ?{meant[0]}' if meant else fix}")
 
 
 def _options(parts: SplitResult) -> dict[str, Any]:
     if parts.scheme != "unix" and not (parts.hostname and (parts.path.strip("/") or "0").isdecimal()):
-        raise _malformed("write it as redis://[user:password@]host[:port][/database number]")
+        raise _malformed(
+            "write it as redis://[user:password@]host[:port][/database number], or with host:port,host:port"
+        )
     try:
         parsed = parse_url(f"{parts.scheme}://{parts.netloc}{parts.path}?{parts.query}")  # type: ignore[no-untyped-call]
     except ValueError:
@@ -141,6 +151,12 @@ def _address(label: str, options: dict[str, Any], **extra: Any) -> Address:
 
 def _for_each_host(parts: SplitResult) -> dict[str, dict[str, Any]]:
     login, at, hosts = parts.netloc.rpartition("@")
+    if re.search(r"[^\w\s.,:%\[\]-]", hosts) or re.search(r"[,;]\s*password=", login, re.IGNORECASE):  # As in .NET's.
+        raise _malformed(
+            "only hosts go after the @. Write it as redis://[user:password@]host:port, or rediss:// for TLS"
+        )
+    if "@" in login and login.endswith("," + login.partition("@")[0]):
+        raise _malformed(_SEVERAL_HOSTS)
     return {host: _options(parts._replace(netloc=login + at + host)) for host in map(str.strip, hosts.split(","))}
 
 

@@ -31,7 +31,7 @@ class RedisChoice(NamedTuple):
 
 def checked_namespace(given: object) -> str:
     if not isinstance(given, str):
-        raise ConfigError(f"The namespace must be a string, like 'shop', not a {type(given).__name__}.")
+        raise ConfigError(f"The namespace must be a string, like 'shop'. This is of type {type(given).__name__}.")
     name = given.removeprefix("\ufeff").strip()
     if "://" in name:  # It may hold a password.
         raise ConfigError("The namespace is a URL. Give a short name, like shop, and the URL as the Redis URL.")
