@@ -134,10 +134,14 @@ def test_doctor_notices_a_namespace_that_has_jobs_and_no_master(project):
     App(redis_url=project.url, namespace="Shop").enqueue("jobs.quick")
     App(redis_url=project.url, namespace="later").enqueue("jobs.quick", delay=600)
     App(redis_url=project.url, namespace="shop").enqueue("jobs.quick", delay=600)
-    for own in ("shop", None):
-        assert [message.partition(".")[0] for _, message in findings(project.url, "namespaces", own)] == [
-            f"The namespace {name!r} has 1 job and no master" for name in ("Shop", "later")
-        ]
+    timed = App(redis_url=project.url, namespace="timed")
+    timed.schedule("nightly", timed.job(print, name="print").bind(), every=3600)
+    unserved = [
+        f"The namespace {name!r} has 1 {work} and no master"
+        for name, work in (("Shop", "job"), ("later", "job"), ("timed", "schedule"))
+    ]
+    for own, hint in (("shop", []), (None, ["Other namespaces have masters: 'shop'"])):
+        assert [text.partition(".")[0] for _, text in findings(project.url, "namespaces", own)] == unserved + hint
     assert findings(project.url, "queues", "Shop")[0][0] == "problem"
     assert findings(project.url, "masters", "later") == [
         ("warning", "No master is running in the namespace 'later'. 1 job will not run when due.")

@@ -9,39 +9,53 @@ from forkfetch.admin.finding import Finding
 from forkfetch.admin.formatting import clipped, counted
 from forkfetch.admin.overview import overview
 from forkfetch.store import namespaces, stats
-from forkfetch.store.connection import Connection
-from forkfetch.store.connection.errors import StoreError
+from forkfetch.store.connection import Connection, cluster
+from forkfetch.store.connection.errors import StoreError, Unavailable
 
 _MOST_SHOWN = 3
 
 
-def _stranded(connection: Connection) -> int:
-    if any(process.beat for process in stats.processes(connection)):  # Sidekiq's count too.
-        return 0
-    state = overview(connection)
-    return sum(each.depth + each.waiting for each in state.queues) + state.scheduled + state.retrying
+def _has_master(connection: Connection) -> bool:
+    return any(process.beat for process in stats.processes(connection))  # Sidekiq's count too.
 
 
-def _of_namespace(name: str, jobs: int) -> Finding:
-    if name:
-        found = f"The namespace {name!r} has {counted(jobs, 'job')} and no master."
-        return Finding("namespaces", "warning", f"{found} Start one there, or correct its producers' namespace.")
-    found = f"The keys with no namespace have {counted(jobs, 'job')} and no master."
-    return Finding(
-        "namespaces",
-        "warning",
-        f"{found} Drain them with a master that has none, and give their producers the namespace.",
-    )
+def _unserved(connection: Connection) -> str | None:
+    state, schedules = overview(connection), stats.schedule_count(connection)
+    jobs = sum(each.depth + each.waiting for each in state.queues) + state.scheduled + state.retrying
+    if not (work := ", ".join(counted(*each) for each in ((jobs, "job"), (schedules, "schedule")) if each[0])):
+        return None
+    if name := state.namespace:
+        return f"The namespace {name!r} has {work} and no master. Start one there, or correct its producers' namespace."
+    fix = "Drain them with a master that has none, and give their producers the namespace."
+    return f"The keys with no namespace have {work} and no master. {fix}"
+
+
+def _others(connection: Connection, warnings: list[str]) -> list[str]:
+    names: set[str] = set()
+    for address in cluster.primaries(connection):
+        try:
+            names |= namespaces.on_server(address)
+        except Unavailable as error:
+            warnings.append(f"The namespaces on {address} could not be checked: {error}")
+        except StoreError:
+            pass
+    return sorted(names - {connection.address.namespace})
 
 
 def other_namespaces(connection: Connection) -> list[Finding]:
-    """Only a warning, since they may be another team's. Those that this user may not read are passed over."""
-    findings = []
-    with contextlib.suppress(StoreError):
-        for name in namespaces.others(connection):
-            with contextlib.suppress(StoreError), Connection(connection.address.within(name)) as other:
-                findings += [_of_namespace(name, jobs)] if (jobs := _stranded(other)) else []
-    return findings
+    """Only warnings, since they may be another team's. Those that this user may not read are passed over."""
+    warnings: list[str] = []
+    served = []
+    for name in _others(connection, warnings):
+        with contextlib.suppress(StoreError), Connection(connection.address.within(name)) as other:
+            if _has_master(other):
+                served.append(name)
+            elif warning := _unserved(other):
+                warnings.append(warning)
+    if served and not _has_master(connection):
+        where = _some([repr(name) if name else "the keys that have none" for name in served])
+        warnings.append(f"Other namespaces have masters: {where}. If one is this app's, correct --namespace.")
+    return [Finding("namespaces", "warning", warning) for warning in warnings]
 
 
 class _Code(NamedTuple):
@@ -70,13 +84,11 @@ def _compare(one: _Code, other: _Code) -> Iterator[Finding]:
     gaps = [f"{identity} lacks {_some(names)}" for identity, names in lacks.items() if names]
     risk = f"{', and '.join(gaps)}. Both serve {_some(shared)}, and a job fails on a master that lacks it."
     if len(gaps) == 2:
-        yield Finding(
-            "apps", "problem", f"Masters of different apps: {risk} Give each app a namespace, or its own queues."
-        )
+        fix = "Give each app a namespace or its own queues, or finish the deploy."
+        yield Finding("apps", "problem", f"Masters of different apps, or a deploy that renames jobs: {risk} {fix}")
     elif gaps:
-        yield Finding(
-            "apps", "warning", f"{risk} Finish the deploy or, if they are different apps, give each a namespace."
-        )
+        fix = "Finish the deploy or, if they are different apps, give each a namespace."
+        yield Finding("apps", "warning", f"{risk} {fix}")
 
 
 def apps_on_one_queue(connection: Connection) -> list[Finding]:

@@ -127,6 +127,11 @@ def totals(connection: Connection) -> Totals:
     return Totals(float(connection.run(_TIME, {})), *(int(count or 0) for count in counts))
 
 
+def schedule_count(connection: Connection) -> int:
+    """Of those that were set at run time."""
+    return int(connection.call("ZCARD", connection.keys.schedules))
+
+
 def stored_format(connection: Connection) -> int:
     text = connection.call("GET", connection.keys.format) or b""
     return int(text if text.isdigit() else FIRST_FORMAT)

@@ -108,5 +108,6 @@ def primaries(connection: "Connection") -> list[Address]:
         return [address]
     found = dict.fromkeys(nodes[0] for nodes in _by_range(slots, connection.endpoint))
     return [
-        replace(address, options=address.options | node._asdict(), memory=Memory(is_cluster=False)) for node in found
+        replace(address, label=str(node), options=address.options | node._asdict(), memory=Memory(is_cluster=False))
+        for node in found
     ]
