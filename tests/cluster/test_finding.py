@@ -106,3 +106,19 @@ def test_tls_where_nodes_are_named_by_address_and_certified_by_the_urls_name(tmp
         assert secure.primary_of("shop").ask("LLEN", "{shop}:queue:default") == 1
         with pytest.raises(EnqueueError, match="for another host name"):
             App(redis_url=f"rediss://127.0.0.1:{other.port}?{options}", namespace="shop").enqueue("any")
+
+
+def test_doctor_names_a_primary_that_it_cannot_scan_and_checks_the_rest(cluster):
+    names = cluster.namespace_for_each_primary()
+    down, up = cluster.other_primaries("shop")
+    App(redis_url=up.url, namespace=names[up]).enqueue("any")
+    down.kill()
+    first, second = (text for _, text in findings(up.url, "namespaces", "shop"))
+    assert f"127.0.0.1:{down.port} could not be checked" in first and f"{names[up]!r} has 1 job" in second
+
+
+def test_a_primary_that_lacks_the_user_is_named(project, cluster):
+    cluster.other_primaries("shop")[0].ask("ACL", "SETUSER", "local", "on", ">pw", "~*", "+@all")
+    url = project.url.replace("//", "//local:pw@") + "?socket_timeout=0.5"
+    with pytest.raises(EnqueueError, match=f"^Nothing was.*:{cluster.primary_of('shop').port} refused the login"):
+        App(redis_url=url, namespace="shop").enqueue("any")

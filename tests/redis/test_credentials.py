@@ -1,18 +1,21 @@
 """Logins that expire, and connections that the server ends."""
 
+import asyncio
 import itertools
 import sys
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
 
-from forkfetch import App, ConfigError, EnqueueError
+from forkfetch import App, ConfigError, EnqueueError, ForkfetchError
 from forkfetch.admin import Admin
 from forkfetch.store.connection import address, connection
 from forkfetch.store.connection.errors import Unavailable, explain
 from harness.fleet import COMMAND
+from harness.proxy import Proxy
 from harness.sentinels import SentinelGroup
 from harness.waiting import wait_for
 from tests.redis.test_connecting import PASSWORD, shows_password
@@ -126,12 +129,51 @@ def test_a_function_that_fails_later_is_waited_out(project, tokens):
     assert "Traceback" not in master.log
 
 
+def test_a_token_that_is_refused_for_a_while_fails_no_job_and_no_wait(project, tokens):
+    source = """
+        @app.job(result_ttl=60, retries=0)
+        def saving():
+            gated()
+            current_job().checkpoint(1)
+            return 7
+    """
+    jobs = project.define(source, options="credentials='tokens:fetch'")
+    project.start(ttl=20)
+    handle, batch = jobs.saving.enqueue(), jobs.app.batch([jobs.noop.bind()])
+    project.wait_for("start")
+    tokens.file.write_text("stale")
+    tokens.end_connections()
+    with pytest.raises(ForkfetchError, match="did not accept"):
+        handle.result(0)
+    with ThreadPoolExecutor() as pool:
+        waits = pool.map(lambda wait: wait(30), [handle.result, lambda _: asyncio.run(handle.aresult(30)), batch.wait])
+        project.open_gate()
+        project.wait_for("done")
+        tokens.redis.acl_log_reset()
+        wait_for(lambda: sum(entry["count"] for entry in tokens.redis.acl_log()) > 15, "all to have been refused")
+        tokens.rotate()
+        assert list(waits) == [7, 7, batch.status()]
+    assert project.values("start") == [None]
+
+
+def test_a_read_whose_connection_is_ended_is_sent_again(project, server):
+    with Proxy(server.port) as proxy:
+        project.url = proxy.url
+        jobs = project.define("tracked = app.job(noop, name='tracked', result_ttl=60)")
+        handle, batch = jobs.tracked.enqueue(), jobs.app.batch([jobs.noop.bind()])
+        for read, expected in ((handle.status, "queued"), (lambda: batch.status().state, "running")):
+            lost = proxy.set_trap("lost reply", b"HMGET")
+            assert read() == expected and lost.sprung.is_set()
+
+
 @pytest.mark.parametrize(
     ("body", "advice"),
     [
         (f"raise KeyError({PASSWORD!r})", r"credentials function raised KeyError at .*tokens.py:2\. Call it"),
-        (f"return {PASSWORD!r}", r"gave a str that is not \(user, password\)"),
-        ("return 'me', None", r"gave a tuple that is not \(user, password\)"),
+        (f"return {PASSWORD!r}", r"gave one str, and not \(user, password\)"),
+        (f"raise SystemExit({PASSWORD!r})", "raised SystemExit"),
+        ("return 'me', None", r"gave \(str, NoneType\), and not"),
+        ("return 'me', ' '", "gave an empty password"),
         (f"return 'me', {PASSWORD!r}", "did not accept the user name and password that the credentials function gave"),
     ],
 )

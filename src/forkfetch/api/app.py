@@ -327,7 +327,7 @@ class App:
     def find_batch(self, id: str, /) -> Batch | None:
         """None if there is none of that id, or it ended over a day ago."""
         name = own_name(id, "id")
-        return None if self._client.pool.use(batches.status, name) is None else Batch(self._client, name)
+        return None if self._client.pool.read(batches.status, name) is None else Batch(self._client, name)
 
     def middleware(self, hook: Middleware, /) -> Middleware:
         """`hook(job, call_next)` runs around each job in the worker. The first registered is outermost.

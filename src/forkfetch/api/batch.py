@@ -49,7 +49,7 @@ class Batch:
 
     def status(self) -> BatchStatus:
         running.acknowledge_finished()
-        if (status := self._client.pool.use(batches.status, self.id)) is None:
+        if (status := self._client.pool.read(batches.status, self.id)) is None:
             raise self._unknown()
         return status
 
@@ -58,7 +58,7 @@ class Batch:
         running.acknowledge_finished()
         position: int | None = 0
         while position is not None:
-            if (page := self._client.pool.use(batches.results, self.id, position)) is None:
+            if (page := self._client.pool.read(batches.results, self.id, position)) is None:
                 raise self._unknown()
             for name, values in page.found:
                 job = self._client.registry.find(name)
@@ -73,7 +73,7 @@ class Batch:
             )
         began, deadline = time.monotonic(), handle.deadline_after(timeout)
         with handle.waiting():
-            status = self.status()
+            status = handle.first_answer(self.status, self._client, deadline)
             while status.state == "running":
                 if (left := deadline - time.monotonic()) <= 0:
                     raise ResultTimeout(f"The batch {self.id!r} still waits for {status.pending:,} of its members.")

@@ -15,7 +15,7 @@ from typing import Any, TypeVar, cast
 from forkfetch.api.polls import Polls
 from forkfetch.api.requests import Ask, Enqueue, ForEach, Request, Watch, wake
 from forkfetch.runtime import running
-from forkfetch.store import status
+from forkfetch.store import notes, status
 from forkfetch.store.connection.errors import StoreError, Unavailable
 from forkfetch.store.connection.pool import Pool
 from forkfetch.store.enqueue import CHUNK_BYTES, MAX_CHUNK, PreparedJob, enqueue_each
@@ -155,7 +155,8 @@ class Batcher:
     def _answer(self, asks: list[Ask]) -> None:
         try:
             self.pool.check_wait(asks[-1].due)
-            outcomes = self.pool.use(asks[0].for_each, [ask.item for ask in asks])
+            send = self.pool.use if asks[0].for_each is notes.add_to_each else self.pool.read
+            outcomes = send(asks[0].for_each, [ask.item for ask in asks])
         except Exception as error:
             outcomes = [error] * len(asks)
         for ask, outcome in zip(asks, outcomes, strict=True):
@@ -167,7 +168,7 @@ class Batcher:
         try:
             self.pool.check_wait(watches[-1].due)
             running.acknowledge_finished()
-            outcomes = self.pool.use(status.read_each, [watch.jid for watch in watches])
+            outcomes = self.pool.read(status.read_each, [watch.jid for watch in watches])
         except Exception as error:
             outcomes = [error] * len(watches)
         now, answered = time.monotonic(), []

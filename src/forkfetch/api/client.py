@@ -177,7 +177,7 @@ class Client:
 
     def read_status(self, jid: str) -> status.Record:
         running.acknowledge_finished()
-        return self.pool.use(status.read, jid)
+        return self.pool.read(status.read, jid)
 
     def cancel(self, jid: str, if_running: bool, *, may_search: bool = True) -> bool:
         if (withdrawn := self.uncommitted_jobs.withdraw(jid)) and not withdrawn.is_named:
@@ -195,7 +195,7 @@ class Client:
 
     async def aread_notes(self, jid: str) -> list[bytes]:
         if self.is_captured:
-            return self.pool.use(notes.read, jid)
+            return self.pool.read(notes.read, jid)
         jid.encode()  # One that cannot be sent must fail here, and not its whole batch.
         return cast(list[bytes], await self.batcher.ask(notes.read_each, jid))
 

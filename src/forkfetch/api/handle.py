@@ -32,6 +32,23 @@ def deadline_after(timeout: Duration | None) -> float:
     return time.monotonic() + (math.inf if timeout is None else seconds(timeout, "timeout"))
 
 
+def _pause_for(error: Unavailable, client: Client, deadline: float) -> float:
+    """A process that has never reached Redis does not wait, since its URL may be wrong."""
+    if (left := deadline - time.monotonic()) <= 0 or not client.pool.address.memory.has_worked:
+        raise error
+    return min(left, _PAUSE_WHILE_AWAY)
+
+
+def first_answer(read: Callable[[], T], client: Client, deadline: float) -> T:
+    """For a wait that begins while Redis is away."""
+    while True:
+        try:
+            return read()
+        except Unavailable as error:
+            running.raise_if_interrupted()
+            time.sleep(_pause_for(error, client, deadline))
+
+
 @contextlib.contextmanager
 def waiting() -> Iterator[tuple[float, Callable[[str], None]]]:
     """Tells the worker, in a job. Gives how long one wait may be, and what to call if the job stays queued."""
@@ -80,7 +97,7 @@ class Handle(Generic[R_co]):
         """Wait for the job to end. Raises JobFailed if it has no result, and ResultTimeout if time runs out."""
         began, deadline = time.monotonic(), deadline_after(timeout)
         with waiting() as (block, still_queued):
-            record = self._record()
+            record = first_answer(self._record, self._client, deadline)
             while record.status != "succeeded":
                 left = self._time_left(record, deadline)
                 running.raise_if_interrupted()
@@ -107,7 +124,12 @@ class Handle(Generic[R_co]):
             async with _capture_locks.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
                 return await asyncio.to_thread(self.result, timeout)
         with waiting() as (block, still_queued):
-            record = await self._client.aread_status(self.jid)
+            record = None
+            while record is None:
+                try:
+                    record = await self._client.aread_status(self.jid)
+                except Unavailable as error:
+                    await asyncio.sleep(_pause_for(error, self._client, deadline))
             while record.status != "succeeded":
                 left = self._time_left(record, deadline)
                 with contextlib.suppress(Unavailable):

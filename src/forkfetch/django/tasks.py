@@ -113,7 +113,7 @@ class ForkfetchBackend(BaseTaskBackend):
     def get_result(self, result_id: str) -> "TaskResult[..., Any]":
         jid = str(result_id).strip()
         record = app._client.read_status(jid)  # Before the notes, which are written before the status they explain.
-        return self._result(result_id, record, app._client.pool.use(notes.read, jid))
+        return self._result(result_id, record, app._client.pool.read(notes.read, jid))
 
     async def aget_result(self, result_id: str) -> "TaskResult[..., Any]":
         if type(self).get_result is not ForkfetchBackend.get_result:

@@ -90,6 +90,8 @@ class _Diversion:
     def use(self, operation: object, /, *args: Any) -> Any:
         return self._stand_ins[operation](*args)
 
+    read = use
+
 
 class Capture:
     """Made by `capture`."""

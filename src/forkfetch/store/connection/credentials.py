@@ -20,7 +20,7 @@ def checked(given: object) -> Credentials | str:
     if isinstance(given, str):
         return given.strip()
     if not callable(given):
-        raise ConfigError(f"{_EXPECTED} This is a {type(given).__name__}. A password that lasts goes in the URL.")
+        raise ConfigError(f"{_EXPECTED} This is of type {type(given).__name__}. A password that lasts goes in the URL.")
     if inspect.iscoroutinefunction(given):
         raise ConfigError(f"{_EXPECTED} It cannot be async, since it is called outside any event loop.")
     return given
@@ -39,7 +39,7 @@ def load(given: Credentials | str) -> Credentials:
     return given
 
 
-def _where(error: Exception) -> str:
+def _where(error: BaseException) -> str:
     """The function's own line, which is the first below ours."""
     theirs = traceback.extract_tb(error.__traceback__)[1:]
     return f" at {theirs[0].filename}:{theirs[0].lineno}" if theirs else ""
@@ -49,13 +49,16 @@ def fetch(function: Credentials) -> dict[str, str | None]:
     """As options for redis-py."""
     try:
         login: object = function()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         cause = f"raised {type(error).__name__}{_where(error)}"
     else:
         match login:
-            case (str() | None as user, str() as password) if password.strip():
-                return {"username": user and user.strip(), "password": password.strip()}
-        cause = (
-            f"gave a {type(login).__name__} that is not (user, password), two strings of which the first may be None"
-        )
+            case (str() | None as user, str() as password):
+                if password.strip():
+                    return {"username": user and user.strip(), "password": password.strip()}
+                cause = "gave an empty password"
+            case (user, password):
+                cause = f"gave ({type(user).__name__}, {type(password).__name__}), and not (str or None, str)"
+            case _:
+                cause = f"gave one {type(login).__name__}, and not (user, password)"
     raise NoLogin(f"The credentials function {cause}. Call it yourself to see more, since that may hold a secret.")

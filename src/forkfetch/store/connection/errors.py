@@ -60,6 +60,10 @@ class Misconfigured(StoreError):
     """The address is wrong for this server, which waiting will not change."""
 
 
+class BadLogin(Misconfigured):
+    pass
+
+
 class OlderMaster(Refused):
     """A master of an earlier release is registered, and would get this wrong. Nothing was written."""
 
@@ -78,7 +82,7 @@ def key_rule(address: Address) -> str:
 
 
 def enough_rights(address: Address) -> str:
-    return f"The rules {key_rule(address)} +@all -@dangerous -@admin give all that forkfetch needs."
+    return f"The rules {key_rule(address)} +@all -@dangerous -@admin +info give all that forkfetch needs."
 
 
 def _of_cluster(reply: re.Match[str], address: Address) -> StoreError:
@@ -89,20 +93,25 @@ def _of_cluster(reply: re.Match[str], address: Address) -> StoreError:
     if reply[1] == "MOVED":
         return Moved(reply[2], int(reply[3]))
     if reply[0].startswith(("ASK", "TRYAGAIN")):
-        return Migrating("the namespace's slot is being moved to another node")
-    return Redirected(reply.string) if reply[0].startswith("CLUSTERDOWN") else Refused(reply.string)
+        target = f"{reply[2]}:{reply[3]}" if reply[1] else "another node"
+        return Migrating(
+            f"the namespace's slot is being moved to {target}; if that has stalled, run `redis-cli --cluster fix`"
+        )
+    if reply[0].startswith("CLUSTERDOWN"):
+        return Redirected(f"{reply.string}; if that lasts, run `redis-cli --cluster check` on the URL's node")
+    return Refused(reply.string)
 
 
-def _bad_login(address: Address) -> Misconfigured:
+def _bad_login(address: Address) -> BadLogin:
     if address.credentials:
-        return Misconfigured(
+        return BadLogin(
             f"Redis at {address} did not accept the user name and password that the credentials function gave. "
             "Check that the token is for this server and user, and has not expired."
         )
     who, where = "Redis", "them"
     if address.is_sentinel:
         who, where = "The Sentinel", "sentinel_username and sentinel_password"
-    return Misconfigured(
+    return BadLogin(
         f"{who} at {address} did not accept the user name and password, or the lack of them. "
         f"Check {where} in the URL, and {ENCODING_HINT}."
     )
@@ -112,7 +121,8 @@ def _no_right(text: str, address: Address) -> str:
     if command := re.search(r"to run the '([^']+)' command", text):
         fix = f"Add +{command[1]} to its ACL."
     elif re.search(r"to access|can't access", text):
-        fix = f"Add {key_rule(address)} to its ACL. Redis's ACL LOG names the key."
+        namespace = "" if address.namespace else ", or give the app's namespace if it has one"
+        fix = f"Add {key_rule(address)} to its ACL{namespace}. Redis's ACL LOG names the key."
     else:  # Inside a script, Redis 6.2 does not name it.
         fix = "Add the command that Redis's ACL LOG names to its ACL."
     return f"The user of {address} needs more rights ({text}). {fix} {enough_rights(address)}"

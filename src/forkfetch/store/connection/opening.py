@@ -8,7 +8,7 @@ import redis
 
 from forkfetch.store.connection import credentials, probing
 from forkfetch.store.connection.address import Address
-from forkfetch.store.connection.errors import Misconfigured, StoreError, Unavailable, explain
+from forkfetch.store.connection.errors import BadLogin, Misconfigured, StoreError, Unavailable, explain
 from forkfetch.store.connection.memory import Endpoint
 
 _LONGEST_SOCKET_PATH = 100
@@ -50,6 +50,13 @@ def _open(address: Address, options: dict[str, Any]) -> Any:
 
 def _why_not(address: Address, options: dict[str, Any], error: Exception) -> StoreError:
     explained = explain(error, address)
+    if isinstance(explained, BadLogin) and address.memory.has_worked:
+        if address.memory.is_cluster:
+            return Unavailable(
+                f"The node {options['host']}:{options['port']} refused the login, which every node needs."
+            )
+        if address.credentials:  # The next token may be good.
+            return Unavailable(str(explained))
     is_unclear = type(explained) is Unavailable and "host" in options and probing.was_accepted(error)
     if address.memory.has_worked or not is_unclear:
         return explained

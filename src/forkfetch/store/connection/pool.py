@@ -82,6 +82,16 @@ class Pool:
         finally:
             slot.callers -= 1
 
+    def read(self, action: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """As `use`, for an action that changes nothing. It is tried again if the server ends its connection."""
+        began = time.monotonic()
+        try:
+            return self.use(action, *args, **kwargs)
+        except Unavailable as error:
+            if isinstance(error, Unreachable) or time.monotonic() - began > self.address.timeout / 2:
+                raise
+        return self.use(action, *args, **kwargs)
+
     def try_blocking(
         self, action: Callable[Concatenate[Connection, P], object], /, *args: P.args, **kwargs: P.kwargs
     ) -> bool:
