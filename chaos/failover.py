@@ -126,12 +126,14 @@ def measure(folder: Path, trial: Trial) -> dict[str, float]:
         new.connection_pool.disconnect()  # Sentinel has closed every connection to it.
         wait_for(lambda: not new.llen(f"queue:{SERVED}"), "the queue to drain")
         master.stop()
-        kept = {msgspec.json.decode(text)["args"][0] for text in new.lrange(f"queue:{BACKLOG}", 0, -1)}
+        # The stop gives back what was fetched and had not started.
+        queued = (text for queue in (SERVED, BACKLOG) for text in new.lrange(f"queue:{queue}", 0, -1))
+        kept = {msgspec.json.decode(text)["args"][0] for text in queued}
         stranded = sum(new.llen(key) for key in new.keys("forkfetch:working:*"))
     runs = Counter(number for event, _, _, number, *_ in journal.read(launcher.journal) if event == Event.SUCCEEDED)
     return {
         "lost from the backlog": len(producer.confirmed[BACKLOG] - kept),
-        "lost from the queue being served": len(producer.confirmed[SERVED] - runs.keys()),
+        "lost from the queue being served": len(producer.confirmed[SERVED] - runs.keys() - kept),
         "run twice": runs.total() - len(runs),
         "stranded": stranded,
         "longest wait for a confirmed enqueue, s": round(producer.longest_gap, 1),
