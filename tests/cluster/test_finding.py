@@ -1,9 +1,15 @@
 """Finding a namespace's primary, and what is refused on a Cluster."""
 
+from dataclasses import replace
+
 import pytest
 
 from forkfetch import App, ConfigError, EnqueueError
-from harness.cluster import Cluster, InCluster
+from forkfetch.store.connection import Connection, address
+from forkfetch.store.connection.errors import Misconfigured
+from forkfetch.store.keys import Keys
+from forkfetch.store.server import _try_scripts_and_lmove
+from harness.cluster import SLOTS, Cluster, InCluster
 from harness.ports import free_port
 from harness.servers import RedisServer
 from tests.cluster.secure import SecureCluster
@@ -122,3 +128,16 @@ def test_a_primary_that_lacks_the_user_is_named(project, cluster):
     url = project.url.replace("//", "//local:pw@") + "?socket_timeout=0.5"
     with pytest.raises(EnqueueError, match=f"^Nothing was.*:{cluster.primary_of('shop').port} refused the login"):
         App(redis_url=url, namespace="shop").enqueue("any")
+
+
+def test_the_boot_check_names_scripts_that_may_not_use_undeclared_keys(cluster):
+    """With no hash tag, a Cluster is such a server."""
+
+    def slot(key):
+        return cluster.nodes[0].ask("CLUSTER", "KEYSLOT", key)
+
+    candidates = (Keys(f"{number}:") for number in range(100))
+    keys = next(each for each in candidates if abs(slot(each.nothing) - slot(each.format)) > SLOTS / 2)
+    refused = pytest.raises(Misconfigured, match=r"cannot use a key that they do not declare .* On Dragonfly")
+    with Connection(replace(address.parse(cluster.url).within("shop"), keys=keys)) as connection, refused:
+        _try_scripts_and_lmove(connection)
