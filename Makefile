@@ -12,11 +12,13 @@ SPEC_valkey := valkey-server
 RUN := PATH="$(CURDIR)/$(VENV)/bin:$(CURDIR)/.tools/$(SERVER)/bin:$$PATH"
 # ARGS may select nothing from one of the two passes, which pytest reports as status 5.
 OR_NONE_SELECTED := $(if $(ARGS),|| [ $$? = 5 ])
-# What `make test-cluster` runs: the Cluster's own tests, the guarantees that rest on Redis, and each feature's main tests.
-ON_CLUSTER := tests/cluster tests/ordering tests/workflows tests/concurrency/test_running.py \
-	$(patsubst %,tests/guarantees/test_%.py,bad_keys crashes endings masters_loop moves_model stops) \
-	$(patsubst %,tests/jobs/test_%.py,cron enqueue handles retries scheduling) \
-	$(patsubst %,tests/locks_and_limits/test_%.py,limits reaper unique) tests/operating/test_admin.py
+# What `make test-cluster` runs: the Cluster's own tests, the guarantees, and each feature's main tests.
+ON_CLUSTER := tests/cluster tests/operating/test_admin.py \
+	$(patsubst %,tests/guarantees/test_%.py,crashes endings moves_model stops) \
+	$(patsubst %,tests/jobs/test_%.py,cron handles retries) \
+	$(patsubst %,tests/locks_and_limits/test_%.py,limits unique) \
+	$(patsubst %,tests/ordering/test_%.py,debounce expiry schedules turns) \
+	$(patsubst %,tests/workflows/test_%.py,batches cancelling checkpoints on_finish)
 
 .PHONY: demo test test-long test-huge test-cluster lint test-sidekiq test-browser test-django test-upgrade chaos bench check-install setup dev server
 

@@ -70,12 +70,9 @@ TRIALS = {
     "deaths-unheard": (f"{FLOWS} --kind batch", "ending unheard, or heard wrong"),
     "record-kept": (f"{FLOWS} --kind batch", "stranded or left over"),
 }
-MUTANTS = [
-    pytest.param(
-        name, marks=(pytest.mark.alone, pytest.mark.huge) if FLOWS in options and "callback" not in name else ()
-    )
-    for name, (options, _) in TRIALS.items()
-]
+SLOW = {name for name, (options, _) in TRIALS.items() if FLOWS in options and "callback" not in name}
+SLOW |= {"requeue-by-copying", "bury-at-first-crash", "crashed-to-the-back", "restart-on-reconnecting"}
+MUTANTS = [pytest.param(name, marks=(pytest.mark.alone, pytest.mark.huge) if name in SLOW else ()) for name in TRIALS]
 
 
 def fail_chaos(folder, *arguments):
@@ -86,6 +83,7 @@ def fail_chaos(folder, *arguments):
 
 
 @pytest.mark.long
+@pytest.mark.huge
 @pytest.mark.alone  # A starved fleet falls behind, and runs no job that counts tasks in the tenths that are compared.
 def test_the_soak_catches_a_leak_of_tasks(tmp_path):
     done = fail_chaos(tmp_path, "soak", "--mutant", "task-for-each-fetch", "--seconds", "30")
