@@ -9,6 +9,7 @@ import uuid
 from pathlib import Path
 
 from harness.fleet import COMMAND, MasterProcess, clean_environment
+from harness.namespaced import prefix_of
 from harness.waiting import wait_for
 
 PRELUDE = '''
@@ -54,8 +55,8 @@ class Project:
         self.server = server
         self.url = server.url if server else None
         self.namespace = server.namespace if server else ""
-        self.prefix = f"{{{self.namespace}}}:" if self.namespace else ""  # For a key that is named in a value.
         self.redis = server.client() if server else None
+        self.prefix = prefix_of(self.redis).decode()  # For a key that is named in a value.
         self.masters = []
         self.modules = []
 

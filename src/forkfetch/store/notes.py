@@ -42,7 +42,8 @@ def add_to_each(connection: Connection, jobs: Sequence[tuple[str, bytes]]) -> li
         for at, (jid, note) in enumerate(jobs)
     )
     replies = connection.try_each_unless_away(commands)
-    for at, reply in enumerate(replies):
-        if isinstance(reply, StoreError) and str(reply).startswith("NOSCRIPT"):  # The slot moved part way through.
-            replies[at] = connection.run(_NOTE, {"jid": jobs[at][0], "ttl": _WAIT_FOR_JOB}, jobs[at][1])
-    return [reply if isinstance(reply, StoreError) else _in_order(reply) for reply in replies]
+    outcomes = [reply if isinstance(reply, StoreError) else _in_order(reply) for reply in replies]
+    for at, outcome in enumerate(outcomes):
+        if isinstance(outcome, StoreError) and str(outcome).startswith("NOSCRIPT"):  # The slot moved part way through.
+            outcomes[at] = add(connection, *jobs[at])
+    return outcomes

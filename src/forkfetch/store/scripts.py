@@ -77,7 +77,7 @@ class Script:
             if not at or lines[at - 1][:2] != (file, number - 1)
         ]
         self._constants: dict[str, str | int] = {}
-        self._rendered: dict[str | tuple[str], Rendered] = {}
+        self._rendered: dict[tuple[str, bool], Rendered] = {}
 
     def with_constants(self, **constants: str | int) -> "Script":
         """Redis then has them in its copy of the script, and no call needs to carry them."""
@@ -86,7 +86,7 @@ class Script:
         return other
 
     def rendered_for(self, keys: Keys, is_joined: bool = False) -> Rendered:
-        if (rendered := self._rendered.get(form := (keys.prefix,) if is_joined else keys.prefix)) is None:
+        if (rendered := self._rendered.get(form := (keys.prefix, is_joined))) is None:
             values = keys.for_lua() | self._constants
             body = self._template.substitute({name: _literal(value) for name, value in values.items()})
             source = "\n".join((_FLAGS, _SPLIT if is_joined else "", body)).encode()

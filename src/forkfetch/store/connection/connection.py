@@ -162,24 +162,27 @@ class Connection:
         patience = None
         while True:
             try:
-                resp = self.resp or self.connect()
-                try:
-                    if timeout is not None:
-                        resp.sock.settimeout(timeout)
-                    return resp.request(command)
-                except SOCKET_ERRORS as error:
-                    raise self.failed(error) from None
-                except BaseException:  # Such as a job's timeout: the reply on its way would answer the next call.
-                    self.close()
-                    raise
-                finally:
-                    self.last_used = time.monotonic()
-                    if timeout is not None and self.resp is resp:
-                        resp.sock.settimeout(self.timeout)
+                return self._send_once(command, timeout)
             except Redirected:
                 patience = patience or _Patience(self.timeout)
                 if not patience.wait():
                     raise
+
+    def _send_once(self, command: bytes, timeout: float | None) -> Any:
+        resp = self.resp or self.connect()
+        try:
+            if timeout is not None:
+                resp.sock.settimeout(timeout)
+            return resp.request(command)
+        except SOCKET_ERRORS as error:
+            raise self.failed(error) from None
+        except BaseException:  # Such as a job's timeout: the reply on its way would answer the next call.
+            self.close()
+            raise
+        finally:
+            self.last_used = time.monotonic()
+            if timeout is not None and self.resp is resp:
+                resp.sock.settimeout(self.timeout)
 
     def run(self, script: Script, request: object, *payloads: bytes, timeout: float | None = None) -> Any:
         """`request` goes as JSON. Leave out what is None, since Lua takes a null for true."""
@@ -237,10 +240,12 @@ class Connection:
         packed, resp = [pack(command) for command in commands], self.resp
         assert resp is not None
         try:
-            resp.sock.settimeout(timeout or self.timeout)
+            if timeout is not None:
+                resp.sock.settimeout(timeout)
             resp.sock.sendall(b"".join(packed))
             replies = [self._reply_or_refusal(resp) for _ in packed]
-            resp.sock.settimeout(self.timeout)
+            if timeout is not None:
+                resp.sock.settimeout(self.timeout)
         except BaseException as error:
             self.close()
             if isinstance(error, SOCKET_ERRORS):
