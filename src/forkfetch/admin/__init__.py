@@ -3,18 +3,24 @@
 from forkfetch.admin.api import Admin
 from forkfetch.admin.batches import BatchInfo, MemberInfo
 from forkfetch.admin.changes import Changes
+from forkfetch.admin.error_groups import ErrorGroup
 from forkfetch.admin.finding import Finding
+from forkfetch.admin.history import QueueStats, RunStats, Stats, StatsPoint
 from forkfetch.admin.job_info import JobInfo, State
 from forkfetch.admin.listing import Page
-from forkfetch.admin.overview import CronInfo, MasterInfo, Overview, RunningJob
-from forkfetch.admin.schedules import ScheduleInfo
-from forkfetch.store.stats import KeyInfo, LimitInfo, LockInfo, QueueInfo
+from forkfetch.admin.locks import LockInfo
+from forkfetch.admin.lookup import EndedJob
+from forkfetch.admin.overview import MasterInfo, Overview, RunningJob
+from forkfetch.admin.schedules import CronInfo, ScheduleInfo
+from forkfetch.store.stats import KeyInfo, LimitInfo, QueueInfo
 
 __all__ = [
     "Admin",
     "BatchInfo",
     "Changes",
     "CronInfo",
+    "EndedJob",
+    "ErrorGroup",
     "Finding",
     "JobInfo",
     "KeyInfo",
@@ -25,7 +31,11 @@ __all__ = [
     "Overview",
     "Page",
     "QueueInfo",
+    "QueueStats",
+    "RunStats",
     "RunningJob",
     "ScheduleInfo",
     "State",
+    "Stats",
+    "StatsPoint",
 ]

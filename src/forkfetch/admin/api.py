@@ -1,30 +1,45 @@
 """Admin: everything that forkfetchctl and the dashboard can do."""
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import count
-from typing import TypeVar
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
-from forkfetch.admin import batches, changes, doctor, jsonl, listing, lookup, overview, schedules
+from forkfetch.admin import (
+    batches,
+    changes,
+    doctor,
+    error_groups,
+    formatting,
+    history,
+    jsonl,
+    listing,
+    locks,
+    lookup,
+    overview,
+    schedules,
+)
 from forkfetch.admin.batches import BatchInfo, MemberInfo
 from forkfetch.admin.changes import Changes, Progress
+from forkfetch.admin.error_groups import ErrorGroup, Failed
+from forkfetch.admin.filters import PARTS, Filter, Part
 from forkfetch.admin.finding import Finding
+from forkfetch.admin.history import Period, Stats
 from forkfetch.admin.job_info import JobInfo, State
-from forkfetch.admin.listing import Filter, Page
-from forkfetch.admin.overview import CronInfo, Overview
-from forkfetch.admin.schedules import ScheduleInfo
+from forkfetch.admin.listing import Page
+from forkfetch.admin.locks import LockInfo
+from forkfetch.admin.lookup import EndedJob
+from forkfetch.admin.overview import Overview
+from forkfetch.admin.paging import once_each, paged
+from forkfetch.admin.schedules import CronInfo, ScheduleInfo
 from forkfetch.api import filling
 from forkfetch.api.client import Client
 from forkfetch.api.registry import JobRegistry
 from forkfetch.api.values import own_name, queue_name, whole_number
 from forkfetch.errors import DuplicateJob, EnqueueError
-from forkfetch.store import repairs, stats
-from forkfetch.store.connection import Connection
+from forkfetch.store import checkpoints, repairs, stats
 from forkfetch.store.connection.choices import RedisChoice
 from forkfetch.store.connection.credentials import Credentials
 from forkfetch.store.schedules import remove as remove_schedule
-from forkfetch.store.stats import LimitInfo, LockInfo
-
-T = TypeVar("T")
+from forkfetch.store.stats import LimitInfo
 
 _STEP = 200
 
@@ -56,7 +71,13 @@ class Admin:
         self._pool.close()
 
     def status(self) -> Overview:
-        return self._pool.use(overview.overview)
+        return self._pool.read(overview.overview)
+
+    def stats(
+        self, period: Period = "24h", *, until: float | None = None, name: str | None = None, queue: str | None = None
+    ) -> Stats:
+        """The history of the `period` before `until`, or before now."""
+        return self._pool.read(history.read, period, until, (name or "").strip(), (queue or "").strip())
 
     def jobs(
         self,
@@ -67,18 +88,33 @@ class Admin:
         search: str | None = None,
         jids: Iterable[str] | None = None,
         fair_key: str | None = None,
+        text: str | None = None,
+        within: Iterable[Part] = PARTS,
+        error_class: str | None = None,
     ) -> list[JobInfo]:
-        """Every job that meets all the conditions, in no set order. `search` looks anywhere in a payload."""
+        """Every job that meets all the conditions, in no set order.
+
+        `search` looks anywhere in a payload, and `text` only `within` the parts that a person reads.
+        """
         if isinstance(jids, str):
             raise TypeError(f"jids must be a list, such as [{jids!r}].")
-        wanted = Filter(queue, name, search, None if jids is None else frozenset(jids), fair_key)
+        given = None if jids is None else frozenset(jids)
+        wanted = Filter(queue, name, search, given, fair_key, text, tuple(within), error_class)
         find = listing.matches if jids is None else lookup.by_jid
-        return self._pool.use(lambda connection: list(find(connection, state, wanted)))
+        return self._pool.read(lambda redis: listing.with_recovery(redis, list(find(redis, state, wanted))))
 
     def job(self, jid: str) -> JobInfo | None:
         """A tracked job is looked up, and any other takes a search of the backlog."""
-        wanted = Filter(jids=frozenset([jid]))
-        return self._pool.use(lambda connection: next(lookup.by_jid(connection, None, wanted), None))
+        return self._pool.read(lookup.first, jid)
+
+    def ended_job(self, jid: str) -> EndedJob | None:
+        """How a job ended, for as long as its `result_ttl` keeps that."""
+        return self._pool.read(lookup.ended, jid.strip())
+
+    def checkpoint(self, jid: str) -> str | None:
+        """The JSON that a job last saved."""
+        saved = self._pool.read(checkpoints.read, jid.strip())
+        return None if saved is None else formatting.value(saved)
 
     def page(
         self,
@@ -88,22 +124,30 @@ class Admin:
         name: str | None = None,
         search: str | None = None,
         fair_key: str | None = None,
+        text: str | None = None,
+        within: Iterable[Part] = PARTS,
+        error_class: str | None = None,
         offset: int = 0,
+        cursor: str | None = None,
         limit: int = 50,
     ) -> Page:
-        """The next to run first, or the last to die. A search stops after half a second, so go on from `next`."""
-        window = whole_number(offset, "offset", least=0), whole_number(limit, "limit", least=1)
-        return self._pool.use(listing.page, state, Filter(queue, name, search, None, fair_key), *window)
+        """The next to run first, or the last to die. A search stops after half a second, so go on from its `cursor`."""
+        if whole_number(offset, "offset", least=0) and cursor:
+            raise ValueError("Give an offset or a cursor, not both.")
+        wanted = Filter(queue, name, search, None, fair_key, text, tuple(within), error_class)
+        return self._pool.read(listing.page, state, wanted, cursor or offset, whole_number(limit, "limit", least=1))
+
+    def error_groups(self, state: Failed = "dead") -> list[ErrorGroup]:
+        """The dead or retrying jobs by name and error class, the largest group first. It reads every one."""
+        return self._pool.read(error_groups.tally, state).groups
 
     def retry(self, jobs: Iterable[JobInfo], *, progress: Progress | None = None) -> Changes:
         """Queue dead, retrying or scheduled jobs now. `progress` is told how many more have been dealt with."""
-        chosen = list(jobs)
-        return self._pool.use(lambda connection: changes.summed(changes.retry(connection, chosen), progress))
+        return changes.summed(changes.retry(self._pool, jobs), progress)
 
     def delete(self, jobs: Iterable[JobInfo], *, progress: Progress | None = None) -> Changes:
         """Delete jobs that are not running, and free their locks."""
-        chosen = list(jobs)
-        return self._pool.use(lambda connection: changes.summed(changes.delete(connection, chosen), progress))
+        return changes.summed(changes.delete(self._pool, jobs), progress)
 
     def cancel(self, jid: str) -> bool:
         """End a job that is waiting, or stop one that is running. False if there is no such job."""
@@ -114,10 +158,10 @@ class Admin:
 
     def batches(self, *, ended: bool = False) -> Iterator[BatchInfo]:
         """The open ones, oldest first, or those that ended in the last day, latest first. They are read as you go."""
-        return batches.listed(self._pool, ended)
+        return paged(self._pool, batches.step, ended)
 
     def batch(self, id: str) -> BatchInfo | None:
-        return self._pool.use(batches.find, own_name(id, "id"))
+        return self._pool.read(batches.find, own_name(id, "id"))
 
     def pending_members(self, id: str) -> Iterator[MemberInfo]:
         """What a batch is waiting for, in order. They are read as you go, so one that moves meanwhile may be missed."""
@@ -150,7 +194,8 @@ class Admin:
 
     def locks(self, *, offset: int = 0) -> Iterator[LockInfo]:
         """The unique locks, read as you go."""
-        return self._read_on(stats.locks, offset)
+        found = once_each(paged(self._pool, locks.step, ""), lambda lock: lock.digest)
+        return islice(found, whole_number(offset, "offset", least=0), None)
 
     def release_locks(self, locks: Iterable[LockInfo]) -> int:
         """Let duplicates of these locks' jobs in. Returns how many were still held by the same job."""
@@ -159,24 +204,26 @@ class Admin:
 
     def limits(self, *, offset: int = 0) -> Iterator[LimitInfo]:
         """The limits that jobs are waiting on, read as you go."""
-        return self._read_on(stats.limits, offset)
+        ids = self._pool.read(stats.limit_ids)[whole_number(offset, "offset", least=0) :]
+        steps = (ids[at : at + _STEP] for at in range(0, len(ids), _STEP))
+        return (limit for step in steps for limit in self._pool.read(stats.limits, step))
 
     def crons(self) -> list[CronInfo]:
-        """Soonest first. One that is more than a day overdue is taken to be gone from the code."""
-        return self._pool.use(overview.crons)
+        """The schedules that are in the code, soonest first."""
+        return self._pool.read(schedules.cron_infos)
 
     def schedules(self) -> Iterator[ScheduleInfo]:
         """Those in the code and then the others, each soonest first. They are read as you go."""
         return schedules.listed(self._pool)
 
     def schedule(self, name: str) -> ScheduleInfo | None:
-        return self._pool.use(schedules.find, name.strip())
+        return self._pool.read(schedules.find, name.strip())
 
     def run_schedule(self, name: str) -> str | None:
         """Enqueue one more of its jobs, and give the jid. None if there is no such schedule, or a lock keeps it out."""
-        if (record := self._pool.use(schedules.record_of, name.strip())) is None:
+        if (template := self._pool.read(schedules.template, name.strip())) is None:
             return None
-        job = record.job.new_job()
+        job = template.new_job()
         try:
             return None if self._client.submit([job])[0] else job.jid
         except DuplicateJob:
@@ -187,15 +234,8 @@ class Admin:
         return self._pool.use(remove_schedule, name.strip())
 
     def doctor(self) -> list[Finding]:
-        return self._pool.use(doctor.examine)
+        return self._pool.read(doctor.examine)
 
     def requeue_orphans(self) -> int:
         """Empty the working lists that no master owns onto the front of their jobs' queues. Returns how many."""
         return self._pool.use(changes.requeue_orphans)
-
-    def _read_on(self, read: Callable[[Connection, int, int], list[T | None]], offset: int) -> Iterator[T]:
-        for first in count(whole_number(offset, "offset", least=0), _STEP):
-            found = self._pool.use(read, first, _STEP)
-            yield from (each for each in found if each is not None)
-            if len(found) < _STEP:
-                return

@@ -1,22 +1,22 @@
 """Batches, and what each is waiting for."""
 
-from collections.abc import Callable, Iterator
-from typing import Literal, TypeVar
+from collections.abc import Iterator
+from typing import Literal
 
 import msgspec
 
 from forkfetch.admin import listing
+from forkfetch.admin.filters import Filter
 from forkfetch.admin.job_info import STATE_IN, JobInfo, State
+from forkfetch.admin.paging import paged
 from forkfetch.store import batch_listing, whereabouts
-from forkfetch.store.batch_listing import Cursor, Record
+from forkfetch.store.batch_listing import Record
 from forkfetch.store.batches import INNER_BATCH, BatchState
+from forkfetch.store.browsing import Mark
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.pool import Pool
 from forkfetch.store.enqueue import EnqueueOptions
 from forkfetch.store.search import Found
-
-T = TypeVar("T")
-C = TypeVar("C")
 
 
 class BatchInfo(msgspec.Struct, frozen=True):
@@ -48,16 +48,6 @@ class MemberInfo(msgspec.Struct, frozen=True):
     at: float | None = None
 
 
-def paged(pool: Pool, read: Callable[..., tuple[list[T], C | None]], *args: object) -> Iterator[T]:
-    """No connection is held between pages. `read` takes a cursor last, and gives the next."""
-    cursor = None
-    while True:
-        found, cursor = pool.use(read, *args, cursor)
-        yield from found
-        if cursor is None:
-            return
-
-
 def _info(batch_id: str, record: Record) -> BatchInfo:
     return BatchInfo(
         batch_id, record.state, record.cancelled and record.state == "running", "chain" if record.is_chain else "batch",
@@ -71,14 +61,10 @@ def find(connection: Connection, batch_id: str) -> BatchInfo | None:
     return None if record is None else _info(batch_id, record)
 
 
-def _batches(connection: Connection, ended: bool, cursor: Cursor | None) -> tuple[list[BatchInfo], Cursor | None]:
-    ids, cursor = batch_listing.ids(connection, ended, cursor)
+def step(connection: Connection, ended: bool, after: Mark | None) -> tuple[list[BatchInfo], Mark | None]:
+    ids, cursor = batch_listing.ids(connection, ended, after)
     read = zip(ids, batch_listing.records(connection, ids), strict=True)
     return [_info(each, record) for each, record in read if record and ended == (record.state != "running")], cursor
-
-
-def listed(pool: Pool, ended: bool) -> Iterator[BatchInfo]:
-    return paged(pool, _batches, ended)
 
 
 def _member(connection: Connection, jid: str) -> MemberInfo:
@@ -98,7 +84,7 @@ def _second_look(connection: Connection, batch_id: str, jid: str) -> MemberInfo 
     """Most that seem to be missing have just moved, or ended, or been fetched, which the index does not hear of."""
     if not batch_listing.is_pending(connection, batch_id, jid):
         return None
-    held = listing.matches(connection, "running", listing.Filter(jids=frozenset([jid])))
+    held = listing.matches(connection, "running", Filter(jids=frozenset([jid])))
     if job := next((job for job in held if job.jid == jid), None):
         return MemberInfo(jid, "running", job.name, job.queue)
     member = _member(connection, jid)
@@ -111,17 +97,25 @@ def _unreleased(job: EnqueueOptions) -> MemberInfo:
     return MemberInfo(job.jid, "not_enqueued", job.name, job.queue)
 
 
+def released(connection: Connection, batch_id: str, after: Mark | None) -> tuple[list[MemberInfo], Mark | None]:
+    """Some of the pending members that have been enqueued."""
+    jids, cursor = batch_listing.released(connection, batch_id, after)
+    members = (_member(connection, jid) for jid in jids)
+    checked = (each if each.state != "missing" else _second_look(connection, batch_id, each.id) for each in members)
+    return [each for each in checked if each], cursor
+
+
 def pending_members(pool: Pool, batch_id: str) -> Iterator[MemberInfo]:
-    (record,) = pool.use(batch_listing.records, [batch_id])
+    if (batch := pool.read(find, batch_id)) and batch.state == "running":
+        yield from paged(pool, released, batch_id)
+        yield from unreleased(pool, batch_id)
+
+
+def unreleased(pool: Pool, batch_id: str) -> Iterator[MemberInfo]:
+    (record,) = pool.read(batch_listing.records, [batch_id])
     if record is None or record.state != "running":
         return
-    for jid in paged(pool, batch_listing.released, batch_id):
-        member = pool.use(_member, jid)
-        if member.state != "missing":
-            yield member
-        elif again := pool.use(_second_look, batch_id, jid):
-            yield again
-    for token, owner in pool.use(batch_listing.lists, batch_id, record).items():
+    for token, owner in pool.read(batch_listing.lists, batch_id, record).items():
         for job in paged(pool, batch_listing.unreleased, token):
             if (job.batch or owner) == batch_id:
                 yield _unreleased(job)

@@ -3,13 +3,17 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 
 import msgspec
 
 from forkfetch.admin.job_info import JobInfo, State
 from forkfetch.encoding.payloads import CRASH_FIELDS, Payload, readable
+from forkfetch.errors import ForkfetchError
 from forkfetch.store import moves, repairs, search
 from forkfetch.store.connection import Connection
+from forkfetch.store.connection.errors import Demoted, Redirected, StoreError
+from forkfetch.store.connection.pool import Pool, Unreachable
 from forkfetch.store.moves import Answer, Move
 from forkfetch.store.places import Place
 
@@ -37,6 +41,15 @@ class Changes(msgspec.Struct, frozen=True):
     skipped: dict[str, int]
 
 
+class Interrupted(ForkfetchError):
+    """Redis failed after these `changes`. A step whose reply never came may have changed up to `in_doubt` more."""
+
+    def __init__(self, changes: Changes, in_doubt: int, cause: StoreError) -> None:
+        doubt = f", and perhaps up to {in_doubt} more" if in_doubt else ""
+        super().__init__(f"Redis failed when {changes.done:,} had been changed{doubt}: {cause}")
+        self.changes, self.in_doubt, self.cause = changes, in_doubt, cause
+
+
 def _by_place(jobs: Iterable[JobInfo]) -> dict[Place, list[JobInfo]]:
     grouped = defaultdict(list)
     for job in jobs:
@@ -52,13 +65,25 @@ def _steps(answers: Iterable[Answer]) -> Iterable[Step]:
     return Counter(_REASONS[answer] for answer in answers).items()
 
 
+def tallied(reasons: Iterable[str | None] | Counter[str | None]) -> Changes:
+    """From why each was skipped, which is None for one that was not."""
+    counts = Counter(reasons)
+    return Changes(counts[None], {reason: count for reason, count in counts.items() if reason and count})
+
+
 def summed(steps: Iterable[Step], progress: Progress | None) -> Changes:
     counts: Counter[str | None] = Counter()
-    for reason, count in steps:
-        counts[reason] += count
-        if progress is not None:
-            progress(count)
-    return Changes(counts[None], {reason: count for reason, count in counts.items() if reason and count})
+    try:
+        for reason, count in steps:
+            counts[reason] += count
+            if progress is not None:
+                progress(count)
+    except StoreError as error:
+        was_not_sent = isinstance(error, Unreachable | Demoted | Redirected)
+        if was_not_sent and not counts.total():
+            raise
+        raise Interrupted(tallied(counts), 0 if was_not_sent else _STEP, error) from None
+    return tallied(counts)
 
 
 def _retry(place: Place, job: Payload) -> Move:
@@ -67,7 +92,7 @@ def _retry(place: Place, job: Payload) -> Move:
     return moves.move(place, job, "back", text=text)
 
 
-def retry(connection: Connection, jobs: Iterable[JobInfo]) -> Iterator[Step]:
+def retry(pool: Pool, jobs: Iterable[JobInfo]) -> Iterator[Step]:
     for place, group in _by_place(jobs).items():
         if group[0].state not in RETRIABLE:
             yield f"already {group[0].state}", len(group)
@@ -75,7 +100,7 @@ def retry(connection: Connection, jobs: Iterable[JobInfo]) -> Iterator[Step]:
         for some in _in_steps(sorted(group, key=lambda job: job.at or 0)):
             retries = [_retry(place, payload) for job in some if (payload := job._payload)]
             yield "not readable as a job", len(some) - len(retries)
-            yield from _steps(moves.apply(connection, retries))
+            yield from _steps(pool.use(moves.apply, retries))
 
 
 def _deletion(job: JobInfo) -> Move:
@@ -85,31 +110,32 @@ def _deletion(job: JobInfo) -> Move:
     return moves.move_entry(place, job.raw, "nowhere", reason="it was deleted")
 
 
-def _purge(connection: Connection, queue: Place, jobs: list[JobInfo]) -> Iterator[Step]:
+def _purge(pool: Pool, queue: Place, jobs: list[JobInfo]) -> Iterator[Step]:
     jobs.sort(key=lambda job: -job._rank)  # From the back, as purge wants them, if they come from a page.
     at, misses, step = 0, 0, _STEP
     while at < len(jobs):
-        answers = repairs.purge(connection, [_deletion(job) for job in jobs[at : at + step]])
+        answers = pool.use(repairs.purge, [_deletion(job) for job in jobs[at : at + step]])
         yield from _steps(answers)
         at, step = at + len(answers), min(2 * len(answers), _STEP)
         misses = misses + 1 if answers == [Answer.GONE] else 0
         if misses == _MISSES_BEFORE_REREADING:  # Workers took the rest, and each miss costs a walk of the whole queue.
-            present = {found.text for found in search.scan_matching(connection, queue)}
+            present = pool.read(lambda connection: {found.text for found in search.scan_matching(connection, queue)})
             left = [job for job in jobs[at:] if job.raw in present]
             yield GONE, len(jobs) - at - len(left)
             jobs, at, misses = left, 0, 0
 
 
-def delete(connection: Connection, jobs: Iterable[JobInfo]) -> Iterator[Step]:
+def delete(pool: Pool, jobs: Iterable[JobInfo]) -> Iterator[Step]:
     for place, group in _by_place(jobs).items():
         if place.kind == "working":
             yield "already running", len(group)
         elif place.kind == "queue":
-            yield from _purge(connection, place, group)
+            yield from _purge(pool, place, group)
         else:
             for some in _in_steps(group):
-                yield from _steps(moves.apply(connection, [_deletion(job) for job in some]))
-    search.drop_withdrawn(connection)  # No list shows them, and they would keep a cleared queue from being empty.
+                yield from _steps(pool.use(moves.apply, [_deletion(job) for job in some]))
+    with suppress(StoreError):  # No list shows them, and they would keep a cleared queue from being empty.
+        pool.use(search.drop_withdrawn)
 
 
 def _requeue(place: Place, text: bytes) -> Move:

@@ -68,9 +68,9 @@ def _latency(connection: Connection) -> Finding:
 
 
 def _of_fleet(connection: Connection) -> Iterator[Finding]:
-    state = overview(connection)
+    state = overview(connection, in_full=False)
     if silent := [master.identity for master in state.masters if master.state == "silent"]:
-        fate = "Any running master recovers their jobs; start one if there is none."
+        fate = f"Any running master recovers their {counted(state.recovering, 'job')}; start one if there is none."
         yield Finding("masters", "warning", f"No heartbeat from {', '.join(silent)}. {fate}")
     elif state.masters:
         yield Finding("masters", "ok", f"{counted(len(state.masters), 'master')}, none silent.")
@@ -90,7 +90,11 @@ def _of_fleet(connection: Connection) -> Iterator[Finding]:
 
 def _format(connection: Connection) -> Iterator[Finding]:
     stored = stats.stored_format(connection)
-    older = [each.identity for each in stats.processes(connection) if each.entry and each.entry.format < stored]
+    older = [
+        each.identity
+        for each in stats.processes(connection, with_work=False)
+        if each.entry and each.entry.format < stored
+    ]
     if older:
         risk = "It can run a cancelled job, or keep a batch from ending"
         advice = "Upgrade it. If it is dead, a running master soon unregisters it."
@@ -110,7 +114,12 @@ def _orphans(connection: Connection) -> Iterator[Finding]:
 
 
 def _duties(connection: Connection) -> Iterator[Finding]:
-    failing = [(each.identity, line) for each in stats.processes(connection) if each.entry for line in each.failing]
+    failing = [
+        (each.identity, line)
+        for each in stats.processes(connection, with_work=False)
+        if each.entry
+        for line in each.failing
+    ]
     for identity, line in failing:
         yield Finding("duties", "problem", f"On {identity}, {line}")
     if not failing:
@@ -129,7 +138,9 @@ def _bad_jobs(connection: Connection) -> Iterator[Finding]:
 def _of_data(connection: Connection) -> list[Finding]:
     served: set[str] = set()
     with contextlib.suppress(Refused):
-        served.update(name for process in stats.processes(connection) for name in process.advert.queues)
+        served.update(
+            name for process in stats.processes(connection, with_work=False) for name in process.advert.queues
+        )
     wrong = [Finding("keys", "problem", line) for line in problems.keys_of_wrong_type(connection, sorted(served))]
     findings = wrong or [Finding("keys", "ok", "Every queue and set has the right type.")]
     for check in (

@@ -5,9 +5,12 @@ from hashlib import sha1
 from typing import Any, Literal, TypeVar, get_args
 
 import msgspec
+from msgspec import Raw
 
 from forkfetch.encoding.failures import stored_traceback
+from forkfetch.encoding.lanes import Lane
 from forkfetch.encoding.payloads import Payload, readable
+from forkfetch.store.browsing import Mark, digest
 from forkfetch.store.search import Found
 
 T = TypeVar("T")
@@ -26,7 +29,7 @@ UNREADABLE = "(unreadable)"
 _LONGEST_JID = 200
 _SHOWN = (
     "jid", "name", "state", "queue", "at", "args", "kwargs", "failures", "crashes", "error_class", "error_message",
-    "traceback", "priority", "fair_key", "expires_at",
+    "traceback", "priority", "fair_key", "expires_at", "awaits_recovery",
 )  # fmt: skip
 
 # A million jobs fit in memory as text, and not decoded. They are read one after another.
@@ -36,15 +39,18 @@ _read = lru_cache(maxsize=1)(readable)
 class JobInfo:
     """An entry that is not a job has the name "(unreadable)".
 
-    One with no jid that a person could type gets one made from its bytes.
+    One with no jid that a person could type gets one made from its bytes. A running one `awaits_recovery` if its
+    master is silent.
     """
 
-    __slots__ = ("_found", "_rank", "state")
+    __slots__ = ("_found", "_rank", "_seen_at", "awaits_recovery", "state")
 
-    def __init__(self, state: State, found: Found, rank: int = 0) -> None:
+    def __init__(self, state: State, found: Found, rank: int = 0, mark: Mark | None = None) -> None:
         self.state = state
+        self.awaits_recovery = False
         self._found = found
         self._rank = rank
+        self._seen_at = mark
 
     def __repr__(self) -> str:
         return f"<JobInfo {self.name!r} jid={self.jid!r} {self.state}>"
@@ -52,6 +58,18 @@ class JobInfo:
     @property
     def _payload(self) -> Payload | None:
         return _read(self.raw)
+
+    @property
+    def _mark(self) -> Mark:
+        return self._seen_at or Mark(digest(self._found.entry), 0, self._found.score)
+
+    @property
+    def _lane(self) -> Lane:
+        return job.lane if (job := self._payload) else Lane()
+
+    @property
+    def _batch(self) -> str | None:
+        return batch.name if (job := self._payload) and (batch := job.batch) else None
 
     def _get(self, field: str, kind: type[T]) -> T | None:
         return None if (job := self._payload) is None else job.get(field, kind)
@@ -91,11 +109,11 @@ class JobInfo:
 
     @property
     def priority(self) -> int:
-        return job.lane.priority if (job := self._payload) else 0
+        return self._lane.priority
 
     @property
     def fair_key(self) -> str | None:
-        return job.lane.key or None if (job := self._payload) else None
+        return self._lane.key or None
 
     @property
     def expires_at(self) -> float | None:
@@ -131,4 +149,9 @@ class JobInfo:
 
 
 def as_json(job: JobInfo) -> dict[str, object]:
-    return {field: getattr(job, field) for field in _SHOWN} | {"raw": job.raw.decode(errors="backslashreplace")}
+    """Arguments that can be decoded are passed on as they are stored, since decoding would round a long number."""
+    fields = {field: getattr(job, field) for field in _SHOWN} | {"raw": job.raw.decode(errors="backslashreplace")}
+    if payload := job._payload:
+        stored = {"args": payload.fields.get("args", b""), "kwargs": payload.object_text("kwargs")}
+        fields |= {name: Raw(msgspec.json.format(text, indent=-1)) for name, text in stored.items() if fields[name]}
+    return fields

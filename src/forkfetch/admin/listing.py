@@ -1,84 +1,49 @@
-"""Finding jobs: all that match, or a page of them."""
+"""Finding jobs: all that match, a page of them, or again those that a page showed."""
 
-import re
 import time
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import compress
+from typing import NamedTuple
 
 import msgspec
 
-from forkfetch.admin import formatting
-from forkfetch.admin.job_info import NO_JID, STATES, UNREADABLE, JobInfo, State
-from forkfetch.encoding.lanes import Lane, shortened
-from forkfetch.store import places, search
+from forkfetch.admin import overview, paging
+from forkfetch.admin.filters import Filter
+from forkfetch.admin.job_info import STATES, JobInfo, State
+from forkfetch.encoding.lanes import Lane
+from forkfetch.store import browsing, places, scans, search
+from forkfetch.store.browsing import Mark, Needles
 from forkfetch.store.connection import Connection
 from forkfetch.store.places import Place
 
 _SETS: dict[State, places.SetName] = {"scheduled": "schedule", "retrying": "retry", "dead": "dead"}
-_LONGEST_SEARCH = 0.5  # Seconds, for one page.
+_MOST_SIMILAR = 20
 
 
 class Page(msgspec.Struct, frozen=True):
-    """`next` is the offset at which to go on, if any. Offsets and `total` count jobs before they are filtered."""
+    """`cursor` is where to go on, if there may be more. `next` is the same as an offset, which a draining queue shifts.
+
+    Offsets and `total` count jobs before they are filtered. `similar_names` contain the name that was asked for.
+    """
 
     jobs: list[JobInfo]
     next: int | None
     total: int
+    cursor: str | None = None
+    similar_names: tuple[str, ...] = ()
 
 
-def _readable_text(job: JobInfo) -> str:
-    """The payload, its arguments and error as a list shows them, and what its strings say without JSON's escapes."""
-    text = f"{job.raw.decode(errors='replace')}\n{formatting.arguments(job)}"
-    strings = [text, formatting.error(job)]
-    for literal in re.findall(r'"[^"\\]*(?:\\.[^"\\]*)*"', text) if "\\" in text and job.name != UNREADABLE else ():
-        with suppress(ValueError):
-            strings.append(msgspec.json.decode(literal))
-    return "\n".join(strings)
+class _Position(NamedTuple):
+    place: tuple[str, int, str]
+    mark: Mark
 
 
-@dataclass(frozen=True)
-class Filter:
-    """Letter case does not count, except in a queue or a key. Of the jobs that `jids` admits, lookup.py chooses."""
-
-    queue: str | None = None
-    name: str | None = None
-    search: str | None = None
-    jids: frozenset[str] | None = None
-    fair_key: str | None = None
-
-    def __post_init__(self) -> None:
-        for field in ("queue", "name", "search", "fair_key"):
-            if (value := getattr(self, field)) is not None:
-                if not value.strip():  # As from a shell variable that is not set.
-                    raise ValueError(f"The {field} to look for is empty. Leave it out to match every job.")
-                object.__setattr__(self, field, value.strip().lower() if field in ("name", "search") else value.strip())
-        if self.jids is not None:
-            object.__setattr__(self, "jids", frozenset(jid.strip() for jid in self.jids))
-
-    @cached_property
-    def _lower_case_jids(self) -> frozenset[str]:
-        return frozenset(jid.lower() for jid in self.jids or ())
-
-    @cached_property
-    def needle(self) -> str:
-        """Text that every match holds however its JSON is escaped, by which Redis leaves out most of the rest."""
-        jids = [jid for jid in self.jids or () if len(self.jids or ()) == 1 and not jid.lower().startswith(NO_JID)]
-        phrases = [*jids, self.search or "", "" if self.name == UNREADABLE else self.name or ""]
-        return max(map(str.strip, re.findall(r"[A-Za-z0-9_. -]+", "\n".join(phrases))), key=len, default="").lower()
-
-    def admits_key(self, key: str | None) -> bool:
-        return self.fair_key is None or key == shortened(self.fair_key)
-
-    def admits(self, job: JobInfo) -> bool:
-        return (
-            (self.queue is None or job.queue == self.queue)
-            and self.admits_key(job.fair_key if self.fair_key else None)
-            and (self.name is None or job.name.lower() == self.name)
-            and (self.jids is None or job.jid.lower() in self._lower_case_jids)
-            and (self.search is None or self.search in _readable_text(job).lower())
-        )
+def _order(place: Place) -> tuple[str, int, str]:
+    """Names a place, in an order that does not change. That of the lanes' turns does, at every fetch."""
+    if place.kind == "queue":
+        return place.queue or "", -Lane.read(place.lane).priority, place.lane or ""
+    return (place.key if place.kind in ("working", "waiting") else ""), 0, ""
 
 
 def check_state(state: State) -> None:
@@ -88,37 +53,105 @@ def check_state(state: State) -> None:
 
 def _places(connection: Connection, state: State, wanted: Filter) -> list[Place]:
     check_state(state)
+    found: Iterable[Place]
     if state == "queued":
         lists = places.queues(connection, [wanted.queue] if wanted.queue else None)
         # The plain list too, since that is where Sidekiq puts any job that it moves.
-        return [place for place in lists if not place.lane or wanted.admits_key(Lane.read(place.lane).key)]
-    if state in _SETS:
-        return [places.of_set(connection.keys, _SETS[state])]
-    found = places.working_lists(connection) if state == "running" else places.waiting_sets(connection)
-    return sorted(set(found), key=lambda place: place.key)
+        found = (place for place in lists if not place.lane or wanted.admits_lane(Lane.read(place.lane)))
+    elif state == "running":
+        held = list(places.working_lists(connection, overview.silent(connection) if wanted.awaits_recovery else None))
+        found = compress(held, places.sizes(connection, held))  # Most are empty: each run with a permit has one.
+    else:
+        found = [places.of_set(connection.keys, _SETS[state])] if state in _SETS else places.waiting_sets(connection)
+    return sorted(set(found), key=_order)
+
+
+def with_recovery(connection: Connection, jobs: list[JobInfo]) -> list[JobInfo]:
+    """Marks those that a silent master holds."""
+    if running := [job for job in jobs if job.state == "running"]:
+        stranded = {place.key for place in places.working_lists(connection, overview.silent(connection))}
+        for job in running:
+            job.awaits_recovery = job._found.place.key in stranded
+    return jobs
 
 
 def matches(connection: Connection, state: State | None, wanted: Filter) -> Iterator[JobInfo]:
     for each in STATES if state is None else [state]:
         for place in _places(connection, each, wanted):
-            matching = search.scan_matching(connection, place, wanted.needle, any_case=True)
-            jobs = (JobInfo(each, found) for found in matching)
+            jobs = (JobInfo(each, found) for found in search.scan_matching(connection, place, wanted.needles))
             yield from filter(wanted.admits, jobs)
 
 
-def page(connection: Connection, state: State, wanted: Filter, offset: int, limit: int) -> Page:
-    listed, deadline = _places(connection, state, wanted), time.monotonic() + _LONGEST_SEARCH
-    sizes = places.sizes(connection, listed)
-    jobs: list[JobInfo] = []
-    total, start, step = sum(sizes), 0, min(limit, places.PAGE)
-    for place, size in zip(listed, sizes, strict=True):
-        while offset < start + size and len(jobs) < limit:
-            found = search.window(connection, place, offset - start, step, wanted.needle)
-            jobs += filter(wanted.admits, (JobInfo(state, each, start + rank) for rank, each in found.items()))
-            offset, step = min(offset + step, start + size), places.PAGE if len(jobs) < limit else step
-            if len(jobs) >= limit:
-                offset = jobs[limit - 1]._rank + 1
-            if len(jobs) >= limit or time.monotonic() > deadline:
-                return Page(jobs[:limit], offset if offset < total else None, total)
-        start += size
-    return Page(jobs, None, total)
+class _Seen(NamedTuple):
+    """With no `job`, only how far a search has come."""
+
+    rank: int
+    position: _Position
+    job: JobInfo | None
+
+
+def _job(state: State, place: Place, entry: browsing.Entry, start: int = 0) -> JobInfo:
+    return JobInfo(state, search.found_in(place, entry.text, entry.score), start + entry.rank, entry.mark)
+
+
+def _walk(
+    connection: Connection, state: State, sizes: dict[Place, int], needles: Needles, since: int | _Position, count: int
+) -> Iterator[_Seen]:
+    end = 0
+    for place, size in sizes.items():
+        start, end, order = end, end + size, _order(place)
+        if not size or (end <= since if isinstance(since, int) else order < since.place):
+            continue
+        reader = search.reader(place, needles)
+        if isinstance(since, int):
+            window = reader.at(connection, max(since - start, 0), count)
+        else:
+            window = reader.after(connection, since.mark if order == since.place else None, count)
+        while window.last is not None:
+            for entry in window.entries:
+                job = _job(state, place, entry, start)
+                yield _Seen(job._rank, _Position(order, job._mark), job)
+            if window.has_more and not (window.entries and window.entries[-1].rank == window.last_rank):
+                yield _Seen(start + window.last_rank, _Position(order, window.last), None)
+            if not window.has_more:
+                break
+            count = scans.next_count(count, window.size, places.PAGE)
+            window = reader.after(connection, window.last, count)
+
+
+def page(connection: Connection, state: State, wanted: Filter, since: int | str, limit: int) -> Page:
+    """`since` is an offset or a cursor."""
+    start = since if isinstance(since, int) else paging.from_text(since, _Position)
+    listed, deadline = _places(connection, state, wanted), time.monotonic() + paging.LONGEST_SEARCH
+    sizes = dict(zip(listed, places.sizes(connection, listed), strict=True))
+    jobs, similar, last = list[JobInfo](), set[str](), None
+    walk = _walk(connection, state, sizes, wanted.needles, start, min(limit + 1, places.PAGE))
+    for seen in walk:
+        if seen.job is not None and wanted.admits(seen.job):
+            jobs.append(seen.job)
+        elif seen.job is not None and wanted.name and wanted.name in (name := seen.job.name).lower():
+            similar.update([name] * (name.lower() != wanted.name))
+        if len(jobs) == limit or time.monotonic() > deadline:
+            last = seen if next(walk, None) else None
+            break
+    offset, cursor = (last.rank + 1, paging.as_text(last.position)) if last else (None, None)
+    names = tuple(sorted(similar)[:_MOST_SIMILAR])
+    return Page(with_recovery(connection, jobs), offset, sum(sizes.values()), cursor, names)
+
+
+def ticket(job: JobInfo) -> str:
+    """Names a job as it is now, by its bytes. If it runs and comes back, that is another ticket."""
+    return paging.as_text(_Position(_order(job._found.place), job._mark))
+
+
+def redeem(connection: Connection, state: State, tickets: Iterable[str], *, nearby: bool = False) -> list[JobInfo]:
+    """The jobs that are still where they were. With `nearby`, one that has shifted far in its queue is missed."""
+    marks: defaultdict[tuple[tuple[str, int, str], float | None], list[Mark]] = defaultdict(list)
+    for order, mark in (paging.from_text(each, _Position) for each in tickets):
+        marks[order, mark.score].append(mark)
+    listed, jobs = {_order(place): place for place in _places(connection, state, Filter())}, []
+    for (order, _), some in marks.items():
+        for entry in search.reader(listed[order]).find(connection, some, nearby=nearby) if order in listed else ():
+            job = _job(state, listed[order], entry)
+            jobs += [job for mark in some if mark.digest == job._mark.digest]
+    return with_recovery(connection, jobs)

@@ -3,15 +3,27 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
+
+import msgspec
 
 from forkfetch.admin import listing
+from forkfetch.admin.filters import Filter
 from forkfetch.admin.job_info import STATE_IN, JobInfo, State
-from forkfetch.admin.listing import Filter
-from forkfetch.store import whereabouts
+from forkfetch.store import status, whereabouts
 from forkfetch.store.connection import Connection
 from forkfetch.store.search import Found
 
 _GENERATED = re.compile("[0-9a-fA-F]{24}")
+
+
+class EndedJob(msgspec.Struct, frozen=True):
+    """`value` is the JSON of its result if it succeeded, and else why it has none."""
+
+    jid: str
+    name: str
+    status: status.Status
+    value: str
 
 
 def as_generated(jid: str) -> str:
@@ -75,3 +87,15 @@ def by_jid(connection: Connection, state: State | None, wanted: Filter) -> Itera
     if rest := frozenset(jid for jid in jids if not tracked.get(jid)):
         searched = _searched(connection, state, replace(wanted, jids=rest), set(tracked))
         yield from (job for job in searched if job.jid not in found)
+
+
+def first(connection: Connection, jid: str) -> JobInfo | None:
+    found = islice(by_jid(connection, None, Filter(jids=frozenset([jid]))), 1)
+    return next(iter(listing.with_recovery(connection, list(found))), None)
+
+
+def ended(connection: Connection, jid: str) -> EndedJob | None:
+    for each in dict.fromkeys((jid, as_generated(jid))) if jid.isprintable() else ():
+        if (record := status.read(connection, each)).status not in (*status.PENDING, "unknown"):
+            return EndedJob(each, record.name, record.status, record.value.decode(errors="backslashreplace"))
+    return None

@@ -1,13 +1,11 @@
-"""The state of the queues, the masters and the crons."""
+"""The state of the queues and the masters."""
 
-import math
 from typing import Literal
 
 import msgspec
 
 from forkfetch.admin.job_info import JobInfo
-from forkfetch.api.schedules import read_timing
-from forkfetch.store import stats
+from forkfetch.store import lock_listing, places, stats
 from forkfetch.store.connection import Connection
 from forkfetch.store.places import Place
 from forkfetch.store.registry import Entry
@@ -15,11 +13,10 @@ from forkfetch.store.search import Found
 from forkfetch.store.stats import Process, QueueInfo
 
 _SILENT_AFTER_BEATS = 3
-FORGOTTEN_AFTER = 86400  # Redis keeps the record of a cron that is no longer in the code.
 
 
 class MasterInfo(msgspec.Struct, frozen=True):
-    """A silent master has missed its heartbeats. Unless it returns, another will recover its jobs."""
+    """A silent master has missed its heartbeats. Unless it returns, another recovers the jobs that it has `held`."""
 
     identity: str
     host: str
@@ -31,6 +28,7 @@ class MasterInfo(msgspec.Struct, frozen=True):
     busy: int
     started_at: float
     concurrency: int = 0
+    held: int = 0
 
 
 class RunningJob(msgspec.Struct, frozen=True):
@@ -44,7 +42,10 @@ class RunningJob(msgspec.Struct, frozen=True):
 
 
 class Overview(msgspec.Struct, frozen=True):
-    """`time` is Redis's. `unserved` names the queues with jobs that no running process fetches from."""
+    """`time` is Redis's. `unserved` names the queues with jobs that no running process fetches from.
+
+    `recovering` counts the jobs of silent masters, and `fetched` those that workers hold beside the running ones.
+    """
 
     time: float
     scheduled: int
@@ -58,25 +59,29 @@ class Overview(msgspec.Struct, frozen=True):
     masters: list[MasterInfo]
     running: list[RunningJob]
     namespace: str = ""
+    recovering: int = 0
+    fetched: int = 0
 
 
-class CronInfo(msgspec.Struct, frozen=True):
-    """`last_at` is its last tick, or when a master first saw it."""
-
-    name: str
-    expression: str
-    tz: str
-    last_at: float
-    next_at: float
+def _is_silent(process: Process, entry: Entry, now: float) -> bool:
+    return process.beat is None or now - process.beat > _SILENT_AFTER_BEATS * max(entry.beat, 1)
 
 
-def _master(process: Process, entry: Entry, now: float) -> MasterInfo:
-    silent = process.beat is None or now - process.beat > _SILENT_AFTER_BEATS * max(entry.beat, 1)
+def silent(connection: Connection) -> list[str]:
+    """The masters that have missed their heartbeats."""
+    processes, now = stats.processes(connection, with_work=False), stats.time(connection)
+    return [each.identity for each in processes if each.entry and _is_silent(each, each.entry, now)]
+
+
+def _master(connection: Connection, process: Process, entry: Entry, now: float, in_full: bool) -> MasterInfo:
+    is_silent = _is_silent(process, entry, now)
+    lists = list(places.working_lists(connection, [process.identity])) if in_full or is_silent else []
+    busy = 0 if is_silent else process.busy if entry.is_concurrent or not in_full else len(process.work)
     return MasterInfo(
         process.identity, entry.host, entry.pid, entry.name,
-        "silent" if silent else "quiet" if process.quiet else "running",
+        "silent" if is_silent else "quiet" if process.quiet else "running",
         process.advert.queues, process.advert.workers or process.advert.concurrency,
-        process.busy if entry.is_concurrent else len(process.work), entry.registered_at, process.advert.concurrency,
+        busy, entry.registered_at, process.advert.concurrency, sum(places.sizes(connection, lists)),
     )  # fmt: skip
 
 
@@ -87,27 +92,21 @@ def _running(master: str, worker: str, work: stats.Work, now: float) -> RunningJ
     return RunningJob(job, master, worker, max(now - work.run_at, 0), progress)
 
 
-def overview(connection: Connection) -> Overview:
-    totals, processes = stats.totals(connection), stats.processes(connection)
+def overview(connection: Connection, *, in_full: bool = True) -> Overview:
+    """Unless `in_full`, it leaves out the jobs that live masters run and hold, of which there may be thousands."""
+    processes, totals = stats.processes(connection, with_work=in_full), stats.totals(connection)
     now = totals.time
-    masters = [_master(process, process.entry, now) for process in processes if process.entry]
+    masters = [_master(connection, each, each.entry, now, in_full) for each in processes if each.entry]
     served = {name for master in masters if master.state == "running" for name in master.queues}
     served.update(name for other in processes if not (other.entry or other.quiet) for name in other.advert.queues)
-    queues = stats.queues(connection, now, served)
+    queues = list(stats.queues(connection, now, served))
     unserved = [queue.name for queue in queues if queue.depth + queue.waiting and queue.name not in served]
-    running = [_running(each.identity, *work, now) for each in processes if each.entry for work in each.work.items()]
-    running.sort(key=lambda each: -each.seconds)
-    return Overview(*totals, queues, unserved, masters, running, connection.address.namespace)
-
-
-def crons(connection: Connection) -> list[CronInfo]:
-    now, found = stats.totals(connection).time, []
-    for field, last in stats.cron_records(connection).items():
-        try:
-            name, expression, tz = msgspec.json.decode(field, type=tuple[str, str, str])
-            tick = read_timing(expression, tz).next_after(last)
-        except ValueError:  # This host does not know its zone.
-            continue
-        if now - FORGOTTEN_AFTER < tick < math.inf:
-            found.append(CronInfo(name, expression, tz, last, tick))
-    return sorted(found, key=lambda cron: (cron.next_at, cron.name))
+    alive = (each for each in processes if each.entry and not _is_silent(each, each.entry, now))
+    running = [_running(each.identity, *work, now) for each in alive for work in each.work.items()]
+    running.sort(key=lambda each: (-each.seconds, each.master, each.worker))
+    recovering = sum(master.held for master in masters if master.state == "silent")
+    fetched = sum(max(master.held - master.busy, 0) for master in masters if master.state != "silent")
+    return Overview(
+        now, totals.scheduled, totals.retrying, totals.dead, lock_listing.count(connection), totals.processed,
+        totals.failed, queues, unserved, masters, running, connection.address.namespace, recovering, fetched,
+    )  # fmt: skip

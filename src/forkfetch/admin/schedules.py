@@ -5,73 +5,119 @@ from collections.abc import Iterator
 
 import msgspec
 
-from forkfetch.admin.batches import paged
+from forkfetch.admin import paging
 from forkfetch.admin.job_info import JobInfo
-from forkfetch.admin.overview import FORGOTTEN_AFTER
-from forkfetch.api.schedules import Interval, read_timing
-from forkfetch.store import schedules, stats
-from forkfetch.store.batch_listing import Cursor
+from forkfetch.api.schedules import ON_TIME_SECONDS, Interval, read_timing
+from forkfetch.store import crons, schedules, stats
+from forkfetch.store.browsing import Mark
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.pool import Pool
+from forkfetch.store.history import DAY
 from forkfetch.store.places import Place
-from forkfetch.store.schedules import Record
+from forkfetch.store.schedules import Template
 from forkfetch.store.search import Found
+
+NOT_RUN = "another job holds its unique lock, it has just been removed, or only an earlier release has it."
 
 
 class ScheduleInfo(msgspec.Struct, frozen=True):
     """It has `every`, in seconds, or else `cron` and `tz`. `job` is like each one that it enqueues, but for its jid.
 
+    `job` is None if only masters of an earlier release have it, and `last_at` if it has never ticked.
     `next_at` is None if it never fires again, or this host lacks its time zone.
     """
 
     name: str
-    job: JobInfo
+    job: JobInfo | None
     every: float | None
     cron: str | None
     tz: str | None
+    last_at: float | None
     next_at: float | None
+    overdue: bool
     in_code: bool
 
 
-def _info(name: str, record: Record) -> ScheduleInfo:
-    job = JobInfo("scheduled", Found(Place("schedule", ""), bytes(record.job.payload), None))
-    in_code = record.version is None
+class CronInfo(msgspec.Struct, frozen=True):
+    """`last_at` is its last tick or, unless it `has_run`, when a master first saw it."""
+
+    name: str
+    expression: str
+    tz: str
+    last_at: float
+    next_at: float
+    has_run: bool = True
+    overdue: bool = False
+
+
+def _info(name: str, record: schedules.Record | crons.Record, now: float) -> ScheduleInfo:
+    job = JobInfo("scheduled", Found(Place("schedule", ""), bytes(record.job.payload), None)) if record.job else None
+    last_at, in_code = None if record.last == record.began else record.last, isinstance(record, crons.Record)
     try:
         timing = read_timing(record.expression, record.tz)
     except ValueError:
-        return ScheduleInfo(name, job, None, record.expression, record.tz, None, in_code)
-    next_at = tick if (tick := timing.next_after(record.last)) < math.inf else None
+        return ScheduleInfo(name, job, None, record.expression, record.tz, last_at, None, False, in_code)
+    tick = timing.next_after(record.last)
+    next_at, overdue = tick if tick < math.inf else None, tick < now - ON_TIME_SECONDS
     if isinstance(timing, Interval):
-        return ScheduleInfo(name, job, timing.seconds, None, None, next_at, in_code)
-    return ScheduleInfo(name, job, None, timing.expression, timing.tz, next_at, in_code)
+        return ScheduleInfo(name, job, timing.seconds, None, None, last_at, next_at, overdue, in_code)
+    if record.began is None and timing.next_after(record.last - 1) != record.last:  # Then that was no tick.
+        last_at = None
+    return ScheduleInfo(name, job, None, timing.expression, timing.tz, last_at, next_at, overdue, in_code)
 
 
-def _declared(connection: Connection) -> dict[str, Record]:
-    """Redis keeps the record of one that is no longer in the code."""
-    now, records = stats.totals(connection).time, dict(schedules.declared(connection))
-    return {name: each for name, each in records.items() if now - (_info(name, each).next_at or now) < FORGOTTEN_AFTER}
+def _current(connection: Connection, now: float) -> dict[str, crons.Record]:
+    """For each job, the record by which it ticks, or would if its master were running."""
+    masters = [each for each in stats.processes(connection, with_work=False) if each.entry]
+    lists = stats.declared_crons(connection, (each.identity for each in masters))
+    live = {field for fields in lists for field in fields}
+    has_older = any(each.entry and each.entry.format == 1 and each.beat for each in masters)  # Those list none.
+
+    def is_current(record: crons.Record) -> bool:
+        if record.field in live or not record.is_retired:
+            return True
+        return has_older and (_info(record.name, record, now).next_at or 0) > now - DAY
+
+    current = filter(is_current, crons.records(connection))
+    return {each.name: each for each in sorted(current, key=lambda one: (one.field in live, one.is_latest, one.last))}
 
 
-def record_of(connection: Connection, name: str) -> Record | None:
-    return schedules.read(connection, [name])[0] or _declared(connection).get(name)
+def in_code(connection: Connection) -> list[ScheduleInfo]:
+    now = stats.time(connection)
+    found = (_info(name, record, now) for name, record in _current(connection, now).items())
+    return sorted(found, key=lambda each: (each.next_at or math.inf, each.name))
+
+
+def cron_infos(connection: Connection) -> list[CronInfo]:
+    now, found = stats.time(connection), []
+    for name, record in _current(connection, now).items():
+        if (info := _info(name, record, now)).next_at is not None:
+            times = record.last, info.next_at, info.last_at is not None, info.overdue
+            found.append(CronInfo(name, record.expression, record.tz, *times))
+    return sorted(found, key=lambda cron: (cron.next_at, cron.name))
+
+
+def _record(connection: Connection, name: str) -> schedules.Record | crons.Record | None:
+    return schedules.read(connection, [name])[0] or _current(connection, stats.time(connection)).get(name)
+
+
+def template(connection: Connection, name: str) -> Template | None:
+    return record.job if (record := _record(connection, name)) else None
 
 
 def find(connection: Connection, name: str) -> ScheduleInfo | None:
-    record = record_of(connection, name)
-    return None if record is None else _info(name, record)
+    return _info(name, record, stats.time(connection)) if (record := _record(connection, name)) else None
 
 
-def _page(connection: Connection, cursor: Cursor | None) -> tuple[list[ScheduleInfo], Cursor | None]:
-    names, cursor = schedules.names(connection, cursor)
-    read = zip(names, schedules.read(connection, names), strict=True)
-    return [_info(name, record) for name, record in read if record], cursor
+def set_at_run_time(connection: Connection, text: str, after: Mark | None) -> tuple[list[ScheduleInfo], Mark | None]:
+    """Some that have `text` in their names, in any letter case."""
+    names, cursor = schedules.names(connection, after)
+    if not (names := [name for name in names if text.lower() in name.lower()]):
+        return [], cursor
+    now, read = stats.time(connection), zip(names, schedules.read(connection, names), strict=True)
+    return [_info(name, record, now) for name, record in read if record], cursor
 
 
 def listed(pool: Pool) -> Iterator[ScheduleInfo]:
-    in_code = (_info(name, record) for name, record in pool.use(_declared).items())
-    yield from sorted(in_code, key=lambda each: (each.next_at or math.inf, each.name))
-    seen = set()  # One that fires meanwhile comes round again.
-    for each in paged(pool, _page):
-        if each.name not in seen:
-            seen.add(each.name)
-            yield each
+    yield from pool.read(in_code)
+    yield from paging.once_each(paging.paged(pool, set_at_run_time, ""), lambda each: each.name)

@@ -23,7 +23,7 @@ from forkfetch.runtime import running
 from forkfetch.runtime.logs import log
 from forkfetch.store import cancels, notes, status
 from forkfetch.store.connection.choices import RedisChoice, resolve
-from forkfetch.store.connection.errors import Misconfigured, OlderMaster, Redirected, Refused, StoreError
+from forkfetch.store.connection.errors import Misconfigured, OlderMaster, Redirected, Refused, StoreError, is_full
 from forkfetch.store.connection.pool import Pool, Unreachable
 from forkfetch.store.enqueue import REJECTED, EnqueueOptions, Expiry, PreparedJob, enqueue, set_terms
 
@@ -63,7 +63,7 @@ def enqueue_error(error: StoreError) -> EnqueueError:
         return EnqueueError(f"Nothing was enqueued: {error}.")
     if not isinstance(error, Refused):
         return EnqueueError(f"Redis did not confirm the enqueue ({error}). It may or may not have happened.")
-    if "OOM command not allowed" in str(error):
+    if is_full(error):
         return EnqueueError("Nothing was enqueued: Redis is full. Let workers drain it, or raise its maxmemory.")
     return EnqueueError(f"Redis refused the enqueue: {error}")
 

@@ -11,7 +11,7 @@ from forkfetch.api.definition import Definition
 from forkfetch.api.schedules import Timing
 from forkfetch.runtime.logs import log
 from forkfetch.store import schedules
-from forkfetch.store.connection.errors import Refused
+from forkfetch.store.connection.errors import Refused, is_full
 from forkfetch.store.enqueue import EnqueueOptions
 from forkfetch.store.schedules import Template
 
@@ -45,7 +45,7 @@ def set_schedule(client: Client, name: str, call: Call[Any], timing: Timing) -> 
     try:
         client.pool.use(schedules.store, name, timing.expression, timing.tz, timing.next_after(now) - now, job)
     except Refused as error:
-        if "OOM command not allowed" not in str(error):
+        if not is_full(error):
             raise
         raise Refused(
             "The schedule was not set: Redis is full. Let workers drain it, or raise its maxmemory."

@@ -155,6 +155,11 @@ def _decode_arguments(text: bytes | Raw, kind: Any) -> Any:
         raise Unreadable(f"its arguments cannot be decoded ({error})") from None
 
 
+def in_seconds(moment: float | None) -> float | None:
+    """Sidekiq 8 writes integer milliseconds, and everyone else float seconds."""
+    return moment / 1000 if moment is not None and moment > 1e11 else moment
+
+
 def new_jid() -> str:
     return os.urandom(12).hex()
 
@@ -194,9 +199,7 @@ class Payload:
         return bytes(self.fields.get(field, b"null")) if wrapped is None else wrapped.encode()
 
     def timestamp(self, field: str) -> float | None:
-        """In seconds. Sidekiq 8 writes integer milliseconds, and everyone else float seconds."""
-        value = self.get(field, float)
-        return value / 1000 if value is not None and value > 1e11 else value
+        return in_seconds(self.get(field, float))
 
     @property
     def queue(self) -> str:

@@ -13,7 +13,8 @@ from forkfetch.api.schedules import ON_TIME_SECONDS, Interval, Timing, read_timi
 from forkfetch.encoding.payloads import Payload
 from forkfetch.runtime.duties import DutyFailed
 from forkfetch.runtime.logs import log
-from forkfetch.store import schedule, schedules
+from forkfetch.runtime.process_context import ProcessContext
+from forkfetch.store import crons, schedule, schedules
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import StoreError
 from forkfetch.store.enqueue import MAX_CHUNK, EnqueueOptions, PreparedJob, ScheduleTick, enqueue, enqueue_each
@@ -47,7 +48,7 @@ class Cron:
         self.client = client
         self.job = job
         self.timing = timing
-        self.field = schedules.cron_field(job.name, timing.expression, timing.tz)
+        self.field = crons.field(job.name, timing.expression, timing.tz)
         self.due_at: float = 0
         self.template: Template | None = None
 
@@ -66,8 +67,20 @@ class Cron:
         template = self.template or scheduling.template(
             self.client, self.job, options, self.job.arguments.encode((), {})
         )
-        schedules.declare(connection, name, self.timing.expression, self.timing.tz, template, not self.template)
+        crons.declare(connection, name, self.timing.expression, self.timing.tz, template, not self.template)
         self.template = template
+
+
+class RetiredCrons:
+    """Notes, once, which schedules are no longer in the code. It is only for operators."""
+
+    def __init__(self, context: ProcessContext) -> None:
+        self.context = context
+        self.due_at = 0.0
+
+    def step(self, connection: Connection) -> None:
+        crons.retire_others(connection, self.context.crons, self.context.jobs, self.context.queues.names)
+        self.due_at = math.inf
 
 
 class Schedules:
@@ -108,7 +121,7 @@ class Schedules:
         ticks = timing.due(record.last, now)
         for tick in ticks:
             job = _for_tick(name, partial(self._prepare, record.job), tick, now)
-            if job is not None and job.options is not None and record.version:
+            if job is not None and job.options is not None:
                 job.options.schedule = ScheduleTick(name, record.version, self._next(timing, tick))
                 jobs.append(job)
         if not jobs:

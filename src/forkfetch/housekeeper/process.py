@@ -6,7 +6,7 @@ from functools import partial
 
 from forkfetch.housekeeper import scheduler
 from forkfetch.housekeeper.cancels import Cancels
-from forkfetch.housekeeper.cron import Cron, Schedules
+from forkfetch.housekeeper.cron import Cron, RetiredCrons, Schedules
 from forkfetch.housekeeper.key_types import KeyTypes
 from forkfetch.housekeeper.limit_changes import LimitChanges
 from forkfetch.housekeeper.reaper import Reaper
@@ -34,10 +34,11 @@ class Housekeeper:
         self.max_dead = app._registry.max_dead
         self.crons = [Cron(app._client, app._registry.jobs[name], tab) for name, tab in app._registry.crons.items()]
         self.schedules = Schedules(app._client)
-        self.chores: dict[str, Reaper | LimitChanges | KeyTypes] = {
+        self.chores: dict[str, Reaper | LimitChanges | KeyTypes | RetiredCrons] = {
             "reaping locks": Reaper(context.settings, context.identity, self.master_state),
             "following changes of limits": LimitChanges(app._registry, context.settings.heartbeat_ttl),
             "checking the keys": KeyTypes(context.queues.names),
+            "noting the crons that are gone from the code": RetiredCrons(context),
         }
         self.slots, self.cancels = context.shared.slots, Cancels(context)
         self.duties = Duties(context.shared.failing_in_housekeeper)

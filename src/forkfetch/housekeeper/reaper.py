@@ -9,7 +9,7 @@ from typing import NamedTuple
 from forkfetch.runtime.logs import log
 from forkfetch.runtime.settings import Settings
 from forkfetch.runtime.shared_state import MasterState
-from forkfetch.store import places, reaping, scans, stats
+from forkfetch.store import places, reaping, registry, scans, stats
 from forkfetch.store.connection import Connection
 from forkfetch.store.places import Place
 
@@ -79,7 +79,8 @@ class Reaper:
     def step(self, connection: Connection) -> None:
         settings = self.settings
         if self.run_ends is None:
-            began = reaping.take_lease(connection, self.identity, settings.reaper_interval + settings.reaper_timeout)
+            seconds = settings.reaper_interval + settings.reaper_timeout
+            began = registry.take_lease(connection, connection.keys.reaper_lease, self.identity, seconds)
             if began is None:
                 self.steps = None
                 return self._rest()

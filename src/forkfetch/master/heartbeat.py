@@ -63,8 +63,9 @@ class Heartbeat:
             "rtt_us": int(self.round_trip * 1e6),
             "failing": "\n".join(shared.failing_duties()),
         }
-        if not self.has_listed_jobs:  # For doctor. They can be many, so they go once.
+        if not self.has_listed_jobs:  # For operators. They can be many, so they go once.
             fields["jobs"] = encode(self.context.jobs).decode()
+            fields["crons"] = encode(self.context.crons).decode()
         identity = self.context.identity
         asked, sessions, is_new = registry.beat(connection, identity, self.entry, counts, self.confirmed, fields)
         self.round_trip, self.confirmed = time.monotonic() - started, counts

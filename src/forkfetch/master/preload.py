@@ -12,6 +12,7 @@ from forkfetch.master import inheritance
 from forkfetch.master.children import Forker
 from forkfetch.runtime import loader, log_queues
 from forkfetch.runtime.settings import Settings
+from forkfetch.store import crons
 from forkfetch.store.connection.address import Address
 from forkfetch.store.connection.choices import RedisChoice, resolve
 from forkfetch.store.connection.credentials import Credentials
@@ -32,6 +33,7 @@ class Manifest(msgspec.Struct):
     heard: dict[str, Heard | None]
     doubts: list[str]
     variables: dict[str, str]  # Those of ours that the import has set.
+    crons: list[str]
 
 
 def _import(target: App | str) -> tuple[App, Manifest]:
@@ -44,7 +46,8 @@ def _import(target: App | str) -> tuple[App, Manifest]:
     largest = app._registry.payload_limits.largest_stored
     heard = {name: app._registry.heard(job) for name, job in jobs.items()}
     declared, redis, doubts = {name: jobs[name].queue for name in sorted(jobs)}, app._client.redis, app._doubts()
-    return app, Manifest(declared, sorted(queues) or ["default"], redis, largest, heard, doubts, variables)
+    fields = [crons.field(name, timing.expression, timing.tz) for name, timing in app._registry.crons.items()]
+    return app, Manifest(declared, sorted(queues) or ["default"], redis, largest, heard, doubts, variables, fields)
 
 
 def _path_of(function: Credentials) -> str:

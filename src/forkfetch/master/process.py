@@ -71,6 +71,7 @@ def _assemble(settings: Settings, target: App | str, manifest: preload.Manifest,
         largest_stored=manifest.largest_stored,
         heard=manifest.heard,
         jobs=manifest.jobs,
+        crons=manifest.crons,
     )
 
 

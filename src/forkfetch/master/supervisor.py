@@ -11,6 +11,7 @@ from forkfetch.master.children import Forker
 from forkfetch.master.cleanups import Cleanups
 from forkfetch.master.embedded import EmbeddedServer
 from forkfetch.master.heartbeat import Heartbeat
+from forkfetch.master.history_recorder import HistoryRecorder
 from forkfetch.master.keeper import Keeper
 from forkfetch.master.probes import Probes
 from forkfetch.master.queue_watchers import QueueWatchers
@@ -57,6 +58,7 @@ class Supervisor:
         self.cleanups = Cleanups(context, self.workers, forker)
         self.watchers = QueueWatchers(context, self.workers, self.selector)
         self.heartbeat = Heartbeat(context, signals)
+        self.history = HistoryRecorder(context)
         self.recovery = Recovery(context, forker)
         self.resurrector = Resurrector(context, forker)
         forker.close_in_child += [self.connection.close, self.watchers.close]
@@ -150,6 +152,7 @@ class Supervisor:
         self.settle()
         self.perform_in_redis("releasing jobs behind a slow one", self.cleanups.release_slow_fetches)
         self.perform_in_redis("reporting the running jobs", self.heartbeat.work_report.step)
+        self.perform_in_redis("recording the history", self.history.step)
         if self.master_state.stopping:
             return
         self.perform_in_redis("looking for dead masters", self.recovery.check_peers)
@@ -246,11 +249,18 @@ class Supervisor:
                 log.warning("Redis is away, so the jobs held here wait for the next master to recover them.")
                 break
             self.wait(RECONNECT_PAUSE)
+        else:
+            self.finish_history()
         self.cleanups.child.supervised.stop()
         self.connection.close()
         if self.cleanups.requeued:
             log.info("Re-queued %d unfinished jobs.", self.cleanups.requeued)
         log.info("Stopped.")
+
+    def finish_history(self) -> None:
+        """Last of all, so that no job waits for it."""
+        with contextlib.suppress(StoreError):
+            self.history.finish(self.connection, time.monotonic() + LAST_TRY_SECONDS)
 
     def has_left(self) -> bool:
         """One more try at moving what the workers held, and then at unregistering."""

@@ -9,14 +9,16 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from forkfetch.monitor import health
+from forkfetch.runtime._progress import BUCKET_BOUNDS
 from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.runtime.shared_state import BUCKET_BOUNDS, Outcome, SharedState
+from forkfetch.runtime.shared_state import Outcome, SharedState
 from forkfetch.store import stats
 from forkfetch.store.connection.errors import StoreError
 from forkfetch.store.connection.pool import Pool
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
+_EXPORTED_BUCKETS = slice(6, 43, 4)  # From 1 ms to 262 s, by fours.
 _QUEUE_GAUGES = (
     ("depth", "depth", "Jobs in the queue."),
     ("latency", "latency_seconds", "How long the job at the front has been in the queue."),
@@ -73,7 +75,7 @@ class Exporter(Collector):
             for outcome in Outcome:
                 runs.add_metric((name, outcome.name.lower()), words[outcome])
             nanoseconds, *counts = words[len(Outcome) :]
-            buckets = list(zip(map(str, BUCKET_BOUNDS), accumulate(counts), strict=True))
+            buckets = list(zip(map(str, BUCKET_BOUNDS), accumulate(counts), strict=True))[_EXPORTED_BUCKETS]
             total = max(sum(words[: len(Outcome)]), sum(counts))  # A job may end between reading the two.
             durations.add_metric((name,), [*buckets, ("+Inf", total)], nanoseconds / 1e9)
         yield from (runs, durations)
@@ -81,7 +83,8 @@ class Exporter(Collector):
     def _of_redis(self) -> Iterator[Metric]:
         try:
             totals = self.pool.use(stats.totals)
-            queues = self.pool.use(stats.queues, totals.time, self.context.queues.names)
+            now, served = totals.time, self.context.queues.names
+            queues = self.pool.use(lambda connection: list(stats.queues(connection, now, served)))
         except StoreError:
             totals = None
         yield GaugeMetricFamily("forkfetch_redis_up", "1 if Redis answered this scrape.", totals is not None)

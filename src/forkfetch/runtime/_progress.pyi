@@ -2,6 +2,7 @@ from enum import IntEnum
 
 MAX_FETCH: int
 METRIC_WORDS: int
+BUCKET_BOUNDS: tuple[float, ...]
 TABLE_BYTES: int
 
 class Mark(IntEnum):

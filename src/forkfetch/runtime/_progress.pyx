@@ -11,7 +11,7 @@ from forkfetch.runtime._atomics cimport compare_and_swap, load, store, swap
 cdef enum:
     MARK_BITS = 3
     BEING_KILLED = -1
-    BUCKETS = 10
+    BUCKETS = 56
     SLOTS = 2048  # Twice CAPACITY, as a power of two.
     OUTCOMES = 7
     PAST = 1
@@ -21,6 +21,10 @@ cdef int64_t NEVER = <int64_t>1 << 62
 MAX_FETCH = CAPACITY
 METRIC_WORDS = OUTCOMES + 1 + BUCKETS
 TABLE_BYTES = sizeof(Progress)
+# In seconds, from 1/8 ms to over 6 hours. Every second one doubles, so that 1 ms and each fourfold of it are among them.
+BUCKET_BOUNDS = tuple([0.001 * 2 ** ((step - 6) / 2.0) for step in range(<int>BUCKETS)])
+
+cdef int64_t[BUCKETS] bounds_ns = [round(bound * 1e9) for bound in BUCKET_BOUNDS]
 
 
 cpdef int64_t hash_of(bytes text) noexcept:
@@ -230,17 +234,15 @@ cdef class ProgressTable(Timer):
 
 
 cdef class JobMetrics:
-    """One job's shared counters: each outcome, total nanoseconds, then buckets from 1 ms up by fours."""
+    """One job's shared counters: each outcome, total nanoseconds, then the runs within each of BUCKET_BOUNDS."""
 
     def __init__(self, int64_t[::1] words):
         self.words = words
 
     cpdef void record(self, int outcome, int64_t elapsed_ns) noexcept:
-        cdef int64_t bucket = 0, bound = 1_000_000
-        while elapsed_ns > bound and bucket < BUCKETS:
+        cdef int64_t bucket = 0
+        while bucket < BUCKETS - 1 and elapsed_ns > bounds_ns[bucket]:
             bucket += 1
-            bound *= 4
         self.words[outcome] += 1
         self.words[OUTCOMES] += elapsed_ns
-        if bucket < BUCKETS:
-            self.words[OUTCOMES + 1 + bucket] += 1
+        self.words[OUTCOMES + 1 + bucket] += 1

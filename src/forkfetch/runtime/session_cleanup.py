@@ -13,7 +13,7 @@ from forkfetch.encoding.payloads import CrashGroup, Payload, readable
 from forkfetch.runtime import policy
 from forkfetch.runtime._progress import Mark, ProgressTable, hash_of
 from forkfetch.runtime.logs import log, log_job
-from forkfetch.store import moves
+from forkfetch.store import history, moves
 from forkfetch.store.connection import Connection
 from forkfetch.store.moves import Answer, Guard, Move
 from forkfetch.store.places import Place
@@ -103,6 +103,7 @@ class MovePlan:
             move = moves.move(self.place, job, to, text=job.edited(**changes), delay=delay)
             level = logging.WARNING if seen else logging.DEBUG
             report = partial(log_job, level, job, "will run again: %s (crash %d of %d)", cause, count, max_crashes)
+        move.how.crash_of = history.stored_name(job.name)
         return self.steps.append((move, to != "dead", report))
 
     def carry_out(self, connection: Connection, guard: Guard | None = None, *, list_in_use: bool = False) -> int:

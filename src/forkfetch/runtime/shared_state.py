@@ -7,13 +7,10 @@ from collections.abc import Iterator
 
 from forkfetch.runtime._progress import METRIC_WORDS, TABLE_BYTES, JobMetrics, ProgressTable
 from forkfetch.runtime._runs import RunTable, table_bytes
-
-BUCKET_BOUNDS = tuple(0.001 * 4**step for step in range(10))  # In seconds, as JobMetrics counts them.
-OTHER_JOBS = "(other)"
+from forkfetch.store.keys import NAME_BYTES, OTHER_NAMES
 
 _FEWEST_SPARE = 3
 _MAX_NAMES = 1024
-_NAME_BYTES = 256
 _TEXT_BYTES = 8192
 
 
@@ -78,22 +75,23 @@ class MetricsByName:
 
     def __init__(self) -> None:
         self._used = _shared(8).cast("q")
-        self._names = _shared(_MAX_NAMES * _NAME_BYTES)
+        self._names = _shared(_MAX_NAMES * NAME_BYTES)
         self._words = _shared(_MAX_NAMES * METRIC_WORDS * 8).cast("q")
         self._rows: dict[bytes, int] = {}
-        self.of_job(OTHER_JOBS)
+        self._seen: dict[int, bytes] = {}
+        self.of_job(OTHER_NAMES)
 
     def _name(self, row: int) -> bytes:
-        return bytes(self._names[row * _NAME_BYTES : (row + 1) * _NAME_BYTES]).rstrip(b"\0")
+        return bytes(self._names[row * NAME_BYTES : (row + 1) * NAME_BYTES]).rstrip(b"\0")
 
     def _row(self, row: int) -> memoryview:
         return self._words[row * METRIC_WORDS : (row + 1) * METRIC_WORDS]
 
     def of_job(self, job_name: str) -> JobMetrics:
-        name, used = job_name.encode()[:_NAME_BYTES], self._used[0]
+        name, used = job_name.encode()[:NAME_BYTES], self._used[0]
         self._rows.update((self._name(row), row) for row in range(len(self._rows), used))
         if name not in self._rows and used < _MAX_NAMES:
-            self._names[used * _NAME_BYTES : used * _NAME_BYTES + len(name)] = name
+            self._names[used * NAME_BYTES : used * NAME_BYTES + len(name)] = name
             self._used[0] = used + 1
             self._rows[name] = used
         return JobMetrics(self._row(self._rows.get(name, 0)))
@@ -102,6 +100,16 @@ class MetricsByName:
         """Each job's name and words: a count for each Outcome, total nanoseconds, a count for each bucket."""
         for row in range(self._used[0]):
             yield self._name(row).decode(errors="ignore"), self._row(row).tolist()
+
+    def news(self) -> Iterator[tuple[str, dict[int, int]]]:
+        """As `rows`, but only the words that have grown since this process last asked, by how much."""
+        nothing = bytes(METRIC_WORDS * 8)
+        for row in range(self._used[0]):
+            now, before = self._row(row).tobytes(), self._seen.get(row, nothing)
+            if now != before:
+                self._seen[row] = now
+                pairs = enumerate(zip(memoryview(now).cast("q"), memoryview(before).cast("q"), strict=True))
+                yield self._name(row).decode(errors="ignore"), {at: new - old for at, (new, old) in pairs if new > old}
 
     def total(self, *outcomes: Outcome) -> int:
         return sum(sum(self._words[outcome : self._used[0] * METRIC_WORDS : METRIC_WORDS]) for outcome in outcomes)

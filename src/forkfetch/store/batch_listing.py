@@ -1,17 +1,16 @@
 """What an operator reads of batches, a page at a time: their ids, their records and their pending members."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import msgspec
 
+from forkfetch.store import browsing
 from forkfetch.store.batches import BatchState, read_entry
+from forkfetch.store.browsing import STEP, Mark, Reader
 from forkfetch.store.connection import Connection
 from forkfetch.store.enqueue import CHUNK_BYTES, EnqueueOptions
 from forkfetch.store.places import PAGE
 from forkfetch.store.scans import members
-
-STEP = 100
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -33,31 +32,10 @@ class Record(msgspec.Struct, frozen=True):
     on_failure_name: str | None = None
 
 
-class Cursor(NamedTuple):
-    """A place in a sorted set that stays good as members leave it: a score, and those read that have it."""
-
-    score: bytes
-    seen: frozenset[bytes] = frozenset()
-
-
-def by_score(
-    connection: Connection, key: str, cursor: Cursor | None, *, latest_first: bool = False
-) -> tuple[list[str], Cursor | None]:
-    """Some members, and where to go on if there may be more."""
-    command, first, last = ("ZREVRANGEBYSCORE", b"+inf", "-inf") if latest_first else ("ZRANGEBYSCORE", b"-inf", "+inf")
-    score, seen = cursor or Cursor(first)
-    reply = connection.call(command, key, score, last, "WITHSCORES", "LIMIT", 0, STEP + len(seen))
-    scores = {member: its for member, its in zip(reply[::2], reply[1::2], strict=True) if member not in seen}
-    found = [member.decode() for member in scores]
-    if len(found) < STEP:
-        return found, None
-    ties = frozenset(member for member, its in scores.items() if its == reply[-1])
-    return found, Cursor(reply[-1], ties | seen if reply[-1] == score else ties)
-
-
-def ids(connection: Connection, ended: bool, cursor: Cursor | None) -> tuple[list[str], Cursor | None]:
+def ids(connection: Connection, ended: bool, after: Mark | None) -> tuple[list[str], Mark | None]:
     keys = connection.keys
-    return by_score(connection, keys.ended_batches if ended else keys.open_batches, cursor, latest_first=ended)
+    reader = Reader(keys.ended_batches, "latest") if ended else Reader(keys.open_batches, "earliest")
+    return browsing.names(connection, reader, after)
 
 
 def records(connection: Connection, batch_ids: Sequence[str]) -> list[Record | None]:
@@ -67,9 +45,9 @@ def records(connection: Connection, batch_ids: Sequence[str]) -> list[Record | N
     return [msgspec.convert(each, Record, strict=False) if "state" in each else None for each in texts]
 
 
-def released(connection: Connection, batch_id: str, cursor: Cursor | None) -> tuple[list[str], Cursor | None]:
+def released(connection: Connection, batch_id: str, after: Mark | None) -> tuple[list[str], Mark | None]:
     """The pending members that have been enqueued, in order: jids, and inner batches as INNER_BATCH says."""
-    return by_score(connection, connection.keys.members + batch_id, cursor)
+    return browsing.names(connection, Reader(connection.keys.members + batch_id, "earliest"), after)
 
 
 def is_pending(connection: Connection, batch_id: str, jid: str) -> bool:

@@ -15,6 +15,12 @@ PLAIN_LANE = "0:"  # Among the lanes that take turns, this stands for the jobs t
 WAITING_FIELD = "waiting "  # Before a lane's id, this names the count of its jobs that wait on limits.
 FIRST_FORMAT = "1"
 NEWEST_FORMAT = "2"  # The data rises to it when something first needs that.
+ALL_NAMES, OTHER_NAMES = "", "(other)"  # In counts by name: the total, and the names that there is no room for.
+NAME_BYTES = 256  # There, a longer name is cut.
+MOST_HISTORY_NAMES = 1024  # In one bucket.
+LONGEST_UNWRITTEN = 3600  # In seconds: how long a master keeps a sample of the history that Redis does not take.
+DIGEST_LENGTH = 16  # Of the hexadecimal SHA-1 by which a reader knows an entry again.
+LOCK_ARGUMENT_BYTES = 200  # How much a lock keeps of its job's args, and of its kwargs.
 CALLERS_HEAD_START = 2  # In seconds, before a housekeeper takes over a caller's work on a batch.
 
 
@@ -47,9 +53,16 @@ class Keys:
         self.paused = ours + "paused"
         self.cron = ours + "cron"
         self.cron_jobs = ours + "cron-jobs"
+        self.cron_began = ours + "cron-began"
+        self.cron_retired = ours + "cron-retired"
         self.schedules = ours + "schedules"
         self.schedule_record = ours + "schedule:"
         self.bad_jobs = ours + "bad-jobs"
+        self.change = ours + "change:"
+
+        self.history = ours + "history:"
+        self.history_written = ours + "history-written:"
+        self.history_lease = ours + "sampler"
 
         self.lane = ours + "lane:"
         self.turns = ours + "turns:"
@@ -103,10 +116,11 @@ class Keys:
         of_workflows = (self.withdrawn, self.checkpoints, self.open_batches, self.ended_batches, self.batch_work)
         by_type = {
             "zset": (*of_jobs, self.schedules, self.locks, self.limits, self.limit_versions, *of_workflows),
-            "set": (self.queues, self.processes, self.paused),
+            "set": (self.queues, self.processes, self.paused, self.cron_retired),
             "hash": (
                 self.cron,
                 self.cron_jobs,
+                self.cron_began,
                 self.lane_counts,
                 self.registry,
                 self.missing,

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from forkfetch.encoding.payloads import Lock, Payload, readable
-from forkfetch.store import problems
+from forkfetch.store import history, problems
 from forkfetch.store.connection import Connection
 from forkfetch.store.limits import Wait
 from forkfetch.store.notices import Heard
@@ -66,6 +66,7 @@ class Instructions(msgspec.Struct, omit_defaults=True, gc=False):
     `identity` is the master to whose suspects it goes. An ending that `is_skipped` does not fail the job's batch.
     A job that goes back to the front gives its lane the next turn, unless it `has_had_turn`.
     One that ends without having asked to start passes on the room of the limit that it was `woken_by`.
+    `crash_of` is the job's name, if the history is to count a crash against it.
     """
 
     to: Destination
@@ -88,6 +89,7 @@ class Instructions(msgspec.Struct, omit_defaults=True, gc=False):
     adds: Additions | None = None
     has_had_turn: bool = False
     woken_by: str | None = None
+    crash_of: str | None = None
 
 
 class Move(NamedTuple):
@@ -175,6 +177,8 @@ def apply(
         "guard": guard or Guard(),
         "frees_permits": source.kind == "working" and not list_in_use,
     }
+    if any(one.how.crash_of for one in moves):
+        request["history"] = {"levels": history.LEVELS, "field": history.CRASHED}
     return list(map(Answer, problems.run(connection, _MOVE, request, *payloads(moves))))
 
 

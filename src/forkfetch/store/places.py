@@ -94,9 +94,11 @@ def pending(connection: Connection) -> Iterator[Place]:
     yield from queues(connection)
 
 
-def working_lists(connection: Connection) -> Iterator[Place]:
-    for identity in connection.call("HKEYS", connection.keys.registry):
-        lists = connection.call("HGETALL", connection.keys.lists.encode() + identity)
+def working_lists(connection: Connection, identities: Sequence[str] | None = None) -> Iterator[Place]:
+    """Of these masters, or of all."""
+    keys = connection.keys
+    for identity in map(bytes.decode, connection.call("HKEYS", keys.registry)) if identities is None else identities:
+        lists = connection.call("HGETALL", keys.lists + identity)
         for key, queue in zip(lists[::2], lists[1::2], strict=True):
             yield Place("working", key.decode(), queue.decode())
 

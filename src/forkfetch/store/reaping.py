@@ -13,7 +13,6 @@ from forkfetch.store.connection.errors import Forbidden
 from forkfetch.store.places import Place
 from forkfetch.store.scripts import Script
 
-_LEASE = Script("reaper/reaper_lease")
 _LIVE_IDS = Script("reaper/live_ids")
 _INDEXED_JOBS = Script("reaper/indexed_jobs")
 _REAP_JOBS = Script("reaper/reap_jobs")
@@ -21,24 +20,12 @@ _REAP = Script("reaper/reap_locks")
 _REAP_AT_ONCE = Script("reaper/reap_at_once")
 
 _WHOLE_WORKING_LIST = 20_000  # More than a worker has room for.
-_PAGE_BYTES = 4 * 1024 * 1024
 
 Freed = list[tuple[str, str]]  # The jid and job name of each lock, or each lost job.
 
 
 def _freed(reply: list[list[bytes]]) -> Freed:
     return [(jid.decode(), name.decode()) for jid, name in reply]
-
-
-def take_lease(connection: Connection, identity: str, seconds: float) -> float | None:
-    """Redis's time, if this master may reap."""
-    now = connection.run(_LEASE, {"identity": identity, "seconds": seconds})
-    return None if now is None else float(now)
-
-
-def _next_count(count: int, size: int, most: int) -> int:
-    """Pages start small, and grow only as far as the size of their jobs allows."""
-    return max(min(most, 8 * count, count * _PAGE_BYTES // max(size, 1)), 1)
 
 
 def _unquoted(strings: list[bytes]) -> Iterator[bytes]:
@@ -56,7 +43,7 @@ def indexed_jobs(connection: Connection, most: int) -> Iterator[list[bytes]]:
 
     try:
         for jids, size in scans.pages(connection, read):
-            count = _next_count(count, size, most)
+            count = scans.next_count(count, size, most)
             yield jids
     except Forbidden as error:  # Locks must be reaped all the same.
         log.warning("The reaper cannot look for lost jobs without HSCAN, so their batches stay open. %s", error)
@@ -75,7 +62,7 @@ def live_ids(
         return list(connection.run(_LIVE_IDS, request | {"cursor": cursor, "count": count}))
 
     for digests, jids, size in scans.pages(connection, read):
-        count = _next_count(count, size, most)
+        count = scans.next_count(count, size, most)
         yield digests, _unquoted(jids)
 
 

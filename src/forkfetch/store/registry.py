@@ -18,6 +18,7 @@ _HEARTBEAT = Script("masters/heartbeat")
 _REPORT_WORK = Script("masters/report_work")
 _CHECK_PEERS = Script("masters/check_peers")
 _FENCE_DEAD_MASTER = Script("masters/fence_dead_master")
+_TAKE_LEASE = Script("masters/take_lease")
 _UNREGISTER = Script("masters/unregister")
 
 BEATS_PER_TTL = 10
@@ -80,6 +81,12 @@ def beat(
 
 def report_work(connection: Connection, identity: str, ttl: float, work: Mapping[str, bytes]) -> None:
     connection.run(_REPORT_WORK, {"identity": identity, "ttl": ttl, "workers": list(work)}, *work.values())
+
+
+def take_lease(connection: Connection, key: str, identity: str, seconds: float) -> float | None:
+    """Redis's time, if this master now has it."""
+    now = connection.run(_TAKE_LEASE, {"key": key, "identity": identity, "seconds": seconds})
+    return None if now is None else float(now)
 
 
 def read_entry(text: bytes) -> Entry:

@@ -5,6 +5,13 @@ from typing import Any
 
 from forkfetch.store.connection import Connection
 
+_PAGE_BYTES = 4 * 1024 * 1024
+
+
+def next_count(count: int, size: int, most: int) -> int:
+    """Pages start small, and grow only as far as the size of their jobs allows."""
+    return max(min(most, 8 * count, count * _PAGE_BYTES // max(size, 1)), 1)
+
 
 def pages(connection: Connection, read: Callable[[str], list[Any]]) -> Iterator[list[Any]]:
     """`read` takes a cursor, and gives the next and then its page. On a new connection it starts again."""

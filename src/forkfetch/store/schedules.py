@@ -1,14 +1,15 @@
-"""Schedules that are set at run time, and what an operator needs of those that the code declares."""
+"""Schedules that are set at run time."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw
 
 from forkfetch.encoding.payloads import Payload, encode, new_jid
-from forkfetch.store.batch_listing import Cursor, by_score
+from forkfetch.store import browsing
+from forkfetch.store.browsing import Mark, Reader
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import StoreError
 from forkfetch.store.enqueue import EnqueueOptions, PreparedJob
@@ -18,7 +19,7 @@ _SET = Script("schedule/set_schedule")
 _REMOVE = Script("schedule/remove_schedule")
 _PUT_OFF = Script("schedule/put_off_schedule")
 
-_FIELDS = ("version", "expression", "tz", "last", "job")
+_FIELDS = ("version", "expression", "tz", "last", "job", "began")
 
 
 class Template(msgspec.Struct):
@@ -35,24 +36,14 @@ class Template(msgspec.Struct):
 
 
 class Record(NamedTuple):
-    """`last` is its last tick or, before the first, when it began. One from the code has no `version`."""
+    """`last` is its last tick or, before the first, when it `began`."""
 
-    version: str | None
+    version: str
     expression: str
     tz: str
     last: float
     job: Template
-
-
-class _Declared(msgspec.Struct):
-    expression: str
-    tz: str
-    job: Template
-
-
-def cron_field(name: str, expression: str, tz: str) -> str:
-    """A changed schedule starts a new record, so that it owes nothing from the past."""
-    return encode([name, expression, tz]).decode()
+    began: float | None
 
 
 def store(connection: Connection, name: str, expression: str, tz: str, first_in: float, job: Template) -> None:
@@ -73,18 +64,18 @@ def due(connection: Connection, now: float, most: int) -> list[str]:
     return [name.decode() for name in names]
 
 
-def names(connection: Connection, cursor: Cursor | None) -> tuple[list[str], Cursor | None]:
+def names(connection: Connection, after: Mark | None) -> tuple[list[str], Mark | None]:
     """Some, soonest first, and where to go on."""
-    return by_score(connection, connection.keys.schedules, cursor)
+    return browsing.names(connection, Reader(connection.keys.schedules, "earliest"), after)
 
 
 def _record(reply: list[Any] | StoreError) -> Record | None:
-    if isinstance(reply, StoreError) or None in reply:
+    if isinstance(reply, StoreError) or None in reply[:-1]:
         return None
-    version, expression, tz, last, job = reply
+    version, expression, tz, last, job, began = reply
     try:
         template = msgspec.json.decode(job, type=Template)
-        return Record(version.decode(), expression.decode(), tz.decode(), float(last), template)
+        return Record(version.decode(), expression.decode(), tz.decode(), float(last), template, began and float(began))
     except ValueError:
         return None
 
@@ -93,18 +84,3 @@ def read(connection: Connection, wanted: Sequence[str]) -> list[Record | None]:
     """None for one that is gone or damaged."""
     commands = (("HMGET", connection.keys.schedule_record + name, *_FIELDS) for name in wanted)
     return [_record(reply) for reply in connection.try_each_unless_away(commands)]
-
-
-def declare(connection: Connection, name: str, expression: str, tz: str, job: Template, replaces: bool) -> None:
-    text = encode(_Declared(expression, tz, job))
-    connection.call("HSET" if replaces else "HSETNX", connection.keys.cron_jobs, name, text)
-
-
-def declared(connection: Connection) -> Iterator[tuple[str, Record]]:
-    """Each as the master that started last has it."""
-    keys = connection.keys
-    reply = connection.call("HGETALL", keys.cron_jobs)
-    for name, text in zip(reply[::2], reply[1::2], strict=True):
-        each = msgspec.json.decode(text, type=_Declared)
-        if last := connection.call("HGET", keys.cron, cron_field(name.decode(), each.expression, each.tz)):
-            yield name.decode(), Record(None, each.expression, each.tz, float(last), each.job)

@@ -11,11 +11,11 @@ import msgspec
 
 from forkfetch.encoding.payloads import Payload, readable
 from forkfetch.store import places, scans
+from forkfetch.store.browsing import Needles, Reader
 from forkfetch.store.connection import Connection
 from forkfetch.store.places import PAGE, Place
 from forkfetch.store.scripts import Script
 
-_BROWSE = Script("search/browse")
 _SCAN_MATCHING = Script("search/scan_matching")
 _DROP_WITHDRAWN = Script("search/drop_withdrawn")
 
@@ -27,27 +27,31 @@ class Found(NamedTuple):
     text: bytes
     score: float | None
 
+    @property
+    def entry(self) -> bytes:
+        """As it is stored."""
+        return f"{self.place.queue}\n".encode() + self.text if self.place.kind == "waiting" else self.text
 
-def _found(place: Place, entry: bytes, score: bytes | None) -> Found:
+
+def found_in(place: Place, entry: bytes, score: bytes | None) -> Found:
     if place.kind == "waiting":  # There a job is stored after its queue's name.
         queue, _, entry = entry.partition(b"\n")
         place = msgspec.structs.replace(place, queue=queue.decode())
     return Found(place, entry, None if score is None else float(score))
 
 
-def window(connection: Connection, place: Place, first: int, count: int, needle: str) -> dict[int, Found]:
-    """By rank, those of `count` entries that hold `needle`. The next to run ranks first, or the last to die."""
-    order = "list" if place.is_list else "latest" if place.kind == "dead" else "earliest"
-    request = {"key": place.key, "order": order, "first": first, "count": count, "needle": needle}
-    return {rank: _found(place, entry, score) for rank, entry, score in connection.run(_BROWSE, request)}
+def reader(place: Place, needles: Needles = ()) -> Reader:
+    """The next to run comes first, or the last to die."""
+    return Reader(
+        place.key, "list" if place.is_list else "latest" if place.kind == "dead" else "earliest", needles, True
+    )
 
 
 def scan_matching(
-    connection: Connection, place: Place, needle: str = "", *, any_case: bool = False, with_withdrawn: bool = False
+    connection: Connection, place: Place, needles: Needles = (), *, exact: str = "", with_withdrawn: bool = False
 ) -> Iterator[Found]:
-    """Every entry that holds `needle` and stays put meanwhile. A list is read from its back, a set in no order."""
-    request = {"key": place.key, "count": PAGE, "needle": needle, "any_case": any_case and bool(needle)}
-    request["with_withdrawn"] = with_withdrawn
+    """Every entry that holds `needles` and `exact`, and stays put. A list is read from its back, a set in no order."""
+    request = {"key": place.key, "count": PAGE, "needles": needles, "exact": exact, "with_withdrawn": with_withdrawn}
     seen: dict[bytes, int] = {}
     for [reply] in scans.pages(connection, lambda cursor: connection.run(_SCAN_MATCHING, request | {"cursor": cursor})):
         copies: Counter[bytes] = Counter()  # Pages overlap, so only a repeat within one is a second job.
@@ -55,7 +59,7 @@ def scan_matching(
             copies[entry] += 1
             if copies[entry] > seen.get(entry, 0):
                 seen[entry] = copies[entry]
-                yield _found(place, entry, score)
+                yield found_in(place, entry, score)
 
 
 def find(
@@ -63,7 +67,7 @@ def find(
 ) -> Iterator[tuple[Place, Payload]]:
     """Each of these places where the job is seen, as it moves along."""
     for place in among(connection):
-        for found in scan_matching(connection, place, jid):
+        for found in scan_matching(connection, place, exact=jid):
             job = readable(found.text)
             if job is not None and job.jid == jid:
                 yield found.place, job

@@ -1,7 +1,7 @@
 """Reading the state of the whole system, at a cost that does not grow with the number of jobs."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from forkfetch.encoding.lanes import Lane
 from forkfetch.encoding.payloads import readable
-from forkfetch.store import lanes, places
+from forkfetch.store import lanes, places, scans
 from forkfetch.store.connection import Connection
 from forkfetch.store.keys import FIRST_FORMAT, WORK_SUFFIX
 from forkfetch.store.registry import Entry, read_entry
@@ -27,7 +27,6 @@ class Totals(NamedTuple):
     scheduled: int
     retrying: int
     dead: int
-    locks: int
     processed: int
     failed: int
 
@@ -49,16 +48,6 @@ class QueueInfo(msgspec.Struct, frozen=True):
     waiting: int
     paused: bool
     largest_keys: tuple[KeyInfo, ...] = ()
-
-
-class LockInfo(msgspec.Struct, frozen=True):
-    """A unique lock, and the job that holds it. `expires_in` is in seconds."""
-
-    digest: str
-    jid: str
-    name: str
-    type: str
-    expires_in: float | None
 
 
 class LimitInfo(msgspec.Struct, frozen=True):
@@ -108,7 +97,7 @@ def _whole(text: bytes) -> int:
     return int(float(text))
 
 
-def _pairs(reply: list[Any]) -> dict[bytes, Any]:
+def pairs(reply: list[Any]) -> dict[bytes, Any]:
     return dict(zip(reply[::2], reply[1::2], strict=True))
 
 
@@ -120,11 +109,19 @@ def _decoded(text: bytes | None, kind: type[T]) -> T:
         return kind()
 
 
+def time(connection: Connection) -> float:
+    return float(connection.run(_TIME, {}))
+
+
 def totals(connection: Connection) -> Totals:
     keys = connection.keys
-    sizes = [("ZCARD", key) for key in (keys.schedule, keys.retry, keys.dead, keys.locks)]
+    sizes = [("ZCARD", key) for key in (keys.schedule, keys.retry, keys.dead)]
     counts = connection.pipeline([*sizes, ("GET", keys.processed), ("GET", keys.failed)])
-    return Totals(float(connection.run(_TIME, {})), *(int(count or 0) for count in counts))
+    return Totals(time(connection), *(int(count or 0) for count in counts))
+
+
+def open_batches(connection: Connection) -> int:
+    return int(connection.call("ZCARD", connection.keys.open_batches))
 
 
 def schedule_count(connection: Connection) -> int:
@@ -143,49 +140,61 @@ def _age(text: bytes | None, now: float) -> float:
     return max(now - since, 0) if since else 0
 
 
-def _by_key(sizes: Iterable[tuple[str, int]]) -> Counter[str]:
-    totals = Counter[str]()
+def _largest_keys(queued: Iterable[tuple[str, int]], waiters: dict[str, int]) -> list[KeyInfo]:
+    """From the sizes of lanes."""
+    depths, waiting = Counter[str](), Counter[str]()
+    for totals, sizes in ((depths, queued), (waiting, waiters.items())):
+        for lane, size in sizes:
+            totals[Lane.read(lane).key] += size
+    ranked = sorted((depths + waiting).items(), key=lambda each: (-each[1], each[0]))
+    return [KeyInfo(key, depths[key], waiting[key]) for key, _ in ranked if key]
+
+
+def lanes_of(connection: Connection, queue: str) -> tuple[list[tuple[int, int]], list[KeyInfo]]:
+    """How many jobs it has of each priority, highest first, and its keys, largest first. This reads every lane."""
+    lists, priorities = list(places.queues(connection, [queue])), Counter[int]()
+    sizes = [(place.lane or "", size) for place, size in zip(lists, places.sizes(connection, lists), strict=True)]
     for lane, size in sizes:
-        totals[Lane.read(lane).key] += size
-    return totals
+        priorities[Lane.read(lane).priority] += size
+    return sorted((+priorities).items(), reverse=True), _largest_keys(
+        sizes, lanes.sample(connection, queue.encode())[1]
+    )
 
 
 def _with_lanes(connection: Connection, queue: QueueInfo, name: bytes, count: int, now: float) -> QueueInfo:
     queued, waiters = lanes.sample(connection, name)
     lists = [places.of_lane(connection.keys, queue.name, lane).key.encode() for lane in queued]
     fronts = places.oldest(connection, lists)
-    depths, waiting = _by_key(zip(queued, (front.length for front in fronts), strict=True)), _by_key(waiters.items())
-    ranked = sorted((depths + waiting).items(), key=lambda each: (-each[1], each[0]))
-    largest = tuple(KeyInfo(key, depths[key], waiting[key]) for key, _ in ranked if key)[:_MOST_KEYS]
+    largest = tuple(_largest_keys(zip(queued, (front.length for front in fronts), strict=True), waiters)[:_MOST_KEYS])
     latency = max([queue.latency, *(_age(front.text, now) for front in fronts)])
     return replace(queue, depth=queue.depth + count, latency=latency, largest_keys=largest)
 
 
-def queues(connection: Connection, now: float, served: Iterable[str]) -> list[QueueInfo]:
+def queues(connection: Connection, now: float, served: Iterable[str]) -> Iterator[QueueInfo]:
     """Every queue that was ever pushed to, is paused, or is among `served`."""
     keys = connection.keys
     pushed, paused, counts = connection.pipeline(
         [("SMEMBERS", keys.queues), ("SMEMBERS", keys.paused), ("HGETALL", keys.waiting_counts)]
     )
-    waiting, prefix = _pairs(counts), keys.queue.encode()
+    waiting, prefix = pairs(counts), keys.queue.encode()
     names = sorted({*pushed, *paused, *waiting, *(name.encode() for name in served)})
     fronts = places.oldest(connection, [prefix + name for name in names])
-    in_lanes, found = lanes.counts(connection), []
+    in_lanes = lanes.counts(connection)
     for name, front in zip(names, fronts, strict=True):
         queue = QueueInfo(_text(name), front.length, _age(front.text, now), int(waiting.get(name, 0)), name in paused)
         may_have_lanes = name in in_lanes or queue.waiting
-        found.append(_with_lanes(connection, queue, name, in_lanes.get(name, 0), now) if may_have_lanes else queue)
-    return found
+        yield _with_lanes(connection, queue, name, in_lanes.get(name, 0), now) if may_have_lanes else queue
 
 
-def processes(connection: Connection) -> list[Process]:
+def processes(connection: Connection, *, with_work: bool = True) -> list[Process]:
     keys = connection.keys
     registered, listed = connection.pipeline([("HGETALL", keys.registry), ("SMEMBERS", keys.processes)])
-    entries = {identity: read_entry(text) for identity, text in _pairs(registered).items()}
+    entries = {identity: read_entry(text) for identity, text in pairs(registered).items()}
     identities = sorted({*entries, *listed})
     heartbeats = [keys.heartbeat.encode() + identity for identity in identities]
     beats = connection.pipeline(("HMGET", key, "info", "beat", "quiet", "failing", "busy") for key in heartbeats)
-    works = connection.pipeline(("HGETALL", key + WORK_SUFFIX.encode()) for key in heartbeats)
+    reads = (("HGETALL", key + WORK_SUFFIX.encode()) for key in heartbeats)
+    works = connection.pipeline(reads) if with_work else [[]] * len(heartbeats)
     return [
         Process(
             _text(identity),
@@ -193,7 +202,7 @@ def processes(connection: Connection) -> list[Process]:
             _decoded(info, Advert),
             float(beat) if beat else None,
             quiet == b"true",
-            {_text(worker): _decoded(text, Work) for worker, text in _pairs(work).items()},
+            {_text(worker): _decoded(text, Work) for worker, text in pairs(work).items()},
             _text(failing).splitlines(),
             _whole(busy or b"0"),
         )
@@ -207,24 +216,20 @@ def declared_jobs(connection: Connection, identities: Iterable[str]) -> list[dic
     return [_decoded(text, dict[str, str]) for text in texts]
 
 
-def locks(connection: Connection, offset: int, count: int) -> list[LockInfo | None]:
-    """Those whose jobs moved longest ago come first. None stands for one that has expired."""
-    keys = connection.keys
-    digests = connection.call("ZRANGE", keys.locks, offset, offset + count - 1)
-    fields = connection.pipeline(("HMGET", keys.lock.encode() + digest, "jid", "name", "type") for digest in digests)
-    lives = connection.pipeline(("PTTL", keys.lock.encode() + digest) for digest in digests)
-    return [
-        LockInfo(_text(digest), _text(jid), _text(name), _text(kind), life / 1000 if life >= 0 else None)
-        if jid
-        else None
-        for digest, (jid, name, kind), life in zip(digests, fields, lives, strict=True)
-    ]
+def declared_crons(connection: Connection, identities: Iterable[str]) -> list[list[str]]:
+    """The fields of each master's schedules."""
+    texts = connection.pipeline(("HGET", connection.keys.heartbeat + each, "crons") for each in identities)
+    return [_decoded(text, list[str]) for text in texts]
 
 
-def limits(connection: Connection, offset: int, count: int) -> list[LimitInfo | None]:
-    """Only a limit with waiters is on record. None stands for one that has just lost its last."""
-    keys = connection.keys
-    now, ids = totals(connection).time, connection.call("ZRANGE", keys.limits, offset, offset + count - 1)
+def limit_ids(connection: Connection) -> list[bytes]:
+    """Only a limit with waiters is on record. They are sorted by name, since their scores keep changing."""
+    return sorted({limit for page in scans.members(connection, connection.keys.limits, places.PAGE) for limit in page})
+
+
+def limits(connection: Connection, ids: Sequence[bytes]) -> list[LimitInfo]:
+    """Of those that still have waiters."""
+    keys, now = connection.keys, time(connection)
     rules = connection.pipeline(("HMGET", keys.limit.encode() + id, "size", "per") for id in ids)
     waiters = [sum(places.sizes(connection, sets)) for sets in places.waiting_sets_of(connection, ids)]
     permits = connection.pipeline(
@@ -232,11 +237,7 @@ def limits(connection: Connection, offset: int, count: int) -> list[LimitInfo | 
         for id, (_, per) in zip(ids, rules, strict=True)
     )
     return [
-        LimitInfo(_text(id), _whole(size), float(per) if per else None, used, waiting) if size and waiting else None
+        LimitInfo(_text(id), _whole(size), float(per) if per else None, used, waiting)
         for id, (size, per), used, waiting in zip(ids, rules, permits, waiters, strict=True)
+        if size and waiting
     ]
-
-
-def cron_records(connection: Connection) -> dict[bytes, float]:
-    """Each cron's field, and its last tick or when it was first seen."""
-    return {field: float(tick) for field, tick in _pairs(connection.call("HGETALL", connection.keys.cron)).items()}

@@ -13,6 +13,7 @@ from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import StoreError
 from forkfetch.store.keys import NOTICE_JOB, SHORT_VALUE, Keys
 from forkfetch.store.places import Place
+from forkfetch.store.search import Found
 
 _REACH = 500  # How far into a queue, from each end, a job is looked for.
 _MOST_COMPARED = 4 * 1024 * 1024  # In bytes, so the reach is less for a large job.
@@ -100,7 +101,6 @@ def locate(connection: Connection, jid: str, *, doubts: bool) -> Whereabouts | N
     if place.kind == "queue":
         verdict = _in_queue(connection, place.key, text, moved_at, status == b"queued", doubts)
     else:
-        member = f"{place.queue}\n".encode() + text if place.kind == "waiting" else text
-        (found,) = _ask(connection, ("LPOS" if place.is_list else "ZSCORE", place.key, member))
+        (found,) = _ask(connection, ("LPOS" if place.is_list else "ZSCORE", place.key, Found(place, text, None).entry))
         verdict, score = "gone" if found is None else "there", None if found is None or place.is_list else float(found)
     return Whereabouts(verdict, place, text, moved_at, score, bool(is_cancelling))

@@ -15,8 +15,8 @@ from forkfetch.errors import Expired
 from forkfetch.runtime import policy
 from forkfetch.runtime._progress import JobMetrics
 from forkfetch.runtime.logs import log, log_job
-from forkfetch.runtime.shared_state import OTHER_JOBS, WorkerSlot
-from forkfetch.store.keys import NOTICE_JOB
+from forkfetch.runtime.shared_state import WorkerSlot
+from forkfetch.store.keys import NOTICE_JOB, OTHER_NAMES
 from forkfetch.store.moves import Additions, Answer
 from forkfetch.worker import additions, decisions
 from forkfetch.worker.fetcher import Holder
@@ -60,7 +60,7 @@ class Outcomes:
     def __init__(self, registry: JobRegistry, slot: WorkerSlot) -> None:
         self._registry = registry
         names = (
-            OTHER_JOBS,
+            OTHER_NAMES,
             *registry.jobs,
             *([NOTICE_JOB] if any(map(registry.heard, registry.jobs.values())) else []),
         )
@@ -73,7 +73,7 @@ class Outcomes:
         return other
 
     def metrics_of(self, definition: Definition | None) -> JobMetrics:
-        return self._metrics.get(definition.name if definition else OTHER_JOBS, self._metrics[OTHER_JOBS])
+        return self._metrics.get(definition.name if definition else OTHER_NAMES, self._metrics[OTHER_NAMES])
 
     def succeeded(self, run: Run) -> bool:
         """For a job whose ending may be more than its removal. True if the next exchange is to carry that."""

@@ -16,7 +16,7 @@ import msgspec
 
 from forkfetch.admin import formatting, lookup
 from forkfetch.admin.changes import DELETABLE, RETRIABLE, Changes
-from forkfetch.admin.cli import schedules, terminal, workflows
+from forkfetch.admin.cli import history, schedules, terminal, workflows
 from forkfetch.admin.cli.invocation import (
     EXIT_BAD_INPUT,
     EXIT_NOT_DONE,
@@ -31,6 +31,7 @@ from forkfetch.admin.cli.invocation import (
     with_limit,
     with_yes,
 )
+from forkfetch.admin.filters import PARTS
 from forkfetch.admin.job_info import STATES, JobInfo, State
 from forkfetch.admin.overview import Overview
 from forkfetch.api.values import queue_name
@@ -43,7 +44,17 @@ _WATCH_SECONDS = 2
 def _with_filters(states: tuple[State, ...]) -> Callable[[F], F]:
     def decorate(command: F) -> F:
         for option in (
-            click.option("--search", metavar="TEXT", help="Only jobs with this text anywhere, as in an error."),
+            click.option("--search", metavar="TEXT", help="Only jobs with this text anywhere in their payloads."),
+            click.option(
+                "--in",
+                "within",
+                type=click.Choice(PARTS, case_sensitive=False),
+                multiple=True,
+                default=PARTS,
+                help="Where --text looks. Repeatable. Default: in all.",
+            ),
+            click.option("--text", metavar="TEXT", help="Only jobs with this text in one of the parts of --in."),
+            click.option("--error-class", metavar="CLASS", help="Only jobs that last failed with this."),
             click.option("--fair-key", metavar="KEY", help="Only jobs with this fair key."),
             click.option("--name", metavar="NAME", help="Only jobs of this name."),
             click.option("--queue", metavar="QUEUE", help="Only jobs of this queue."),
@@ -100,7 +111,10 @@ def _by_jid(
     in_any_case = {jid.lower() for jid, job in found.items() if lookup.ignores_case(job)}
     missing = [jid for jid in jids if jid.strip() not in found and jid.strip().lower() not in in_any_case]
     for jid in missing:
-        remark(f"No {f'{state} ' if state else ''}job has the jid {jid}. One that has succeeded is not kept.")
+        if ended := invocation.admin.ended_job(jid):
+            remark(f"{ended.name} jid={jid} has ended as {ended.status}: {formatting.clipped(ended.value, 10_000)}")
+        else:
+            remark(f"No {f'{state} ' if state else ''}job has the jid {jid}. One that has succeeded is not kept.")
     return list(found.values()), bool(missing)
 
 
@@ -112,24 +126,28 @@ def jobs(invocation: Invocation, jids: tuple[str, ...], state: State | None, lim
     """List jobs or, given their jids, show them in full."""
     if jids:
         found, missing = _by_jid(invocation, jids, state, **filters)
-        invocation.report(found, lambda: "\n\n".join(terminal.job_details(job, time.time()) for job in found))
+        details = (terminal.job_details(job, invocation.admin.checkpoint(job.jid), time.time()) for job in found)
+        invocation.report(found, lambda: "\n\n".join(details))
         sys.exit(EXIT_NOT_DONE if missing else 0)
-    found, most = [], limit + 1 if limit else sys.maxsize
+    found, similar, most = [], set[str](), limit + 1 if limit else sys.maxsize
     for each in [state] if state else ("running", *DELETABLE):
-        offset: int | None = 0
-        while offset is not None and len(found) < most:
-            page = invocation.admin.page(each, offset=offset, limit=most - len(found), **filters)
-            found, offset = found + page.jobs, page.next
+        cursor: str | None = ""
+        while cursor is not None and len(found) < most:
+            page = invocation.admin.page(each, cursor=cursor, limit=most - len(found), **filters)
+            found, cursor = found + page.jobs, page.cursor
+            similar.update(page.similar_names)
     shown = found[: most - 1]
     invocation.report(shown, lambda: terminal.job_table(shown, time.time()))
     if len(found) > len(shown):
         remark("There are more. Narrow the list, or raise --limit.")
+    elif similar and not found:
+        remark(f"--name takes a whole name. These contain it: {', '.join(sorted(similar))}")
 
 
 def _choose(invocation: Invocation, verb: str, state: State | None, everything: bool, **filters: Any) -> list[JobInfo]:
     if state is None:
         raise click.UsageError(f"Give jids, or say which jobs to {verb} with --state, as in --state dead --all.")
-    if not everything and all(value is None for value in filters.values()):
+    if not everything and all(value in (None, PARTS) for value in filters.values()):
         raise click.UsageError(f"Add --all to {verb} every {state} job, or choose with --queue, --name or --search.")
     return invocation.admin.jobs(state, **filters)
 
@@ -188,6 +206,8 @@ def delete(invocation: Invocation, **options: Any) -> None:
 main.add_command(workflows.cancel)
 main.add_command(workflows.batches)
 main.add_command(schedules.schedules)
+main.add_command(history.stats)
+main.add_command(history.errors)
 
 
 def _line(name: str, given: dict[str, str | None]) -> bytes:
@@ -277,6 +297,7 @@ def _holder(invocation: Invocation, jid: str) -> str:
 @main.command()
 @click.argument("ids", nargs=-1, metavar="[DIGEST|JID]...")
 @click.option("--name", metavar="NAME", help="Only the locks of jobs of this name.")
+@click.option("--text", metavar="TEXT", help="Only the locks of jobs with this text in their arguments.")
 @with_limit
 @click.option("--release", is_flag=True, help="Free them, which lets duplicates of their jobs in.")
 @click.option("--all", "everything", is_flag=True, help="With --release: every lock.")
@@ -286,6 +307,7 @@ def locks(
     invocation: Invocation,
     ids: tuple[str, ...],
     name: str | None,
+    text: str | None,
     limit: int,
     release: bool,
     everything: bool,
@@ -299,6 +321,7 @@ def locks(
         for lock in invocation.admin.locks()
         if (not ids or lock.digest in digests or lock.jid in jids)
         and (name is None or lock.name.lower() == name.strip().lower())
+        and (text is None or text.strip().lower() in lock.arguments.lower())
     )
     if not release:
         shown = list(islice(matching, limit or None))
@@ -306,8 +329,8 @@ def locks(
         if next(matching, None):
             remark("There are more. Narrow the list, or raise --limit.")
         sys.exit(EXIT_NOT_DONE if ids and not shown else 0)
-    if not (ids or name or everything):
-        raise click.UsageError("Say which locks to release: by digest or jid, by --name, or --all.")
+    if not (ids or name or (text or "").strip() or everything):
+        raise click.UsageError("Say which locks to release: by digest or jid, by --name or --text, or --all.")
     chosen = list(dict.fromkeys(matching))
     if len(chosen) > 1 and not yes:
         click.echo(terminal.lock_table(chosen[:PREVIEW]), err=True)

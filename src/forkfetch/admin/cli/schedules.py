@@ -2,12 +2,11 @@
 
 import sys
 import time
-from collections import Counter
 
 import click
 
 from forkfetch.admin import formatting
-from forkfetch.admin.changes import GONE, Changes
+from forkfetch.admin.changes import GONE, tallied
 from forkfetch.admin.cli import terminal
 from forkfetch.admin.cli.invocation import (
     EXIT_NOT_DONE,
@@ -21,13 +20,13 @@ from forkfetch.admin.cli.invocation import (
     with_limit,
     with_yes,
 )
-from forkfetch.admin.schedules import ScheduleInfo
+from forkfetch.admin.schedules import NOT_RUN, ScheduleInfo
 
 
 def _run_now(invocation: Invocation, found: list[ScheduleInfo]) -> bool:
     jids = {each.name: invocation.admin.run_schedule(each.name) for each in found}
     for name in (name for name, jid in jids.items() if jid is None):
-        remark(f"{name} was not enqueued: another job holds its unique lock, or it has just been removed.")
+        remark(f"{name} was not enqueued: {NOT_RUN}")
     enqueued = [jid for jid in jids.values() if jid]
     invocation.report({"jids": enqueued}, lambda: "\n".join(f"Enqueued jid={jid}" for jid in enqueued))
     return len(enqueued) == len(jids)
@@ -40,8 +39,7 @@ def _why_not_removed(invocation: Invocation, schedule: ScheduleInfo) -> str | No
 
 
 def _remove(invocation: Invocation, found: list[ScheduleInfo]) -> bool:
-    reasons = Counter(_why_not_removed(invocation, each) for each in found)
-    changes = Changes(reasons[None], {reason: count for reason, count in reasons.items() if reason})
+    changes = tallied(_why_not_removed(invocation, each) for each in found)
     invocation.report(changes, lambda: formatting.changed("Removed", changes, "schedule"))
     return not changes.skipped
 

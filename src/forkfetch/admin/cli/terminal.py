@@ -9,12 +9,15 @@ import msgspec
 
 from forkfetch.admin import formatting
 from forkfetch.admin.batches import BatchInfo, MemberInfo
+from forkfetch.admin.error_groups import ErrorGroup
 from forkfetch.admin.finding import Finding
+from forkfetch.admin.history import RunStats, Stats
 from forkfetch.admin.job_info import JobInfo, as_json
+from forkfetch.admin.locks import LockInfo
 from forkfetch.admin.overview import Overview, RunningJob
 from forkfetch.admin.schedules import ScheduleInfo
 from forkfetch.runtime.logs import printable, printable_json
-from forkfetch.store.stats import LockInfo, QueueInfo
+from forkfetch.store.stats import QueueInfo
 
 _WIDEST_CELL = 60
 _TOTALS = ("scheduled", "retrying", "dead", "processed", "failed")
@@ -86,6 +89,8 @@ def status(state: Overview) -> str:
         table(("LARGEST KEYS", "QUEUE", "DEPTH", "ON LIMITS"), keys, ""),
         table(("MASTER", "NAME", "STATE", "BUSY", "UP", "QUEUES"), masters, "No master is running."),
         table(("RUNNING", "JOB", "QUEUE", "FOR", "PROGRESS", "MASTER"), running, "No job is running."),
+        f"Workers hold {state.fetched:,} more. `forkfetchctl jobs --state running` lists all." if state.fetched else "",
+        f"{state.recovering:,} waiting for recovery, which any running master sees to." if state.recovering else "",
         ", ".join(f"{getattr(state, total):,} {total}" for total in _TOTALS),
     )
     return "\n\n".join(filter(None, parts))
@@ -94,7 +99,7 @@ def status(state: Overview) -> str:
 def job_table(jobs: Iterable[JobInfo], now: float) -> str:
     rows = [
         (
-            job.jid, job.state, job.queue, job.name, formatting.relative(job.at, now),
+            job.jid, formatting.state(job), job.queue, job.name, formatting.relative(job.at, now),
             formatting.clipped(formatting.arguments(job), 30), formatting.error(job),
         )
         for job in jobs
@@ -106,17 +111,18 @@ def _moment(at: float | None, now: float) -> str:
     return f"{formatting.date(at)} ({formatting.relative(at, now)})" if at else ""
 
 
-def job_details(job: JobInfo, now: float) -> str:
+def job_details(job: JobInfo, checkpoint: str | None, now: float) -> str:
     fields = {
         "Job": job.name,
         "Jid": job.jid,
-        "State": job.state,
+        "State": formatting.state(job),
         "Queue": job.queue,
         "Priority": job.priority,
         "Fair key": job.fair_key,
         "When": _moment(job.at, now),
         "Expires": _moment(job.expires_at, now),
         "Arguments": formatting.arguments(job),
+        "Checkpoint": checkpoint,
         "Failures": job.failures,
         "Crashes": job.crashes,
         "Error": formatting.error(job),
@@ -165,24 +171,70 @@ def batch_details(batch: BatchInfo, members: Sequence[MemberInfo], now: float) -
     return "\n".join([*lines, "", table(("PENDING", "STATE", "QUEUE", "JOB", "WHEN"), rows, "")]).rstrip("\n")
 
 
+def _schedule_row(each: ScheduleInfo, now: float) -> Sequence[object]:
+    due = formatting.relative(each.next_at, now) or "-"
+    job = (each.job.queue, each.job.name, formatting.arguments(each.job)) if each.job else ("-", each.name, "")
+    return (
+        each.name, formatting.timing(each), formatting.relative(each.last_at, now) or "never",
+        f"overdue: {due}" if each.overdue else due, "code" if each.in_code else "app.schedule",
+        *job[:2], formatting.clipped(job[2], 30),
+    )  # fmt: skip
+
+
 def schedule_table(schedules: Iterable[ScheduleInfo], now: float) -> str:
+    head = "NAME", "TICKS", "LAST", "NEXT", "SET BY", "QUEUE", "JOB", "ARGUMENTS"
+    return table(head, [_schedule_row(each, now) for each in schedules], "No schedule matches.")
+
+
+def group_table(groups: Iterable[ErrorGroup], now: float, empty: str) -> str:
     rows = [
         (
-            each.name, f"every {each.every:,.15g} s" if each.every else f"{each.cron} ({each.tz})",
-            formatting.relative(each.next_at, now) or "-", "code" if each.in_code else "app.schedule", each.job.queue,
-            each.job.name, formatting.clipped(formatting.arguments(each.job), 30),
+            each.count, each.name, each.error_class, formatting.relative(each.first_at, now) or "-",
+            formatting.relative(each.last_at, now) or "-", each.error_message,
         )
-        for each in schedules
+        for each in groups
     ]  # fmt: skip
-    return table(("NAME", "TICKS", "NEXT", "SET BY", "QUEUE", "JOB", "ARGUMENTS"), rows, "No schedule matches.")
+    return table(("JOBS", "JOB", "ERROR CLASS", "FIRST", "LAST", "LAST MESSAGE"), rows, empty)
+
+
+def _runs(runs: RunStats) -> Sequence[object]:
+    times = map(formatting.duration, (runs.p50, runs.p95, runs.seconds))
+    return runs.runs, runs.failures, runs.dead, runs.crashed, *times
+
+
+def stats(found: Stats, with_timeline: bool) -> str:
+    of_runs, of_queue = ("RUNS", "FAILURES", "DEAD", "CRASHED", "P50", "P95", "TIME"), ("MOST QUEUED", "LONGEST WAIT")
+    queues = [(each.name, each.depth, formatting.duration(each.wait)) for each in found.queues]
+    points = [
+        (
+            formatting.date(point.start), *_runs(point.jobs),
+            *((f"{point.queue.depth:,}", formatting.duration(point.queue.wait)) if point.queue else ("-", "no master")),
+        )
+        for point in found.points
+    ]  # fmt: skip
+    totals = f"{formatting.counted(found.total.runs, 'run')}, {formatting.counted(found.total.failures, 'failure')}"
+    parts = (
+        f"From {formatting.date(found.start)} to {formatting.date(found.end)}: {totals}.",
+        table(("JOB", *of_runs), [(each.name, *_runs(each)) for each in found.jobs], ""),
+        table(("QUEUE", *of_queue), queues, ""),
+        table(("FROM", *of_runs, *of_queue), points if with_timeline else [], ""),
+    )
+    return "\n\n".join(filter(None, parts))
 
 
 def lock_table(locks: Iterable[LockInfo]) -> str:
     rows = [
-        (lock.digest, lock.jid, lock.name, lock.type, formatting.relative(lock.expires_in, 0) or "with its job")
+        (
+            lock.digest,
+            lock.jid,
+            lock.name,
+            lock.type,
+            formatting.relative(lock.expires_in, 0) or "with its job",
+            lock.arguments,
+        )
         for lock in locks
     ]
-    return table(("DIGEST", "JID", "JOB", "TYPE", "ENDS"), rows, "No lock matches.")
+    return table(("DIGEST", "JID", "JOB", "TYPE", "ENDS", "ARGUMENTS"), rows, "No lock matches.")
 
 
 def findings(found: Iterable[Finding]) -> str:

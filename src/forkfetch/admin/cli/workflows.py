@@ -2,14 +2,13 @@
 
 import sys
 import time
-from collections import Counter
 
 import click
 import msgspec
 
 from forkfetch.admin import formatting
 from forkfetch.admin.batches import BatchInfo
-from forkfetch.admin.changes import Changes
+from forkfetch.admin.changes import Changes, tallied
 from forkfetch.admin.cli import terminal
 from forkfetch.admin.cli.invocation import (
     EXIT_NOT_DONE,
@@ -109,7 +108,6 @@ def cancel(invocation: Invocation, jids: tuple[str, ...], yes: bool) -> None:
     chosen = distinct(jids, "A jid")
     if len(chosen) > 1 and not yes:
         confirm(f"Cancel these {len(chosen):,} jobs?")
-    reasons = Counter(_cancel_job(invocation, jid) for jid in chosen)
-    changes = Changes(reasons[None], {reason: count for reason, count in reasons.items() if reason})
+    changes = tallied(_cancel_job(invocation, jid) for jid in chosen)
     invocation.report(changes, lambda: formatting.changed("Cancelled", changes))
     sys.exit(EXIT_NOT_DONE if changes.skipped else 0)

@@ -1,77 +1,221 @@
 """What the forms do. The guards have checked each, and left its fields in `request.state.form`."""
 
+import secrets
+from collections import Counter
+from collections.abc import Callable, Iterator
+from hashlib import sha256
+from typing import Any
+
 from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
-from forkfetch.admin import formatting
-from forkfetch.admin.changes import GONE, Changes
-from forkfetch.admin.web.rendering import admin_of, link, redirect, render
-from forkfetch.admin.web.selection import View
-from forkfetch.store.stats import LockInfo
+from forkfetch.admin import formatting, listing, locks
+from forkfetch.admin.changes import DELETABLE, GONE, RETRIABLE, Changes, Interrupted
+from forkfetch.admin.job_info import JobInfo
+from forkfetch.admin.locks import LockInfo
+from forkfetch.admin.schedules import NOT_RUN
+from forkfetch.admin.web import once
+from forkfetch.admin.web.once import Change, Failed
+from forkfetch.admin.web.rendering import admin_of, link, pool_of, problem_page, query_text, render, safe_path
+from forkfetch.admin.web.views import View
+from forkfetch.store import change_records
+from forkfetch.store.connection import Connection
+from forkfetch.store.connection.errors import OlderMaster, StoreError
+from forkfetch.store.keys import DIGEST_LENGTH
 
-_PAST = {"retry": "Queued", "delete": "Deleted"}
-
-
-def _ask(request: Request, question: str, consequence: str, verb: str, back: str) -> Response:
-    """A page that sends the same form again, confirmed."""
-    form: QueryParams = request.state.form
-    fields = str(QueryParams([pair for pair in form.multi_items() if pair[0] != "token"]))
-    return render(
-        request, "confirm.html", question=question, consequence=consequence, verb=verb, back=back, fields=fields
-    )
-
-
-def _form(request: Request) -> tuple[QueryParams, bool]:
-    """Its fields, and whether they are confirmed."""
-    form: QueryParams = request.state.form
-    return (QueryParams(form["confirmed"]), True) if "confirmed" in form else (form, False)
+_SAMPLE = 5
+_WORDS = {"retry": ("Queueing", "Queued"), "delete": ("Deleting", "Deleted")}
 
 
-def _describe(view: View, tickets: list[str]) -> str:
+def _change_id(request: Request, fields: str) -> str:
+    return sha256(f"{request.scope['path']} {fields}".encode(errors="replace")).hexdigest()[:24]
+
+
+class Form:
+    """What a page has fixed comes in one field, as a query, where nothing respells it. A question's is `confirmed`.
+
+    Each showing of a page has its own `once`, so a form that is sent twice names the same change.
+    """
+
+    def __init__(self, request: Request, home: str) -> None:
+        sent: QueryParams = request.state.form
+        self.request, self.is_confirmed = request, "confirmed" in sent
+        others = [pair for pair in sent.multi_items() if pair[0] not in ("token", "fixed")]
+        self.fields = QueryParams(sent.get("confirmed", f"{QueryParams(others)}&{sent.get('fixed', '')}"))
+        self.back = request.state.back = safe_path(self.fields.get("back")) or home
+
+    def ask(self, question: str, consequence: str, button: str, chosen: bytes = b"", **shown: Any) -> Response:
+        """A page that sends the same form again, confirmed."""
+        given = {name: self.fields.getlist(name) for name in self.fields}
+        fields = query_text(given | {"once": secrets.token_hex(8)} | shown.pop("fields", {}))
+        if chosen:
+            change_id = _change_id(self.request, str(QueryParams(fields)))
+            pool_of(self.request).use(change_records.remember_chosen, change_id, chosen)
+        words: dict[str, Any] = {"question": question, "consequence": consequence, "button": button, "sample": []}
+        return render(self.request, "confirm.html", back=self.back, fields=fields, **words | shown)
+
+    def carry_out(self, work: Callable[[Change], str]) -> Response:
+        change_id = _change_id(self.request, str(self.fields) if "once" in self.fields else secrets.token_hex())
+        if unrecorded := once.carry_out(pool_of(self.request), change_id, work):
+            poll = f"{self.back}{'&' if '?' in self.back else '?'}done={change_id}"
+            return problem_page(self.request, 503, "Trouble with Redis", unrecorded, poll=poll)
+        return RedirectResponse(link(self.request, self.back, done=change_id), 303)
+
+    def answer(self, message: str) -> Response:
+        return self.carry_out(lambda _: message)
+
+
+def _digest(job: JobInfo) -> bytes:
+    return bytes.fromhex(job._mark.digest)
+
+
+def _count_matches(connection: Connection, view: View) -> tuple[list[JobInfo], bytes]:
+    """A few of the jobs, and the digests of all."""
+    sample, digests = list[JobInfo](), bytearray()
+    for job in listing.matches(connection, view.state, view.wanted):
+        sample += [job] * (len(sample) < _SAMPLE)
+        digests += _digest(job)
+    return sample, bytes(digests)
+
+
+def _still_there(connection: Connection, view: View, chosen: bytes) -> Iterator[JobInfo]:
+    size = DIGEST_LENGTH // 2
+    left = Counter(chosen[at : at + size] for at in range(0, len(chosen), size))
+    for job in listing.matches(connection, view.state, view.wanted):
+        if left.get(digest := _digest(job)):
+            left[digest] -= 1
+            yield job
+
+
+def _ask_about_jobs(form: Form, view: View, verb: str, tickets: list[str]) -> Response:
+    pool, chosen = pool_of(form.request), b""
     if tickets:
-        return formatting.counted(len(tickets), f"{view.state} job")
-    conditions = " and ".join(f"{name} “{value}”" for name, value in view.filters.items())
-    return f"every {view.state} job" + (f" with {conditions}" if conditions else "")
+        sample = pool.read(listing.redeem, view.state, tickets)
+        count, fields = len(sample), {"job": [listing.ticket(job) for job in sample]}
+    else:
+        sample, chosen = pool.read(_count_matches, view)
+        count, fields = len(chosen) * 2 // DIGEST_LENGTH, {}
+    if not count:
+        return form.answer(f"Nothing was changed: {'they are ' + GONE if tickets else 'no job matches'}.")
+    conditions = " and ".join(f"{name.replace('_', ' ')} “{value}”" for name, value in view.filters.items())
+    jobs = formatting.counted(count, f"{view.state} job") + (f" with {conditions}" if conditions and chosen else "")
+    button = "Run now" if (verb, view.state) == ("retry", "scheduled") else verb.capitalize()
+    question = f"Run {jobs} now?" if button == "Run now" else f"{button} {jobs}?"
+    consequence = "This cannot be undone." if verb == "delete" else "They go to the back of their queues now."
+    if chosen:
+        consequence += " Any that arrive meanwhile are left alone."
+    elif count < len(tickets):
+        consequence += f" Of those that were ticked, {len(tickets) - count:,} had gone already."
+    return form.ask(question, consequence, button, chosen, fields=fields, sample=sample, count=count)
+
+
+def _change_jobs(request: Request, view: View, verb: str, tickets: list[str], change: Change) -> str:
+    admin, pool, (doing, past), chosen = admin_of(request), pool_of(request), _WORDS[verb], change.chosen or b""
+    if not (count := len(tickets) or len(chosen) * 2 // DIGEST_LENGTH):
+        raise Failed("Nothing was changed, as Redis no longer has the jobs that the question counted. Ask again.")
+    dealt_with = 0
+
+    def progress(more: int) -> None:
+        nonlocal dealt_with
+        dealt_with += more
+        change.report(f"{doing} {formatting.counted(count, 'job')}: {dealt_with:,} so far.")
+
+    try:
+        if tickets:
+            jobs = pool.read(listing.redeem, view.state, tickets)
+        else:
+            jobs = pool.read(lambda connection: list(_still_there(connection, view, chosen)))
+        changes = (admin.delete if verb == "delete" else admin.retry)(jobs, progress=progress)
+    except Interrupted as stop:
+        doubt = f" Up to {stop.in_doubt} more may have been." if stop.in_doubt else ""
+        done = f"{past} {stop.changes.done:,} of {formatting.counted(count, 'job')}"
+        raise Failed(f"{done}, and then Redis failed.{doubt} The rest are as they were. ({stop.cause})") from None
+    except StoreError as error:
+        raise Failed(f"Nothing was changed, as Redis failed. ({error})") from None
+    gone = changes.skipped.get(GONE, 0) + count - len(jobs)
+    return formatting.changed(past, Changes(changes.done, changes.skipped | ({GONE: gone} if gone else {})))
 
 
 def change_jobs(request: Request) -> Response:
-    admin, verb, (form, confirmed) = admin_of(request), request.path_params["verb"], _form(request)
-    if verb not in _PAST:
+    verb, state = request.path_params["verb"], request.path_params["state"]
+    if state not in {"retry": RETRIABLE, "delete": DELETABLE}.get(verb, ()):
         raise HTTPException(404)
-    view = View.of(request.path_params["state"], form)
-    back = link(request, f"/jobs/{view.state}", **view.filters)
-    tickets = [] if "all" in form else form.getlist("job")
-    if not tickets and "all" not in form:
-        return redirect(back, "No job was selected.")
-    if not confirmed and (verb == "delete" or len(tickets) != 1):
-        consequence = "This cannot be undone." if verb == "delete" else "They go to the back of their queues now."
-        return _ask(request, f"{verb.capitalize()} {_describe(view, tickets)}?", consequence, verb, back)
-    chosen = view.redeem(admin, tickets) if tickets else admin.jobs(view.state, jids=None, **view.filters)
-    changes = admin.delete(chosen) if verb == "delete" else admin.retry(chosen)
-    if (gone := len(tickets) - len(chosen)) > 0:
-        changes = Changes(changes.done, changes.skipped | {GONE: changes.skipped.get(GONE, 0) + gone})
-    return redirect(back, formatting.changed(_PAST[verb], changes))
+    form = Form(request, f"/jobs/{state}")
+    view, tickets = View.of(state, form.fields), [] if "all" in form.fields else form.fields.getlist("job")
+    if not tickets and "all" not in form.fields:
+        return form.answer("No job was selected.")
+    if not form.is_confirmed and (verb == "delete" or len(tickets) != 1):
+        return _ask_about_jobs(form, view, verb, tickets)
+    return form.carry_out(lambda change: _change_jobs(request, view, verb, tickets, change))
 
 
 def pause(request: Request) -> Response:
-    queue = request.state.form.get("queue", "")
-    admin_of(request).pause(queue)
-    return redirect(link(request, "/"), f"Paused {queue}. Its running jobs will finish.")
+    form = Form(request, "/")
+    queue = form.fields.get("queue", "")
+    done, needless = f"Paused {queue}. Its running jobs will finish.", f"{queue} was paused already."
+    return form.carry_out(lambda _: done if admin_of(request).pause(queue) else needless)
 
 
 def resume(request: Request) -> Response:
-    queue = request.state.form.get("queue", "")
-    admin_of(request).resume(queue)
-    return redirect(link(request, "/"), f"Resumed {queue}.")
+    form = Form(request, "/")
+    queue = form.fields.get("queue", "")
+    return form.carry_out(
+        lambda _: f"Resumed {queue}." if admin_of(request).resume(queue) else f"{queue} was not paused."
+    )
 
 
 def release_lock(request: Request) -> Response:
-    (form, confirmed), back = _form(request), link(request, "/locks")
-    lock = LockInfo(form.get("digest", ""), form.get("jid", ""), "", "", None)
-    if not confirmed:
-        consequence = "A duplicate of its job can then be enqueued, and run beside it."
-        return _ask(request, f"Release the lock of {lock.jid}?", consequence, "release", back)
-    released = admin_of(request).release_locks([lock])
-    return redirect(back, "Released 1 lock." if released else "That job no longer holds the lock.")
+    form, too_late = Form(request, "/locks"), "That job no longer holds the lock."
+    lock = LockInfo(form.fields.get("digest", ""), form.fields.get("jid", ""), "", "", None)
+    if form.is_confirmed:
+        return form.carry_out(lambda _: "Released 1 lock." if admin_of(request).release_locks([lock]) else too_late)
+    if (held := pool_of(request).read(locks.find, lock.digest)) is None or held.jid != lock.jid:
+        return form.answer(too_late)
+    consequence = "A duplicate of its job can then be enqueued, and run beside it."
+    return form.ask(f"Release the lock of {held.name}({held.arguments})?", consequence, "Release")
+
+
+def _cancelled(cancel: Callable[[str], bool], name: str, done: str, too_late: str) -> str:
+    try:
+        return done if cancel(name) else too_late
+    except OlderMaster as error:
+        raise Failed(f"Nothing was cancelled. {error}") from None
+
+
+def cancel_job(request: Request) -> Response:
+    form = Form(request, "/running")
+    jid = form.fields.get("jid", "")
+    if not form.is_confirmed:
+        consequence = "It is stopped where it is, and not retried. What it has done so far stays done."
+        return form.ask(
+            f"Cancel {form.fields.get('name', 'the job')}, with the jid {jid}?", consequence, "Cancel the job"
+        )
+    done, too_late = f"Cancelled {jid}. A running job takes a moment to stop.", f"{jid} had ended already."
+    return form.carry_out(lambda _: _cancelled(admin_of(request).cancel, jid, done, too_late))
+
+
+def cancel_batch(request: Request) -> Response:
+    form, admin = Form(request, "/batches"), admin_of(request)
+    name = form.fields.get("id", "")
+    done, too_late = f"Cancelled {name}. Its running members take a moment to stop.", f"{name} had ended already."
+    if form.is_confirmed:
+        return form.carry_out(lambda _: _cancelled(admin.cancel_batch, name, done, too_late))
+    if (batch := admin.batch(name)) is None or batch.state != "running":
+        return form.answer(too_late)
+    question = f"Cancel the {batch.kind} {name}, with {formatting.counted(batch.pending, 'pending member')}?"
+    return form.ask(question, "Running members are stopped, and the rest never start.", f"Cancel the {batch.kind}")
+
+
+def run_schedule(request: Request) -> Response:
+    form = Form(request, "/cron")
+    name = form.fields.get("name", "")
+    if not form.is_confirmed:
+        return form.ask(f"Run {name} now?", "One more of its jobs is enqueued. Its ticks stay as they are.", "Run now")
+
+    def run(_: Change) -> str:
+        jid = admin_of(request).run_schedule(name)
+        return f"Enqueued {name}, with the jid {jid}." if jid else f"{name} was not enqueued: {NOT_RUN}"
+
+    return form.carry_out(run)

@@ -13,21 +13,24 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from forkfetch.admin.api import Admin
-from forkfetch.admin.web import actions, pages
+from forkfetch.admin.web import actions
 from forkfetch.admin.web.guards import Guards
-from forkfetch.admin.web.rendering import render
+from forkfetch.admin.web.pages import batches, history, jobs, system
+from forkfetch.admin.web.rendering import problem_page
 from forkfetch.errors import ForkfetchError
 from forkfetch.store.connection.credentials import Credentials
 
 
 def _explain(request: Request, error: Exception) -> Response:
+    """A page about a form leads back to where that was."""
+    values = {} if request.method == "GET" else {"poll": getattr(request.state, "back", "/")}
+    if isinstance(error, ForkfetchError):
+        return problem_page(request, 503, "Trouble with Redis", str(error), **values)
+    if values or not isinstance(error, HTTPException):
+        values["not_live"] = "Nothing on this page can change."
     if isinstance(error, HTTPException):
-        status, title, message = error.status_code, "Not here", error.detail
-    elif isinstance(error, ValueError):
-        status, title, message = 400, "That cannot be done", str(error)
-    else:
-        status, title, message = 503, "Trouble with Redis", str(error)
-    return render(request, "error.html", status=status, title=title, message=message, overview=None)
+        return problem_page(request, error.status_code, "Not here", error.detail, **values)
+    return problem_page(request, 400, "That cannot be done", str(error), **values)
 
 
 def dashboard(
@@ -47,14 +50,23 @@ def dashboard(
     guards = Guards(password, allowed_hosts, behind_login)
     site = Starlette(
         routes=[
-            Route("/", pages.overview),
-            Route("/running", pages.running),
-            Route("/jobs/{state}", pages.jobs),
-            Route("/job", pages.job),
-            Route("/cron", pages.cron),
-            Route("/locks", pages.locks),
-            Route("/limits", pages.limits),
-            Route("/doctor", pages.doctor),
+            Route("/", history.overview),
+            Route("/history", history.everything),
+            Route("/name", history.job_name),
+            Route("/queue", history.queue),
+            Route("/running", jobs.running),
+            Route("/jobs/{state}", jobs.listed),
+            Route("/groups/{state}", jobs.groups),
+            Route("/job", jobs.one),
+            Route("/batches", batches.listed),
+            Route("/batch", batches.one),
+            Route("/cron", system.cron),
+            Route("/locks", system.held_locks),
+            Route("/limits", system.limits),
+            Route("/doctor", system.doctor),
+            Route("/job/cancel", actions.cancel_job, methods=["POST"]),
+            Route("/batch/cancel", actions.cancel_batch, methods=["POST"]),
+            Route("/cron/run", actions.run_schedule, methods=["POST"]),
             Route("/jobs/{state}/{verb}", actions.change_jobs, methods=["POST"]),
             Route("/queues/pause", actions.pause, methods=["POST"]),
             Route("/queues/resume", actions.resume, methods=["POST"]),

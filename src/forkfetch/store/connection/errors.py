@@ -176,3 +176,7 @@ def explain(error: Exception, address: Address) -> StoreError:
     if isinstance(error, hiredis.ReplyError) or "max number of clients" in text:
         return Refused(text)
     return Unavailable(text)
+
+
+def is_full(error: Exception) -> bool:
+    return "OOM command not allowed" in str(error)

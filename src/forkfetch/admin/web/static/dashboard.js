@@ -1,73 +1,113 @@
-// Keeps a page current. Every page and form also works without this; only the chart needs it.
-// Stored text is never handled here: the server escapes it, and whole elements are swapped in.
-import { drawChart, remember } from "./chart.js";
+// Keeps a page current, or says why it is not. Every page and form also works without this.
+import { morph } from "./morph.js";
 
 const POLL_MS = 2000;
-const PATIENCE_MS = 10000;
+const PATIENCE_MS = 15000;
+const REST_FACTOR = 10; // A page that is slow to make, such as a search, is asked for less often.
+const CLICK_MS = 700;
 
-const pulse = document.getElementById("pulse");
-let pointerDown = false;
+const page = document.getElementById("page");
+const [pulse, whyNotLive] = ["pulse", "why-not-live"].map((id) => document.getElementById(id));
+let [timer, isAsking, pressedAt, submittedAt] = [0, false, -Infinity, -Infinity];
+let lastTook = performance.getEntriesByType("navigation")[0]?.responseStart ?? 0;
+let asOf = page.dataset.asOf;
 
-function inUse(region) {
-  const selection = getSelection();
-  const selected = !selection.isCollapsed && region.contains(selection.anchorNode);
-  return pointerDown || selected || region.querySelector(":focus-visible") !== null;
-}
+const restMs = () => Math.max(POLL_MS, REST_FACTOR * Math.min(lastTook, 3000));
 
-function record(page) {
-  const { time, processed, failed } = page.getElementById("pulse").dataset;
-  remember({ time: Number(time), processed: Number(processed), failed: Number(failed) });
-  drawChart();
-}
-
-function showPulse(live) {
-  const text = live ? "Live" : "Offline, retrying";
+function say(state, text, why = "") {
+  document.body.dataset.state = state;
   if (pulse.textContent !== text) pulse.textContent = text;
-  document.body.classList.toggle("offline", !live);
+  if (whyNotLive.textContent !== why) whyNotLive.textContent = why;
+}
+
+function sayStale(text, why) {
+  say("stale", text, `${why}${asOf ? ` What you see is from ${asOf}.` : ""} Still trying.`);
+}
+
+function sayCurrent() {
+  if (page.dataset.trouble) say("trouble", "Redis is down");
+  else say("live", restMs() < 2 * POLL_MS ? "Live" : `Live, every ${Math.round(restMs() / 1000)} s`);
+}
+
+function updateTicks() {
+  const [all, boxes] = [document.getElementById("select-page"), [...document.querySelectorAll("[name=job]")]];
+  const count = boxes.filter((box) => box.checked).length;
+  if (all) Object.assign(all, { hidden: false, checked: count === boxes.length, indeterminate: count % boxes.length });
+  for (const button of document.querySelectorAll("[data-needs-selection]")) button.disabled = count === 0;
+}
+
+function searchOn() {
+  const link = document.querySelector("#search-on[data-follow]");
+  if (link) location.replace(link.href);
+}
+
+async function show(response, url) {
+  const text = await response.text();
+  const fresh = new DOMParser().parseFromString(text, "text/html").getElementById("page");
+  if (!fresh) return sayStale("Not live", "Something else answered in the dashboard's place. Reload, or sign in again.");
+  const isSameKind = fresh.dataset.section === page.dataset.section;
+  if (fresh.dataset.trouble && !(isSameKind && (page.dataset.section || page.dataset.trouble))) {
+    return sayStale("Redis is down", `${fresh.dataset.trouble.replace(/\.$/, "")}.`);
+  }
+  // The address may be that of a form, which must not be sent again.
+  if (page.dataset.trouble && !fresh.dataset.trouble && !page.dataset.section) return location.replace(url);
+  await new Promise((resume) => setTimeout(resume, pressedAt + CLICK_MS - performance.now())); // Let a click land.
+  if (performance.now() < submittedAt + PATIENCE_MS) return; // A second click must send the very same form.
+  fresh.querySelector("#select-page")?.removeAttribute("hidden");
+  morph(page, fresh);
+  document.title = fresh.ownerDocument.title;
+  asOf = page.dataset.asOf;
+  updateTicks();
+  if (page.dataset.poll) sayCurrent();
+  else say("still", "Not live", fresh.querySelector("#why-not-live").textContent);
 }
 
 async function refresh() {
-  // From the origin, since fetch refuses an address that was opened with a password in it.
-  const url = new URL(document.body.dataset.poll, location.origin);
-  const response = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) });
-  if (!response.ok) throw new Error(response.statusText);
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  for (const region of document.querySelectorAll("[data-live]")) {
-    const fresh = page.getElementById(region.id);
-    if (fresh && !fresh.isEqualNode(region) && !inUse(region)) region.replaceWith(fresh);
+  clearTimeout(timer);
+  if (isAsking || document.hidden || !page.dataset.poll) return;
+  isAsking = true;
+  const began = performance.now();
+  const late = setTimeout(() => sayStale("Waiting", "The answer is late."), POLL_MS + 2 * lastTook);
+  try {
+    // From the origin, since fetch refuses an address that was opened with a password in it.
+    const url = new URL(page.dataset.poll, location.origin);
+    const response = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS), redirect: "manual" });
+    clearTimeout(late);
+    lastTook = response.status < 500 ? performance.now() - began : 0;
+    await show(response, url);
+  } catch {
+    sayStale("Offline", "The dashboard does not answer.");
   }
-  record(page);
+  clearTimeout(late);
+  isAsking = false;
+  timer = setTimeout(refresh, restMs());
 }
 
-async function poll() {
-  if (!document.hidden) await refresh().then(() => showPulse(true), () => showPulse(false));
-  setTimeout(poll, POLL_MS);
+function catchUp() {
+  if (document.hidden && page.dataset.poll) say("live", "Paused while hidden");
+  else refresh();
 }
 
-function watchSelection(selectPage) {
-  const boxes = [...selectPage.form.querySelectorAll("[name=job]")];
-  const update = (event) => {
-    if (event?.target === selectPage) for (const box of boxes) box.checked = selectPage.checked;
-    const count = boxes.filter((box) => box.checked).length;
-    selectPage.checked = count === boxes.length;
-    selectPage.indeterminate = count > 0 && count < boxes.length;
-    for (const button of document.querySelectorAll("[data-needs-selection]")) button.disabled = count === 0;
-  };
-  selectPage.form.addEventListener("change", update);
-  addEventListener("pageshow", update);
-  update();
-}
+addEventListener("change", ({ target }) => {
+  if (target.id === "select-page") for (const box of document.querySelectorAll("[name=job]")) box.checked = target.checked;
+  updateTicks();
+});
+addEventListener("pointerdown", () => (pressedAt = performance.now()));
+addEventListener("submit", () => {
+  submittedAt = performance.now();
+  if (page.dataset.poll) say("still", "Sending");
+});
+addEventListener("pageshow", ({ persisted }) => {
+  for (const box of document.querySelectorAll("[name=job]")) box.checked = false;
+  updateTicks();
+  submittedAt = -Infinity;
+  if (persisted) refresh();
+});
+document.addEventListener("visibilitychange", catchUp);
 
-for (const event of ["pointerdown", "pointerup", "pointercancel"]) {
-  addEventListener(event, () => (pointerDown = event === "pointerdown"));
+updateTicks();
+if (page.dataset.poll) {
+  sayCurrent();
+  timer = setTimeout(refresh, restMs());
 }
-addEventListener("resize", drawChart);
-
-if (pulse) {
-  record(document);
-  setTimeout(poll, POLL_MS);
-}
-const selectPage = document.getElementById("select-page");
-if (selectPage) watchSelection(selectPage);
-const searchOn = document.getElementById("search-on");
-if (searchOn) location.replace(searchOn.href);
+searchOn();

@@ -34,7 +34,7 @@ end
 -- Let a job on `list` start: take all its permits or none, as `holder`, settle its lock, and mark it running.
 -- `start` is a Start of limits.py. `token` names this start in a rate.
 -- Returns "go", "locked", "again", or the position (from 0) of a limit to wait on. It notes more in `reply`.
-local function admit(start, list, holder, token, reply)
+local function admit(start, text, list, holder, token, reply)
   for _, limit in ipairs(start.limits) do
     if woken_for[limit.id] then -- Were its room freed and taken in one step, no waiter elsewhere could ever get it.
       reply.woke_waiter = true
@@ -70,7 +70,7 @@ local function admit(start, list, holder, token, reply)
       end
     end
     if start.claim and not locker then
-      take_lock(start.claim, start.jid, start.name, start.locked_since)
+      take_lock(start.claim, start.jid, start.name, text, start.locked_since)
     end
     if start.unlock then
       release_lock(start.unlock, start.jid)

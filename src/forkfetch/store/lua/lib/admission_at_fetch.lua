@@ -70,7 +70,7 @@ local function admit_fetched(jobs, list, token, reply)
   for at, text in ipairs(jobs) do
     local start = start_of(text)
     if start and at == 1 then
-      if admit(start, list, list, token, reply) == "go" then
+      if admit(start, text, list, list, token, reply) == "go" then
         admitted[1], granted = 0, start.limits
       end
     elseif start and needs_nothing_more(start, granted) then

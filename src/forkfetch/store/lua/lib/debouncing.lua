@@ -13,7 +13,7 @@ local function debounce(job, text, earliest, push_to)
   -- One that is overdue goes to the front, or a stream of calls would keep it at the back of a backlog for good.
   local place = place_job(job, text, due, push_to, true)
   drop_lock(lock.unique_digest)
-  take_lock(lock, job.jid, job.name)
+  take_lock(lock, job.jid, job.name, text)
   stamp_locks(place, text)
   if overdue_at then
     call("HSET", key, "overdue_at", exact(overdue_at))

@@ -103,7 +103,7 @@ local function make_move(source, move, old, new, value)
     return MOVED
   end
   if move.relock and not holder then
-    take_lock(move.relock, move.jid, move.name, move.locked_since)
+    take_lock(move.relock, move.jid, move.name, text, move.locked_since)
   end
   stamp(place, text, move.jid)
   if move.status then

@@ -80,7 +80,7 @@ local function add_job(job, text, rejected, push_to)
     drop_lock(lock.unique_digest)
   end
   if lock then
-    take_lock(lock, job.jid, job.name)
+    take_lock(lock, job.jid, job.name, text)
     stamp_locks(place, text)
   end
   -- Last, as this may enqueue a callback, which must find the lock taken.

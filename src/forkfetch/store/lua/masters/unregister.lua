@@ -22,7 +22,7 @@ call("DEL", heartbeat .. $WORK_SUFFIX, heartbeat .. $OLD_WORK_SUFFIX, heartbeat 
 call_if_right_type("SREM", $PROCESSES, identity)
 call("HDEL", $MISSING, identity)
 call("HDEL", $REGISTRY, identity)
-for _, lease in ipairs({ $PEERS_LEASE, $REAPER_LEASE }) do
+for _, lease in ipairs({ $PEERS_LEASE, $REAPER_LEASE, $HISTORY_LEASE }) do
   if call("GET", lease) == identity then
     call("DEL", lease)
   end

@@ -12,7 +12,7 @@ local expression, tz = unpack(call("HMGET", key, "expression", "tz"))
 -- One whose timing is the same keeps its next tick, so that setting it at every start does not put it off for ever.
 if expression ~= request.expression or tz ~= request.tz then
   call("ZADD", $SCHEDULES, exact(now() + request.first_in), request.name)
-  call("HSET", key, "expression", request.expression, "tz", request.tz, "last", exact(now()))
+  call("HSET", key, "expression", request.expression, "tz", request.tz, "last", exact(now()), "began", exact(now()))
 end
 call("HSET", key, "version", request.version, "job", ARGV[2])
 call("ZADD", $SCHEDULES, "NX", exact(now()), request.name)

@@ -4,5 +4,8 @@
 -- uses: base
 local request = cjson.decode(ARGV[1])
 allow_writes_when_full()
-call("HSETNX", $CRON, request.cron, request.is_exact and exact(now()) or whole(math.floor(now())))
+local began = request.is_exact and exact(now()) or whole(math.floor(now()))
+if call("HSETNX", $CRON, request.cron, began) == 1 then
+  call_if_right_type("HSET", $CRON_BEGAN, request.cron, began)
+end
 return (call("HGET", $CRON, request.cron))

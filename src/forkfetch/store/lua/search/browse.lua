@@ -1,19 +1,44 @@
--- Some entries of a list or a sorted set, by rank.
+-- Some entries of a list or a sorted set, by rank. One of the wrong type has none.
 -- request  key; order, which is "list" (from the right), "earliest" or "latest"; first, a rank; count;
---          needle, the lower-case text to look for
--- Returns  the rank, entry and score (nil in a list) of each that holds the text, in any letter case,
---          and is not withdrawn
--- uses: withdrawn
+--          score, if `first` counts from the first entry that has it; after, the digest of an entry to start behind;
+--          only, the digests of those to give; needles, as holds_needles takes them; are_jobs
+-- Returns  how many entries there are, or with `score` how many have it; whether `after` was among those read; whether
+--          more follow; their bytes together; the last one read, with its digest for its text; and those to give.
+--          Each is its rank, its text, its score (nil in a list) and how many with that score come before it
+-- uses: needles withdrawn
 local request = cjson.decode(ARGV[1])
-local key, order, first, needle = request.key, request.order, request.first, request.needle
-local last, is_list = first + request.count - 1, order == "list"
-local entries = is_list and call("LRANGE", key, whole(-1 - last), whole(-1 - first))
-  or call(order == "latest" and "ZREVRANGE" or "ZRANGE", key, whole(first), whole(last))
-local found = {}
-for step = 1, #entries do
-  local entry = entries[is_list and #entries + 1 - step or step]
-  if (needle == "" or string.find(string.lower(entry), needle, 1, true)) and not is_withdrawn(key, entry) then
-    found[#found + 1] = { first + step - 1, entry, not is_list and call("ZSCORE", key, entry) }
+local key, order, is_list = request.key, request.order, request.order == "list"
+local size = call_if_right_type(is_list and "LLEN" or "ZCARD", key) or 0
+if size == 0 then
+  return { 0, 0, 0, 0, false, {} }
+end
+
+local function digest(text)
+  return string.sub(redis.sha1hex(text), 1, $DIGEST_LENGTH)
+end
+
+local function ranked_before(score)
+  local lowest, highest = order == "latest" and "(" .. score or "-inf", order == "latest" and "+inf" or "(" .. score
+  return (call("ZCOUNT", key, lowest, highest))
+end
+
+local first = request.first + (request.score and ranked_before(request.score) or 0)
+local last = first + request.count - 1
+local reply = is_list and call("LRANGE", key, whole(-1 - last), whole(-1 - first))
+  or call(order == "latest" and "ZREVRANGE" or "ZRANGE", key, whole(first), whole(last), "WITHSCORES")
+local count, found, is_behind, bytes = is_list and #reply or #reply / 2, {}, not request.after, 0
+local text, score, ties = nil, false, is_list and first - 1
+for step = 1, count do
+  local before = score
+  text, score = reply[is_list and count + 1 - step or 2 * step - 1], not is_list and reply[2 * step]
+  ties, bytes = score == before and ties + 1 or step == 1 and first - ranked_before(score) or 0, bytes + #text
+  if not is_behind then
+    is_behind = digest(text) == request.after
+  elseif (not request.only or request.only[digest(text)]) and holds_needles(text, request.needles)
+    and not (request.are_jobs and is_withdrawn(key, text)) then
+    found[#found + 1] = { first + step - 1, text, score, ties }
   end
 end
-return found
+local extent = request.score and call("ZCOUNT", key, request.score, request.score) or size
+local final = count > 0 and { first + count - 1, digest(text), score, ties }
+return { extent, is_behind and 1 or 0, first + count < size and 1 or 0, bytes, final, found }

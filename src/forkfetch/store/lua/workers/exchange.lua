@@ -91,7 +91,7 @@ if request.admit then
     local text = ARGV[first_text]
     local is_held = library.holds(source, text)
       and not (library.any_cancelled() and library.moving().unusual().turn_away_cancelled(source, text, request.admit))
-    return is_held and library.admit(request.admit, list, list, lists .. number, reply) or "gone"
+    return is_held and library.admit(request.admit, text, list, list, lists .. number, reply) or "gone"
   end)
   reply[ok and "verdict" or "failure"] = verdict
 elseif first_text > first_queue then

@@ -54,7 +54,8 @@ else
       call("HSET", $LISTS .. identity, wanted.holder, wanted.queue)
     end
     local taken = {}
-    local verdict = admit(wanted.start, source.key, wanted.holder, wanted.holder .. "@" .. whole(request.number), taken)
+    local token = wanted.holder .. "@" .. whole(request.number)
+    local verdict = admit(wanted.start, text, source.key, wanted.holder, token, taken)
     if wanted.start.limits[1] and not taken.has_permits then
       call("HDEL", $LISTS .. identity, wanted.holder)
     end

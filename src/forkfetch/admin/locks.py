@@ -1,0 +1,47 @@
+"""The unique locks."""
+
+import msgspec
+from msgspec import Raw
+
+from forkfetch.admin import formatting
+from forkfetch.store import lock_listing
+from forkfetch.store.browsing import Mark
+from forkfetch.store.connection import Connection
+
+
+class LockInfo(msgspec.Struct, frozen=True):
+    """A unique lock, and the job that took it. `expires_in` is in seconds. `arguments` are as a list shows them."""
+
+    digest: str
+    jid: str
+    name: str
+    type: str
+    expires_in: float | None
+    arguments: str = ""
+
+
+def _arguments(record: lock_listing.Record) -> str:
+    try:
+        args = msgspec.json.decode(f"[{record.args}]", type=list[Raw])
+        return formatting.listed_arguments(args, msgspec.json.decode(record.kwargs or "{}", type=dict[str, Raw]))
+    except (ValueError, RecursionError):
+        return f"{record.args} {record.kwargs}".strip() + "..."
+
+
+def _info(record: lock_listing.Record) -> LockInfo:
+    return LockInfo(record.digest, record.jid, record.name, record.type, record.expires_in, _arguments(record))
+
+
+def find(connection: Connection, digest: str) -> LockInfo | None:
+    return next(map(_info, lock_listing.records(connection, [digest])), None)
+
+
+def step(connection: Connection, text: str, after: Mark | None) -> tuple[list[LockInfo], Mark | None]:
+    """Some that have `text`, in any letter case, in their job's name, arguments or jid, or in their digest."""
+    digests, cursor = lock_listing.digests(connection, after)
+    found, text = map(_info, lock_listing.records(connection, digests)), text.strip().lower()
+    return [
+        lock
+        for lock in found
+        if text in f"{lock.name}\n{lock.arguments}".lower() or text in (lock.jid.lower(), lock.digest)
+    ], cursor

@@ -1,0 +1,1 @@
+"""The pages, by subject. None of them changes anything."""

@@ -1,0 +1,52 @@
+"""The pages of schedules, locks, limits and the doctor."""
+
+from bisect import bisect_right
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from forkfetch.admin import locks, paging, schedules
+from forkfetch.admin.finding import Finding
+from forkfetch.admin.web.rendering import admin_of, pool_of, render
+from forkfetch.admin.web.views import ROWS, Pager
+from forkfetch.errors import ForkfetchError
+from forkfetch.store import stats
+from forkfetch.store.browsing import Mark
+
+
+def cron(request: Request) -> Response:
+    """Those in the code are all on the first page."""
+    pool, pager, search = (
+        pool_of(request),
+        Pager.of(request.query_params),
+        request.query_params.get("search", "").strip(),
+    )
+    in_code = [] if pager.at else [each for each in pool.read(schedules.in_code) if search.lower() in each.name.lower()]
+    rows, cursor = paging.one_page(pool, schedules.set_at_run_time, search, cursor=pager.cursor(Mark), least=ROWS)
+    return render(request, "cron.html", rows=in_code + rows, cursor=cursor, search=search)
+
+
+def held_locks(request: Request) -> Response:
+    search, after = request.query_params.get("search", "").strip(), Pager.of(request.query_params).cursor(Mark)
+    rows, cursor = paging.one_page(pool_of(request), locks.step, search, cursor=after, least=ROWS)
+    rows = list(paging.once_each(iter(rows), lambda lock: lock.digest))
+    return render(request, "locks.html", rows=rows, cursor=cursor, search=search)
+
+
+def limits(request: Request) -> Response:
+    pool, after = pool_of(request), Pager.of(request.query_params).cursor(bytes)
+    ids = pool.read(stats.limit_ids)
+    rest = ids[bisect_right(ids, after or b"") :]
+    cursor = rest[ROWS - 1] if rest[ROWS:] else None
+    return render(request, "limits.html", rows=pool.read(stats.limits, rest[:ROWS]), cursor=cursor)
+
+
+def doctor(request: Request) -> Response:
+    """It is wanted most when the rest of a page cannot be read."""
+    findings = []
+    try:
+        findings = admin_of(request).doctor()
+        return render(request, "doctor.html", findings=findings)
+    except ForkfetchError as error:
+        findings = findings or [Finding("Redis", "problem", str(error))]
+        return render(request, "doctor.html", status=503, findings=findings, overview=None, message=str(error))

@@ -1,0 +1,60 @@
+// Makes a part of the page equal to a fresh copy of it, in place, so that focus, selection, ticks and scroll all stay.
+// Stored text is never handled here: the server has escaped it, and nodes are only compared and moved.
+
+const keyOf = (node) => `${node.nodeName} ${node.id || (node.dataset?.key ?? node.classList?.[0])}`;
+
+// Moving or removing such a node would take something from the reader.
+function isInUse(node) {
+  const selection = getSelection();
+  const isSelected = !selection.isCollapsed && selection.getRangeAt(0).intersectsNode(node);
+  return isSelected || node.contains(document.activeElement) || Boolean(node.querySelector?.("[name=job]:checked"));
+}
+
+// Only what differs is replaced, which leaves a selection of the rest as it is.
+function morphText(node, text) {
+  const shortest = Math.min(node.length, text.length);
+  let [head, tail] = [0, 0];
+  while (head < shortest && node.data[head] === text[head]) head++;
+  while (head + tail < shortest && node.data.at(-1 - tail) === text.at(-1 - tail)) tail++;
+  node.replaceData(head, node.length - head - tail, text.slice(head, text.length - tail));
+}
+
+function morphAttributes(node, fresh) {
+  for (const name of node.getAttributeNames()) if (!fresh.hasAttribute(name)) node.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
+}
+
+function putInOrder(parent, children) {
+  const wanted = new Set(children);
+  let next = parent.firstChild;
+  for (const child of children) {
+    while (next && !wanted.has(next)) next = next.nextSibling;
+    if (child !== next && !(child.isConnected && child.parentNode === parent && isInUse(child))) {
+      parent.insertBefore(child, next);
+    } else if (next && !(next.compareDocumentPosition(child) & Node.DOCUMENT_POSITION_PRECEDING)) {
+      next = child.nextSibling; // Those passed over are moved when their turn comes.
+    }
+  }
+}
+
+function morphChildren(parent, fresh) {
+  const unmatched = new Map();
+  for (const child of parent.childNodes) unmatched.set(keyOf(child), [...(unmatched.get(keyOf(child)) ?? []), child]);
+  const children = [...fresh.childNodes].map((child) => {
+    const old = unmatched.get(keyOf(child))?.shift();
+    if (old) morph(old, child);
+    return old ?? child;
+  });
+  for (const child of [...unmatched.values()].flat()) {
+    if (child instanceof Element && isInUse(child)) child.setAttribute("data-gone", "");
+    else child.remove();
+  }
+  putInOrder(parent, children);
+}
+
+export function morph(node, fresh) {
+  if (node.isEqualNode(fresh) || node.dataset?.scripted !== undefined) return;
+  if (!(node instanceof Element)) return morphText(node, fresh.data);
+  morphAttributes(node, fresh);
+  morphChildren(node, fresh);
+}

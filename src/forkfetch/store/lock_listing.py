@@ -1,0 +1,48 @@
+"""What an operator reads of the unique locks."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from forkfetch.store import browsing
+from forkfetch.store.browsing import Mark, Reader
+from forkfetch.store.connection import Connection
+from forkfetch.store.scripts import Script
+
+_COUNT = Script("search/count_locks")
+
+MOST_COUNTED = 10_000
+
+
+class Record(NamedTuple):
+    """`args` and `kwargs` are its job's JSON, which may be cut short."""
+
+    digest: str
+    jid: str
+    name: str
+    type: str
+    args: str
+    kwargs: str
+    expires_in: float | None
+
+
+def count(connection: Connection) -> int:
+    """Past MOST_COUNTED, an estimate."""
+    return int(connection.run(_COUNT, {"most": MOST_COUNTED}))
+
+
+def digests(connection: Connection, after: Mark | None) -> tuple[list[str], Mark | None]:
+    """Those whose jobs moved longest ago come first."""
+    return browsing.names(connection, Reader(connection.keys.locks, "earliest"), after)
+
+
+def records(connection: Connection, wanted: Sequence[str]) -> list[Record]:
+    """Of those that are held."""
+    keys = [connection.keys.lock + digest for digest in wanted]
+    fields = connection.pipeline(("HMGET", key, *Record._fields[1:-1]) for key in keys)
+    lives = connection.pipeline(("PTTL", key) for key in keys)
+    found = []
+    for digest, reply, life in zip(wanted, fields, lives, strict=True):
+        jid, name, kind, args, kwargs = ((text or b"").decode(errors="ignore") for text in reply)
+        if jid and life != -2:
+            found.append(Record(digest, jid, name, kind, args, kwargs, life / 1000 if life >= 0 else None))
+    return found
