@@ -18,7 +18,8 @@ _LASTING_KEYS = ("stat:", "queues", "dead", "forkfetch:format", "forkfetch:ruleb
 _LASTING_KEYS += ("forkfetch:cron", "forkfetch:heard", _TICKS)
 # These stay if they have a TTL. The last is what a producer or a member set aside, and never got to release.
 _RECORDS = tuple(
-    f"forkfetch:{name}" for name in ("status:", "ended:", "batch:", "results:", "ended-batches", "unreleased:")
+    f"forkfetch:{name}"
+    for name in ("status:", "ended:", "batch:", "results:", "ended-batches", "history", "unreleased:")
 )
 _INDEX, _CHECKPOINTS, _CHECKPOINT = "forkfetch:index", "forkfetch:checkpoints", "forkfetch:checkpoint:"
 _OF_DEAD_JOBS = (_INDEX, _CHECKPOINTS, _CHECKPOINT)

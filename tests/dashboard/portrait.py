@@ -34,9 +34,6 @@ PAGES = {
     "doctor": "/doctor",
 }
 SHOP = """
-import socket
-socket.gethostname = lambda: "shop-1"
-
 def work(steps, pause):
     for step in range(steps):
         current_job().progress(steps // 3 + step, steps)
@@ -132,7 +129,10 @@ def main():
         project.redis.mset({"stat:processed": 48_112_907, "stat:failed": 204_118})
         admin.pause("reports")
         give_work(shop)
-        project.start("--queues", "default,billing,mail,reports", "--log-level", "critical", workers=8)
+        (project.folder / "sitecustomize.py").write_text("import socket\nsocket.gethostname = lambda: 'shop-1'")
+        project.start(
+            "--queues", "default,billing,mail,reports", "--log-level", "critical", workers=8, env={"PYTHONPATH": folder}
+        )
         wait_for(lambda: sum(run.seconds > 12 for run in admin.status().running) == 4)
         page, url = (
             browser.new_page(viewport={"width": 1440, "height": 1000}, device_scale_factor=1.5),

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from forkfetch import EnqueueError, ForkfetchError, JobFailed
-from forkfetch.admin import Admin, Changes, listing
+from forkfetch.admin import Admin, Changes, paging
 from harness.waiting import wait_for
 from tests.support.stock import fill_queue, payload, store
 
@@ -200,7 +200,7 @@ def test_filters_ignore_case_and_how_json_was_escaped(project, admin):
 
 @pytest.mark.parametrize("patience", [0, 30])
 def test_pages_give_each_match_once_in_order_even_when_a_search_is_cut_short(project, admin, monkeypatch, patience):
-    monkeypatch.setattr(listing, "_LONGEST_SEARCH", patience)
+    monkeypatch.setattr(paging, "LONGEST_SEARCH", patience)
     for queue, numbers in (("a", range(1500)), ("b", range(1500, 2600))):
         fill_queue(project.redis, [payload("rare" if n % 97 == 0 else "common", n) for n in numbers], queue)
     for name, limit, expected in ((None, 700, range(2600)), ("rare", 4, range(0, 2600, 97))):

@@ -167,6 +167,8 @@ class Project:
             "forkfetch:ended:",
             "forkfetch:bad-jobs",
             "forkfetch:heard",
+            "forkfetch:history",
+            "forkfetch:change:",
             "forkfetch:batch:",
             "forkfetch:ended-batches",
             "forkfetch:results:",

@@ -135,7 +135,7 @@ def _bad_jobs(connection: Connection) -> Iterator[Finding]:
         yield Finding("jobs", "warning", "There were more. See the log, and `forkfetchctl jobs --state dead`.")
 
 
-def _of_data(connection: Connection) -> list[Finding]:
+def _of_data(connection: Connection, scans_keys: bool) -> list[Finding]:
     served: set[str] = set()
     with contextlib.suppress(Refused):
         served.update(
@@ -146,11 +146,11 @@ def _of_data(connection: Connection) -> list[Finding]:
     for check in (
         _of_fleet,
         sharing.apps_on_one_queue,
-        sharing.other_namespaces,
+        *[sharing.other_namespaces] * scans_keys,
         _format,
         _duties,
         _bad_jobs,
-        _orphans,
+        *[_orphans] * scans_keys,
     ):
         try:
             findings += check(connection)
@@ -160,7 +160,8 @@ def _of_data(connection: Connection) -> list[Finding]:
     return findings
 
 
-def examine(connection: Connection) -> list[Finding]:
+def examine(connection: Connection, *, scans_keys: bool = True) -> list[Finding]:
+    """The checks for orphans and other namespaces go through every key, and are made only if it `scans_keys`."""
     try:
         facts = (
             server.check(connection)
@@ -173,4 +174,4 @@ def examine(connection: Connection) -> list[Finding]:
         if "WRONGTYPE" not in str(error):
             raise
         facts = server.info(connection)  # The key is named below.
-    return [*_of_server(facts), _latency(connection), *_of_data(connection)]
+    return [*_of_server(facts), _latency(connection), *_of_data(connection, scans_keys)]

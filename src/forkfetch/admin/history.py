@@ -136,13 +136,6 @@ def _peaks(name: str, cells: Iterable[Cell | None]) -> QueueStats:
     return QueueStats(name, depth, wait / 1000)
 
 
-def _by_name(connection: Connection, kind: history.Kind, stretch: Stretch) -> Iterator[tuple[str, list[Cell]]]:
-    cells = defaultdict(list)
-    for name, cell in history.of_all_names(connection, kind, list(stretch.fewest_buckets())):
-        cells[name].append(cell)
-    return ((name.decode(errors="replace"), each) for name, each in cells.items() if name != ALL_NAMES.encode())
-
-
 def in_order(jobs: Iterable[RunStats], sort: str) -> list[RunStats]:
     if sort not in SORTS:
         raise ValueError(f"Jobs can be sorted by {', '.join(SORTS)}, and not by {sort[:40]!r}.")
@@ -150,12 +143,13 @@ def in_order(jobs: Iterable[RunStats], sort: str) -> list[RunStats]:
 
 
 def jobs(connection: Connection, stretch: Stretch) -> list[RunStats]:
-    return [_summed(*each) for each in _by_name(connection, "jobs", stretch)]
+    return [_summed(*each) for each in history.of_all_names(connection, "jobs", list(stretch.fewest_buckets()))]
 
 
 def queues(connection: Connection, stretch: Stretch) -> list[QueueStats]:
     """Those that held a job, the longest wait first."""
-    return sorted((_peaks(*each) for each in _by_name(connection, "queues", stretch)), key=lambda each: -each.wait)
+    cells = history.of_all_names(connection, "queues", list(stretch.fewest_buckets()))
+    return sorted((_peaks(*each) for each in cells), key=lambda each: -each.wait)
 
 
 def points(

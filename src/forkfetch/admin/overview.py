@@ -93,13 +93,13 @@ def _running(master: str, worker: str, work: stats.Work, now: float) -> RunningJ
 
 
 def overview(connection: Connection, *, in_full: bool = True) -> Overview:
-    """Unless `in_full`, it leaves out the jobs that live masters run and hold, of which there may be thousands."""
+    """Unless `in_full`, it leaves out what there may be thousands of: lanes, and the jobs of live masters."""
     processes, totals = stats.processes(connection, with_work=in_full), stats.totals(connection)
     now = totals.time
     masters = [_master(connection, each, each.entry, now, in_full) for each in processes if each.entry]
     served = {name for master in masters if master.state == "running" for name in master.queues}
     served.update(name for other in processes if not (other.entry or other.quiet) for name in other.advert.queues)
-    queues = list(stats.queues(connection, now, served))
+    queues = list(stats.queues(connection, now, served, in_full=in_full))
     unserved = [queue.name for queue in queues if queue.depth + queue.waiting and queue.name not in served]
     alive = (each for each in processes if each.entry and not _is_silent(each, each.entry, now))
     running = [_running(each.identity, *work, now) for each in alive for work in each.work.items()]

@@ -92,7 +92,9 @@ def _compare(one: _Code, other: _Code) -> Iterator[Finding]:
 
 
 def apps_on_one_queue(connection: Connection) -> list[Finding]:
-    masters = [each for each in stats.processes(connection) if each.entry and each.beat and not each.quiet]
+    masters = [
+        each for each in stats.processes(connection, with_work=False) if each.entry and each.beat and not each.quiet
+    ]
     declared = stats.declared_jobs(connection, [master.identity for master in masters])
     codes = {
         (master.advert.queues, frozenset(jobs.items())): _Code(master.identity, master.advert.queues, jobs)

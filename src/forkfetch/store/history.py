@@ -1,12 +1,13 @@
 """The history of runs and queues: a hash for each stretch of time, with a cell for each name (lua/lib/history.lua)."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
 
 from forkfetch.store.connection import Connection
-from forkfetch.store.keys import NAME_BYTES
+from forkfetch.store.keys import ALL_NAMES, NAME_BYTES
 from forkfetch.store.scripts import Script
 
 _WRITE = Script("history/write")
@@ -79,8 +80,13 @@ def of_name(connection: Connection, kind: Kind, buckets: Sequence[Bucket], name:
     ]
 
 
-def of_all_names(connection: Connection, kind: Kind, buckets: Sequence[Bucket]) -> Iterator[tuple[bytes, Cell]]:
+def of_all_names(
+    connection: Connection, kind: Kind, buckets: Sequence[Bucket]
+) -> Iterator[tuple[str, list[Cell | None]]]:
+    """Each name's cells, but not the total's."""
+    texts = defaultdict(list)
     for reply in connection.pipeline(("HGETALL", key(connection, kind, each)) for each in buckets):
         for name, text in zip(reply[::2], reply[1::2], strict=True):
-            if cell := _cell(text):
-                yield name, cell
+            texts[name].append(text)
+    texts.pop(ALL_NAMES.encode(), None)
+    return ((name.decode(errors="replace"), list(map(_cell, its))) for name, its in texts.items())

@@ -10,7 +10,7 @@ from forkfetch.store.scripts import Script
 
 _COUNT = Script("search/count_locks")
 
-MOST_COUNTED = 10_000
+_MOST_COUNTED = 10_000
 
 
 class Record(NamedTuple):
@@ -26,8 +26,11 @@ class Record(NamedTuple):
 
 
 def count(connection: Connection) -> int:
-    """Past MOST_COUNTED, an estimate."""
-    return int(connection.run(_COUNT, {"most": MOST_COUNTED}))
+    return int(connection.run(_COUNT, {"most": _MOST_COUNTED}))
+
+
+def is_count_estimated(connection: Connection) -> bool:
+    return bool(connection.call("ZCARD", connection.keys.locks) > _MOST_COUNTED)
 
 
 def digests(connection: Connection, after: Mark | None) -> tuple[list[str], Mark | None]:

@@ -36,3 +36,8 @@ def keys(connection: Connection, pattern: str, kind: str | None = None) -> Itera
     options = "MATCH", pattern, "COUNT", 2000, *(("TYPE", kind) if kind else ())
     for [found] in pages(connection, lambda cursor: connection.call("SCAN", cursor, *options)):
         yield from found
+
+
+def has_few_keys(connection: Connection) -> bool:
+    """Whether one short step goes through them all."""
+    return bool(connection.call("SCAN", 0, "MATCH", connection.keys.nothing, "COUNT", 20_000)[0] == b"0")

@@ -161,17 +161,20 @@ def lanes_of(connection: Connection, queue: str) -> tuple[list[tuple[int, int]],
     )
 
 
-def _with_lanes(connection: Connection, queue: QueueInfo, name: bytes, count: int, now: float) -> QueueInfo:
+def _with_lanes(connection: Connection, queue: QueueInfo, name: bytes, now: float) -> QueueInfo:
     queued, waiters = lanes.sample(connection, name)
     lists = [places.of_lane(connection.keys, queue.name, lane).key.encode() for lane in queued]
     fronts = places.oldest(connection, lists)
     largest = tuple(_largest_keys(zip(queued, (front.length for front in fronts), strict=True), waiters)[:_MOST_KEYS])
     latency = max([queue.latency, *(_age(front.text, now) for front in fronts)])
-    return replace(queue, depth=queue.depth + count, latency=latency, largest_keys=largest)
+    return replace(queue, latency=latency, largest_keys=largest)
 
 
-def queues(connection: Connection, now: float, served: Iterable[str]) -> Iterator[QueueInfo]:
-    """Every queue that was ever pushed to, is paused, or is among `served`."""
+def queues(connection: Connection, now: float, served: Iterable[str], *, in_full: bool = True) -> Iterator[QueueInfo]:
+    """Every queue that was ever pushed to, is paused, or is among `served`.
+
+    Unless `in_full`, its lanes count only in its depth.
+    """
     keys = connection.keys
     pushed, paused, counts = connection.pipeline(
         [("SMEMBERS", keys.queues), ("SMEMBERS", keys.paused), ("HGETALL", keys.waiting_counts)]
@@ -181,9 +184,9 @@ def queues(connection: Connection, now: float, served: Iterable[str]) -> Iterato
     fronts = places.oldest(connection, [prefix + name for name in names])
     in_lanes = lanes.counts(connection)
     for name, front in zip(names, fronts, strict=True):
-        queue = QueueInfo(_text(name), front.length, _age(front.text, now), int(waiting.get(name, 0)), name in paused)
-        may_have_lanes = name in in_lanes or queue.waiting
-        yield _with_lanes(connection, queue, name, in_lanes.get(name, 0), now) if may_have_lanes else queue
+        depth = front.length + in_lanes.get(name, 0)
+        queue = QueueInfo(_text(name), depth, _age(front.text, now), int(waiting.get(name, 0)), name in paused)
+        yield _with_lanes(connection, queue, name, now) if in_full and (name in in_lanes or queue.waiting) else queue
 
 
 def processes(connection: Connection, *, with_work: bool = True) -> list[Process]:

@@ -12,6 +12,7 @@ from forkfetch.store.history import DAY, HOUR, MINUTE
 _LINES = 4
 _LEAST_HEIGHT = 1.5  # So that one failure among a million runs can be seen.
 _TICKS = {"1h": (10 * MINUTE, "%H:%M"), "24h": (4 * HOUR, "%H:%M"), "30d": (6 * DAY, "%b %d")}
+_UNITS = {MINUTE: "minute", HOUR: "hour"}
 _TIME_STEPS = (10, 15, 30, *(MINUTE * n for n in (1, 2, 5, 10, 15, 30)), *(HOUR * n for n in (1, 2, 3, 6, 12)))
 
 
@@ -88,7 +89,9 @@ def chart(kind: str, stretch: Stretch, points: list[StatsPoint]) -> Chart:
         for its in zip(*values, strict=True)
     )
     return Chart(
-        f"{title} per {formatting.span(stretch.step).removeprefix('1 ')}" if kind in ("runs", "failures") else title,
+        f"{title} per {_UNITS.get(stretch.step) or formatting.span(stretch.step)}"
+        if kind in ("runs", "failures")
+        else title,
         [(each, _bars(its, step * _LINES, 0.1)) for each, its in zip(series, values, strict=True)],
         _bars(unrecorded, 1, 0),
         [(100 - 100 * line / _LINES, label(step * line) if line else "0") for line in range(_LINES + 1)],
@@ -100,5 +103,5 @@ def chart(kind: str, stretch: Stretch, points: list[StatsPoint]) -> Chart:
             (point.start, f"{_moment(point.start)} UTC: {text or 'none'}")
             for point, text in zip(points, said, strict=True)
         ],
-        f"peak {in_words(peak)} at {_moment(peak_at)}" if peak else "",
+        f"peak {in_words(peak)} at {_moment(peak_at)} UTC" if peak else "",
     )

@@ -53,9 +53,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(
-    deletable=DELETABLE, retriable=RETRIABLE, ticket=listing.ticket, most_locks_counted=lock_listing.MOST_COUNTED
-)
+_templates.globals.update(deletable=DELETABLE, retriable=RETRIABLE, ticket=listing.ticket)
 _templates.tests["holding"] = operator.contains
 _templates.filters.update(
     {name: getattr(formatting, name) for name in ("arguments", "clipped", "counted", "date", "duration", "error")},
@@ -109,6 +107,7 @@ def render(request: Request, template: str, *, status: int = 200, **values: Any)
         "done": done,
         "notice": once.notice(pool, done, state.time) if done and state else None,
         "open_batches": state and pool.read(stats.open_batches),
+        "locks_are_estimated": state and pool.read(lock_listing.is_count_estimated),
         "poll": here(request, done=done),
         "not_live": None,
         "status": status,

@@ -63,7 +63,7 @@ def dashboard(
             Route("/cron", system.cron),
             Route("/locks", system.held_locks),
             Route("/limits", system.limits),
-            Route("/doctor", system.doctor),
+            Route("/doctor", system.checks),
             Route("/job/cancel", actions.cancel_job, methods=["POST"]),
             Route("/batch/cancel", actions.cancel_batch, methods=["POST"]),
             Route("/cron/run", actions.run_schedule, methods=["POST"]),

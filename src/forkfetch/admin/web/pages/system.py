@@ -5,12 +5,12 @@ from bisect import bisect_right
 from starlette.requests import Request
 from starlette.responses import Response
 
-from forkfetch.admin import locks, paging, schedules
+from forkfetch.admin import doctor, locks, paging, schedules
 from forkfetch.admin.finding import Finding
-from forkfetch.admin.web.rendering import admin_of, pool_of, render
+from forkfetch.admin.web.rendering import pool_of, render
 from forkfetch.admin.web.views import ROWS, Pager
 from forkfetch.errors import ForkfetchError
-from forkfetch.store import stats
+from forkfetch.store import scans, stats
 from forkfetch.store.browsing import Mark
 
 
@@ -41,12 +41,13 @@ def limits(request: Request) -> Response:
     return render(request, "limits.html", rows=pool.read(stats.limits, rest[:ROWS]), cursor=cursor)
 
 
-def doctor(request: Request) -> Response:
+def checks(request: Request) -> Response:
     """It is wanted most when the rest of a page cannot be read."""
-    findings = []
+    pool, findings, scans_keys = pool_of(request), [], True
     try:
-        findings = admin_of(request).doctor()
-        return render(request, "doctor.html", findings=findings)
+        scans_keys = "all" in request.query_params or pool.read(scans.has_few_keys)
+        findings = pool.read(doctor.examine, scans_keys=scans_keys)
+        return render(request, "doctor.html", findings=findings, scans_keys=scans_keys)
     except ForkfetchError as error:
-        findings = findings or [Finding("Redis", "problem", str(error))]
-        return render(request, "doctor.html", status=503, findings=findings, overview=None, message=str(error))
+        shown = {"findings": findings or [Finding("Redis", "problem", str(error))], "scans_keys": scans_keys}
+        return render(request, "doctor.html", status=503, overview=None, message=str(error), **shown)

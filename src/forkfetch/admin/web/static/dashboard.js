@@ -93,6 +93,8 @@ addEventListener("change", ({ target }) => {
   updateTicks();
 });
 addEventListener("pointerdown", () => (pressedAt = performance.now()));
+// The second click of a double one may land on the next page, where Pause has become Resume.
+addEventListener("click", (event) => event.detail > 1 && event.target.closest("button") && event.preventDefault());
 addEventListener("submit", () => {
   submittedAt = performance.now();
   if (page.dataset.poll) say("still", "Sending");

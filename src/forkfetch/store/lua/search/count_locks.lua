@@ -1,9 +1,9 @@
 -- How many locks are held. One whose ttl has run out stays listed until the reaper comes, so each is looked for.
--- request  most, the number to look for. Of more, it takes an even sample
+-- request  most, the number to look for. Of more, it takes a smaller, even sample
 -- uses: base
 local most, listed = cjson.decode(ARGV[1]).most, call("ZCARD", $LOCKS)
-local STEP = 100
-local steps, looked, held = math.ceil(math.min(listed, most) / STEP), 0, 0
+local STEP, STEPS_IN_SAMPLE = 40, 50
+local steps, looked, held = listed > most and STEPS_IN_SAMPLE or math.ceil(listed / STEP), 0, 0
 for step = 0, steps - 1 do
   local first = listed > most and math.floor(step * listed / steps) or step * STEP
   local keys = call("ZRANGE", $LOCKS, whole(first), whole(first + STEP - 1))
