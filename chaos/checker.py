@@ -43,6 +43,7 @@ CHECKS: dict[str, Callable[[History], Iterable[str]]] = {
     "still working beside its next run": overlaps.worked_beside_rerun,
     "run that hung": overlaps.hung,
     "processes that outlived the fleet": lambda history: history.survivors,
+    "runs miscounted in the history": masters.miscounted,
     "master that stopped beating": masters.stopped_beating,
     "master that stopped late": masters.stopped_late,
     "worker taken for frozen that was not": masters.killed_wrongly,

@@ -210,6 +210,7 @@ class History:
     accesses: defaultdict[int, list[Access]] = field(default_factory=lambda: defaultdict(list))
     batch_records: dict[int, BatchRecord] = field(default_factory=dict)  # As Redis has them at the end,
     kept_checkpoints: dict[int, int] = field(default_factory=dict)  # like these, of dead jobs.
+    counted: tuple[int, int] | None = None  # The successes, and all the runs, in the product's own history.
     leftovers: list[str] = field(default_factory=list)
     survivors: list[str] = field(default_factory=list)  # Processes that outlived the fleet.
     mishaps: list[str] = field(default_factory=list)  # Processes that failed by themselves.

@@ -2,8 +2,10 @@
 
 import json
 import time
+from collections import Counter
 from pathlib import Path
 
+import msgspec
 import redis
 
 from chaos import journal, terms
@@ -11,6 +13,9 @@ from chaos.flows.plans import name_of
 from chaos.history import BatchRecord, Burial, History
 from chaos.journal import Event
 from chaos.terms import Kind
+from forkfetch.runtime.shared_state import Outcome
+from forkfetch.store.history import FIRST_OUTCOME, HOUR
+from forkfetch.store.keys import ALL_NAMES
 from harness.namespaced import prefix_of
 
 _TICKS = f"queue:{terms.CRON_QUEUE}"  # One may fire as the fleet stops.
@@ -128,11 +133,19 @@ def _gather_leftovers(client: redis.Redis, history: History) -> None:
     history.leftovers += [key for key, ttl in lifetimes if ttl == -1 or not key.startswith(_RECORDS)]
 
 
+def _gather_counts(client: redis.Redis, history: History) -> None:
+    total = Counter[int]()
+    for key in client.keys(f"forkfetch:history:jobs:{HOUR}:*"):
+        total.update(msgspec.msgpack.decode(client.hget(key, ALL_NAMES) or b"\x80"))
+    history.counted = total[FIRST_OUTCOME + Outcome.SUCCEEDED], sum(total[FIRST_OUTCOME + each] for each in Outcome)
+
+
 def gather(client: redis.Redis, history: History) -> None:
     """After the journal has been read."""
     _gather_dead(client, history)
     _gather_batches(client, history)
     _gather_leftovers(client, history)
+    _gather_counts(client, history)
     with client.pipeline(transaction=False) as reads:
         keys = client.keys("forkfetch:status:*")
         for key in keys:

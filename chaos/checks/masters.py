@@ -1,4 +1,4 @@
-"""A master beats, stops on time, and kills no worker for a freeze that was none.
+"""A master beats, stops on time, counts its runs, and kills no worker for a freeze that was none.
 
 Neither a blocked log nor latency excuses it.
 """
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from chaos import causes, terms
 from chaos.history import History
+from chaos.journal import Event
 
 TIME_TO_EXIT = 2.5  # After the shutdown timeout: to kill its workers and give their jobs back, on a busy machine.
 
@@ -36,3 +37,17 @@ def killed_wrongly(history: History) -> Iterator[str]:
         for pid in master.taken_for_frozen:
             if not stopped & {pid, None}:
                 yield f"pid {pid} of master {master.number}"
+
+
+def miscounted(history: History) -> Iterator[str]:
+    """None counts twice. A master that was killed or cut off may lose some, and a worker the last of each lane."""
+    least = most = 0
+    for master in history.masters.values():
+        for worker in master.workers.values():
+            returned = sum(run.outcome == Event.SUCCEEDED for run in worker.runs)
+            most += sum(run.outcome != Event.FAILED for run in worker.runs)
+            if master.killed_at == math.inf and not master.outages:
+                least += max(returned - len(worker.latest), 0)
+    successes, runs = history.counted or (most, most)
+    if successes > most or runs < least:
+        yield f"it has {successes:,} successes in {runs:,} runs, and the journal from {least:,} to {most:,}"

@@ -21,7 +21,7 @@ def chromium():
         yield playwright.chromium.launch(executable_path=found, args=OFFLINE)
 
 
-def serve_dashboard(project, **env):
+def serve_dashboard(project, *flags, **env):
     """Returns its URL, without the last slash."""
-    process = project.spawn(COMMAND.with_name("forkfetchctl"), "web", "--port", 0, env=env)
+    process = project.spawn(COMMAND.with_name("forkfetchctl"), "web", "--port", 0, *flags, env=env)
     return wait_for(lambda: re.search(r"is at (\S+)/\n", process.log), f"the URL in {process.log_path}")[1]

@@ -35,7 +35,9 @@ def test_the_code_runs(project, page):
     code = python_in(page.read_text())
     (project.folder / "jobs.py").write_text(code)
     command = ["-m", "pytest", "jobs.py"] if "\ndef test_" in code else ["-c", "import jobs"]
-    done = project.run(sys.executable, *command, env={**RECIPE_ENVIRONMENT, "DATABASE_URL": "sqlite://"})
+    (project.folder / "settings.py").touch()
+    given = {"DATABASE_URL": "sqlite://", "FORKFETCH_WEB_PASSWORD": "x", "DJANGO_SETTINGS_MODULE": "settings"}
+    done = project.run(sys.executable, *command, env=RECIPE_ENVIRONMENT | given)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

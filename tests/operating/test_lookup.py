@@ -2,14 +2,13 @@
 
 import html
 import json
-import re
 
 import pytest
 
 from forkfetch.admin import Changes
 from forkfetch.admin.web import dashboard
-from tests.operating.test_web import PAGES, Visitor, values
 from tests.support.stock import fill_queue, payload, store
+from tests.support.visitor import PAGES, Visitor, job_links, values
 
 SOURCE = """
 @app.job(result_ttl=60)
@@ -123,7 +122,8 @@ def test_what_a_cancelled_job_leaves_in_a_queue_is_neither_shown_nor_counted(pro
     visitor = Visitor(dashboard(server.url))
     page = visitor.get("/jobs/queued?offset=590")
     assert len(values(page, "job")) == 50 and "doomed" not in page.text
-    assert visitor.get("/job", params={"jid": handles[0].jid, "state": "queued", "offset": 600}).status_code == 404
+    ended = visitor.get("/job", params={"jid": handles[0].jid, "state": "queued", "offset": 600})
+    assert "it was cancelled" in ended.text and "doomed" not in ended.text
     assert admin.delete(read_before[:1]) == Changes(0, {"no longer there": 1})
     assert ctl("delete", "--state", "queued", "--all", "--yes").stdout == "Deleted 2,401 jobs.\n"
     assert project.queued() == project.redis.keys("forkfetch:withdrawn") == []
@@ -143,13 +143,12 @@ def test_the_dashboard_opens_and_changes_members_notices_and_jobs_with_odd_jids(
     batch = jobs.app.batch([jobs.noop.using(jid=jid, delay=600).bind() for jid in ODD_JIDS], id="<i>x</i>")
     visitor = Visitor(dashboard(server.url))
     listed = visitor.get("/jobs/scheduled")
-    links = [html.unescape(link) for link in re.findall(r'href="(/job\?[^"]+)"', listed.text)]
-    for jid, link in zip(ODD_JIDS, links, strict=True):
+    for jid, link in zip(ODD_JIDS, job_links(listed), strict=True):
         assert [job.jid for job in admin.jobs(jids=[jid], search="noop")] == [jid]
         for shown in (visitor.get("/job", params={"jid": jid}), visitor.get(link)):
-            assert values(shown, "job")[0].partition(":")[2] == jid
+            assert f'<span class="code">{jid}</span>' in html.unescape(shown.text)
             assert "<b>" not in shown.text and "<i>" not in shown.text
-        assert "Queued 1 job." in visitor.post("/jobs/scheduled/retry", job=values(shown, "job")).text
+        assert "Queued 1 job." in visitor.press(shown, "/jobs/scheduled/retry").text
     tickets = values(visitor.get("/jobs/queued"), "job")
     assert "Deleted 5 jobs." in visitor.confirm("/jobs/queued/delete", job=tickets).text
     assert batch.status().failed == 5
@@ -157,7 +156,7 @@ def test_the_dashboard_opens_and_changes_members_notices_and_jobs_with_odd_jids(
     assert [visitor.get(path).status_code for path in PAGES] == [200] * len(PAGES)
     notices = visitor.get("/jobs/queued", params={"name": "forkfetch.on_finish"})
     assert len(values(notices, "job")) == 5 and "<b>" not in notices.text
-    shown = visitor.get(html.unescape(re.search(r'href="(/job\?[^"]+)"', notices.text)[1]))
+    shown = visitor.get(job_links(notices)[0])
     assert "cancelled" in shown.text
     assert admin.jobs(jids=ODD_JIDS) == []  # A notice names its job, and is not taken for it.
     assert "Deleted 5 jobs." in visitor.confirm("/jobs/queued/delete", all=1).text

@@ -1,10 +1,7 @@
 """The dashboard's guards and forms, called in this process. tests/dashboard has the rest."""
 
-import asyncio
-import html
 import re
 
-import httpx
 import pytest
 from starlette.applications import Starlette
 from starlette.routing import Mount
@@ -13,32 +10,10 @@ from forkfetch import ConfigError
 from forkfetch.admin import listing
 from forkfetch.admin.web import dashboard
 from tests.support.stock import fill_queue, payload, store
+from tests.support.visitor import PAGES, Visitor, job_links, notice, values
 
-PAGES = ["/", "/running", "/cron", "/locks", "/limits", "/doctor"]
-PAGES += [f"/jobs/{state}" for state in ("queued", "running", "waiting", "scheduled", "retrying", "dead")]
+OTHER_CHANGES = "/locks/release", "/job/cancel", "/batch/cancel", "/cron/run"
 ELSEWHERE = "203.0.113.9"  # Only ever a label on a request that is handed to the app.
-
-
-class Visitor:
-    """Keeps cookies and follows redirects. It opens no socket."""
-
-    def __init__(self, site, address="127.0.0.1"):
-        transport = httpx.ASGITransport(site, client=(address, 1234))
-        self.client = httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1:9395", follow_redirects=True)
-
-    def get(self, path="/", **options):
-        return asyncio.run(self.client.get(path, **options))
-
-    def post(self, path, *, headers=None, **fields):
-        token = self.client.cookies.get("forkfetch_csrf", "")
-        return asyncio.run(self.client.post(path, data={"token": token, **fields}, headers=headers))
-
-    def confirm(self, path, **fields):
-        return self.post(path, confirmed=values(self.post(path, **fields), "confirmed")[0])
-
-
-def values(response, name):
-    return [html.unescape(value) for value in re.findall(f'name="{name}" value="([^"]*)"', response.text)]
 
 
 @pytest.fixture
@@ -95,7 +70,7 @@ def test_the_command_needs_a_password_beyond_loopback(ctl, monkeypatch):
 
 def test_a_change_needs_a_post_from_its_own_page_with_the_token(project, server, visitor):
     store(project.redis, "dead")
-    for path in ("/queues/pause", "/queues/resume", "/jobs/dead/retry", "/jobs/dead/delete", "/locks/release"):
+    for path in ("/queues/pause", "/queues/resume", "/jobs/dead/retry", "/jobs/dead/delete", *OTHER_CHANGES):
         form = {"queue": "default", "confirmed": "all=1"}
         assert visitor.get(path, params=form).status_code == 405
         assert Visitor(dashboard(server.url)).post(path, **form).status_code == 403
@@ -116,7 +91,7 @@ def test_mounted_it_keeps_its_links_and_guards(project, server):
     for path in PAGES:
         for url in set(re.findall('(?:href|src|action|data-poll)="([^#"]*)"', visitor.get(f"/admin/jobs{path}").text)):
             assert url.startswith("/admin/jobs/")
-    assert visitor.get("/admin/jobs/static/chart.js").status_code == 200
+    assert visitor.get("/admin/jobs/static/morph.js").status_code == 200
     done = visitor.confirm("/admin/jobs/jobs/dead/retry", all=1)
     assert done.url.path == "/admin/jobs/jobs/dead" and "Queued 1 job." in done.text
     assert Visitor(site, ELSEWHERE).get("/admin/jobs/").status_code == 403
@@ -126,9 +101,11 @@ def test_a_form_changes_the_jobs_that_were_shown_however_far_they_have_shifted(p
     fill_queue(project.redis, [payload("job", n) for n in range(2000)])
     tickets = values(visitor.get("/jobs/queued?queue=default&offset=990"), "job")
     project.redis.rpop("queue:default", 991)
-    done = visitor.confirm("/jobs/queued/delete", queue="default", job=[tickets[0], tickets[2], tickets[3]])
-    assert "Deleted 2 jobs. Skipped 1: no longer there." in done.text
-    assert [job["args"][0] for job in project.queued()] == [991, *range(994, 2000)]
+    question = visitor.post("/jobs/queued/delete", queue="default", job=[tickets[0], *tickets[2:5]])
+    assert "Delete 3 queued jobs?" in question.text and "1 had gone already" in question.text
+    project.redis.rpop("queue:default", 2)
+    assert notice(visitor.agree(question)) == "Deleted 2 jobs. Skipped 1: no longer there."
+    assert [job["args"][0] for job in project.queued()] == list(range(995, 2000))
 
 
 def test_a_job_that_has_not_shifted_far_is_found_without_a_search(project, visitor, monkeypatch):
@@ -136,15 +113,15 @@ def test_a_job_that_has_not_shifted_far_is_found_without_a_search(project, visit
     page = visitor.get("/jobs/queued?offset=1500")
     project.redis.rpop("queue:default", 100)
     monkeypatch.setattr(listing, "matches", lambda *_: pytest.fail("it searched"))
-    shown = visitor.get(html.unescape(re.search(r'href="(/job\?[^"]+)"', page.text)[1]))
-    assert "Deleted 1 job." in visitor.confirm("/jobs/queued/delete", job=values(shown, "job")).text
+    shown = visitor.get(job_links(page)[0])
+    assert notice(visitor.agree(visitor.press(shown, "/jobs/queued/delete"))) == "Deleted 1 job."
     assert [job["args"][0] for job in project.queued()][1399:1401] == [1499, 1501]
 
 
 def test_all_means_all_that_match_and_is_asked_about_first(project, visitor):
     for name in "aab":
         store(project.redis, "dead", name)
-    assert "Delete every dead job with name “a”?" in visitor.post("/jobs/dead/delete", all=1, name="a").text
+    assert "Delete 2 dead jobs with name “a”?" in visitor.post("/jobs/dead/delete", all=1, name="a").text
     assert "No job was selected." in visitor.post("/jobs/dead/delete", confirmed="").text
     assert project.redis.zcard("dead") == 3
     assert "Deleted 2 jobs." in visitor.confirm("/jobs/dead/delete", all=1, name="a").text
@@ -156,14 +133,19 @@ def test_a_huge_job_makes_no_huge_page(project, visitor):
     store(project.redis, "dead", huge, huge, **dict.fromkeys(("jid", "queue", "error_class", "error_message"), huge))
     page = visitor.get("/jobs/dead")
     assert len(page.text) < 20_000
-    assert len(visitor.get("/job", params={"jid": values(page, "job")[0][2:]}).text) in range(300_000, 320_000)
+    assert len(visitor.get(job_links(page)[0]).text) in range(300_000, 320_000)
 
 
 @pytest.mark.single_server
 def test_bad_addresses_and_a_lost_redis_get_a_page_that_says_so(server, visitor):
     for path, status, text in (
         ("/jobs/dead?offset=-1", 400, "not a position"),
-        ("/locks?offset=" + "9" * 30, 400, "not a position"),
+        ("/jobs/dead?offset=" + "9" * 30, 400, "not a position"),
+        *((f"{path}?at=nonsense", 400, "not a position") for path in ("/locks", "/jobs/dead", "/running", "/history")),
+        ("/history?period=1y", 400, "period must be"),
+        ("/history?until=5", 400, "goes back 30 days"),
+        ("/history?sort=size", 400, "can be sorted by"),
+        ("/batch?id=nobody", 404, "No batch has the id"),
         ("/jobs/failed", 404, "state is one of"),
         ("/job?jid=nobody", 404, "No job has the jid"),
         ("/job", 404, "No job has the jid"),

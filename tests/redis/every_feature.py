@@ -62,5 +62,6 @@ def use_every_feature(project, *flags):
         assert admin.delete(admin.jobs("dead")).done == 1
         assert admin.pause("default") and admin.resume("default")
         assert [each.message for each in admin.doctor() if each.level == "problem"] == []
+        wait_for(lambda: (total := admin.stats("1h").total).crashed and total.succeeded, "the history")
     assert master.stop() == 0
     assert "Redis" not in "".join(line for line in master.log.splitlines() if " INFO " not in line)

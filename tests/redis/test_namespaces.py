@@ -11,11 +11,11 @@ from forkfetch.admin.cli import main
 from forkfetch.admin.web import dashboard
 from forkfetch.testing import capture
 from harness.waiting import wait_for
-from tests.operating.test_web import Visitor
 from tests.redis.every_feature import use_every_feature
 from tests.redis.test_connecting import refusal
 from tests.redis.test_rights import user
 from tests.support.project import Project
+from tests.support.visitor import Visitor
 
 
 def ctl(url, *words, status=0, **options):

@@ -97,17 +97,22 @@ def _unreleased(job: EnqueueOptions) -> MemberInfo:
     return MemberInfo(job.jid, "not_enqueued", job.name, job.queue)
 
 
+def _pending(connection: Connection, batch_id: str, jid: str) -> MemberInfo | None:
+    member = _member(connection, jid)
+    return member if member.state != "missing" else _second_look(connection, batch_id, jid)
+
+
 def released(connection: Connection, batch_id: str, after: Mark | None) -> tuple[list[MemberInfo], Mark | None]:
     """Some of the pending members that have been enqueued."""
     jids, cursor = batch_listing.released(connection, batch_id, after)
-    members = (_member(connection, jid) for jid in jids)
-    checked = (each if each.state != "missing" else _second_look(connection, batch_id, each.id) for each in members)
-    return [each for each in checked if each], cursor
+    return list(filter(None, (_pending(connection, batch_id, jid) for jid in jids))), cursor
 
 
 def pending_members(pool: Pool, batch_id: str) -> Iterator[MemberInfo]:
+    """Each may be large, and is read only when it is asked for."""
     if (batch := pool.read(find, batch_id)) and batch.state == "running":
-        yield from paged(pool, released, batch_id)
+        jids = paged(pool, batch_listing.released, batch_id)
+        yield from filter(None, (pool.read(_pending, batch_id, jid) for jid in jids))
         yield from unreleased(pool, batch_id)
 
 

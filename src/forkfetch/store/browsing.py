@@ -73,7 +73,7 @@ class Reader(NamedTuple):
     def at(self, connection: Connection, first: int, count: int, score: float | None = None, **more: object) -> Window:
         request = self._asdict() | {"first": first, "count": count} | more
         if score is not None and self.order != "list":
-            request["score"] = repr(score)
+            request["score_text"] = repr(score)
         extent, is_behind, has_more, size, last, found = connection.run(_BROWSE, request)
         mark = last and Mark(last[1].decode(), last[3], None if last[2] is None else float(last[2]))
         entries = list(map(Entry._make, found))

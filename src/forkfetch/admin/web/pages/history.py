@@ -56,7 +56,8 @@ def job_name(request: Request) -> Response:
 def queue(request: Request) -> Response:
     name = _named(request)
     priorities, keys = pool_of(request).read(stats.lanes_of, name)
-    charted = _charted(request, ("depth", "wait"), "24h", queue=name) | {"overview": admin_of(request).status()}
+    charted = _charted(request, ("depth", "wait"), "24h", queue=name)
+    charted["overview"] = admin_of(request).status()
     return render(
         request, "queue.html", name=name, priorities=priorities, keys=keys[:_MOST_KEYS], key_count=len(keys), **charted
     )

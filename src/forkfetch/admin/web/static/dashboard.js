@@ -95,7 +95,8 @@ addEventListener("change", ({ target }) => {
 addEventListener("pointerdown", () => (pressedAt = performance.now()));
 // The second click of a double one may land on the next page, where Pause has become Resume.
 addEventListener("click", (event) => event.detail > 1 && event.target.closest("button") && event.preventDefault());
-addEventListener("submit", () => {
+addEventListener("submit", ({ submitter }) => {
+  if (submitter?.formMethod === "dialog") return;
   submittedAt = performance.now();
   if (page.dataset.poll) say("still", "Sending");
 });
@@ -107,6 +108,9 @@ addEventListener("pageshow", ({ persisted }) => {
 });
 document.addEventListener("visibilitychange", catchUp);
 
+// Back then leads to the list, and not to a form that the browser offers to send again.
+const wayBack = document.getElementById("go-back")?.getAttribute("href");
+if (wayBack) history.replaceState(null, "", wayBack);
 updateTicks();
 if (page.dataset.poll) {
   sayCurrent();

@@ -2,6 +2,8 @@
 // Stored text is never handled here: the server has escaped it, and nodes are only compared and moved.
 
 const keyOf = (node) => `${node.nodeName} ${node.id || (node.dataset?.key ?? node.classList?.[0])}`;
+// The spaces between rows have no keys, and would get matched across rows.
+const childrenOf = (node) => [...(node.nodeName === "TBODY" ? node.children : node.childNodes)];
 
 // Moving or removing such a node would take something from the reader.
 function isInUse(node) {
@@ -29,7 +31,7 @@ function putInOrder(parent, children) {
   let next = parent.firstChild;
   for (const child of children) {
     while (next && !wanted.has(next)) next = next.nextSibling;
-    if (child !== next && !(child.isConnected && child.parentNode === parent && isInUse(child))) {
+    if (child !== next && !(child.parentNode === parent && isInUse(child))) {
       parent.insertBefore(child, next);
     } else if (next && !(next.compareDocumentPosition(child) & Node.DOCUMENT_POSITION_PRECEDING)) {
       next = child.nextSibling; // Those passed over are moved when their turn comes.
@@ -39,8 +41,8 @@ function putInOrder(parent, children) {
 
 function morphChildren(parent, fresh) {
   const unmatched = new Map();
-  for (const child of parent.childNodes) unmatched.set(keyOf(child), [...(unmatched.get(keyOf(child)) ?? []), child]);
-  const children = [...fresh.childNodes].map((child) => {
+  for (const child of childrenOf(parent)) unmatched.set(keyOf(child), [...(unmatched.get(keyOf(child)) ?? []), child]);
+  const children = childrenOf(fresh).map((child) => {
     const old = unmatched.get(keyOf(child))?.shift();
     if (old) morph(old, child);
     return old ?? child;

@@ -3,11 +3,11 @@
 -- ARGV[2..]  each name's cell
 -- uses: history
 local request = cjson.decode(ARGV[1])
-local written, cells = $HISTORY_WRITTEN .. request.identity, {}
-if tonumber(call("GET", written) or 0) >= request.number then
+local key, cells = $HISTORY_WRITTEN .. request.identity, {}
+if tonumber(call("GET", key) or 0) >= request.number then
   return
 end
-call("SET", written, whole(request.number), "EX", whole($LONGEST_UNWRITTEN))
+call("SET", key, whole(request.number), "EX", whole($LONGEST_UNWRITTEN))
 for at = 2, #ARGV do
   cells[at - 1] = cmsgpack.unpack(ARGV[at])
 end

@@ -15,11 +15,11 @@ local function take_lock(lock, jid, name, text, since)
   -- For operators, since a lock can outlast its job. These are where forkfetch writes them, in any job that has a lock.
   local _, opens = string.find(text, '"args":[', 1, true)
   local closes = opens and string.find(text, '],"queue":"', opens, true)
-  local args = opens and string.sub(text, opens + 1, math.min((closes or #text) - 1, opens + $LOCK_ARGUMENT_BYTES)) or ""
+  local args = opens and string.sub(text, opens + 1, math.min((closes or #text) - 1, opens + $LOCK_ARGUMENT_BYTES))
   local _, named = string.find(text, ',"kwargs":', closes or 1, true)
   local kwargs = named and string.sub(text, named + 1, named + $LOCK_ARGUMENT_BYTES) or ""
   call("HSET", key, "jid", jid, "name", name, "type", lock.type, "on_conflict", lock.on_conflict,
-    "args", args, "kwargs", string.match(kwargs, "^%b{}") or kwargs)
+    "args", args or "", "kwargs", string.match(kwargs, "^%b{}") or kwargs)
   if ttl then
     call("PEXPIRE", key, milliseconds(ttl))
   end

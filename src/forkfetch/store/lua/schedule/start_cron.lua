@@ -4,8 +4,8 @@
 -- uses: base
 local request = cjson.decode(ARGV[1])
 allow_writes_when_full()
-local began = request.is_exact and exact(now()) or whole(math.floor(now()))
-if call("HSETNX", $CRON, request.cron, began) == 1 then
-  call_if_right_type("HSET", $CRON_BEGAN, request.cron, began)
+local value = request.is_exact and exact(now()) or whole(math.floor(now()))
+if call("HSETNX", $CRON, request.cron, value) == 1 then
+  call_if_right_type("HSET", $CRON_BEGAN, request.cron, value)
 end
 return (call("HGET", $CRON, request.cron))

@@ -1,8 +1,8 @@
 -- Some entries of a list or a sorted set, by rank. One of the wrong type has none.
 -- request  key; order, which is "list" (from the right), "earliest" or "latest"; first, a rank; count;
---          score, if `first` counts from the first entry that has it; after, the digest of an entry to start behind;
+--          score_text, if `first` counts from the first entry that has it; after, the digest of an entry to start behind;
 --          only, the digests of those to give; needles, as holds_needles takes them; are_jobs
--- Returns  how many entries there are, or with `score` how many have it; whether `after` was among those read; whether
+-- Returns  how many entries there are, or with `score_text` how many have it; whether `after` was among those read; whether
 --          more follow; their bytes together; the last one read, with its digest for its text; and those to give.
 --          Each is its rank, its text, its score (nil in a list) and how many with that score come before it
 -- uses: needles withdrawn
@@ -18,11 +18,10 @@ local function digest(text)
 end
 
 local function ranked_before(score)
-  local lowest, highest = order == "latest" and "(" .. score or "-inf", order == "latest" and "+inf" or "(" .. score
-  return (call("ZCOUNT", key, lowest, highest))
+  return order == "latest" and call("ZCOUNT", key, "(" .. score, "+inf") or call("ZCOUNT", key, "-inf", "(" .. score)
 end
 
-local first = request.first + (request.score and ranked_before(request.score) or 0)
+local first = request.first + (request.score_text and ranked_before(request.score_text) or 0)
 local last = first + request.count - 1
 local reply = is_list and call("LRANGE", key, whole(-1 - last), whole(-1 - first))
   or call(order == "latest" and "ZREVRANGE" or "ZRANGE", key, whole(first), whole(last), "WITHSCORES")
@@ -39,6 +38,6 @@ for step = 1, count do
     found[#found + 1] = { first + step - 1, text, score, ties }
   end
 end
-local extent = request.score and call("ZCOUNT", key, request.score, request.score) or size
+local extent = request.score_text and call("ZCOUNT", key, request.score_text, request.score_text) or size
 local final = count > 0 and { first + count - 1, digest(text), score, ties }
 return { extent, is_behind and 1 or 0, first + count < size and 1 or 0, bytes, final, found }

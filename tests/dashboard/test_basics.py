@@ -10,13 +10,8 @@ from playwright.sync_api import expect
 from forkfetch.admin import Admin
 from harness.waiting import wait_for
 from tests.dashboard.launching import serve_dashboard
-from tests.support.stock import HOSTILE, STEERING, failed, fill_queue, payload, store
-
-expect.set_options(timeout=30_000)
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
+from tests.dashboard.using import follow, press
+from tests.support.stock import HOSTILE, STEERING, failed, store
 
 
 def test_hostile_text_in_every_field_stays_text(project, page, url, tmp_path):
@@ -26,7 +21,7 @@ def test_hostile_text_in_every_field_stays_text(project, page, url, tmp_path):
         QUEUE = TEXT.replace("=", " ")
         socket.gethostname = lambda: TEXT
 
-        @app.job(name=TEXT, queue=QUEUE, unique=Unique(), limits=[Concurrency(1, name=TEXT)])
+        @app.job(name=TEXT, queue=QUEUE, fair_by="text", unique=Unique(), limits=[Concurrency(1, name=TEXT)])
         def hostile(text, **more):
             current_job().progress(1, 2)
             wait_for_gate()
@@ -37,6 +32,8 @@ def test_hostile_text_in_every_field_stays_text(project, page, url, tmp_path):
     for n in range(2):
         jobs.hostile.enqueue(HOSTILE, **{HOSTILE: n})
     project.start("--name", HOSTILE, workers=2)
+    jobs.app.batch([jobs.hostile.using(delay=600).bind(HOSTILE)], id=HOSTILE)
+    jobs.app.schedule(HOSTILE, jobs.hostile.bind(HOSTILE), every=600)
     for key in ("schedule", "retry", "dead"):
         fields = {"jid": HOSTILE + key, "queue": HOSTILE, "kwargs": {HOSTILE: STEERING}, **failed(HOSTILE + STEERING)}
         store(project.redis, key, HOSTILE, HOSTILE, **fields)
@@ -53,7 +50,19 @@ def test_hostile_text_in_every_field_stays_text(project, page, url, tmp_path):
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), name
 
     page.goto(url)
-    for name in ("Running", "Queued", "Waiting", "Scheduled", "Retrying", "Dead", "Cron", "Locks", "Limits", "Doctor"):
+    for name in (
+        "Running",
+        "Queued",
+        "Waiting",
+        "Scheduled",
+        "Retrying",
+        "Dead",
+        "Batches",
+        "Cron",
+        "Locks",
+        "Limits",
+        "Doctor",
+    ):
         page.locator("nav").get_by_text(name).click()
         expect(page.locator("h1")).to_have_text(name)
         check(name)
@@ -61,6 +70,13 @@ def test_hostile_text_in_every_field_stays_text(project, page, url, tmp_path):
             page.locator("td a").first.click()
             expect(page.locator("h1")).to_have_text(HOSTILE)
             check(f"{name}-job")
+
+    for path in ("/groups/dead", "/history"):
+        page.goto(url + path)
+        expect(page.locator("td a", has_text="onerror").first).to_be_visible()
+        check(path.replace("/", ""))
+        page.locator("td a", has_text="onerror=").first.click()
+        check(path.replace("/", "") + "-link")
 
     page.goto(f"{url}/jobs/dead")
     for field in ("Search", "Job name", "Queue"):
@@ -86,7 +102,7 @@ def test_hostile_text_in_every_field_stays_text(project, page, url, tmp_path):
     check("Overview")
 
 
-def test_the_overview_follows_the_work_without_a_reload(project, server, page, url):
+def test_the_overview_follows_the_work_without_a_reload(project, page, url):
     jobs = project.define("""
         @app.job
         def long():
@@ -101,16 +117,8 @@ def test_the_overview_follows_the_work_without_a_reload(project, server, page, u
     assert page.locator("#longest progress").evaluate("bar => bar.position") == 0.25
     jobs.noop.enqueue_many([()] * 2000)
     expect(page.locator("#lead")).to_contain_text("2,000 runs")
-    assert 0 < float(page.inner_text("#rate-processed").replace(",", "")) <= 1000  # Polls are at least 2 s apart.
-    expect(page.locator("#rate-failed")).to_have_text("0")
-    page.reload()
-    page.wait_for_load_state()
-    assert page.locator("#chart .line.processed").count() == 1
-
-    server.kill()
-    expect(page.locator("#pulse")).to_contain_text("Offline")
-    server.start()
-    expect(page.locator("#pulse")).to_have_text("Live")
+    expect(page.locator("#chart-runs .legend b")).to_contain_text("peak")
+    assert page.locator("#chart-runs path.plain").bounding_box()["height"] > 50
 
 
 def test_search_retry_delete_pause_and_release(project, page, url):
@@ -133,8 +141,9 @@ def test_search_retry_delete_pause_and_release(project, page, url):
 
     page.locator("td a").click()
     press(page, "Delete")
-    page.get_by_role("link", name="Cancel").click()
+    page.get_by_role("link", name="Go back").click()
     expect(page.locator("#count-dead")).to_have_text("58")
+    follow(page, "Clear")
     press(page, "Delete all")
     press(page, "Delete")
     expect(page.locator(".notice")).to_have_text("Deleted 58 jobs.")
@@ -152,15 +161,6 @@ def test_search_retry_delete_pause_and_release(project, page, url):
     press(page, "Release")
     expect(page.locator(".notice")).to_have_text("Released 1 lock.")
     assert not jobs.single.enqueue().duplicate
-
-
-def test_a_search_goes_on_by_itself_until_it_finds_something(project, page):
-    (project.folder / "sitecustomize.py").write_text("from forkfetch.admin import listing\nlisting._LONGEST_SEARCH = 0")
-    url = serve_dashboard(project, PYTHONPATH=str(project.folder))
-    fill_queue(project.redis, [*(payload("hay") for _ in range(2500)), payload("needle")])
-    page.goto(f"{url}/jobs/queued?search=needle", wait_until="commit")
-    expect(page.locator("td a")).to_have_text("needle")
-    assert "offset=" in page.url
 
 
 def test_a_page_on_another_port_cannot_post_even_with_the_token(project, page, url, tmp_path):
