@@ -433,6 +433,16 @@ def test_a_master_must_beat_and_stop_on_time_unless_it_is_cut_off(story):
     assert story.breaches == []
 
 
+def test_the_history_counts_no_run_twice_and_loses_only_those_of_a_killed_master(story):
+    for number in range(5):
+        story.run(story.a, number, number + 1, number + 1.5)
+    for count, is_right in ((3, False), (4, True), (5, True), (6, False)):
+        story.history.counted = count, count
+        assert story.breaches == ([] if is_right else ["runs miscounted in the history"])
+    story.history.counted, story.a.master.killed_at = (0, 0), 9
+    assert story.breaches == []
+
+
 @pytest.mark.parametrize(
     ("starts", "ticks", "is_right"),
     [

@@ -149,7 +149,9 @@ def redeem(connection: Connection, state: State, tickets: Iterable[str], *, near
     marks: defaultdict[tuple[tuple[str, int, str], float | None], list[Mark]] = defaultdict(list)
     for order, mark in (paging.from_text(each, _Position) for each in tickets):
         marks[order, mark.score].append(mark)
-    listed, jobs = {_order(place): place for place in _places(connection, state, Filter())}, []
+    queues = {order[0] if state == "queued" else "" for order, _ in marks}
+    listed = {_order(place): place for queue in queues for place in _places(connection, state, Filter(queue or None))}
+    jobs = []
     for (order, _), some in marks.items():
         for entry in search.reader(listed[order]).find(connection, some, nearby=nearby) if order in listed else ():
             job = _job(state, listed[order], entry)

@@ -21,7 +21,7 @@ cdef int64_t NEVER = <int64_t>1 << 62
 MAX_FETCH = CAPACITY
 METRIC_WORDS = OUTCOMES + 1 + BUCKETS
 TABLE_BYTES = sizeof(Progress)
-# In seconds, from 1/8 ms to over 6 hours. Every second one doubles, so that 1 ms and each fourfold of it are among them.
+# In seconds, from 1/8 ms to over 6 hours. Every second one doubles, so /metrics finds its bounds among them.
 BUCKET_BOUNDS = tuple([0.001 * 2 ** ((step - 6) / 2.0) for step in range(<int>BUCKETS)])
 
 cdef int64_t[BUCKETS] bounds_ns = [round(bound * 1e9) for bound in BUCKET_BOUNDS]

@@ -5,6 +5,7 @@ Ranks shift as a queue drains. So a reader goes on from the last entry that it s
 
 from collections.abc import Collection, Iterator, Sequence
 from hashlib import sha1
+from itertools import chain, islice
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
@@ -18,6 +19,7 @@ _BROWSE = Script("search/browse")
 
 STEP = 50
 
+_LAST_RANK = 2**31 - 1
 _DRIFT = 250  # How far an entry is first looked for, on either side of where it was seen.
 
 Needles = Sequence[Sequence[str]]
@@ -31,7 +33,7 @@ class Mark(msgspec.Struct, frozen=True, array_like=True):
     """Where an entry was seen. In a sorted set, `rank` counts only the entries that have its score."""
 
     digest: str
-    rank: Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
+    rank: Annotated[int, msgspec.Meta(ge=0, le=_LAST_RANK)]
     score: float | None
 
 
@@ -54,8 +56,8 @@ class Window(NamedTuple):
     last_rank: int
     has_more: bool
     size: int  # In bytes.
-    is_behind: bool
-    extent: int
+    is_behind: bool  # It held the entry that it was to start behind.
+    extent: int  # How many entries there are, or how many have the score.
 
     @property
     def next(self) -> Mark | None:
@@ -83,37 +85,29 @@ class Reader(NamedTuple):
         """If the marked entry is gone, it starts again at the front, or at its score. That skips none."""
         if mark is None:
             return self.at(connection, 0, count)
-        for first, reach in _towards_front(mark.rank):
-            window = self.at(connection, first, reach + count, mark.score, after=mark.digest)
-            if window.is_behind:
-                return window
-            if not window.extent:
-                break
-        return self.at(connection, 0, count, mark.score)
+        windows = self._towards_front(connection, mark.rank, mark.score, count, after=mark.digest)
+        return next((each for each in windows if each.is_behind), None) or self.at(connection, 0, count, mark.score)
 
     def find(self, connection: Connection, marks: Collection[Mark], *, nearby: bool = False) -> Iterator[Entry]:
         """The entries of these marks, which share a score, that are still there."""
         missing, furthest = {mark.digest: True for mark in marks}, max(marks, key=lambda mark: mark.rank)
-        spans, extent = list(_towards_front(furthest.rank))[: 3 if nearby else None], 0
-        for position, (first, count) in enumerate(spans):
-            window = self.at(connection, first, count, furthest.score, only=missing)
+        starts = furthest.rank, _LAST_RANK  # Many may have been put in front of it.
+        windows = (self._towards_front(connection, rank, furthest.score, 0, only=missing) for rank in starts)
+        for window in islice(chain.from_iterable(windows), 3 if nearby else None):
             yield from (entry for entry in window.entries if missing.pop(digest(entry.text), False))
-            extent, is_last = extent or window.extent, position == len(spans) - 1
-            if not missing or not extent:
+            if not missing:
                 return
-            if is_last and not nearby and extent > furthest.rank + _DRIFT:  # Many may have been put in front of it.
-                spans += _towards_front(extent)
-                nearby = True
 
-
-def _towards_front(rank: int) -> Iterator[tuple[int, int]]:
-    """The first rank and the length of each span in which to look. They overlap, and follow a queue as it drains."""
-    yield rank, 1
-    first = rank + _DRIFT
-    for size in (2 * _DRIFT, *(PAGE,) * (rank // PAGE + 1)):
-        if first > 0:
-            first, end = max(first - size, 0), first
-            yield first, end - first + STEP
+    def _towards_front(
+        self, connection: Connection, rank: int, score: float | None, beyond: int, **wanted: object
+    ) -> Iterator[Window]:
+        """Where to look for what was at `rank`. The windows overlap, and follow a queue as it drains."""
+        yield (window := self.at(connection, rank, 1 + beyond, score, **wanted))
+        end, size = min(rank + _DRIFT, window.extent), 2 * _DRIFT
+        while end > 0:
+            first = max(end - size, 0)
+            yield self.at(connection, first, end - first + STEP + beyond, score, **wanted)
+            end, size = first, PAGE
 
 
 def names(

@@ -60,7 +60,7 @@ class Form:
         change_id = _change_id(self.request, str(self.fields) if "once" in self.fields else secrets.token_hex())
         if unrecorded := once.carry_out(pool_of(self.request), change_id, work):
             poll = f"{self.back}{'&' if '?' in self.back else '?'}done={change_id}"
-            return problem_page(self.request, 503, "Trouble with Redis", unrecorded, poll=poll)
+            return problem_page(self.request, 503, "Trouble with Redis", unrecorded, trouble="Redis is down", poll=poll)
         return RedirectResponse(link(self.request, self.back, done=change_id), 303)
 
     def answer(self, message: str) -> Response:

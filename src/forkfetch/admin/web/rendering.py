@@ -18,8 +18,10 @@ from forkfetch.admin.api import Admin
 from forkfetch.admin.changes import DELETABLE, RETRIABLE
 from forkfetch.admin.web import once
 from forkfetch.admin.web.views import Pager
+from forkfetch.errors import ForkfetchError
 from forkfetch.runtime.logs import printable
 from forkfetch.store import lock_listing, stats
+from forkfetch.store.connection.errors import Unavailable
 from forkfetch.store.connection.pool import Pool
 
 _RIGHT_TO_LEFT = re.compile(
@@ -110,11 +112,16 @@ def render(request: Request, template: str, *, status: int = 200, **values: Any)
         "locks_are_estimated": state and pool.read(lock_listing.is_count_estimated),
         "poll": here(request, done=done),
         "not_live": None,
-        "status": status,
+        "trouble": None,
     }
     return HTMLResponse(
         _templates.get_template(template).render(defaults | values), status, {"Cache-Control": "no-store"}
     )
+
+
+def trouble_in(error: ForkfetchError) -> str:
+    """In few words."""
+    return "Redis is down" if isinstance(error, Unavailable) else "Redis refuses"
 
 
 def problem_page(request: Request, status: int, title: str, message: str, **values: Any) -> Response:

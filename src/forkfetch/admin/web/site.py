@@ -16,7 +16,7 @@ from forkfetch.admin.api import Admin
 from forkfetch.admin.web import actions
 from forkfetch.admin.web.guards import Guards
 from forkfetch.admin.web.pages import batches, history, jobs, system
-from forkfetch.admin.web.rendering import problem_page
+from forkfetch.admin.web.rendering import problem_page, trouble_in
 from forkfetch.errors import ForkfetchError
 from forkfetch.store.connection.credentials import Credentials
 
@@ -25,7 +25,8 @@ def _explain(request: Request, error: Exception) -> Response:
     """A page about a form leads back to where that was."""
     values = {} if request.method == "GET" else {"poll": getattr(request.state, "back", "/")}
     if isinstance(error, ForkfetchError):
-        return problem_page(request, 503, "Trouble with Redis", str(error), **values)
+        message = f"This request changed nothing. {error}" if values else str(error)
+        return problem_page(request, 503, "Trouble with Redis", message, trouble=trouble_in(error), **values)
     if values or not isinstance(error, HTTPException):
         values["not_live"] = "Nothing on this page can change."
     if isinstance(error, HTTPException):

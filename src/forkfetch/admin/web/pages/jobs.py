@@ -32,7 +32,7 @@ def groups(request: Request) -> Response:
     counts_all = "all" in request.query_params
     tally = pool_of(request).read(error_groups.tally, cast(Failed, state), math.inf if counts_all else MOST_GROUPED)
     rows, cursor = Pager.of(request.query_params).slice(tally.groups)
-    return render(request, "groups.html", state=state, tally=tally, rows=rows, cursor=cursor)
+    return render(request, "groups.html", state=state, counts_all=counts_all, tally=tally, rows=rows, cursor=cursor)
 
 
 def running(request: Request) -> Response:

@@ -1,13 +1,14 @@
 """The pages of schedules, locks, limits and the doctor."""
 
 from bisect import bisect_right
+from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
 
 from forkfetch.admin import doctor, locks, paging, schedules
 from forkfetch.admin.finding import Finding
-from forkfetch.admin.web.rendering import pool_of, render
+from forkfetch.admin.web.rendering import pool_of, render, trouble_in
 from forkfetch.admin.web.views import ROWS, Pager
 from forkfetch.errors import ForkfetchError
 from forkfetch.store import scans, stats
@@ -43,11 +44,14 @@ def limits(request: Request) -> Response:
 
 def checks(request: Request) -> Response:
     """It is wanted most when the rest of a page cannot be read."""
-    pool, findings, scans_keys = pool_of(request), [], True
+    pool, is_asked = pool_of(request), "all" in request.query_params
+    shown: dict[str, Any] = {"is_asked": is_asked, "scans_keys": True}
     try:
-        scans_keys = "all" in request.query_params or pool.read(scans.has_few_keys)
-        findings = pool.read(doctor.examine, scans_keys=scans_keys)
-        return render(request, "doctor.html", findings=findings, scans_keys=scans_keys)
+        shown["scans_keys"] = is_asked or pool.read(scans.has_few_keys)
+        shown["findings"] = pool.read(doctor.examine, scans_keys=shown["scans_keys"])
+        return render(request, "doctor.html", **shown)
     except ForkfetchError as error:
-        shown = {"findings": findings or [Finding("Redis", "problem", str(error))], "scans_keys": scans_keys}
-        return render(request, "doctor.html", status=503, overview=None, message=str(error), **shown)
+        shown.setdefault("findings", [Finding("Redis", "problem", str(error))])
+        return render(
+            request, "doctor.html", status=503, overview=None, message=str(error), trouble=trouble_in(error), **shown
+        )

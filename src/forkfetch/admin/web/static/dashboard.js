@@ -25,7 +25,7 @@ function sayStale(text, why) {
 }
 
 function sayCurrent() {
-  if (page.dataset.trouble) say("trouble", "Redis is down");
+  if (page.dataset.trouble) say("trouble", page.dataset.trouble);
   else say("live", restMs() < 2 * POLL_MS ? "Live" : `Live, every ${Math.round(restMs() / 1000)} s`);
 }
 
@@ -47,7 +47,7 @@ async function show(response, url) {
   if (!fresh) return sayStale("Not live", "Something else answered in the dashboard's place. Reload, or sign in again.");
   const isSameKind = fresh.dataset.section === page.dataset.section;
   if (fresh.dataset.trouble && !(isSameKind && (page.dataset.section || page.dataset.trouble))) {
-    return sayStale("Redis is down", `${fresh.dataset.trouble.replace(/\.$/, "")}.`);
+    return sayStale(fresh.dataset.trouble, `${fresh.dataset.cause.replace(/\.$/, "")}.`);
   }
   // The address may be that of a form, which must not be sent again.
   if (page.dataset.trouble && !fresh.dataset.trouble && !page.dataset.section) return location.replace(url);
