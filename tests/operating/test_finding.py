@@ -55,7 +55,7 @@ def test_a_cursor_skips_no_job_among_many_of_one_score(project, admin, key, stat
 def test_a_cursor_skips_no_lane_as_they_take_turns(project, admin):
     jobs = project.define("@app.job(fair_by='tenant')\ndef fair(tenant, n): wait_for_gate(str(n))")
     jobs.fair.enqueue_many((f"tenant {n % 30}", n) for n in range(300))
-    project.start()
+    project.start("--prefetch", 1)
     seen, cursor, pages = set(), "", 0
     while cursor is not None:
         page = admin.page("queued", cursor=cursor, limit=25)

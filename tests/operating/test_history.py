@@ -111,8 +111,8 @@ def test_a_full_redis_drains_and_gets_its_history_once_it_has_room(project, admi
 
 def test_a_history_that_cannot_be_written_stops_no_job_and_no_stop(project, admin):
     jobs = project.define(JOBS)
-    for day in (-1, 0, 1):
-        project.redis.set(f"forkfetch:history:jobs:{DAY}:{(int(time.time()) // DAY + day) * DAY}", "foreign")
+    for hour in (-1, 0, 1):
+        project.redis.set(f"forkfetch:history:jobs:{HOUR}:{(int(time.time()) // HOUR + hour) * HOUR}", "foreign")
     jobs.crashing.enqueue(), jobs.quick.enqueue()
     master = project.start("--max-crashes", 1)
     master.wait_for_log("Recording the history is failing")
@@ -129,8 +129,9 @@ def test_its_space_is_bounded_in_time_and_in_names(project, admin, earlier):
     for _ in range(2):
         earlier.add(2 * DAY, {f"job {n}": cell for n in range(MOST_HISTORY_NAMES + 200)}, {})
     keys = project.redis.keys("forkfetch:history:jobs:*")
-    assert sorted(key.split(b":")[-2] for key in keys) == [b"3600", b"86400"]
-    assert all(27 * DAY < project.redis.ttl(key) <= 29 * DAY for key in keys)
+    lives = {int(key.split(b":")[-2]): project.redis.ttl(key) for key in keys}
+    assert sorted(lives) == [HOUR, 6 * HOUR, 3 * DAY]
+    assert all(-60 < life - 28 * DAY <= step for step, life in lives.items())
     assert all(project.redis.hlen(key) <= MOST_HISTORY_NAMES + 2 for key in keys)
     found = by_name(admin, "30d")
     assert (found["job 0"].runs, found["(other)"].runs) == (2, 400)

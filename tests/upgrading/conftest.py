@@ -46,6 +46,7 @@ class Release:
 
 def assert_nothing_is_left(project):
     """The last release leaves the index as it is when it ends a job. The reaper clears that, and must end nothing."""
+    wait_for(lambda: not project.redis.exists("forkfetch:sampler"), "a lease that the last release ignores to lapse")
     assert project.leftovers() in ([], ["forkfetch:index"])
     if project.leftovers():
         master = project.start("--queues", "spare", "--reaper-interval", 0.05)

@@ -110,7 +110,7 @@ def test_a_job_that_kills_whole_trees_is_buried_on_the_third_by_turns(project, b
         assert version.start().wait() == -signal.SIGKILL
     both[1].burst()
     assert [job["crashes"] for job in project.stored("dead")] == [len(project.events("poison"))] == [3]
-    assert project.leftovers() == []
+    assert_nothing_is_left(project)
 
 
 def test_the_last_release_recovers_a_master_that_ran_many_jobs_at_once(project, old, new):
@@ -135,4 +135,4 @@ def test_the_last_release_recovers_a_master_that_ran_many_jobs_at_once(project, 
     assert survivor.stop() == 0
     assert set(project.values("done")) == {*range(20), "grouped", *suspects} - {alone}
     assert [job["args"] for job in project.stored("dead")] == [[alone]]
-    assert project.leftovers() == []
+    assert_nothing_is_left(project)

@@ -31,8 +31,11 @@ class Level(NamedTuple):
     kept: int
 
 
-# Those of ten minutes and of a day only spare a reader from adding up many short ones.
-LEVELS = Level(MINUTE, DAY), Level(10 * MINUTE, DAY), Level(HOUR, 30 * DAY), Level(DAY, 30 * DAY)
+# All but those of a minute and of an hour only spare a reader from adding up many short ones.
+LEVELS = (
+    *(Level(step, DAY) for step in (MINUTE, 10 * MINUTE)),
+    *(Level(step, 30 * DAY) for step in (HOUR, 6 * HOUR, 3 * DAY)),
+)
 
 
 class Bucket(NamedTuple):
