@@ -44,6 +44,7 @@ class Run:
     timed_out: bool
     is_over: bool
     is_cancelled: bool
+    timeout_ns: int
     result_ttl: float | None
     record_ttl: float | None
     resumed_from: bytes | None

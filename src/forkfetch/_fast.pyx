@@ -187,6 +187,10 @@ cdef class Run:
             return self.own_timeout
         return self.executor.default_timeout if self.plan is None else self.plan.timeout
 
+    @property
+    def timeout_ns(self):
+        return int(self.timeout() * 1e9)
+
     cdef object enter_context(self):
         context = PyContext_CopyCurrent()
         PyContext_Enter(context)

@@ -41,6 +41,12 @@ def test_the_history_leads_from_a_month_to_the_minute_and_the_job_that_failed(pr
     follow(page, "Later")
     expect(fact(page, "Retried")).to_have_text("0")
 
+    page.goto(f"{url}/history")
+    follow(page, "As lists")
+    page.locator("#chart-failures").get_by_role("link").focus()
+    page.keyboard.press("Enter")
+    expect(page.locator("#chart-failures li")).to_have_text([f"{moment}: failures 480"])
+
 
 def test_a_batch_shows_its_progress_and_its_stuck_members_and_is_cancelled(project, page, url):
     jobs = project.define("""
@@ -56,7 +62,7 @@ def test_a_batch_shows_its_progress_and_its_stuck_members_and_is_cancelled(proje
     follow(page, "import 7")
     expect(page.locator(".stuck")).to_contain_text(["waits for another try", "no master serves its queue"])
     expect(page.locator("#members .badge")).to_have_text(["retrying", "queued", "running"])
-    follow(page, "See the dead ones")
+    follow(page, "See any that died")
     follow(page, "jobs.failing")
     follow(page, "import 7")
     press(page, "Cancel")

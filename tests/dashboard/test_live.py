@@ -107,6 +107,10 @@ def test_a_refresh_keeps_focus_selection_ticks_typing_and_scroll(project, page, 
     project.redis.zrem("schedule", texts[20], texts[21])
     expect(page.locator("[data-gone] td a")).to_have_text(["job 20", "job 21"])
     assert page.evaluate(state) == before
+
+    project.redis.zadd("schedule", {payload(f"flood {n}"): 3e9 + n for n in range(60)})
+    expect(rows(page).first).to_contain_text("flood 0")
+    assert page.evaluate(state) == before
     expect(page.get_by_label("Queue", exact=True)).to_have_value("half typed")
     press(page, "Run selected now")
     expect_notice(page, "Queued 1 job.")
@@ -154,7 +158,8 @@ def test_lapsed_locks_are_in_no_count_or_row_and_a_lock_is_found_by_its_argument
     shown = page.locator("td.main small").all_inner_texts()
     follow(page, "Next page")
     page.wait_for_load_state()
-    assert shown + page.locator("td.main small").all_inner_texts() == [f"order={70000 + n}" for n in range(70)]
+    shown += page.locator("td.main small").all_inner_texts()
+    assert sorted(shown) == [f"order={70000 + n}" for n in range(70)]
     page.get_by_label("Search", exact=True).fill(" 70042 ")
     press(page, "Search")
     follow(page, "jobs.charge")

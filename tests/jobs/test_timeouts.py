@@ -5,6 +5,7 @@ import sys
 import psutil
 import pytest
 
+from forkfetch.admin import Admin
 from harness.fleet import is_running
 from harness.waiting import wait_for
 
@@ -98,6 +99,9 @@ def test_a_job_that_cannot_or_will_not_stop_is_killed_and_that_is_a_failure_not_
     assert not {"crashes", "killed_for_timeout"} & {*retrying, *dead}
     assert len(project.events("start")) == len(project.events("refused")) == 1
     wait_for(lambda: not is_running(subprocess), "the job's subprocess to die")
+    with Admin(project.url) as admin:
+        total = wait_for(lambda: (total := admin.stats("1h").total).runs >= 2 and total)
+    assert (total.runs, total.failures, total.seconds) == (2, 2, 2 + 0.5)
     jobs.quick.enqueue()
     project.wait_for("done")
     assert master.stop() == 0

@@ -186,3 +186,29 @@ def test_the_command_sorts_narrows_and_prints_json(ctl, earlier):
     assert sum(line.endswith("no master") for line in lines) == 142
     assert "with its zone" in ctl("stats", "--until", "2030-01-31T03:00:00", status=2).stderr
     assert "30 days" in ctl("stats", "--until", "2001-01-31T03:00:00Z", status=2).stderr
+
+
+@pytest.mark.parametrize("flags", [(), ("--threads", 4)])
+def test_a_run_that_its_worker_cannot_end_is_counted_with_its_time(project, admin, flags):
+    jobs = project.define("""
+        @app.job
+        def stubborn(n):
+            note("start")
+            while True:
+                try:
+                    time.sleep(60)
+                except BaseException:
+                    pass
+    """)
+    cancelled = jobs.stubborn.enqueue(0)
+    master = project.start(*flags, "--shutdown-timeout", 0.5)
+    project.wait_for("start")
+    jobs.stubborn.enqueue(1)
+    project.wait_for("start", 2 if flags else 1)
+    assert admin.cancel(cancelled.jid)
+    if not flags:
+        project.wait_for("start", 2)
+    assert master.stop() == 0
+    (found,) = admin.stats("1h", name="JOBS.Stubborn").jobs
+    assert (found.name, found.runs, found.cancelled, found.requeued) == ("jobs.stubborn", 2, 1, 1)
+    assert found.seconds > 1 and found.p50 > 0.4

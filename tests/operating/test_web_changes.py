@@ -65,6 +65,7 @@ def test_a_full_redis_can_be_emptied(project, server):
     bury(project, 3)
     project.redis.config_set("maxmemory", 1)
     assert notice(visit(server.url).confirm("/jobs/dead/delete", all=1)) == "Deleted 3 jobs."
+    assert "Redis is full" in visit(server.url).get("/history").text
 
 
 def test_a_form_leads_back_only_into_the_dashboard(server):
@@ -139,3 +140,46 @@ def test_ticked_jobs_are_found_however_many_were_put_in_front_of_them(project, s
     store(project.redis, "dead", "ticked")
     assert notice(visitor.confirm("/jobs/queued/delete", job=tickets)) == "Deleted 1 job."
     assert {job["class"] for job in project.queued()} == {"given back"}
+
+
+@pytest.mark.single_server
+def test_a_change_whose_claim_reaches_redis_late_is_not_left_starting(project, server):
+    bury(project, 3)
+    with Proxy(server.port) as proxy:
+        visitor = visit(f"{proxy.url}?socket_timeout=0.3")
+        question = visitor.post("/jobs/dead/delete", all=1)
+        trap = proxy.set_trap("late reply", b'"claims"')
+        assert "This request changed nothing" in visitor.agree(question).text
+        trap.release()
+        assert notice(visitor.agree(question)).startswith("Nothing was changed, as Redis did not answer")
+        assert project.redis.zcard("dead") == 3
+
+
+def test_a_question_does_not_reach_what_has_since_taken_its_name(project, server):
+    jobs, visitor = project.define(), visit(server.url)
+
+    def begin(gate):
+        jobs.gated.using(jid="reused").enqueue(gate=gate)
+        jobs.app.schedule("report", jobs.quick.bind(gate), every=86400)
+
+    begin("first")
+    project.start()
+    project.wait_for("start")
+    cancel, run = visitor.post("/job/cancel", jid="reused"), visitor.post("/cron/run", name="report")
+    assert "first" in cancel.text and "first" in run.text
+    project.open_gate("first")
+    wait_for(lambda: project.events("done") and not project.working())
+    begin("second")
+    project.wait_for("start", 2)
+    assert notice(visitor.agree(cancel)) == "reused had ended already."
+    assert notice(visitor.agree(run)) == "report was not enqueued: it has been changed or removed."
+    assert project.queued() == [] and "being cancelled" not in visitor.get("/job?jid=reused").text
+
+
+def test_a_job_shows_as_being_cancelled_until_it_stops(project, server):
+    jid, visitor = project.define().gated.enqueue().jid, visit(server.url)
+    project.start("--threads", 2)
+    wait_for(lambda: jid in visitor.get("/running").text)
+    assert notice(visitor.confirm("/job/cancel", jid=jid)).startswith("Cancelled")
+    for path in ("/running", "/jobs/running", f"/job?jid={jid}"):
+        assert ">being cancelled<" in visitor.get(path).text

@@ -6,7 +6,6 @@ from typing import Literal
 import msgspec
 
 from forkfetch.admin import listing
-from forkfetch.admin.filters import Filter
 from forkfetch.admin.job_info import STATE_IN, JobInfo, State
 from forkfetch.admin.paging import paged
 from forkfetch.store import batch_listing, whereabouts
@@ -84,8 +83,7 @@ def _second_look(connection: Connection, batch_id: str, jid: str) -> MemberInfo 
     """Most that seem to be missing have just moved, or ended, or been fetched, which the index does not hear of."""
     if not batch_listing.is_pending(connection, batch_id, jid):
         return None
-    held = listing.matches(connection, "running", Filter(jids=frozenset([jid])))
-    if job := next((job for job in held if job.jid == jid), None):
+    if job := listing.held(connection, jid):
         return MemberInfo(jid, "running", job.name, job.queue)
     member = _member(connection, jid)
     return member if batch_listing.is_pending(connection, batch_id, jid) else None

@@ -31,7 +31,7 @@ def _persistence(facts: dict[str, str]) -> Finding:
 
 
 def _memory(facts: dict[str, str]) -> Finding:
-    used, most = int(facts.get("used_memory", 0)), int(facts.get("maxmemory", 0))
+    used, most = server.memory(facts)
     usage = f"Redis uses {used / 2**20:,.0f} MB" + (f" of {most / 2**20:,.0f} MB." if most else ", with no maxmemory.")
     if not most or used < _NEARLY_FULL * most:
         return Finding("memory", "ok", usage)

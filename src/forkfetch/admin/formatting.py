@@ -94,7 +94,7 @@ def meta(job: JobInfo) -> str:
 
 
 def state(job: JobInfo) -> str:
-    return "waiting for recovery" if job.awaits_recovery else job.state
+    return "being cancelled" if job._is_cancelling else "waiting for recovery" if job.awaits_recovery else job.state
 
 
 def error(job: JobInfo) -> str:

@@ -175,6 +175,8 @@ def points(
 def read(connection: Connection, period: Period, until: float | None, name: str, queue: str) -> Stats:
     stretch = Stretch.of(period, until, stats.time(connection))
     total, each = points(connection, stretch, name, queue)
-    of_jobs = [total] * bool(total.runs) if name else in_order(jobs(connection, stretch), "failures")
+    of_jobs = [total] if name and total.runs else in_order(jobs(connection, stretch), "failures")
+    if name and not total.runs and (of_jobs := [one for one in of_jobs if one.name.lower() == name.lower()][:1]):
+        total, each = points(connection, stretch, of_jobs[0].name, queue)
     of_queues = [one for one in queues(connection, stretch) if queue in (ALL_NAMES, one.name)]
     return Stats(stretch.start, stretch.end, stretch.step, total, of_jobs, of_queues, each)

@@ -43,11 +43,11 @@ class JobInfo:
     master is silent.
     """
 
-    __slots__ = ("_found", "_rank", "_seen_at", "awaits_recovery", "state")
+    __slots__ = ("_found", "_is_cancelling", "_rank", "_seen_at", "awaits_recovery", "state")
 
     def __init__(self, state: State, found: Found, rank: int = 0, mark: Mark | None = None) -> None:
         self.state = state
-        self.awaits_recovery = False
+        self.awaits_recovery = self._is_cancelling = False
         self._found = found
         self._rank = rank
         self._seen_at = mark

@@ -12,7 +12,7 @@ from forkfetch.admin import overview, paging
 from forkfetch.admin.filters import Filter
 from forkfetch.admin.job_info import STATES, JobInfo, State
 from forkfetch.encoding.lanes import Lane
-from forkfetch.store import browsing, places, scans, search
+from forkfetch.store import browsing, places, scans, search, whereabouts
 from forkfetch.store.browsing import Mark, Needles
 from forkfetch.store.connection import Connection
 from forkfetch.store.places import Place
@@ -66,13 +66,20 @@ def _places(connection: Connection, state: State, wanted: Filter) -> list[Place]
     return sorted(set(found), key=_order)
 
 
-def with_recovery(connection: Connection, jobs: list[JobInfo]) -> list[JobInfo]:
-    """Marks those that a silent master holds."""
+def with_marks(connection: Connection, jobs: list[JobInfo]) -> list[JobInfo]:
+    """Marks those that a silent master holds, and those that are being cancelled."""
     if running := [job for job in jobs if job.state == "running"]:
         stranded = {place.key for place in places.working_lists(connection, overview.silent(connection))}
-        for job in running:
-            job.awaits_recovery = job._found.place.key in stranded
+        cancelled = whereabouts.being_cancelled(connection, [job.jid for job in running])
+        for job, is_cancelled in zip(running, cancelled, strict=True):
+            job.awaits_recovery, job._is_cancelling = job._found.place.key in stranded, is_cancelled
     return jobs
+
+
+def held(connection: Connection, jid: str) -> JobInfo | None:
+    """If a worker has it. This takes no search of the backlog."""
+    found = [job for job in matches(connection, "running", Filter(jids=frozenset([jid]))) if job.jid == jid]
+    return next(iter(with_marks(connection, found)), None)
 
 
 def matches(connection: Connection, state: State | None, wanted: Filter) -> Iterator[JobInfo]:
@@ -136,7 +143,7 @@ def page(connection: Connection, state: State, wanted: Filter, since: int | str,
             break
     offset, cursor = (last.rank + 1, paging.as_text(last.position)) if last else (None, None)
     names = tuple(sorted(similar)[:_MOST_SIMILAR])
-    return Page(with_recovery(connection, jobs), offset, sum(sizes.values()), cursor, names)
+    return Page(with_marks(connection, jobs), offset, sum(sizes.values()), cursor, names)
 
 
 def ticket(job: JobInfo) -> str:
@@ -156,4 +163,4 @@ def redeem(connection: Connection, state: State, tickets: Iterable[str], *, near
         for entry in search.reader(listed[order]).find(connection, some, nearby=nearby) if order in listed else ():
             job = _job(state, listed[order], entry)
             jobs += [job for mark in some if mark.digest == job._mark.digest]
-    return with_recovery(connection, jobs)
+    return with_marks(connection, jobs)

@@ -17,7 +17,7 @@ from forkfetch.store.places import Place
 from forkfetch.store.schedules import Template
 from forkfetch.store.search import Found
 
-NOT_RUN = "another job holds its unique lock, it has just been removed, or only an earlier release has it."
+LOCKED_OUT = "another job holds its unique lock."
 
 
 class ScheduleInfo(msgspec.Struct, frozen=True):

@@ -57,8 +57,7 @@ class RunsCleanup:
         elif self.crash and self.culprit in (0, serial):
             seen = bool(self.culprit) or scene.size == 1
             plan.blame(text, self.crash, self.max_crashes, seen=seen, among=None if serial == self.likely else scene)
-        elif record and record.timed_out:
-            # The next worker records the failure, since that takes the app's backoff and hooks.
-            plan.interrupt(text, killed_for_timeout=True)
+        elif record:
+            plan.interrupt(text, record.age, timed_out=record.timed_out)
         else:
             plan.interrupt(text)

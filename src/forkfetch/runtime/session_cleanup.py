@@ -1,5 +1,6 @@
 """Emptying the working lists of a session that is over, or whose worker is busy with a slow job."""
 
+import bisect
 import logging
 import secrets
 import time
@@ -11,11 +12,11 @@ from functools import partial
 from forkfetch.encoding.failures import Failure
 from forkfetch.encoding.payloads import CrashGroup, Payload, readable
 from forkfetch.runtime import policy
-from forkfetch.runtime._progress import Mark, ProgressTable, hash_of
+from forkfetch.runtime._progress import BUCKET_BOUNDS, Mark, ProgressTable, hash_of
 from forkfetch.runtime.logs import log, log_job
 from forkfetch.store import history, moves
 from forkfetch.store.connection import Connection
-from forkfetch.store.moves import Answer, Guard, Move
+from forkfetch.store.moves import Answer, CutRun, Guard, Move
 from forkfetch.store.places import Place
 from forkfetch.store.sessions import Session
 from forkfetch.store.working_lists import Held, ListReader
@@ -27,10 +28,11 @@ class Snapshot:
 
     fetch_number: int = -1
     entries: Sequence[tuple[int, Mark, bytes]] = ()
+    job_age: float = 0
 
     @classmethod
     def of(cls, table: ProgressTable) -> "Snapshot":
-        return cls(table.fetch_number, table.entries())
+        return cls(table.fetch_number, table.entries(), table.job_age)
 
     def match(self, jobs: Sequence[bytes]) -> list[tuple[bytes, Mark | None, bytes]]:
         """Each job, with its mark (None if the table never saw it) and its result."""
@@ -53,6 +55,14 @@ class Scene:
         return CrashGroup(self.id, size) if size > 1 else None
 
 
+def _cut_run(job: Payload, outcome: int | None, seconds: float | None = None) -> CutRun:
+    cell = {}
+    if seconds is not None:
+        bucket = bisect.bisect_left(BUCKET_BOUNDS[:-1], seconds)
+        cell = {history.MICROSECONDS: int(1e6 * seconds), history.FIRST_DURATION + bucket: 1}
+    return CutRun(history.stored_name(job.name), outcome, cell)
+
+
 @dataclass
 class MovePlan:
     """The moves that empty one working list. Add its jobs newest first, so that the oldest ends up in front."""
@@ -70,15 +80,18 @@ class MovePlan:
     def give_back(self, text: bytes) -> None:
         self.steps.append((moves.move_entry(self.place, text, "front"), True, None))
 
-    def interrupt(self, text: bytes, **changes: object) -> None:
-        """Give back a job that had started."""
+    def interrupt(self, text: bytes, ran_for: float | None = None, *, timed_out: bool = False) -> None:
+        """Give back a job that may have started. The next worker records a timeout, as that takes the app's hooks."""
         job = readable(text)
         if job is None:
             return self.give_back(text)
+        changes = {"killed_for_timeout": True} if timed_out else {}
         if job.lock is not None:
             changes["resumed"] = True
-        edited = job.edited(**changes) if changes else b""
-        return self.steps.append((moves.move(self.place, job, "front", text=edited), True, None))
+        move = moves.move(self.place, job, "front", text=job.edited(**changes) if changes else b"")
+        if ran_for is not None:
+            move.how.cut_run = _cut_run(job, None if timed_out else history.REQUEUED, ran_for)
+        return self.steps.append((move, True, None))
 
     def blame(self, text: bytes, cause: str, max_crashes: int, *, seen: bool, among: Scene | None = None) -> None:
         """Count a crash against a job. Only one that was `seen` at the scene can be buried.
@@ -103,7 +116,7 @@ class MovePlan:
             move = moves.move(self.place, job, to, text=job.edited(**changes), delay=delay)
             level = logging.WARNING if seen else logging.DEBUG
             report = partial(log_job, level, job, "will run again: %s (crash %d of %d)", cause, count, max_crashes)
-        move.how.crash_of = history.stored_name(job.name)
+        move.how.cut_run = _cut_run(job, history.CRASHED)
         return self.steps.append((move, to != "dead", report))
 
     def carry_out(self, connection: Connection, guard: Guard | None = None, *, list_in_use: bool = False) -> int:
@@ -153,9 +166,8 @@ class SessionCleanup:
             elif self.crash and mark in (Mark.RUNNING, None):
                 seen = mark is not None or held.length == 1
                 plan.blame(text, self.crash, self.max_crashes, seen=seen)
-            elif mark == Mark.RUNNING and self.timed_out:
-                # The next worker records the failure, since that takes the app's backoff and hooks.
-                plan.interrupt(text, killed_for_timeout=True)
+            elif mark == Mark.RUNNING:
+                plan.interrupt(text, snapshot.job_age, timed_out=self.timed_out)
             elif mark in (Mark.UNSTARTED, Mark.RECLAIMED):
                 plan.give_back(text)
             else:

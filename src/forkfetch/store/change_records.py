@@ -1,6 +1,6 @@
 """The record of a change that an operator has asked for. It is in Redis, so any process of a dashboard can answer."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from forkfetch.store.connection import Connection
 from forkfetch.store.scripts import Script
@@ -22,15 +22,19 @@ def remember_chosen(connection: Connection, change_id: str, chosen: bytes) -> No
     connection.run(_NOTE, {"id": change_id, "seconds": KEPT_FOR}, chosen)
 
 
-def claim(connection: Connection, change_id: str, message: str) -> tuple[bool, bytes | None]:
-    """Whether the caller is the one to make the change, and what was chosen for it."""
-    request = {"id": change_id, "seconds": KEPT_FOR, "claims": True, "state": "working", "message": message}
-    reply = connection.run(_NOTE, request)
+def _write(connection: Connection, change_id: str, **fields: object) -> Any:
+    return connection.run(_NOTE, {"id": change_id, "seconds": KEPT_FOR, **fields})
+
+
+def claim(connection: Connection, change_id: str, owner: str) -> tuple[bool, bytes | None]:
+    """Whether `owner` is the one to make the change, and what was chosen for it."""
+    reply = _write(connection, change_id, owner=owner, claims=True, state="working", message="Starting...")
     return reply is not None, reply and reply[0]
 
 
-def note(connection: Connection, change_id: str, state: State, message: str) -> None:
-    connection.run(_NOTE, {"id": change_id, "seconds": KEPT_FOR, "state": state, "message": message})
+def note(connection: Connection, change_id: str, owner: str, state: State, message: str) -> None:
+    """Unless the change has another owner. No claim succeeds after this."""
+    _write(connection, change_id, owner=owner, state=state, message=message)
 
 
 def read(connection: Connection, change_id: str) -> Record | None:

@@ -16,6 +16,7 @@ MINUTE, HOUR, DAY = 60, 3600, 86400
 
 # A cell's fields. Each has 0, since Lua would pack one whose fields count up from 1 as a list.
 MICROSECONDS, CRASHED, FIRST_OUTCOME, FIRST_DURATION = 0, 1, 2, 16
+REQUEUED, CANCELLED = FIRST_OUTCOME + 3, FIRST_OUTCOME + 5  # As in shared_state.Outcome.
 DEPTH, WAIT_MILLISECONDS = 0, 1
 
 Kind = Literal["jobs", "queues"]

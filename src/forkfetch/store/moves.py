@@ -59,6 +59,14 @@ class Additions(msgspec.Struct, gc=False):
     members: int
 
 
+class CutRun(NamedTuple):
+    """A run that its worker could not count. It adds `cell` to the history, and one to `outcome`'s field, if any."""
+
+    name: str
+    outcome: int | None
+    cell: history.Cell
+
+
 class Instructions(msgspec.Struct, omit_defaults=True, gc=False):
     """`unlock` is a lock's digest. `relock` is taken if it is free, with its ttl counted from `locked_since`.
 
@@ -66,7 +74,6 @@ class Instructions(msgspec.Struct, omit_defaults=True, gc=False):
     `identity` is the master to whose suspects it goes. An ending that `is_skipped` does not fail the job's batch.
     A job that goes back to the front gives its lane the next turn, unless it `has_had_turn`.
     One that ends without having asked to start passes on the room of the limit that it was `woken_by`.
-    `crash_of` is the job's name, if the history is to count a crash against it.
     """
 
     to: Destination
@@ -89,7 +96,7 @@ class Instructions(msgspec.Struct, omit_defaults=True, gc=False):
     adds: Additions | None = None
     has_had_turn: bool = False
     woken_by: str | None = None
-    crash_of: str | None = None
+    cut_run: CutRun | None = None
 
 
 class Move(NamedTuple):
@@ -177,8 +184,8 @@ def apply(
         "guard": guard or Guard(),
         "frees_permits": source.kind == "working" and not list_in_use,
     }
-    if any(one.how.crash_of for one in moves):
-        request["history"] = {"levels": history.LEVELS, "field": history.CRASHED}
+    if any(one.how.cut_run for one in moves):
+        request["history"] = {"levels": history.LEVELS, "cancelled": history.CANCELLED}
     return list(map(Answer, problems.run(connection, _MOVE, request, *payloads(moves))))
 
 

@@ -34,6 +34,11 @@ def info(connection: Connection) -> dict[str, str]:
     return dict(line.split(":", 1) for line in lines if ":" in line)
 
 
+def memory(facts: dict[str, str]) -> tuple[int, int]:
+    """The bytes in use, and the most that may be, or 0."""
+    return int(facts.get("used_memory", 0)), int(facts.get("maxmemory", 0))
+
+
 def _refuse_sentinel(connection: Connection, facts: dict[str, str]) -> None:
     if "sentinel" in (facts.get("redis_mode"), facts.get("server_mode")):
         raise Misconfigured(f"{connection.address} is a Sentinel. Write the URL as redis+sentinel://host:port/service.")

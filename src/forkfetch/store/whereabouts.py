@@ -53,6 +53,11 @@ def _ask(connection: Connection, *commands: tuple[Any, ...]) -> list[Any]:
     return [None if isinstance(reply, StoreError) else reply for reply in replies]
 
 
+def being_cancelled(connection: Connection, jids: list[str]) -> list[bool]:
+    (marks,) = _ask(connection, ("HMGET", connection.keys.cancelling, *jids))
+    return [bool(mark) for mark in marks or [None] * len(jids)]
+
+
 def _place(keys: Keys, stored: _StoredPlace, text: bytes, running_on: bytes | None) -> Place:
     queue = stored.queue or (stored.key.removeprefix(keys.queue) if stored.kind == "queue" else None)
     if running_on or stored.kind == "working":

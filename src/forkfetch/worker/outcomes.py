@@ -105,6 +105,8 @@ class Outcomes:
                 message = f"it raised, but {_NOT_STORED[answer]}: {Failure.of(error)}"
                 log_job(logging.WARNING, decision.job, "%s", message, failure=decision.failure)
             return
+        if decision.job is not None and decision.job.get("killed_for_timeout", bool):
+            elapsed_ns = run.timeout_ns  # At least. It ran in another worker.
         self.metrics_of(run.definition).record(decision.outcome, elapsed_ns)
         if decision.job is None:
             log.log(decision.level, "%s", decision.message)

@@ -54,6 +54,8 @@ def stats(
     jobs, has_more = first_few(iter(history.in_order(found.jobs, sort)), limit)
     shown = msgspec.structs.replace(found, jobs=jobs)
     invocation.report(shown, lambda: terminal.stats(shown, timeline))
+    if name and not jobs:
+        remark(f"No job named {name} ran in this period. Leave out the name to see those that did.")
     if has_more:
         remark("There are more job names. Raise --limit.")
 

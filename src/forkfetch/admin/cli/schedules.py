@@ -20,13 +20,13 @@ from forkfetch.admin.cli.invocation import (
     with_limit,
     with_yes,
 )
-from forkfetch.admin.schedules import NOT_RUN, ScheduleInfo
+from forkfetch.admin.schedules import LOCKED_OUT, ScheduleInfo
 
 
 def _run_now(invocation: Invocation, found: list[ScheduleInfo]) -> bool:
     jids = {each.name: invocation.admin.run_schedule(each.name) for each in found}
-    for name in (name for name, jid in jids.items() if jid is None):
-        remark(f"{name} was not enqueued: {NOT_RUN}")
+    for each in (each for each in found if jids[each.name] is None):
+        remark(f"{each.name} was not enqueued: {LOCKED_OUT if each.job else 'only an earlier release has it.'}")
     enqueued = [jid for jid in jids.values() if jid]
     invocation.report({"jids": enqueued}, lambda: "\n".join(f"Enqueued jid={jid}" for jid in enqueued))
     return len(enqueued) == len(jids)

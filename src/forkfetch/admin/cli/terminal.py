@@ -20,6 +20,7 @@ from forkfetch.runtime.logs import printable, printable_json
 from forkfetch.store.stats import QueueInfo
 
 _WIDEST_CELL = 60
+_MOST_RUNNING = 50
 _TOTALS = ("scheduled", "retrying", "dead", "processed", "failed")
 _COUNTS = ("pending", "succeeded", "failed", "skipped")
 _MEMBER_STATES = {
@@ -81,7 +82,8 @@ def status(state: Overview) -> str:
         for each in state.masters
     ]  # fmt: skip
     queues = [_queue_row(queue, state.unserved) for queue in state.queues]
-    running = [_running_row(run) for run in state.running]
+    running = [_running_row(run) for run in state.running[:_MOST_RUNNING]]
+    unshown = len(state.running) - len(running) + state.fetched
     keys = [(each.key, queue.name, each.depth, each.waiting) for queue in state.queues for each in queue.largest_keys]
     parts = (
         state.namespace and f"Namespace: {state.namespace}",
@@ -89,7 +91,7 @@ def status(state: Overview) -> str:
         table(("LARGEST KEYS", "QUEUE", "DEPTH", "ON LIMITS"), keys, ""),
         table(("MASTER", "NAME", "STATE", "BUSY", "UP", "QUEUES"), masters, "No master is running."),
         table(("RUNNING", "JOB", "QUEUE", "FOR", "PROGRESS", "MASTER"), running, "No job is running."),
-        f"Workers hold {state.fetched:,} more. `forkfetchctl jobs --state running` lists all." if state.fetched else "",
+        f"Workers hold {unshown:,} more. `forkfetchctl jobs --state running` lists all." if unshown else "",
         f"{state.recovering:,} waiting for recovery, which any running master sees to." if state.recovering else "",
         ", ".join(f"{getattr(state, total):,} {total}" for total in _TOTALS),
     )

@@ -11,16 +11,16 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from forkfetch.admin import formatting, listing, locks
+from forkfetch.admin import formatting, listing, locks, schedules
 from forkfetch.admin.changes import DELETABLE, GONE, RETRIABLE, Changes, Interrupted
 from forkfetch.admin.job_info import JobInfo
 from forkfetch.admin.locks import LockInfo
-from forkfetch.admin.schedules import NOT_RUN
 from forkfetch.admin.web import once
 from forkfetch.admin.web.once import Change, Failed
 from forkfetch.admin.web.rendering import admin_of, link, pool_of, problem_page, query_text, render, safe_path
 from forkfetch.admin.web.views import View
 from forkfetch.store import change_records
+from forkfetch.store.browsing import digest
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import OlderMaster, StoreError
 from forkfetch.store.keys import DIGEST_LENGTH
@@ -177,45 +177,66 @@ def release_lock(request: Request) -> Response:
     return form.ask(f"Release the lock of {held.name}({held.arguments})?", consequence, "Release")
 
 
-def _cancelled(cancel: Callable[[str], bool], name: str, done: str, too_late: str) -> str:
+def _cancelled(cancel: Callable[[str], bool], name: str) -> bool:
     try:
-        return done if cancel(name) else too_late
+        return cancel(name)
     except OlderMaster as error:
         raise Failed(f"Nothing was cancelled. {error}") from None
 
 
+def _fingerprint(job: JobInfo, *more: object) -> str:
+    """Tells it from a later one that has taken its jid, or its schedule's name."""
+    return digest(repr((job.name, formatting.arguments(job), *more)).encode())
+
+
 def cancel_job(request: Request) -> Response:
-    form = Form(request, "/running")
+    form, admin = Form(request, "/running"), admin_of(request)
     jid = form.fields.get("jid", "")
-    if not form.is_confirmed:
-        consequence = "It is stopped where it is, and not retried. What it has done so far stays done."
-        return form.ask(
-            f"Cancel {form.fields.get('name', 'the job')}, with the jid {jid}?", consequence, "Cancel the job"
-        )
-    done, too_late = f"Cancelled {jid}. A running job takes a moment to stop.", f"{jid} had ended already."
-    return form.carry_out(lambda _: _cancelled(admin_of(request).cancel, jid, done, too_late))
+    done, too_late = f"Cancelled {jid}. It shows as being cancelled until its run stops.", f"{jid} had ended already."
+
+    def find() -> tuple[JobInfo | None, str]:
+        job = pool_of(request).read(listing.held, jid) or admin.job(jid)
+        return job, _fingerprint(job, job._get("created_at", float)) if job else ""
+
+    if form.is_confirmed:
+        seen = form.fields.get("seen")
+        return form.carry_out(lambda _: done if find()[1] == seen and _cancelled(admin.cancel, jid) else too_late)
+    job, seen = find()
+    if job is None or job.state == "dead":
+        return form.answer(too_late)
+    consequence = "It is stopped where it is, and not retried. What it has done so far stays done."
+    question = f"Cancel {job.name}, with the jid {jid}?"
+    return form.ask(question, consequence, "Cancel the job", fields={"seen": seen}, sample=[job], count=1)
 
 
 def cancel_batch(request: Request) -> Response:
     form, admin = Form(request, "/batches"), admin_of(request)
     name = form.fields.get("id", "")
     done, too_late = f"Cancelled {name}. Its running members take a moment to stop.", f"{name} had ended already."
+    batch = admin.batch(name)
     if form.is_confirmed:
-        return form.carry_out(lambda _: _cancelled(admin.cancel_batch, name, done, too_late))
-    if (batch := admin.batch(name)) is None or batch.state != "running":
+        is_same = batch is not None and str(batch.created_at) == form.fields.get("seen")
+        return form.carry_out(lambda _: done if is_same and _cancelled(admin.cancel_batch, name) else too_late)
+    if batch is None or batch.state != "running":
         return form.answer(too_late)
     question = f"Cancel the {batch.kind} {name}, with {formatting.counted(batch.pending, 'pending member')}?"
-    return form.ask(question, "Running members are stopped, and the rest never start.", f"Cancel the {batch.kind}")
+    consequence = "Running members are stopped, and the rest never start."
+    return form.ask(question, consequence, f"Cancel the {batch.kind}", fields={"seen": batch.created_at})
 
 
 def run_schedule(request: Request) -> Response:
     form = Form(request, "/cron")
     name = form.fields.get("name", "")
+    job = (found := pool_of(request).read(schedules.find, name)) and found.job
+    if not job or (form.is_confirmed and _fingerprint(job) != form.fields.get("seen")):
+        return form.answer(f"{name} was not enqueued: it has been changed or removed.")
     if not form.is_confirmed:
-        return form.ask(f"Run {name} now?", "One more of its jobs is enqueued. Its ticks stay as they are.", "Run now")
+        call = f"{job.name}({formatting.clipped(formatting.arguments(job), 200)})"
+        consequence = f"One more {call} is enqueued. The ticks stay as they are."
+        return form.ask(f"Run {name} now?", consequence, "Run now", fields={"seen": _fingerprint(job)})
 
     def run(_: Change) -> str:
         jid = admin_of(request).run_schedule(name)
-        return f"Enqueued {name}, with the jid {jid}." if jid else f"{name} was not enqueued: {NOT_RUN}"
+        return f"Enqueued {name}, with the jid {jid}." if jid else f"{name} was not enqueued: {schedules.LOCKED_OUT}"
 
     return form.carry_out(run)

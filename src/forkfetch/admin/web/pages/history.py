@@ -11,7 +11,7 @@ from forkfetch.admin.history import Period, Stretch
 from forkfetch.admin.web.charts import chart
 from forkfetch.admin.web.rendering import admin_of, pool_of, render
 from forkfetch.admin.web.views import Pager, number
-from forkfetch.store import stats
+from forkfetch.store import server, stats
 
 _MOST_KEYS = 20
 
@@ -21,7 +21,15 @@ def _charted(request: Request, kinds: tuple[str, ...], default: Period, **of: st
     until = number(query["until"], "a time in epoch seconds") if query.get("until") else None
     stretch = Stretch.of(cast(Period, query.get("period") or default), until, pool.read(stats.time))
     total, points = pool.read(history.points, stretch, **of)
-    return {"stretch": stretch, "total": total, "charts": {kind: chart(kind, stretch, points) for kind in kinds}}
+    charts = {kind: chart(kind, stretch, points) for kind in kinds}
+    used, most = server.memory(pool.read(server.info))
+    return {
+        "stretch": stretch,
+        "total": total,
+        "charts": charts,
+        "as_list": "list" in query,
+        "is_full": used >= most > 0,
+    }
 
 
 def _named(request: Request) -> str:

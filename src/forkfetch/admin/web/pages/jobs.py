@@ -9,7 +9,6 @@ from starlette.responses import Response
 
 from forkfetch.admin import error_groups, listing, locks
 from forkfetch.admin.error_groups import Failed
-from forkfetch.admin.filters import Filter
 from forkfetch.admin.job_info import JobInfo
 from forkfetch.admin.overview import RunningJob
 from forkfetch.admin.web.rendering import admin_of, here, pool_of, render, safe_path
@@ -44,6 +43,7 @@ def running(request: Request) -> Response:
     rest = [run for run in state.running if after is None or order(run) > after]
     cursor = order(rest[ROWS - 1]) if rest[ROWS:] else None
     before = len(state.running) - len(rest)
+    pool_of(request).read(listing.with_marks, [run.job for run in rest[:ROWS]])
     return render(request, "running.html", overview=state, rows=rest[:ROWS], cursor=cursor, before=before)
 
 
@@ -52,8 +52,8 @@ def _close_at_hand(connection: Connection, request: Request, jid: str) -> JobInf
     query, found = request.query_params, []
     if "ticket" in query:
         found = listing.redeem(connection, View.of(query.get("state", ""), query).state, [query["ticket"]], nearby=True)
-    found = found or list(listing.matches(connection, "running", Filter(jids=frozenset([jid]))))
-    return next((job for job in listing.with_recovery(connection, found) if job.jid == jid), None)
+    seen = next((job for job in listing.with_marks(connection, found) if job.jid == jid), None)
+    return seen or listing.held(connection, jid)
 
 
 def one(request: Request) -> Response:

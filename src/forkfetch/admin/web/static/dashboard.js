@@ -9,7 +9,7 @@ const CLICK_MS = 700;
 const page = document.getElementById("page");
 const [pulse, whyNotLive] = ["pulse", "why-not-live"].map((id) => document.getElementById(id));
 let [timer, isAsking, pressedAt, submittedAt] = [0, false, -Infinity, -Infinity];
-let lastTook = performance.getEntriesByType("navigation")[0]?.responseStart ?? 0;
+let lastTook = page.dataset.trouble ? 0 : performance.getEntriesByType("navigation")[0]?.responseStart ?? 0;
 let asOf = page.dataset.asOf;
 
 const restMs = () => Math.max(POLL_MS, REST_FACTOR * Math.min(lastTook, 3000));

@@ -47,11 +47,19 @@ function morphChildren(parent, fresh) {
     if (old) morph(old, child);
     return old ?? child;
   });
-  for (const child of [...unmatched.values()].flat()) {
-    if (child instanceof Element && isInUse(child)) child.setAttribute("data-gone", "");
-    else child.remove();
+  const gone = new Set([...unmatched.values()].flat());
+  const before = childrenOf(parent);
+  for (const [position, child] of before.entries()) {
+    if (gone.has(child) && child instanceof Element && isInUse(child)) {
+      child.setAttribute("data-gone", "");
+      // It stays ahead of what followed it or, failing that, no nearer the top, as the browser would scroll after it.
+      const follower = before.slice(position).find((each) => !gone.has(each));
+      const leader = before.slice(0, position).findLast((each) => children.includes(each));
+      children.splice(follower ? children.indexOf(follower) : Math.max(position, children.indexOf(leader) + 1), 0, child);
+    }
   }
   putInOrder(parent, children);
+  for (const child of gone) if (!children.includes(child)) child.remove(); // Last, so the page is never too short for its scroll.
 }
 
 export function morph(node, fresh) {

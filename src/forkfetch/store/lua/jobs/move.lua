@@ -1,5 +1,5 @@
 -- Move jobs from one place, each with all that goes with it: its lock, its permits and its status.
--- request    source; moves; guard, without which nothing moves; frees_permits; history, if a move is for a crash
+-- request    source; moves; guard, without which nothing moves; frees_permits; history, if a move has a cut_run
 -- ARGV[2..]  three for each move
 -- Returns    for each, an Answer of moves.py; then the problems
 -- uses: moves sessions
@@ -19,14 +19,24 @@ request.source.is_recent = true -- A working list is emptied newest first.
 local answers = make_moves(request.source, request.moves, 2)
 if request.history then
   -- uses: history
-  local crashes = {}
-  for position, move in ipairs(request.moves) do
-    if move.crash_of and answers[position] == MOVED then
-      crashes[move.crash_of], crashes[$ALL_NAMES] = (crashes[move.crash_of] or 0) + 1, (crashes[$ALL_NAMES] or 0) + 1
+  local cells = {}
+  local function count(name, outcome, news)
+    local cell = cells[name] or { [0] = 0 }
+    cells[name], cell[outcome] = cell, (cell[outcome] or 0) + 1
+    for field, number in pairs(news) do
+      cell[tonumber(field)] = (cell[tonumber(field)] or 0) + number
     end
   end
-  for name, count in pairs(crashes) do -- The jobs have moved, whatever becomes of this.
-    pcall(add_to_history, "jobs", request.history.levels, now(), { name }, { { [0] = 0, [request.history.field] = count } })
+  for position, move in ipairs(request.moves) do
+    local name, outcome, news = unpack(move.cut_run or {})
+    outcome = answers[position] == CANCELLED and request.history.cancelled or answers[position] == MOVED and outcome
+    if name and type(outcome) == "number" then
+      count(name, outcome, news)
+      count($ALL_NAMES, outcome, news)
+    end
+  end
+  for name, cell in pairs(cells) do -- The jobs have moved, whatever becomes of this.
+    pcall(add_to_history, "jobs", request.history.levels, now(), { name }, { cell })
   end
 end
 return { answers, problems }
