@@ -11,7 +11,7 @@ TEXTS = """
     session sessions lease lifetime entry worker cron format type on_conflict unique_digest hash DAILY_TTL TOMBSTONE
     last_ttl_text job total_text position_text command member_of callback_of outer heard class state count_as
     work member cursor FILL_SECONDS members_key results_key expression tz version turns lane from plain field end_text
-    message score_text args kwargs
+    message score_text args kwargs owner
 """
 IS_TEXT = re.compile(
     rf"""(?x) "[^"]*" | \$[A-Z_]+ | \.\.\. | (ARGV|KEYS|lists|registry)\[.*\] | .*\ \.\.\ .*
