@@ -13,8 +13,9 @@ from tests.support.stock import failed, fill_queue, payload, store
 @pytest.mark.parametrize("seed", range(6))
 def test_a_cursor_skips_no_job_of_a_queue_that_is_drained_filled_and_deleted_from(project, admin, monkeypatch, seed):
     dice = random.Random(seed)
-    monkeypatch.setattr(paging, "LONGEST_SEARCH", dice.choice([0, 30]))
-    name, limit = [(None, 400), ("rare", 20)][seed % 2]
+    patience, name = dice.choice([0, 30]), [None, "rare"][seed % 2]
+    monkeypatch.setattr(paging, "LONGEST_SEARCH", patience)
+    limit = 400 if patience and not name else 20  # With no patience a page has one job, whatever it reads.
     fill_queue(project.redis, [payload(dice.choice(["rare", *["common"] * 9]), n) for n in range(6000)])
     seen, cursor, pages = [], "", 0
     while cursor is not None:
