@@ -64,11 +64,12 @@ def test_neither_an_open_transaction_nor_an_interrupted_query_reaches_the_next_j
     assert sorted(shop.Note.objects.values_list("topic", flat=True)) == ["first", "later", "later"]
 
 
-def test_an_async_job_that_times_out_in_a_query_is_recorded_so_and_its_connection_is_closed(site, shop, postgres):
+@pytest.mark.parametrize("job", ["hang_in_an_async_query", "start_a_query_after_the_timeout"])
+def test_an_async_job_that_times_out_in_a_query_is_recorded_so_and_its_connection_is_closed(site, shop, postgres, job):
     connections.close_all()
     master = site.manage("forkfetch", database=PERSISTENT)
     with pytest.raises(JobFailed, match="JobTimeout"):
-        shop.hang_in_an_async_query.enqueue().result(60)
+        getattr(shop, job).enqueue().result(60)
     clients = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend'"
     wait_for(lambda: len(postgres.query(clients)) == 1, "its connection to close", timeout=10)
     assert shop.count_notes.enqueue().result(60) == 0

@@ -1,7 +1,6 @@
 """A job treats its connections as a request does."""
 
 import threading
-import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -20,8 +19,8 @@ from forkfetch.django.connections import (
     close_all,
     close_and_forget,
     close_stale,
-    interrupt_query,
 )
+from forkfetch.django.interrupter import Interrupter
 from forkfetch.django.overlap import OverlapUpkeep
 from forkfetch.errors import Interruption
 from forkfetch.worker.process import Worker
@@ -34,7 +33,7 @@ class Upkeep:
         self._registry = registry
         self._overlap = OverlapUpkeep(per_thread)
         self._in_worker = self._one_at_a_time = self._used_off_main_thread = False
-        self._of_async_jobs: weakref.WeakSet[BaseDatabaseWrapper] = weakref.WeakSet()
+        self._of_async_jobs: dict[str, BaseDatabaseWrapper] = {}
 
     def before_start_hooks(self) -> None:
         self._in_worker = True
@@ -80,7 +79,7 @@ class Upkeep:
         if threading.current_thread() is not threading.main_thread():
             self._used_off_main_thread = True
             if threading.current_thread() in SyncToAsync.single_thread_executor._threads:
-                self._of_async_jobs.add(connection)
+                self._of_async_jobs[connection.alias] = connection
         elif cancel_if_interrupted not in connection.execute_wrappers:  # Only the main thread is raised in.
             connection.execute_wrappers.insert(0, cancel_if_interrupted)  # Django pops the project's from the end.
 
@@ -91,8 +90,7 @@ class Upkeep:
 
     def _close_after_interruption(self) -> None:
         """If asgiref's thread runs on, the worker exits."""
-        for connection in list(self._of_async_jobs):
-            interrupt_query(connection)
+        if (thread := SyncToAsync.single_thread_executor)._threads:  # It may still be making its first connection.
+            Interrupter(self._of_async_jobs).start(after=0, until=thread.submit(lambda: None))
+            thread.submit(close_and_forget)
         close_after_interruption()
-        if self._used_off_main_thread:
-            SyncToAsync.single_thread_executor.submit(close_and_forget)

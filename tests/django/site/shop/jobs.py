@@ -1,6 +1,7 @@
 import contextlib
 import os
 import sys
+import threading
 import time
 
 from asgiref.sync import sync_to_async
@@ -71,6 +72,22 @@ def hang_in_a_query(atomic: bool):
 @app.job(result_ttl=60, retries=0, timeout=0.5)
 async def hang_in_an_async_query():
     await sync_to_async(select)("pg_sleep(60)")
+
+
+@app.job(result_ttl=60, retries=0, timeout=0.5)
+async def start_a_query_after_the_timeout():
+    timed_out = threading.Event()
+
+    def query_late():
+        select("1")
+        timed_out.wait()
+        time.sleep(0.1)  # Past a first cancellation.
+        select("pg_sleep(60)")
+
+    try:
+        await sync_to_async(query_late)()
+    finally:
+        timed_out.set()
 
 
 @app.job(queue="mail")
