@@ -8,14 +8,14 @@ from pathlib import Path
 from benchmarks import report, runner
 from benchmarks.chart import chart
 from benchmarks.contenders.ours import FORKFETCH
-from benchmarks.contenders.peers import PEERS
+from benchmarks.contenders.peers import NODE_PEERS, PEERS
 from benchmarks.measures import MEASURES, SLOW, drain
 from benchmarks.results import Results
 from benchmarks.rows import Outcome, outcome
 from benchmarks.startup import prepare, unwind_on_signals
 from benchmarks.trials import FULL, QUICK, Trial
 
-CHARTED = {contender.name for contender in (FORKFETCH, *PEERS)}
+CHARTED = {contender.name for contender in (FORKFETCH, *PEERS, *NODE_PEERS)}
 RESULTS = Path(__file__).with_name("results")
 
 
@@ -55,7 +55,7 @@ def main() -> int:
     trials = list({trial.name: trial for row in rows for trial in row.trials}.values())
     prepare((trial.contender for trial in trials), last_release=any(name.startswith("release") for name in names))
 
-    results = runner.run(trials, mode.rounds)
+    results = runner.run(rows, mode.rounds)
     outcomes = [outcome(row, results) for row in rows]
     outcomes += [Outcome(name, "left out of quick mode", "", "not measured") for name in skipped]
     print(f"\n{report.spread_table(results)}\n\n{report.outcomes_table(outcomes)}\n")

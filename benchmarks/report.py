@@ -15,7 +15,7 @@ from benchmarks.contenders.install import installed_version
 from benchmarks.contenders.peers import SIDEKIQ
 from benchmarks.processes import read
 from benchmarks.results import Results
-from benchmarks.rows import Outcome, number
+from benchmarks.rows import Outcome, with_range
 from benchmarks.trials import Mode
 from harness.servers import server_binary
 
@@ -32,11 +32,10 @@ def outcomes_table(outcomes: list[Outcome]) -> str:
 
 def spread_table(results: Results) -> str:
     """Each trial's first reading. The JSON has the others."""
-    lines = [("trial", "median", "least to most", "runs")]
+    lines = [("trial", "median (least to most)", "runs")]
     for name, readings in results.samples.items():
         unit, values = next(iter(readings.items()))
-        spread = f"{number(min(values))} to {number(max(values))}" if len(values) > 1 else ""
-        lines.append((name, f"{number(statistics.median(values))} {unit}", spread, str(len(values))))
+        lines.append((name, with_range(values, f" {unit}"), str(len(values))))
     return table(lines)
 
 

@@ -15,5 +15,9 @@ class Results:
         for unit, value in readings.items():
             self.samples.setdefault(trial.name, {}).setdefault(unit, []).append(value)
 
+    def of(self, trial: Trial, unit: str) -> list[float]:
+        """One for each round, in order."""
+        return self.samples[trial.name][unit]
+
     def median(self, trial: Trial, unit: str) -> float:
-        return statistics.median(self.samples[trial.name][unit])
+        return statistics.median(self.of(trial, unit))

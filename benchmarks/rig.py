@@ -12,6 +12,7 @@ from typing import Any
 
 from benchmarks import processes
 from benchmarks.contenders.contender import ROOT, Contender
+from benchmarks.network.launch import serving
 from benchmarks.stamps import Stamps
 from harness.servers import RedisServer
 
@@ -38,8 +39,6 @@ class Rig:
             **{name: os.environ[name] for name in INHERITED if name in os.environ},
             **contender.env,
             "BENCH_FOLDER": str(folder),
-            "BENCH_REDIS_URL": server.url,
-            "REDIS_URL": server.url,
             "PYTHONPATH": os.pathsep.join(filter(None, [contender.env.get("PYTHONPATH"), str(ROOT)])),
             "TMPDIR": str(folder),
         }
@@ -47,10 +46,13 @@ class Rig:
     def enqueue(
         self, count: int, *, job: str = "noop", first: int = 0, gap: float = 0, sender: str | None = None
     ) -> dict[str, float]:
-        """Returns the producer's `started`, `seconds` and `peak_kib`. A mean `gap` needs stamps from `record_sends`."""
+        """Returns what the producer prints. A mean `gap` needs stamps from `record_sends`.
+
+        With no `sender` it builds a backlog, and so is spared any latency.
+        """
         arguments = [sender or self.contender.fills_with, job, str(first), str(count), str(gap)]
-        command = [*self.contender.producer, *arguments]
-        done = subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True, timeout=300)
+        command, env = [*self.contender.producer, *arguments], self._env_for(self.url if sender else self.server.url)
+        done = subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True, timeout=300)
         if done.returncode:
             raise TrialFailed(f"the producer exited with {done.returncode}\n{done.stderr[-2000:]}")
         return dict(json.loads(done.stdout.splitlines()[-1]))
@@ -67,9 +69,21 @@ class Rig:
         self.ran = Stamps(self.folder / "ran", jobs)
         self.log.unlink(missing_ok=True)
 
-    def route(self, url: str) -> None:
-        """Workers that start from now on reach Redis at this address."""
-        self.url = self.env["BENCH_REDIS_URL"] = self.env["REDIS_URL"] = url
+    def _env_for(self, url: str) -> dict[str, str]:
+        return {**self.env, "BENCH_REDIS_URL": url, "REDIS_URL": url}
+
+    @contextmanager
+    def with_latency(self, seconds: float) -> Iterator[list[int]]:
+        """What starts in here reaches Redis through a proxy, if there is any latency. Yields the proxy's process."""
+        if not seconds:
+            yield []
+            return
+        with serving("latency", self.server.port, seconds) as proxy:
+            self.url = f"redis://127.0.0.1:{proxy.port}/0"
+            try:
+                yield [proxy.process.pid]
+            finally:
+                self.url = self.server.url
 
     def record_sends(self) -> Stamps:
         return Stamps(self.folder / "sent", self.ran.count)
@@ -80,7 +94,7 @@ class Rig:
                 leader = subprocess.Popen(
                     [*command, *flags],
                     cwd=self.folder,
-                    env=self.env,
+                    env=self._env_for(self.url),
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,

@@ -1,9 +1,10 @@
-"""A row of the report names the trials that it needs, and judges their medians against a target."""
+"""A row of the report names the trials that it needs, and judges their readings against a target."""
 
 import math
+import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 from benchmarks.results import Results
 from benchmarks.trials import Trial
@@ -13,15 +14,29 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
+def with_range(values: Sequence[float], unit: str) -> str:
+    spread = f" ({number(min(values))} to {number(max(values))})" if len(values) > 1 else ""
+    return f"{number(statistics.median(values))}{unit}{spread}"
+
+
 @dataclass(frozen=True)
 class Target:
     text: str  # With {} where the yardstick's sign or unit goes.
     is_met: Callable[[float], bool]
-    best: Callable[..., Trial] = min  # Picks the rival that is hardest to beat.
+    worst: Callable[..., Any] = max  # Of several figures, the one that is furthest from it.
+    in_every_round: bool = False
 
 
 def at_least(bound: float) -> Target:
-    return Target(f">= {bound:g}{{}}", lambda value: value >= bound, max)
+    return Target(f">= {bound:g}{{}}", lambda value: value >= bound, min)
+
+
+def in_every_round(target: Target) -> Target:
+    return replace(target, text=f"{target.text} in every round", in_every_round=True)
+
+
+# For a ratio that is only reported. They say which rival is the best.
+HIGHER, LOWER = Target("", lambda _: True, min), Target("", lambda _: True, max)
 
 
 def at_most(bound: float) -> Target:
@@ -60,7 +75,7 @@ class Row(Protocol):
 
 @dataclass(frozen=True)
 class Ratio:
-    """One trial's reading over that of the best of its rivals in the same run."""
+    """One trial's reading over a rival's in the same round. The rival is the one that gives the worst median."""
 
     label: str
     unit: str
@@ -77,14 +92,18 @@ class Ratio:
         target = self.target.text.format("x")
         if not self.rivals:
             return Outcome(self.label, "the rival is not installed", target, "not measured")
-        rival_unit = self.rival_unit or self.unit
-        rival = self.target.best(self.rivals, key=lambda trial: results.median(trial, rival_unit))
-        ours, theirs = results.median(self.ours, self.unit), results.median(rival, rival_unit)
-        ratio = ours / theirs if theirs else math.inf
-        figure = f"{ratio:.2f}x: {number(ours)} against {number(theirs)} {self.unit}"
+        rival = self.target.worst(self.rivals, key=lambda trial: statistics.median(self.by_round(results, trial)))
+        ratios = self.by_round(results, rival)
+        ours, theirs = results.median(self.ours, self.unit), results.median(rival, self.rival_unit or self.unit)
+        figure = f"{with_range(ratios, 'x')}: {number(ours)} against {number(theirs)} {self.unit}"
         if rival.contender.name != self.ours.contender.name:
             figure += f" ({rival.contender.name})"
-        return Outcome(self.label, figure, target, verdict(self.target.is_met(ratio)))
+        judged = self.target.worst(ratios) if self.target.in_every_round else statistics.median(ratios)
+        return Outcome(self.label, figure, target, verdict(self.target.is_met(judged)) if target else "")
+
+    def by_round(self, results: Results, rival: Trial) -> list[float]:
+        ours, theirs = results.of(self.ours, self.unit), results.of(rival, self.rival_unit or self.unit)
+        return [one / other if other else math.inf for one, other in zip(ours, theirs, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -100,12 +119,11 @@ class Reading:
     def trials(self) -> Sequence[Trial]:
         return [self.trial]
 
-    def value(self, results: Results) -> float:
-        return results.median(self.trial, self.unit)
+    def values(self, results: Results) -> list[float]:
+        return results.of(self.trial, self.unit)
 
     def judge(self, results: Results) -> Outcome:
-        value = self.value(results)
-        figure = f"{number(value)} {self.unit}"
+        value, figure = statistics.median(self.values(results)), with_range(self.values(results), f" {self.unit}")
         if self.target is None:
             return Outcome(self.label, figure, "", "")
         return Outcome(self.label, figure, self.target.text.format(""), verdict(self.target.is_met(value)))
@@ -114,8 +132,8 @@ class Reading:
 class Worst(Reading):
     """The highest of any round, for what must never happen."""
 
-    def value(self, results: Results) -> float:
-        return max(results.samples[self.trial.name][self.unit])
+    def values(self, results: Results) -> list[float]:
+        return [max(results.of(self.trial, self.unit))]
 
 
 def outcome(row: Row, results: Results) -> Outcome:

@@ -1,4 +1,4 @@
-"""Run trials in interleaved rounds, so that a slow minute on the machine falls on every contender."""
+"""Run the trials that are compared in rounds of their own, so that a slow minute on the machine falls on them all."""
 
 import subprocess
 import sys
@@ -8,21 +8,34 @@ from redis import RedisError
 
 from benchmarks.results import Results
 from benchmarks.rig import TrialFailed
-from benchmarks.rows import number
+from benchmarks.rows import Row, number
 from benchmarks.trials import Trial
 
 
-def schedule(trials: list[Trial], rounds: int) -> list[Trial]:
-    repeated = [trial for trial in trials if not trial.once]
-    # Back and forth, so that no contender always comes first.
-    turns = [(turn, trial) for turn in range(rounds) for trial in (reversed(repeated) if turn % 2 else repeated)]
-    order = [trial for turn, trial in turns if turn < (trial.rounds or rounds)]
-    return order + [trial for trial in trials if trial.once]
+def groups(rows: list[Row]) -> list[list[Trial]]:
+    """The trials that rows connect. Rivals are listed best first, so ours go just before them."""
+    found: list[dict[str, Trial]] = []
+    for row in rows:
+        own = {trial.name: trial for trial in row.trials}
+        linked = [group for group in found if group.keys() & own.keys()]
+        found = [group for group in found if group not in linked]
+        found.append({name: trial for group in (*linked, own) for name, trial in group.items()})
+    return [
+        [trial for trial in reversed(group.values()) if trial.contender.is_ours]
+        + [trial for trial in group.values() if not trial.contender.is_ours]
+        for group in found
+    ]
 
 
-def run(trials: list[Trial], rounds: int) -> Results:
+def schedule(group: list[Trial], rounds: int) -> list[Trial]:
+    """Back and forth, so that no contender always comes first."""
+    turns = [(turn, trial) for turn in range(rounds) for trial in (reversed(group) if turn % 2 else group)]
+    return [trial for turn, trial in turns if turn < (trial.rounds or rounds)]
+
+
+def run(rows: list[Row], rounds: int) -> Results:
     results = Results()
-    order = schedule(trials, rounds)
+    order = [trial for group in groups(rows) for trial in schedule(group, rounds)]
     started = time.monotonic()
     for index, trial in enumerate(order, 1):
         if trial.name in results.failures:

@@ -7,6 +7,7 @@ from benchmarks.contenders.contender import Contender
 from benchmarks.rig import Rig, staged
 
 Readings = dict[str, float]  # By unit, such as "jobs/s".
+FAR, FAR_LABEL = 0.001, ", Redis 1 ms away"
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,13 @@ class Trial:
     contender: Contender
     jobs: int
     probe: Callable[[Rig], Readings]
-    once: bool = False  # Too slow to repeat, or a count that hardly varies.
-    rounds: int | None = None  # The most that it takes part in, if that is fewer than all.
+    rounds: int | None = None  # Fewer than all, if it is slow to repeat or is a count that hardly varies.
+    latency: float = 0  # Seconds added to each round trip to Redis.
 
     @property
     def name(self) -> str:
-        return f"{self.title}: {self.contender.name}"
+        return f"{self.title}{FAR_LABEL if self.latency else ''}: {self.contender.name}"
 
     def run(self) -> Readings:
-        with staged(self.contender, self.jobs) as rig:
+        with staged(self.contender, self.jobs) as rig, rig.with_latency(self.latency):
             return self.probe(rig)

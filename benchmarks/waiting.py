@@ -8,7 +8,7 @@ from functools import partial
 
 from benchmarks.contenders.waiting import ENTRANTS, Entrant
 from benchmarks.measures.waiting.scenarios import SCENARIOS, Scenario
-from benchmarks.measures.waiting.sweep import fastest, leanest, sweep
+from benchmarks.measures.waiting.sweep import fastest, sweep
 from benchmarks.measures.waiting.watch import WINDOW, Sample, watch
 from benchmarks.rig import TrialFailed, staged
 from benchmarks.startup import prepare, unwind_on_signals
@@ -59,8 +59,8 @@ def show(entrant: Entrant, scenario: Scenario, at_once: Sequence[int] | None, wi
             return sample
 
         samples = list(map(sample_at, at_once)) if at_once else sweep(entrant, scenario, sample_at)
-    best, lean = fastest(samples), leanest(samples)
-    print(f"{best.rate:,.0f} jobs/s with {best.at_once:,} at once; {lean.mib:.0f} MiB with {lean.at_once:,}")
+    best = fastest(samples)
+    print(f"{best.rate:,.0f} jobs/s with {best.at_once:,} at once")
 
 
 def main() -> int:
@@ -73,7 +73,7 @@ def main() -> int:
         for entrant in entrants:
             try:
                 show(entrant, SCENARIOS[name], arguments.at_once, arguments.seconds)
-            except TrialFailed as error:
+            except (TrialFailed, ChildProcessError) as error:
                 print(f"FAILED: {error}", file=sys.stderr)
                 status = 1
     return status

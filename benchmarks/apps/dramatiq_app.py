@@ -3,15 +3,22 @@ from time import monotonic
 
 import dramatiq
 from dramatiq.brokers.redis import RedisBroker
+from dramatiq.results import Results
+from dramatiq.results.backends import RedisBackend
 
-from benchmarks.apps.work import REDIS_URL, hold, ran
+from benchmarks.apps.work import KEEPS_RESULTS, REDIS_URL, RESULT_TTL, hold, ran
 
-dramatiq.set_broker(RedisBroker(url=REDIS_URL))
+broker = RedisBroker(url=REDIS_URL)
+dramatiq.set_broker(broker)
+if KEEPS_RESULTS:
+    backend = RedisBackend(url=REDIS_URL)
+    broker.add_middleware(Results(backend=backend, store_results=True, result_ttl=RESULT_TTL * 1000))
 
 
 @dramatiq.actor
-def noop(n: int) -> None:
+def noop(n: int) -> int | None:
     ran[n] = monotonic()
+    return n if KEEPS_RESULTS else None  # It warns of each result that it does not keep.
 
 
 @dramatiq.actor

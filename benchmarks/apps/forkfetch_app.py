@@ -1,7 +1,8 @@
 from collections.abc import Iterable
+from itertools import cycle
 from time import monotonic
 
-from benchmarks.apps.work import REDIS_URL, burn, hold, ran
+from benchmarks.apps.work import OPTIONS, REDIS_URL, burn, hold, ran
 from forkfetch import App
 
 app = App(redis_url=REDIS_URL)
@@ -26,8 +27,9 @@ JOBS = {"noop": noop, "burn": burn_a_millisecond, "hold": hold_until_released}
 
 
 def send(job: str, numbers: Iterable[int]) -> None:
-    enqueue = JOBS[job].enqueue
-    for n in numbers:
+    queues = ["default", "other"] if "two-queues" in OPTIONS else ["default"]
+    in_turn = cycle([JOBS[job].using(queue=queue).enqueue for queue in queues])
+    for n, enqueue in zip(numbers, in_turn, strict=False):
         enqueue(n)
 
 

@@ -3,14 +3,15 @@ from time import monotonic
 
 from huey import RedisHuey
 
-from benchmarks.apps.work import REDIS_URL, hold, ran
+from benchmarks.apps.work import KEEPS_RESULTS, REDIS_URL, hold, ran
 
-huey = RedisHuey("bench", url=REDIS_URL, results=False)
+huey = RedisHuey("bench", url=REDIS_URL, results=KEEPS_RESULTS)
 
 
 @huey.task()
-def noop(n: int) -> None:
+def noop(n: int) -> int:
     ran[n] = monotonic()
+    return n
 
 
 @huey.task()

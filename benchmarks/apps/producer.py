@@ -29,9 +29,18 @@ def peak_kib() -> int:
 def main(app: str, sender: str, job: str, first: str, count: str, gap: str) -> None:
     send = getattr(importlib.import_module(app), sender)
     numbers = range(int(first), int(first) + int(count))
-    started = time.monotonic()
-    send(job, paced(numbers, float(gap)) if float(gap) else numbers)
-    print(json.dumps({"started": started, "seconds": time.monotonic() - started, "peak_kib": peak_kib()}))
+    started = second_at = time.monotonic()
+
+    def timing_the_first() -> Iterator[int]:
+        nonlocal second_at
+        yield from numbers[:1]
+        second_at = time.monotonic()
+        yield from numbers[1:]
+
+    send(job, paced(numbers, float(gap)) if float(gap) else timing_the_first())
+    ended = time.monotonic()
+    times = {"started": started, "seconds": ended - started, "seconds_after_first": ended - second_at}
+    print(json.dumps({**times, "peak_kib": peak_kib()}))
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ if $PROGRAM_NAME == __FILE__
   job = {"noop" => Noop, "hold" => HoldUntilReleased}.fetch(ARGV[1])
   first, count, gap = Integer(ARGV[2]), Integer(ARGV[3]), Float(ARGV[4])
   sent = Stamps.new("sent") if gap > 0
-  started = due = monotonic
+  started = second_at = due = monotonic
   (first...first + count).each do |n|
     if sent
       due += gap * rand(0.5..1.5)
@@ -65,7 +65,9 @@ if $PROGRAM_NAME == __FILE__
       sent.stamp(n)
     end
     job.perform_async(n)
+    second_at = monotonic if n == first
   end
+  ended = monotonic
   peak_kib = File.read("/proc/self/status")[/VmHWM:\s*(\d+)/, 1].to_i
-  puts JSON.generate(seconds: monotonic - started, peak_kib: peak_kib)
+  puts JSON.generate(seconds: ended - started, seconds_after_first: ended - second_at, peak_kib: peak_kib)
 end

@@ -8,6 +8,8 @@ from time import monotonic
 
 # No default: a contender must never fall back to a Redis that the benchmark did not start.
 REDIS_URL = os.environ["BENCH_REDIS_URL"]
+OPTIONS = os.environ.get("BENCH_OPTIONS", "").split()
+KEEPS_RESULTS, RESULT_TTL = "result" in OPTIONS, 600
 
 
 def shared_doubles(name: str) -> "memoryview[float]":

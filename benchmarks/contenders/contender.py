@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PEERS_FOLDER = ROOT / ".tools" / "peers"
 LIBRARIES = PEERS_FOLDER / "libraries"
+DJANGO_PROJECT = {"DJANGO_SETTINGS_MODULE": "benchmarks.apps.django_settings"}
 
 Command = list[str]
 
@@ -24,6 +25,15 @@ class Contender:
     requirements: tuple[str, ...] = ()  # For an environment of its own; the first is the peer, and names it.
     node_packages: tuple[str, ...] = ()  # The same, from npm.
     libraries: tuple[str, ...] = ()  # What an app of ours needs beyond the project's environment. They go in LIBRARIES.
+
+    @property
+    def is_ours(self) -> bool:
+        return self.name.startswith("forkfetch")
+
+
+def with_options(contender: Contender, options: str) -> Contender:
+    """Its app reads them from the environment."""
+    return replace(contender, name=f"{contender.name}, {options}", env={**contender.env, "BENCH_OPTIONS": options})
 
 
 def producer(app: str, python: str = sys.executable) -> Command:

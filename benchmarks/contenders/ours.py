@@ -4,7 +4,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.contenders.contender import Command, Contender, producer
+from benchmarks.contenders.contender import DJANGO_PROJECT, Command, Contender, producer, with_options
 from harness import release
 
 PROGRAM = str(Path(sys.executable).with_name("forkfetch"))
@@ -18,9 +18,8 @@ def forkfetch(variant: str = "", *flags: str, app: str = "forkfetch_app", backlo
     return Contender(name, " ".join(flags) or "defaults", workers, producer(app), backlog, "send_many")
 
 
-def with_options(options: str, *flags: str, backlog: int) -> Contender:
-    ours = forkfetch(" ".join([options, *flags]), *flags, app="forkfetch_options_app", backlog=backlog)
-    return replace(ours, env={"BENCH_OPTIONS": options})
+def using(options: str, *flags: str, backlog: int) -> Contender:
+    return with_options(forkfetch(" ".join(flags), *flags, app="forkfetch_options_app", backlog=backlog), options)
 
 
 def as_released(ours: Contender) -> Contender:
@@ -28,6 +27,8 @@ def as_released(ours: Contender) -> Contender:
 
 
 FORKFETCH = forkfetch()
+ONE_AT_A_TIME = forkfetch("prefetch 1", "--prefetch", "1", backlog=25_000)
+KEEPING_RESULTS = using("result", backlog=50_000)
 WORKFLOWS = replace(forkfetch("workflows", app="forkfetch_workflows_app"), fills_with="fan_out")
 
 UNDER_DJANGO = Contender(
@@ -37,5 +38,5 @@ UNDER_DJANGO = Contender(
     producer("forkfetch_django_app"),
     backlog=120_000,
     fills_with="send_many",
-    env={"DJANGO_SETTINGS_MODULE": "benchmarks.apps.django_settings"},
+    env={**DJANGO_PROJECT, "BENCH_DJANGO_APPS": "forkfetch.django"},
 )

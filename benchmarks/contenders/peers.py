@@ -1,12 +1,22 @@
-"""The peers at their best fair settings: results off, logging at WARNING, hiredis installed."""
+"""The peers at their best fair settings: results off unless stated, logging at WARNING, hiredis installed."""
 
 import shutil
 import subprocess
 from dataclasses import replace
 
-from benchmarks.contenders.contender import ROOT, Command, Contender, peer_program, producer
+from benchmarks.contenders.contender import (
+    DJANGO_PROJECT,
+    ROOT,
+    Command,
+    Contender,
+    peer_folder,
+    peer_program,
+    producer,
+    with_options,
+)
 
 SIDEKIQ_APP = str(ROOT / "benchmarks" / "apps" / "sidekiq_app.rb")
+BULLMQ_APP = str(ROOT / "benchmarks" / "apps" / "bullmq_app.js")
 
 
 def taskiq(count: int, url: str) -> list[Command]:
@@ -51,7 +61,8 @@ def rq(count: int, url: str) -> list[Command]:
 
 
 def sidekiq(count: int, url: str) -> list[Command]:
-    return [["sidekiq", "--require", SIDEKIQ_APP, "--concurrency", "5", "--environment", "production"]] * count
+    threads = "1" if count > 2 else "5"  # For memory, each process runs one job, as the other peers' do.
+    return [["sidekiq", "--require", SIDEKIQ_APP, "--concurrency", threads, "--environment", "production"]] * count
 
 
 def ruby_has_yjit() -> bool:
@@ -65,10 +76,11 @@ CELERY = Contender(
     celery,
     producer("celery_app", peer_program("celery", "python")),
     backlog=2000,
-    requirements=("celery", "kombu[redis]", "hiredis", "gevent"),
+    requirements=("celery", "kombu[redis]", "hiredis", "gevent", "django"),
 )
 # The default pool meets a crash differently: it acknowledges a job as it starts.
 CELERY_PREFORK = replace(CELERY, name="Celery, prefork", settings="the default pool", workers=celery_prefork)
+CELERY_UNDER_DJANGO = replace(CELERY, name="Celery, under Django", env=DJANGO_PROJECT)
 CELERY_CHORD = replace(
     CELERY,
     name="Celery, chord",
@@ -129,3 +141,15 @@ SIDEKIQ = Contender(
 )
 RUBY_PEERS = [SIDEKIQ] if shutil.which("sidekiq") and shutil.which("ruby") else []
 PEERS = PYTHON_PEERS + RUBY_PEERS
+KEEPING_RESULTS = [with_options(replace(peer, backlog=peer.backlog // 2), "result") for peer in PYTHON_PEERS]
+
+BULLMQ = Contender(
+    "BullMQ",
+    "concurrency 100, ioredis, removeOnComplete, a short stream of events",
+    lambda count, url: [["node", BULLMQ_APP]] * count,
+    ["node", BULLMQ_APP],
+    backlog=50_000,  # Node compiles as it runs.
+    env={"NODE_PATH": str(peer_folder("bullmq") / "node_modules"), "BENCH_AT_ONCE": "100"},
+    node_packages=("bullmq", "ioredis", "undici@7"),  # Undici 7 runs on Node 20.
+)
+NODE_PEERS = [BULLMQ] if shutil.which("node") and shutil.which("npm") else []

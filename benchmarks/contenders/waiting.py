@@ -1,14 +1,12 @@
 """Who runs many waiting jobs at once, and how each is told how many."""
 
-import shutil
 from dataclasses import dataclass, replace
 
 from benchmarks.contenders import peers
-from benchmarks.contenders.contender import LIBRARIES, ROOT, Command, Contender, peer_folder, peer_program, producer
+from benchmarks.contenders.contender import LIBRARIES, Command, Contender, peer_program, producer
 from benchmarks.contenders.ours import forkfetch
 
 APPS = "benchmarks.apps.waiting"
-BULLMQ_APP = str(ROOT / "benchmarks" / "apps" / "waiting" / "bullmq_app.js")
 
 
 @dataclass(frozen=True)
@@ -101,14 +99,11 @@ DRAMATIQ = Entrant(
 )
 CELERY_THREADS, CELERY_GEVENT = celery("threads"), celery("gevent")
 BULLMQ = Entrant(
-    Contender(
-        "BullMQ",
-        "ioredis, removeOnComplete, a short stream of events",
-        lambda count, url: [["node", BULLMQ_APP]] * count,
-        ["node", BULLMQ_APP],
+    replace(
+        peers.BULLMQ,
+        name="BullMQ, waiting",
+        settings="ioredis, removeOnComplete, a short stream of events",
         backlog=100_000,
-        env={"NODE_PATH": str(peer_folder("bullmq") / "node_modules")},
-        node_packages=("bullmq", "ioredis", "undici@7"),  # Undici 7 runs on Node 20.
     ),
     "",
     first=750,
@@ -127,4 +122,4 @@ ENTRANTS = {
 }
 THREADED_PEERS = [DRAMATIQ, CELERY_THREADS, CELERY_GEVENT]
 PYTHON_PEERS = [TASKIQ, SAQ, *THREADED_PEERS]
-NODE_PEERS = [BULLMQ] if shutil.which("node") and shutil.which("npm") else []
+NODE_PEERS = [BULLMQ] if peers.NODE_PEERS else []

@@ -9,6 +9,7 @@ from benchmarks.measures import (
     drain,
     enqueue,
     fairness,
+    far,
     idle,
     masters,
     memory,
@@ -26,7 +27,9 @@ from benchmarks.trials import Mode
 
 MEASURES: dict[str, Callable[[Mode], list[Row]]] = {
     "drain": drain.noop,
-    "plain-loop": drain.plain_loop,
+    "yardsticks": drain.yardsticks,
+    "results": drain.results_kept,
+    "django": drain.under_django,
     "prefetch-1": drain.one_at_a_time,
     "release": release.no_slower,
     "release-results": release.with_a_result,
@@ -40,6 +43,7 @@ MEASURES: dict[str, Callable[[Mode], list[Row]]] = {
     "enqueue": enqueue.single,
     "enqueue-many": enqueue.many,
     "pickup": pickup.latency,
+    "far": far.main_rows,
     "idle": idle.big_fleet,
     "limit": idle.waiting_on_a_limit,
     "reaper": reaper.growth,
@@ -50,6 +54,7 @@ MEASURES: dict[str, Callable[[Mode], list[Row]]] = {
     "cluster": cluster.cluster,
     "masters": masters.twenty,
     "memory": memory.eight_workers,
+    "waiting-memory": waiting.memory,
     "backlog": backlog.tenfold,
     "crash": crash.survival,
 }
@@ -59,10 +64,12 @@ SLOW = {
     "cluster",
     "crash",
     "fairness",
+    "far",
     "idle-schedules",
     "release",
     "release-results",
     "schedule",
     "waiting",
+    "waiting-memory",
     "workflows",
 }

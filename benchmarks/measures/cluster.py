@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from benchmarks.contenders.ours import FORKFETCH
-from benchmarks.measures.drain import ONE_AT_A_TIME
+from benchmarks.contenders.ours import FORKFETCH, ONE_AT_A_TIME
 from benchmarks.measures.release import times_as_fast
 from benchmarks.rig import Rig
 from benchmarks.rows import Reading, Row, at_least
@@ -74,7 +73,7 @@ def cluster(mode: Mode) -> list[Row]:
         "no-op drain, with replicas": Trial("Cluster with replicas", FORKFETCH, 60_000, with_replicas),
         "--prefetch 1": Trial("Cluster", ONE_AT_A_TIME, 5000, without_replicas),
     }
-    three = Trial("three namespaces", FORKFETCH, mode.scaled(100_000), spread, once=True)
+    three = Trial("three namespaces", FORKFETCH, mode.scaled(100_000), spread, rounds=1)
     return [
         *(
             Reading(f"{label}: Cluster / single server", "times", trial, at_least(0.9))

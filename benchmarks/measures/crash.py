@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from benchmarks.contenders.contender import with_options
 from benchmarks.contenders.ours import FORKFETCH
 from benchmarks.contenders.peers import CELERY_PREFORK, PEERS
 from benchmarks.results import Results
@@ -66,5 +67,5 @@ class Survival:
 
 
 def survival(mode: Mode) -> list[Row]:
-    contenders = [FORKFETCH, *PEERS, CELERY_PREFORK]
-    return [Survival(Trial("crash", each, 1, kill_mid_job, once=True)) for each in contenders]
+    contenders = [FORKFETCH, *PEERS, CELERY_PREFORK, with_options(CELERY_PREFORK, "acks_late")]
+    return [Survival(Trial("crash", each, 1, kill_mid_job, rounds=1)) for each in contenders]

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from functools import partial
 
 from benchmarks import processes
+from benchmarks.contenders import peers
 from benchmarks.contenders.baselines import BARE_PROCESSES, FLOOR, PLAIN_LOOP
-from benchmarks.contenders.contender import Contender
-from benchmarks.contenders.ours import FORKFETCH, forkfetch
-from benchmarks.contenders.peers import PEERS, PYTHON_PEERS, RUBY_PEERS
+from benchmarks.contenders.contender import Contender, with_options
+from benchmarks.contenders.ours import FORKFETCH, KEEPING_RESULTS, ONE_AT_A_TIME, UNDER_DJANGO, forkfetch
+from benchmarks.contenders.peers import CELERY, CELERY_UNDER_DJANGO, NODE_PEERS, PEERS, PYTHON_PEERS, RUBY_PEERS
 from benchmarks.rig import Rig
-from benchmarks.rows import Ratio, Reading, Row, at_least
+from benchmarks.rows import HIGHER, Ratio, Reading, Row, Target, at_least
 from benchmarks.trials import Mode, Readings, Trial
 
 TITLE = "no-op drain"
-ONE_AT_A_TIME = forkfetch("prefetch 1", "--prefetch", "1", backlog=25_000)
 
 
 def steady_rate(times: list[float]) -> float:
@@ -43,47 +43,69 @@ def fill_and_drain(rig: Rig, job: str = "noop") -> Readings:
     }
 
 
+def drain_keeping_results(rig: Rig) -> Readings:
+    """It checks that they were kept: each has a key or, with Huey, a field of a hash."""
+
+    def count_stored() -> int:
+        if (keys := rig.redis.dbsize()) > 100:
+            return keys
+        return sum(map(rig.redis.hlen, rig.redis.scan_iter(_type="hash")))
+
+    readings = fill_and_drain(rig)
+    rig.wait(lambda: count_stored() >= rig.ran.count, "every result to be stored")
+    return readings
+
+
 def drain(contender: Contender, mode: Mode) -> Trial:
-    return Trial(TITLE, contender, mode.scaled(contender.backlog), fill_and_drain)
+    probe = drain_keeping_results if contender in (KEEPING_RESULTS, *peers.KEEPING_RESULTS) else fill_and_drain
+    return Trial(TITLE, contender, mode.scaled(contender.backlog), probe)
 
 
-def drains(contenders: Sequence[Contender], mode: Mode) -> list[Trial]:
-    return [drain(contender, mode) for contender in contenders]
-
-
-def versus(label: str, ours: Contender, rivals: Sequence[Contender], times: float, mode: Mode) -> Row:
-    return Ratio(label, "jobs/s", drain(ours, mode), drains(rivals, mode), at_least(times))
+def versus(label: str, ours: Contender, rivals: Sequence[Contender], target: Target, mode: Mode) -> Ratio:
+    return Ratio(label, "jobs/s", drain(ours, mode), [drain(rival, mode) for rival in rivals], target)
 
 
 def noop(mode: Mode) -> list[Row]:
     return [
-        versus("no-op drain / fastest Python peer", FORKFETCH, PYTHON_PEERS, 25, mode),
-        versus("no-op drain / Sidekiq", FORKFETCH, RUBY_PEERS, 6, mode),
-        versus("no-op drain / floor", FORKFETCH, [FLOOR], 0.65, mode),
+        versus("no-op drain / fastest Python peer", FORKFETCH, PYTHON_PEERS, at_least(45), mode),
+        versus("no-op drain / Celery with acks_late", FORKFETCH, [with_options(CELERY, "acks_late")], HIGHER, mode),
+        versus("no-op drain / Sidekiq", FORKFETCH, RUBY_PEERS, at_least(6), mode),
+        versus("no-op drain / BullMQ", FORKFETCH, NODE_PEERS, HIGHER, mode),
         Reading("no-op drain, cost to Redis", "µs of Redis CPU/job", drain(FORKFETCH, mode)),
     ]
 
 
-def plain_loop(mode: Mode) -> list[Row]:
-    return [versus("no-op drain / plain redis-py loop", FORKFETCH, [PLAIN_LOOP], 20, mode)]
+def yardsticks(mode: Mode) -> list[Row]:
+    return [
+        versus("no-op drain / floor", FORKFETCH, [FLOOR], at_least(0.65), mode),
+        versus("no-op drain / plain redis-py loop", FORKFETCH, [PLAIN_LOOP], at_least(20), mode),
+    ]
 
 
 def one_at_a_time(mode: Mode) -> list[Row]:
-    return [versus("--prefetch 1 / fastest Python peer", ONE_AT_A_TIME, PYTHON_PEERS, 2.5, mode)]
+    return [versus("--prefetch 1 / fastest Python peer", ONE_AT_A_TIME, PYTHON_PEERS, at_least(3), mode)]
+
+
+def results_kept(mode: Mode) -> list[Row]:
+    return [versus("results kept / fastest Python peer", KEEPING_RESULTS, peers.KEEPING_RESULTS, at_least(8), mode)]
+
+
+def under_django(mode: Mode) -> list[Row]:
+    return [versus("under Django / Celery under Django", UNDER_DJANGO, [CELERY_UNDER_DJANGO], at_least(25), mode)]
 
 
 def rich(mode: Mode) -> list[Row]:
     flags = ("--queues", "a=5,b=4,c=3,d=2,e=1")
     ours = forkfetch("annotated 1 KB jobs", *flags, app="forkfetch_rich_app", backlog=120_000)
-    return [versus("annotated, 1 KB, 5 queues / fastest Python peer", ours, PYTHON_PEERS, 12, mode)]
+    return [versus("annotated, 1 KB, 5 queues / fastest Python peer", ours, PYTHON_PEERS, at_least(12), mode)]
 
 
 def unique(mode: Mode) -> list[Row]:
     ours = forkfetch("unique jobs", app="forkfetch_locks_app", backlog=25_000)
-    return [versus("unique jobs / fastest peer's plain ones", ours, PEERS, 1, mode)]
+    return [versus("unique jobs / fastest peer's plain ones", ours, PEERS, at_least(1), mode)]
 
 
 def cpu_bound(mode: Mode) -> list[Row]:
     jobs, probe = mode.scaled(BARE_PROCESSES.backlog), partial(fill_and_drain, job="burn")
     ours, bare = (Trial("1 ms jobs", contender, jobs, probe) for contender in (FORKFETCH, BARE_PROCESSES))
-    return [Ratio("jobs of 1 ms of CPU / bare processes", "jobs/s", ours, [bare], at_least(0.9))]
+    return [Ratio("jobs of 1 ms of CPU / bare processes", "jobs/s", ours, [bare], at_least(0.95))]

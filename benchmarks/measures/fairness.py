@@ -46,7 +46,7 @@ def watch_schedules(rig: Rig, count: int, seconds: float) -> Readings:
 
 def turns(mode: Mode) -> list[Row]:
     jobs = mode.scaled(1_000_000)
-    quiet = Trial("a quiet key", with_keys(1), jobs + 1, behind_a_backlog, once=True)
+    quiet = Trial("a quiet key", with_keys(1), jobs + 1, behind_a_backlog, rounds=1)
     share = Trial("share", with_keys(FEW), mode.scaled(BACKLOG), between_plain_drains)
     many = Trial("against few", with_keys(MANY), BACKLOG, between_drains_of_few)
     return [
@@ -58,7 +58,7 @@ def turns(mode: Mode) -> list[Row]:
 
 def schedules(mode: Mode) -> list[Row]:
     many, none = (
-        Trial(f"{count:,} schedules", with_keys(1), 1, partial(watch_schedules, count=count, seconds=20), once=True)
+        Trial(f"{count:,} schedules", with_keys(1), 1, partial(watch_schedules, count=count, seconds=20), rounds=1)
         for count in (mode.scaled(MANY), 0)
     )
     return [

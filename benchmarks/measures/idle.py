@@ -43,7 +43,7 @@ def watch_waiters(rig: Rig, seconds: float) -> Readings:
 
 def big_fleet(mode: Mode) -> list[Row]:
     probe = partial(watch_idle, workers=32, seconds=WATCH * mode.scale)
-    trial = Trial("32 idle workers", FORKFETCH, 1, probe, once=True)
+    trial = Trial("32 idle workers", FORKFETCH, 1, probe, rounds=1)
     return [
         Reading("idle with 32 workers, Redis", "commands/s", trial, below(25)),
         Reading("idle with 32 workers, CPU of the whole tree", "% of a core", trial, below(1)),
@@ -52,6 +52,6 @@ def big_fleet(mode: Mode) -> list[Row]:
 
 def waiting_on_a_limit(mode: Mode) -> list[Row]:
     ours, seconds = forkfetch("with a limit", app="forkfetch_locks_app"), WATCH * mode.scale
-    waiting = Trial("jobs waiting", ours, WAITERS + 1, partial(watch_waiters, seconds=seconds), once=True)
-    idle = Trial("no jobs waiting", ours, 1, partial(watch_idle, workers=2, seconds=seconds), once=True)
+    waiting = Trial("jobs waiting", ours, WAITERS + 1, partial(watch_waiters, seconds=seconds), rounds=1)
+    idle = Trial("no jobs waiting", ours, 1, partial(watch_idle, workers=2, seconds=seconds), rounds=1)
     return [Ratio(f"{WAITERS:,} jobs waiting on a limit / idle", "commands/s", waiting, [idle], at_most(2))]

@@ -25,7 +25,7 @@ def share_a_trickle(rig: Rig, masters: int) -> Readings:
 
 def twenty(mode: Mode) -> list[Row]:
     many, one = (
-        Trial(title, FORKFETCH, mode.scaled(5 * RATE), partial(share_a_trickle, masters=masters), once=True)
+        Trial(title, FORKFETCH, mode.scaled(5 * RATE), partial(share_a_trickle, masters=masters), rounds=1)
         for title, masters in [("20 masters", 20), ("1 master", 1)]
     )
     return [Ratio(f"20 masters at {RATE} jobs/s / 1 master", "commands/job", many, [one], at_most(3))]

@@ -17,5 +17,5 @@ def weigh(rig: Rig) -> Readings:
 
 
 def eight_workers(mode: Mode) -> list[Row]:
-    ours, *peers = (Trial("memory", contender, 200, weigh, once=True) for contender in [FORKFETCH, *PEERS])
+    ours, *peers = (Trial("memory", contender, 200, weigh, rounds=1) for contender in [FORKFETCH, *PEERS])
     return [Ratio("memory with 8 workers / smallest peer", "MiB", ours, peers, below(1))]

@@ -1,6 +1,6 @@
 """What each option leaves of the plain no-op drain, and how many round trips a job with two of them takes."""
 
-from benchmarks.contenders.ours import FORKFETCH, UNDER_DJANGO, with_options
+from benchmarks.contenders.ours import FORKFETCH, KEEPING_RESULTS, UNDER_DJANGO, using
 from benchmarks.measures.drain import drain, steady_rate
 from benchmarks.rig import Rig, staged
 from benchmarks.rows import Reading, Row, at_least, at_most
@@ -30,14 +30,14 @@ def between_plain_drains(ours: Rig) -> Readings:
 
 def shares(mode: Mode) -> list[Row]:
     cases = [
-        ("one no-op middleware", with_options("middleware", backlog=250_000), at_least(0.6)),
+        ("one no-op middleware", using("middleware", backlog=250_000), at_least(0.6)),
         ("Django", UNDER_DJANGO, at_least(0.25)),
-        ("a kept result", with_options("result", backlog=50_000), at_least(0.12)),
-        ("a Concurrency that is never full", with_options("limit", backlog=50_000), at_least(0.05)),
-        ("the same, with another key for each job", with_options("limit key", backlog=15_000), at_least(0.05)),
-        ("a member of a batch", with_options("member", backlog=30_000), None),
-        ("a caller's jid", with_options("jid", backlog=30_000), None),
-        ("one on_finish hook", with_options("on_finish", backlog=30_000), None),
+        ("a kept result", KEEPING_RESULTS, at_least(0.12)),
+        ("a Concurrency that is never full", using("limit", backlog=50_000), at_least(0.05)),
+        ("the same, with another key for each job", using("limit key", backlog=15_000), at_least(0.05)),
+        ("a member of a batch", using("member", backlog=30_000), None),
+        ("a caller's jid", using("jid", backlog=30_000), None),
+        ("one on_finish hook", using("on_finish", backlog=30_000), None),
     ]
     return [
         Reading(label, SHARE, Trial("share", ours, mode.scaled(ours.backlog), between_plain_drains), target)
@@ -47,8 +47,8 @@ def shares(mode: Mode) -> list[Row]:
 
 def round_trips(mode: Mode) -> list[Row]:
     cases = {
-        "a result and a limit": with_options("result limit", backlog=40_000),
-        "a result and a keyed limit": with_options("result limit key", backlog=12_000),
-        "the same, fetched one at a time": with_options("result limit key", "--prefetch", "1", backlog=12_000),
+        "a result and a limit": using("result limit", backlog=40_000),
+        "a result and a keyed limit": using("result limit key", backlog=12_000),
+        "the same, fetched one at a time": using("result limit key", "--prefetch", "1", backlog=12_000),
     }
     return [Reading(f"round trips for {label}", TRIPS, drain(ours, mode), at_most(1)) for label, ours in cases.items()]

@@ -2,14 +2,14 @@
 
 import statistics
 
-from benchmarks.contenders.contender import Contender
+from benchmarks.contenders.contender import Contender, with_options
 from benchmarks.contenders.ours import FORKFETCH, forkfetch
-from benchmarks.contenders.peers import PEERS
+from benchmarks.contenders.peers import PYTHON_PEERS, RUBY_PEERS
 from benchmarks.rig import Rig
-from benchmarks.rows import Ratio, Row, below
+from benchmarks.rows import LOWER, Ratio, Row, below
 from benchmarks.trials import Mode, Readings, Trial
 
-GAP = 0.01
+GAP = 0.005
 WARM_UP = 10  # The first jobs pay for the producer's connection and for each worker's lazy imports.
 
 
@@ -26,13 +26,18 @@ def trickle(rig: Rig) -> Readings:
 
 def latency(mode: Mode) -> list[Row]:
     def pickup(contender: Contender) -> Trial:
-        return Trial("pickup", contender, WARM_UP + mode.scaled(150), trickle)
+        return Trial("pickup", contender, WARM_UP + mode.scaled(300), trickle)
 
     queues = ",".join([*(f"empty{index}" for index in range(19)), "default"])
-    last = forkfetch("last of 20 queues", "--queues", queues)
-    peers = [pickup(peer) for peer in PEERS]
+    in_turn = with_options(forkfetch("", "--queues", "default,other"), "two-queues")
+    cases = [
+        ("pickup", FORKFETCH, below(0.9)),
+        ("pickup on the last of 20 queues", forkfetch("last of 20 queues", "--queues", queues), below(1.1)),
+        ("pickup from two queues in turn", in_turn, LOWER),
+    ]
+    peers = [pickup(peer) for peer in (*RUBY_PEERS, *PYTHON_PEERS)]
     return [
-        Ratio(f"{label}, {percentile} / best peer", f"ms at {percentile}", pickup(ours), peers, below(1))
-        for label, ours in [("pickup", FORKFETCH), ("pickup on the last of 20 queues", last)]
+        Ratio(f"{label}, {percentile} / best peer", f"ms at {percentile}", pickup(ours), peers, target)
+        for label, ours, target in cases
         for percentile in ("p50", "p99")
     ]

@@ -39,7 +39,7 @@ def passes(rig: Rig, count: int) -> Readings:
 def growth(mode: Mode) -> list[Row]:
     ours = forkfetch("unique jobs", app="forkfetch_locks_app")
     jobs, probe = mode.big_backlog // 5, partial(passes, count=mode.rounds)
-    big, small = (Trial(f"reaping {count:,}", ours, count, probe, once=True) for count in (jobs, jobs // 10))
+    big, small = (Trial(f"reaping {count:,}", ours, count, probe, rounds=1) for count in (jobs, jobs // 10))
     return [
         Ratio(f"reaper pass over {big.jobs:,} / {small.jobs:,} unique jobs", "µs/job", big, [small], LINEAR),
         Reading("reaper's hold on Redis, p99", "ms", big),

@@ -2,8 +2,8 @@
 
 import statistics
 
-from benchmarks.contenders.ours import FORKFETCH, as_released, with_options
-from benchmarks.measures.drain import ONE_AT_A_TIME, steady_rate
+from benchmarks.contenders.ours import FORKFETCH, ONE_AT_A_TIME, as_released, using
+from benchmarks.measures.drain import steady_rate
 from benchmarks.measures.options import drain_rate
 from benchmarks.rig import Rig, staged
 from benchmarks.rows import Reading, Row, at_least
@@ -56,7 +56,7 @@ def take_fresh_turns(ours: Rig) -> Readings:
 
 
 def with_a_result(mode: Mode) -> list[Row]:
-    ours = with_options("result", backlog=20_000)
+    ours = using("result", backlog=20_000)
     trial = Trial("by turns", ours, mode.scaled(ours.backlog), take_fresh_turns)
     return [Reading("a kept result / the last release", unit, trial, at_least(1)) for unit in TIMES]
 

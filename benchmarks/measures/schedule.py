@@ -52,10 +52,10 @@ def all_due(rig: Rig) -> Readings:
 
 
 def due_jobs(mode: Mode) -> list[Row]:
-    ahead = Trial("due in 1 s", FORKFETCH, mode.scaled(100), partial(lateness, delay=1, gap=0.02), once=True)
+    ahead = Trial("due in 1 s", FORKFETCH, mode.scaled(100), partial(lateness, delay=1, gap=0.02), rounds=1)
     # The gap lets the housekeeper fall into its longest sleep.
-    sudden = Trial("due in 1 ms", FORKFETCH, mode.scaled(6), partial(lateness, delay=0.001, gap=2), once=True)
-    crowd = Trial("all due", FORKFETCH, mode.big_backlog // 5, all_due, once=True)
+    sudden = Trial("due in 1 ms", FORKFETCH, mode.scaled(6), partial(lateness, delay=0.001, gap=2), rounds=1)
+    crowd = Trial("all due", FORKFETCH, mode.big_backlog // 5, all_due, rounds=1)
     label = f"{crowd.jobs:,} due at once"
     return [
         Reading("a job enqueued 1 s ahead", LATEST, ahead, below(100)),

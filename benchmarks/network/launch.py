@@ -31,6 +31,8 @@ def serving(module: str, *arguments: object) -> Iterator[Server]:
         server = Server(subprocess.Popen(command, cwd=ROOT, pass_fds=[listener.fileno()]), listener.getsockname()[1])
     try:
         yield server
+        if status := server.process.poll():
+            raise ChildProcessError(f"{module} exited with {status}")
     finally:
         server.process.kill()
         server.process.wait()

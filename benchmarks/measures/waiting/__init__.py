@@ -1,17 +1,19 @@
 """Jobs that wait 100 ms, in two processes that each run as many at once as suits the contender best."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 from benchmarks.contenders.waiting import COROUTINES, NODE_PEERS, PYTHON_PEERS, THREADED_PEERS, THREADS, Entrant
+from benchmarks.measures.waiting.running import memory
 from benchmarks.measures.waiting.scenarios import SCENARIOS, Scenario
-from benchmarks.measures.waiting.sweep import fastest, leanest, sweep
+from benchmarks.measures.waiting.sweep import fastest, sweep
 from benchmarks.measures.waiting.watch import Sample, watch
-from benchmarks.results import Results
 from benchmarks.rig import Rig
-from benchmarks.rows import Outcome, Ratio, Row, at_least, below
+from benchmarks.rows import Ratio, Row, at_least
 from benchmarks.trials import Mode, Readings, Trial
+
+__all__ = ["memory", "side_by_side"]
 
 ROUNDS = 3
 
@@ -29,23 +31,14 @@ class AtItsBest:
         if self.swept:
             return {"jobs/s": sample_at(fastest(self.swept).at_once).rate}
         self.swept = sweep(self.entrant, self.scenario, sample_at)
-        best, lean = fastest(self.swept), leanest(self.swept)
+        best = fastest(self.swept)
         return {
             "jobs/s": best.rate,
             "at once": best.at_once,
-            "MiB": lean.mib,
-            "at once, for MiB": lean.at_once,
+            "MiB": best.mib,
             **{f"jobs/s with {sample.at_once} at once": sample.rate for sample in self.swept},
             **{f"MiB with {sample.at_once} at once": sample.mib for sample in self.swept},
         }
-
-
-class AgainstTheFastest(Ratio):
-    """Whatever the unit, the rival is the one with the best rate."""
-
-    def judge(self, results: Results) -> Outcome:
-        rivals = sorted(self.rivals, key=lambda trial: results.median(trial, "jobs/s"))
-        return Ratio.judge(replace(self, rivals=rivals[-1:]), results)
 
 
 def rows_for(scenario: Scenario) -> list[Row]:
@@ -58,11 +51,9 @@ def rows_for(scenario: Scenario) -> list[Row]:
     comparisons = [
         ("coroutines / fastest Python peer", "jobs/s", coroutines, python, at_least(4)),
         ("coroutines / BullMQ", "jobs/s", coroutines, node, at_least(1.5)),
-        ("coroutines' memory / fastest Python peer's", "MiB", coroutines, python, below(1)),
-        ("coroutines' memory / BullMQ's", "MiB", coroutines, node, below(1)),
         ("threads / Dramatiq or Celery", "jobs/s", threads, threaded, at_least(1.5)),
     ]
-    return [AgainstTheFastest(f"{scenario.title}: {label}", *rest) for label, *rest in comparisons]
+    return [Ratio(f"{scenario.title}: {label}", *rest) for label, *rest in comparisons]
 
 
 def side_by_side(mode: Mode) -> list[Row]:

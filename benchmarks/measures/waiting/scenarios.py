@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from benchmarks.network.launch import allow_many_sockets, serving
-from benchmarks.rig import Rig, TrialFailed
+from benchmarks.rig import Rig
+from benchmarks.trials import FAR
 
 WAIT = 0.1  # Seconds that each job waits.
 
@@ -20,7 +21,7 @@ class Scenario:
 
 SCENARIOS = {
     "sleep": Scenario("100 ms sleeps"),
-    "latency": Scenario("Redis 1 ms away", latency=0.001),
+    "latency": Scenario("Redis 1 ms away", latency=FAR),
     # Each running job holds a port, and Linux is slow to find one once about 14,000 are taken.
     "http": Scenario("100 ms HTTP calls", http=True, most_at_once=5000),
 }
@@ -31,18 +32,10 @@ def arranged(scenario: Scenario, rig: Rig) -> Iterator[list[int]]:
     """Yields the processes that the scenario adds to the machine's load."""
     allow_many_sockets()
     rig.env["BENCH_SECONDS"] = str(WAIT)
-    if not scenario.http and not scenario.latency:
-        yield []
-        return
-    command = ("slow_http", WAIT) if scenario.http else ("latency", rig.server.port, scenario.latency)
-    with serving(*command) as server:
-        if scenario.http:
+    if scenario.http:
+        with serving("slow_http", WAIT) as server:
             rig.env["BENCH_HTTP_PORT"] = str(server.port)
-        else:
-            rig.route(f"redis://127.0.0.1:{server.port}/0")
-        try:
             yield [server.process.pid]
-        finally:
-            rig.route(rig.server.url)
-        if status := server.process.poll():
-            raise TrialFailed(f"{command[0]} exited with {status}")
+    else:
+        with rig.with_latency(scenario.latency) as proxy:
+            yield proxy

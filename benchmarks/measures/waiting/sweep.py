@@ -14,14 +14,8 @@ def fastest(samples: Sequence[Sample]) -> Sample:
     return max(samples, key=lambda sample: sample.rate)
 
 
-def leanest(samples: Sequence[Sample]) -> Sample:
-    """The lowest setting that is about as fast as any, so that nobody is charged for memory that buys no speed."""
-    near = [sample for sample in samples if sample.rate >= NEAR * fastest(samples).rate]
-    return min(near, key=lambda sample: sample.at_once)
-
-
 def sweep(entrant: Entrant, scenario: Scenario, sample_at: Callable[[int], Sample]) -> list[Sample]:
-    """Up until two steps in a row gain nothing, then down for as long as a lower setting could keep up."""
+    """Up until two steps in a row gain nothing, then down for as long as a lower setting could be faster."""
     rungs = [rung for rung in LADDER if rung <= min(entrant.most, scenario.most_at_once)]
     samples: list[Sample] = []
     for rung in (rung for rung in rungs if rung >= entrant.first):
@@ -29,7 +23,7 @@ def sweep(entrant: Entrant, scenario: Scenario, sample_at: Callable[[int], Sampl
         if len(samples) > 2 and NEAR * fastest(samples[-2:]).rate < fastest(samples[:-2]).rate:
             break
     for rung in (rung for rung in reversed(rungs) if rung < entrant.first):
-        if ceiling(rung) < NEAR * fastest(samples).rate:
+        if ceiling(rung) < fastest(samples).rate / NEAR:
             break
         samples.append(sample_at(rung))
     return samples

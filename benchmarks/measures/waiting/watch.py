@@ -3,7 +3,6 @@
 import re
 import statistics
 import time
-from array import array
 from bisect import bisect
 from dataclasses import dataclass
 
@@ -15,7 +14,6 @@ from benchmarks.rig import Rig, TrialFailed
 
 WORKERS = 2
 WINDOW = 1.2  # Seconds.
-APPENDED = "appended"  # BullMQ's stamps, which reach this file up to 50 ms late.
 
 
 @dataclass(frozen=True)
@@ -34,8 +32,7 @@ def ceiling(at_once: int) -> float:
 
 
 def job_ends(rig: Rig) -> list[float]:
-    file = rig.folder / APPENDED
-    return sorted(array("d", file.read_bytes()) if file.exists() else filter(None, rig.ran.times()))
+    return sorted(filter(None, rig.ran.times()))
 
 
 def slope(ends: list[float], first: float, last: float) -> float:
@@ -44,10 +41,14 @@ def slope(ends: list[float], first: float, last: float) -> float:
     return statistics.linear_regression(moments, [bisect(ends, moment) for moment in moments]).slope
 
 
-def observe(rig: Rig, entrant: Entrant, at_once: int, network: list[int], window: float) -> Sample:
+def start(rig: Rig, entrant: Entrant, at_once: int) -> None:
     rig.env["BENCH_AT_ONCE"] = str(at_once)
     rig.start(WORKERS, *([entrant.flag, str(at_once)] if entrant.flag else []))
-    rig.wait(lambda: rig.ran.leading() or (rig.folder / APPENDED).exists(), "the first job to end")
+    rig.wait(rig.ran.leading, "the first job to end")
+
+
+def observe(rig: Rig, entrant: Entrant, at_once: int, network: list[int], window: float) -> Sample:
+    start(rig, entrant, at_once)
     time.sleep(entrant.warm_up)
     pids = rig.pids()
     assert rig.server.process
@@ -59,7 +60,6 @@ def observe(rig: Rig, entrant: Entrant, at_once: int, network: list[int], window
     after = list(map(processes.cpu_seconds, groups))
     cores = [(end - start) / (time.monotonic() - first) for start, end in zip(before, after, strict=True)]
     mib = processes.pss_mib(pids)
-    time.sleep(0.06)  # For the last of APPENDED.
     # Failing jobs or a dying worker would otherwise pass for a slow contender.
     if pids - rig.pids() or re.search("Traceback|Error", rig.log.read_text(errors="replace")):
         raise TrialFailed(f"a process ended or logged an error, with {at_once:,} at once\n{rig.log_tail()}")
@@ -72,7 +72,6 @@ def watch(rig: Rig, entrant: Entrant, scenario: Scenario, at_once: int, window: 
     while True:
         filled = backlog(entrant.contender, at_least=jobs)
         rig.restore(filled.snapshot, filled.jobs)
-        (rig.folder / APPENDED).unlink(missing_ok=True)
         with arranged(scenario, rig) as network:
             sample = observe(rig, entrant, at_once, network, window)
         # Workers hold jobs ahead, and once they hold all the rest, they no longer pay for fetching.

@@ -71,7 +71,7 @@ def take_turns(long: Rig) -> Readings:
 
 def in_any_backlog(mode: Mode) -> list[Row]:
     long = mode.big_backlog // 5
-    trial = Trial("cancels by turns", WORKFLOWS, long, take_turns, once=True)
+    trial = Trial("cancels by turns", WORKFLOWS, long, take_turns, rounds=1)
     label = f"cancel, backlog of {long:,} / {SHORT:,}"
     return [
         *(

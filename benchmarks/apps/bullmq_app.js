@@ -1,4 +1,4 @@
-// BullMQ's job, which mirrors async_work.py. Given arguments, this takes the place of producer.py.
+// BullMQ's jobs, which mirror work.py and async_work.py. Given arguments, this takes the place of producer.py.
 const fs = require("node:fs");
 const path = require("node:path");
 const { setTimeout: sleep } = require("node:timers/promises");
@@ -9,13 +9,15 @@ const { hostname, port } = new URL(BENCH_REDIS_URL);
 const connection = { host: hostname, port: Number(port) };
 const CHUNK = 1000;
 
-// Node cannot map a file, and a write would cost every job a system call. So stamps are appended in batches.
+// Node cannot map a file, so each stamp is a write.
 function stamper() {
-  const file = path.join(BENCH_FOLDER, "appended");
+  const file = fs.openSync(path.join(BENCH_FOLDER, "ran"), "r+");
   const origin = Number(process.hrtime.bigint()) / 1e6 - performance.now(); // On Python's monotonic clock.
-  const stamps = [];
-  setInterval(() => stamps.length && fs.appendFileSync(file, Float64Array.from(stamps.splice(0))), 50);
-  return () => stamps.push((origin + performance.now()) / 1000);
+  const cell = new Float64Array(1);
+  return (n) => {
+    cell[0] = (origin + performance.now()) / 1000;
+    fs.writeSync(file, cell, 0, 8, 8 * n);
+  };
 }
 
 function sleeper() {
@@ -37,28 +39,29 @@ function caller() {
 function work() {
   const wait = BENCH_HTTP_PORT ? caller() : sleeper();
   const stamp = stamper();
-  const job = async () => {
-    await wait();
-    stamp();
+  const run = async (job) => {
+    if (job.name === "wait") await wait();
+    stamp(job.data.n);
   };
-  const worker = new Worker("bench", job, { connection, concurrency: Number(BENCH_AT_ONCE) });
+  const worker = new Worker("bench", run, { connection, concurrency: Number(BENCH_AT_ONCE) });
   worker.on("error", console.error);
   worker.on("failed", (_, error) => console.error(error));
 }
 
-async function send(first, count) {
+async function send(name, first, count) {
   // Nothing listens for events, so their stream is kept short.
   const options = { defaultJobOptions: { removeOnComplete: true }, streams: { events: { maxLen: 100 } } };
   const queue = new Queue("bench", { connection, ...options });
   const started = performance.now();
   for (let sent = 0; sent < count; sent += CHUNK) {
     const length = Math.min(CHUNK, count - sent);
-    await queue.addBulk(Array.from({ length }, (_, index) => ({ name: "wait", data: first + sent + index })));
+    await queue.addBulk(Array.from({ length }, (_, index) => ({ name, data: { n: first + sent + index } })));
   }
-  console.log(JSON.stringify({ seconds: (performance.now() - started) / 1000 }));
+  const seconds = (performance.now() - started) / 1000;
+  console.log(JSON.stringify({ seconds, peak_kib: process.resourceUsage().maxRSS }));
   await queue.close();
 }
 
-const [, , first, count] = process.argv.slice(2);
-if (count) send(Number(first), Number(count));
+const [, name, first, count] = process.argv.slice(2);
+if (count) send(name, Number(first), Number(count));
 else work();
