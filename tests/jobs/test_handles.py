@@ -197,3 +197,24 @@ def test_a_job_is_cancelled_or_runs_and_never_both(project):
     project.wait_for("done", 300 - len(cancelled))
     assert sorted(project.values("done")) == sorted(set(range(300)) - cancelled)
     assert project.queued() == project.stored("schedule") == []
+
+
+def test_only_a_job_that_is_waited_for_leaves_a_token_to_wake_by(project):
+    jobs = project.define(TRACKED)
+    awaited, unawaited = jobs.price.enqueue(1), jobs.price.enqueue(2)
+    with pytest.raises(ResultTimeout):
+        awaited.result(0.01)
+    project.burst()
+    assert project.redis.keys("forkfetch:ended:*") == [f"forkfetch:ended:{awaited.jid}".encode()]
+    assert unawaited.result(0) == Decimal("0.02")
+
+
+@pytest.mark.alone
+def test_a_wait_that_starts_just_after_the_ending_does_not_block(project):
+    jobs = project.define(TRACKED)
+    handle = jobs.price.enqueue(1)
+    project.burst()
+    began = time.monotonic()
+    for _ in range(2):  # The first must leave the second the same to see.
+        jobs.app._client.wait_for_end(handle.jid, began, 10, is_member=False)
+    assert time.monotonic() - began < 5

@@ -6,6 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import Refused, StoreError, Unavailable
+from forkfetch.store.scripts import Script
+
+_AWAIT = Script("jobs/await")
 
 Status = Literal["scheduled", "queued", "running", "retrying", "succeeded", "dead", "cancelled", "expired", "unknown"]
 
@@ -42,9 +45,9 @@ def wait_for_end(connection: Connection, jid: str, seconds: float) -> None:
     """Return when the job ends, or after `seconds`. The token stays in place for other waiters."""
     key = connection.keys.ended + jid
     try:
-        connection.call(
-            "BLMOVE", key, key, "LEFT", "LEFT", f"{max(seconds, 0.01):.3f}", timeout=seconds + connection.timeout
-        )
+        if connection.run(_AWAIT, {"jid": jid}):
+            block = "BLMOVE", key, key, "LEFT", "LEFT", f"{max(seconds, 0.01):.3f}"
+            connection.call(*block, timeout=seconds + connection.timeout)
     except Unavailable:
         raise
     except Refused:  # A full Redis refuses BLMOVE.

@@ -35,12 +35,12 @@ local function start_of(text)
     return nil
   end
   local woken_by = type(job.waiting_on) == "string" and job.waiting_on
-  local start = { jid = job.jid, name = needs.name, limits = {}, woken_by = woken_by, is_first_run = job.is_unedited }
-  start.lane, start.since = job.queue_lane and lane_of(text), woken_by and not job.unique_lock and tonumber(job.waiting_since)
-  start.record_ttl = needs.result_ttl or is_tracked and 0
-  if type(job.result_ttl) == "number" and job.result_ttl > 0 and job.result_ttl < 1e10 then
-    start.record_ttl = job.result_ttl
-  end
+  local own_ttl = type(job.result_ttl) == "number" and job.result_ttl > 0 and job.result_ttl < 1e10 and job.result_ttl
+  local start = { -- In one go, since a table that grows is built anew.
+    jid = job.jid, name = needs.name, limits = needs.limits[1] and {} or needs.limits, woken_by = woken_by,
+    is_first_run = job.is_unedited, record_ttl = own_ttl or needs.result_ttl or is_tracked and 0,
+    lane = job.queue_lane and lane_of(text), since = woken_by and not job.unique_lock and tonumber(job.waiting_since),
+  }
   for position, pattern in ipairs(needs.limits) do
     start.limits[position] = pattern.limit
     if pattern.key then

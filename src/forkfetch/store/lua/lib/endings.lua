@@ -9,8 +9,8 @@ end
 
 local function end_record(ending, value)
   local key = $STATUS .. ending.jid
-  local ttl, batch, position, callback_of, name =
-    unpack(call("HMGET", key, "ttl", "batch", "position", "callback_of", "name"))
+  local ttl, batch, position, callback_of, name, is_unawaited =
+    unpack(call("HMGET", key, "ttl", "batch", "position", "callback_of", "name", "unawaited"))
   if batch or callback_of then
     load_workflows()
   end
@@ -26,7 +26,7 @@ local function end_record(ending, value)
     local lifetime = milliseconds(ttl)
     call_on_sound_key("HSET", key, "status", ending.status, "value", value)
     call_on_sound_key("PEXPIRE", key, lifetime)
-    if not batch then -- This wakes whoever waits for the result. Few wait for a member's, and those poll.
+    if not (batch or is_unawaited) then -- This wakes whoever waits for the result. A member's waiters poll.
       local ended = $ENDED .. ending.jid
       call("RPUSH", ended, "1")
       call_on_sound_key("PEXPIRE", ended, lifetime)

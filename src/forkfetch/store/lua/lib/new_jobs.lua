@@ -22,7 +22,7 @@ local function place_job(job, text, due, push_to, at_front)
     track_new(job, place, text, status, "batch", job.member_of, "position", position_text)
     call("ZADD", $MEMBERS .. job.member_of, position_text, job.jid)
   else
-    track_new(job, place, text, status)
+    track_new(job, place, text, status, "unawaited", "") -- Until await.lua removes that.
   end
   if job.callback_of then
     call("HSET", $STATUS .. job.jid, "callback_of", job.callback_of)
