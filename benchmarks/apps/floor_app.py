@@ -18,11 +18,7 @@ from benchmarks.apps.floor_loop import drain  # noqa: E402  The producer runs fi
 
 SCRIPT = """
 local call, list, jobs = redis.call, ARGV[1], {}
-local oldest, alike = call("LRANGE", list, "0", "-1"), 0
-while alike < #oldest and oldest[#oldest - alike] == ARGV[3 + alike] do
-  alike = alike + 1
-end
-call("LTRIM", list, "0", -1 - alike)
+call("DEL", list)
 for count = 1, tonumber(ARGV[2]) do
   local job = call("LMOVE", "queue:default", list, "RIGHT", "LEFT")
   if not job then

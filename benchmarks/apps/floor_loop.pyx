@@ -5,12 +5,9 @@ from forkfetch.store.connection._resp import pack
 
 
 def drain(resp, tuple command, decode, dict routes):
-    cdef list done = []
-    while True:
-        done = resp.request(pack(command, tuple(done)))
-        if not done:
-            return
-        for payload in done:
+    cdef list jobs
+    while jobs := resp.request(pack(command)):
+        for payload in jobs:
             envelope = decode(payload)
             function, decode_arguments = routes[envelope.name]
             function(*decode_arguments(envelope.args))

@@ -262,12 +262,13 @@ class Moves(RuleBasedStateMachine):
             move, expect_move = self.planned_move(place, in_hand, outcome)
             ready.insert(0, move)
         plain = [text for text in finished if not Payload(text).lock]
+        listed = None if plain and plain == held else plain
         frees_permit, first_move = model.permit == place.key, []
         asker = Payload(in_hand) if admit and in_hand else None
         start = asker and Start([LIMIT], asker.jid, "limited", lane=asker.lane.id)
         then = in_hand, most, [QUEUES[position].encode() for position in order], fetch_admits
         exchange = Exchange(
-            worker.session, number, place.queue.encode(), Request(frees_permit, admit=start), ready, plain, *then
+            worker.session, number, place.queue.encode(), Request(frees_permit, admit=start), ready, listed, *then
         )
         woke_waiter = False
 

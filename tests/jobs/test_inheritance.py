@@ -70,3 +70,17 @@ def test_a_connection_that_the_import_leaves_open_is_warned_of_by_its_peer(proje
         (warning,) = (line for line in project.burst(workers=2).log.splitlines() if "WARNING" in line)
     assert f"A connection to {peer} was opened at import" in warning and "before_fork" in warning
     assert set(project.values("blocks")) == {True}
+
+
+@pytest.mark.parametrize("flags", [(), ("--threads", 2)], ids=str)
+def test_a_default_socket_timeout_does_not_end_an_idle_worker(project, flags):
+    jobs = project.define("""
+        import socket
+
+        if "REDIS_URL" in os.environ:
+            socket.setdefaulttimeout(0.01)
+    """)
+    master = project.start(*flags).wait_until_idle()
+    jobs.quick.using(delay=0.3).enqueue()
+    project.wait_for("done")
+    assert master.stop() == 0 and "ERROR" not in master.log

@@ -11,27 +11,21 @@ from forkfetch.runtime import policy
 from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import StoreError, Unavailable
-from forkfetch.store.queue_watch import QueueWatch, look_for_job, wait_for_job, wait_for_lanes
+from forkfetch.store.queue_watch import BLOCK_SECONDS, QueueWatch, look_for_job, wait_for_job, wait_for_lanes
 
 LONGEST_PAUSE = 1.0
 MOST_WAITED_ON = 20
 POLLING_PAUSE = 0.05
+ALONE_FOR = 60.0
 
 
 class QueueWatcher:
-    def __init__(
-        self,
-        context: ProcessContext,
-        request: bytes,
-        workers: Workers,
-        selector: selectors.BaseSelector,
-        pause: float = 0,
-    ) -> None:
+    def __init__(self, group: "QueueWatchers", request: bytes, pause: float = 0) -> None:
         """`pause` follows an answer that there is no job."""
         self.pause = pause
-        self.watch = QueueWatch(Connection(context.address, timeout=context.settings.redis_patience), request)
-        self.workers = workers
-        self.selector = selector
+        connection = Connection(group.context.address, timeout=group.context.settings.redis_patience)
+        self.watch = QueueWatch(connection, request)
+        self.group, self.workers, self.selector = group, group.workers, group.selector
         self.listening: int | None = None
         self.due_at = 0.0  # When to arm it or, once armed, to give up on its reply.
         self.losses = 0
@@ -43,6 +37,10 @@ class QueueWatcher:
             return self.due_at
         if self.listening is not None:
             self.close()
+        self._arm()
+        return self.due_at
+
+    def _arm(self) -> None:
         try:
             self.listening = self.watch.arm()
         except StoreError as error:
@@ -50,7 +48,6 @@ class QueueWatcher:
         else:
             self.selector.register(self.listening, selectors.EVENT_READ, self._hear)
             self.due_at = time.monotonic() + self.watch.longest_wait
-        return self.due_at
 
     def close(self) -> None:
         self._stop_listening()
@@ -71,11 +68,13 @@ class QueueWatcher:
             return
         if not has_job:
             self.due_at = time.monotonic() + self.pause
-        elif worker := self.workers.next_to_wake():
+            return
+        self.group.note_job_from(self)
+        if worker := self.workers.next_to_wake():
             worker.wake(self._answered)
             self.due_at = time.monotonic() + LONGEST_PAUSE  # Until it answers, the same job would ring again.
 
-    def _answered(self, found_work: bool) -> None:
+    def _answered(self, found_work: bool | None) -> None:
         """If it found work, arming at once wakes the next worker for whatever is left."""
         self.losses = 0 if found_work else self.losses + 1
         if self.listening is None:
@@ -92,12 +91,34 @@ class QueueWatcher:
             worker.wake(lambda found_work: self._answered(True) if found_work else None)
 
 
+class ListWatcher(QueueWatcher):
+    """For one queue. While all jobs come from that, an idle worker watches in its place, and so needs no waking."""
+
+    def __init__(self, group: "QueueWatchers", position: int) -> None:
+        super().__init__(group, wait_for_job(group.context.address.keys, group.context.queues.names[position]))
+        self.position = position
+
+    def _arm(self) -> None:
+        if self.group.is_only_source(self) and (worker := self.workers.next_to_watch()):
+            worker.watch_queue(self.position, partial(self._watched, time.monotonic()))
+            self.due_at = time.monotonic() + self.watch.longest_wait
+        else:
+            super()._arm()
+
+    def _watched(self, since: float, found_work: bool | None) -> None:
+        if found_work or (found_work is not None and time.monotonic() < since + BLOCK_SECONDS):
+            self.group.note_job_from(self)
+            self._answered(found_work)
+        elif self.listening is None:
+            self.due_at = 0
+
+
 class LaneWatcher(QueueWatcher):
     """One for all the queues. One whose lanes cannot be fetched from, as when it is paused, must not mask others."""
 
-    def __init__(self, context: ProcessContext, workers: Workers, selector: selectors.BaseSelector) -> None:
-        self._request_for = partial(wait_for_lanes, context.address.keys, context.queues.names)
-        super().__init__(context, self._request_for(), workers, selector)
+    def __init__(self, group: "QueueWatchers") -> None:
+        self._request_for = partial(wait_for_lanes, group.context.address.keys, group.context.queues.names)
+        super().__init__(group, self._request_for())
 
     def _hear(self) -> None:
         self.watch.request = self._request_for()
@@ -109,14 +130,22 @@ class LaneWatcher(QueueWatcher):
 
 class QueueWatchers:
     def __init__(self, context: ProcessContext, workers: Workers, selector: selectors.BaseSelector) -> None:
-        self.workers = workers
-        keys, names = context.address.keys, context.queues.names
-        self.all = [
-            QueueWatcher(context, wait_for_job(keys, name), workers, selector) for name in names[:MOST_WAITED_ON]
-        ]
-        self.all.append(LaneWatcher(context, workers, selector))
+        self.context, self.workers, self.selector = context, workers, selector
+        names = context.queues.names
+        self.all = [*(ListWatcher(self, at) for at in range(len(names[:MOST_WAITED_ON]))), LaneWatcher(self)]
         if others := names[MOST_WAITED_ON:]:
-            self.all.append(QueueWatcher(context, look_for_job(keys, others), workers, selector, POLLING_PAUSE))
+            self.all.append(QueueWatcher(self, look_for_job(context.address.keys, others), POLLING_PAUSE))
+        self._last_source: QueueWatcher | None = None
+        self._mixed_until = 0.0
+
+    def note_job_from(self, watcher: QueueWatcher) -> None:
+        if self._last_source not in (None, watcher):
+            self._mixed_until = time.monotonic() + ALONE_FOR
+        self._last_source = watcher
+
+    def is_only_source(self, watcher: QueueWatcher) -> bool:
+        """A worker that watches one queue has to reconnect to serve another, so that must be rare."""
+        return watcher is self._last_source and time.monotonic() > self._mixed_until
 
     def tend(self) -> float:
         """Returns when to call again. If one breaks, the heartbeat comes next and tells whether Redis is away."""

@@ -13,11 +13,13 @@ from forkfetch.runtime.logs import log
 from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.session_cleanup import SessionCleanup, Snapshot
 from forkfetch.runtime.shared_state import WorkerSlot
-from forkfetch.worker.channel import FOUND_WORK, IDLE, LEAVING, READY, THREAD_RUNS_ON, TIMEOUT_SIGNAL
+from forkfetch.worker.channel import FOUND_WORK, IDLE, LEAVING, READY, THREAD_RUNS_ON, TIMEOUT_SIGNAL, to_watch
 from forkfetch.worker.process import Worker
 
 KILL_GRACE = 5.0
 PAUSE_AFTER_BAD_JOB = 0.1
+
+OnAnswer = Callable[[bool | None], None]  # Told whether the worker found work, or None if it was called off.
 
 
 class WorkerHandle:
@@ -32,7 +34,8 @@ class WorkerHandle:
         self.last_word = b""
         self.killed_for: str | None = None
         self.heard_at = self.woken_at = 0.0
-        self.on_answer: Callable[[bool], None] | None = None
+        self.on_answer: OnAnswer | None = None
+        self.is_watching = False  # It waits for a job in Redis, and is idle until it says that it has one.
         self.unsettled: Task | None = None  # What its last worker held. No other starts until that is moved.
 
     @property
@@ -99,17 +102,26 @@ class WorkerHandle:
         if self.slot.table.halted:  # It fell asleep just as it was told to leave.
             self.wake()
 
-    def _answer(self, found_work: bool) -> None:
-        on_answer, self.on_answer = self.on_answer, None
+    def _answer(self, found_work: bool | None) -> None:
+        on_answer, self.on_answer, self.is_watching = self.on_answer, None, False
         if on_answer is not None:
             on_answer(found_work)
 
-    def wake(self, on_answer: Callable[[bool], None] | None = None) -> None:
-        """`on_answer` is told whether it found work."""
-        if self.wants_work and self.channel is not None:
-            self.last_word, self.on_answer, self.woken_at = READY, on_answer, time.monotonic()
+    def wake(self, on_answer: OnAnswer | None = None) -> None:
+        if self.wants_work:
+            self._ask(b"!", on_answer)
+            self.last_word, self.woken_at = READY, time.monotonic()
+
+    def watch_queue(self, position: int, on_answer: OnAnswer) -> None:
+        self._ask(to_watch(position), on_answer)
+        self.is_watching = True
+
+    def _ask(self, word: bytes, on_answer: OnAnswer | None) -> None:
+        self._answer(None)
+        self.on_answer = on_answer
+        if self.channel is not None:
             with contextlib.suppress(OSError):
-                self.channel.send(b"!")
+                self.channel.send(word)
 
     def halt(self) -> None:
         """Have it leave after the job that it is running."""

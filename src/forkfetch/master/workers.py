@@ -29,9 +29,14 @@ class Workers:
         forker.close_in_child += [worker.close_channel for worker in self.all]
 
     def next_to_wake(self) -> WorkerHandle | None:
-        """Those that run many jobs at once take turns, since the first would otherwise get them all."""
+        """One that is watching comes last. Those that run many jobs at once take turns, or the first would get all."""
         waiting = (worker for worker in self.all if worker.wants_work)
-        return min(waiting, key=lambda worker: worker.woken_at, default=None) if self.suspects else next(waiting, None)
+        return min(waiting, key=lambda worker: worker.woken_at if self.suspects else worker.is_watching, default=None)
+
+    def next_to_watch(self) -> WorkerHandle | None:
+        """Not with --burst, whose end goes by idle workers holding no job."""
+        worker = None if self.suspects or self.context.settings.burst else self.next_to_wake()
+        return None if worker is None or worker.is_watching else worker
 
     def working(self) -> list[WorkerHandle]:
         return [worker for worker in self.all if worker.alive and not worker.idle]

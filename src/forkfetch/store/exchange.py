@@ -1,14 +1,17 @@
 """The exchange: a worker's one call to Redis. It carries the outcomes that are ready, then an admission or a fetch."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
 from forkfetch.encoding.payloads import PayloadLimits, encode
 from forkfetch.store import moves, problems
 from forkfetch.store.connection import Connection
+from forkfetch.store.connection._resp import pack
 from forkfetch.store.limits import JobNeeds, Limit, Start, Verdict
 from forkfetch.store.moves import Answer, Instructions, Move
+from forkfetch.store.queue_watch import QueueWatch
 from forkfetch.store.scripts import Script
 from forkfetch.store.sessions import Session
 
@@ -65,12 +68,13 @@ _decode_reply = msgspec.json.Decoder(Reply).decode
 class Exchange:
     """Redis acts on each number once, and answers a repeat as it did the first time. So one in doubt is sent again.
 
-    `queue` names the working list of the last fetch. `done` are jobs on it that need nothing but to be removed.
+    `queue` names the working list of the last fetch. `done` are jobs on it that need nothing but to be removed,
+    or None if that goes for all that the fetch brought.
     Then it admits `request.admit`, whose text is `in_hand`. Or, given an `order`, it gives back what is left and
     fetches up to `most` from the first of those queues that has any.
     """
 
-    __slots__ = ("_arguments", "_request")
+    __slots__ = ("_arguments", "_early_reply", "_request")
 
     def __init__(
         self,
@@ -79,25 +83,33 @@ class Exchange:
         queue: bytes,
         request: Request,
         ready: list[Move],
-        done: list[bytes],
+        done: list[bytes] | None,
         in_hand: bytes = b"",
         most: int = 0,
         order: Sequence[bytes] = (),
         fetch_admits: bool = False,
     ) -> None:
         # What every exchange has goes by position: in a header it cost Redis a third more for a plain job.
-        counts = b"%d" % number, b"%d" % most, b"%d" % fetch_admits, b"%d" % len(order)
+        counts = b"%d" % number, b"%d" % most, b"%d" % fetch_admits, b"%d" % (done is None), b"%d" % len(order)
         self._request, self._arguments = request, [*session.names, queue, *counts, *order]
         if request.admit is not None:
             self._arguments.append(in_hand)
         if ready:
             request.moves = [move.how for move in ready]
             self._arguments += moves.payloads(ready)
-        self._arguments += done
+        self._arguments += done or ()
+        self._early_reply: Any = None
+
+    def send_behind(self, watch: QueueWatch, script: Script, called_off_by: int) -> None:
+        """Have Redis make it as soon as the watch finds a job. `send` then has the reply, or else sends it again."""
+        by_hash = script.rendered_for(watch.connection.keys).by_hash
+        command = pack((*by_hash, encode(self._request)), tuple(self._arguments))
+        self._early_reply = watch.reply_to(command, called_off_by)
 
     def send(self, connection: Connection, script: Script) -> tuple[Reply, list[bytes]] | None:
         """Also gives the jobs fetched. None if the session is fenced off, or Redis has forgotten its last exchange."""
-        jobs = connection.run(script, self._request, *self._arguments)
+        jobs = self._early_reply or connection.run(script, self._request, *self._arguments)
+        self._early_reply = None
         if jobs is None:
             return None
         reply = jobs.pop()

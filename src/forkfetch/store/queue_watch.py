@@ -2,23 +2,26 @@
 
 import math
 import re
+import select
 from collections.abc import Sequence
+from typing import Any
 
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection._resp import pack
-from forkfetch.store.connection.errors import SOCKET_ERRORS
+from forkfetch.store.connection.errors import SOCKET_ERRORS, StoreError
 from forkfetch.store.keys import Keys
 from forkfetch.store.scripts import Script
 
 _ANY_JOB = Script("masters/any_job")
 
-_BLOCK_SECONDS = 4
+BLOCK_SECONDS = 4
 _LARGEST_READ = 256 * 1024
+_BULK = re.compile(rb"\$(\d+)")
 
 
 def wait_for_job(keys: Keys, queue: str) -> bytes:
     """A BLMOVE of a queue onto itself changes nothing, and returns as soon as it has a job."""
-    return pack(("BLMOVE", keys.queue + queue, keys.queue + queue, "RIGHT", "RIGHT", _BLOCK_SECONDS))
+    return pack(("BLMOVE", keys.queue + queue, keys.queue + queue, "RIGHT", "RIGHT", BLOCK_SECONDS))
 
 
 def wait_for_lanes(keys: Keys, queues: Sequence[str], only_new_for: float = 0) -> bytes:
@@ -26,7 +29,7 @@ def wait_for_lanes(keys: Keys, queues: Sequence[str], only_new_for: float = 0) -
 
     With `only_new_for`, it waits that many seconds, and passes over the queues that have lanes already.
     """
-    milliseconds, after = math.ceil(1000 * (only_new_for or _BLOCK_SECONDS)), "$" if only_new_for else "0"
+    milliseconds, after = math.ceil(1000 * (only_new_for or BLOCK_SECONDS)), "$" if only_new_for else "0"
     streams = [keys.has_lanes + queue for queue in queues]
     return pack(("XREAD", "BLOCK", milliseconds, "STREAMS", *streams, *[after] * len(streams)))
 
@@ -40,16 +43,16 @@ class QueueWatch:
     def __init__(self, connection: Connection, request: bytes) -> None:
         self.connection = connection
         self.request = request
-        self.longest_wait = _BLOCK_SECONDS + connection.timeout
+        self.longest_wait = BLOCK_SECONDS + connection.timeout
 
-    def arm(self) -> int:
+    def arm(self, behind: bytes = b"") -> int:
         """Returns the file descriptor to watch."""
         self.connection.check_before_sending()
         if self.connection.is_closed_by_peer():
             self.connection.close()
         sock = self.connection.connect().sock
         try:
-            sock.sendall(self.request)
+            sock.sendall(self.request + behind)
         except SOCKET_ERRORS as error:
             raise self.connection.failed(error) from None
         return sock.fileno()
@@ -59,10 +62,29 @@ class QueueWatch:
         resp = self.connection.connect()
         try:
             start = resp.sock.recv(65536)
-            if (size := re.match(rb"\$(\d+)", start)) and int(size[1]) > _LARGEST_READ:
+            if (size := _BULK.match(start)) and int(size[1]) > _LARGEST_READ:
                 self.connection.close()
                 return True
             resp.reader.feed(start)
             return resp.reply() is not None
         except SOCKET_ERRORS as error:
             raise self.connection.failed(error) from None
+
+    def reply_to(self, command: bytes, called_off_by: int) -> Any:
+        """Redis holds a command that is sent behind the watch until that returns. None if it may not have run.
+
+        Input on the descriptor `called_off_by` ends the wait, by closing the connection.
+        """
+        waiting, reply = select.poll(), None
+        try:
+            waiting.register(called_off_by, select.POLLIN)
+            waiting.register(ours := self.arm(command), select.POLLIN)
+            if ours in dict(waiting.poll(1000 * self.longest_wait)):
+                self.hear()
+                reply = self.connection.resp and self.connection.resp.reply()
+        except (StoreError, *SOCKET_ERRORS):
+            pass  # Sending the command again meets the same error, if that lasts.
+        finally:
+            if reply is None:
+                self.connection.close()
+        return reply

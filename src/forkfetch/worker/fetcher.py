@@ -18,6 +18,7 @@ from forkfetch.store.exchange import Exchange, Reply, Request
 from forkfetch.store.limits import JobNeeds, Limit, Start, Verdict
 from forkfetch.store.moves import Answer, Move
 from forkfetch.store.places import Place
+from forkfetch.store.queue_watch import QueueWatch, wait_for_job
 from forkfetch.store.sessions import Session
 from forkfetch.store.working_lists import ListReader
 from forkfetch.worker.backoff import Backoff
@@ -119,6 +120,13 @@ class Fetcher:
             self._backoff.reset()
         return jobs
 
+    def wait_for_job(self, position: int, called_off_by: int) -> None:
+        """Leave the next fetch with Redis until that queue has a job. It is an exchange in doubt, should this fail."""
+        if self.has_session:
+            watch = QueueWatch(self._connection, wait_for_job(self._connection.keys, self._queues[position].decode()))
+            self._unanswered_fetch = self._next_fetch(1)
+            self._unanswered_fetch.send_behind(watch, self._script, called_off_by)
+
     def admit(self, start: Start, text: bytes) -> Verdict | Limit:
         """Trade the permits held for those of `start`. Returns the limit that is full, if one is.
 
@@ -200,7 +208,8 @@ class Fetcher:
     ) -> Exchange:
         """Should it never be answered, the progress table still has every success that it carries."""
         assert self._session is not None
-        ready, done, queue = [move, *self.endings] if move else self.endings[:], self.done, self._queues[self._position]
+        ready, queue = [move, *self.endings] if move else self.endings[:], self._queues[self._position]
+        done = None if self.done and len(self.done) == self._slot.table.count else self.done
         request = Request(self.last_reply.has_permits, self.unused_rates, None, admit)
         self.done, self.endings, self.unused_rates, self._in_doubt = [], [], None, False
         self._number += 1

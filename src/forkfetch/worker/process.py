@@ -24,7 +24,16 @@ from forkfetch.store.keys import SUSPECTS_SESSION
 from forkfetch.store.places import Place
 from forkfetch.worker import forks, threads
 from forkfetch.worker.admission import Admission, known_needs
-from forkfetch.worker.channel import FOUND_WORK, IDLE, LEAVING, READY, THREAD_RUNS_ON, TIMEOUT_SIGNAL, Channel
+from forkfetch.worker.channel import (
+    FOUND_WORK,
+    IDLE,
+    LEAVING,
+    READY,
+    THREAD_RUNS_ON,
+    TIMEOUT_SIGNAL,
+    Channel,
+    queue_to_watch,
+)
 from forkfetch.worker.event_loop import EventLoop
 from forkfetch.worker.fetcher import Fetcher
 from forkfetch.worker.leftovers import Leftovers
@@ -130,11 +139,14 @@ class Worker(WorkerProcess):
 
     def _sleep(self) -> bool:
         """False if the master has died."""
+        self.channel.drop_words()  # One that came during a wait in Redis has had its fetch since.
         self.channel.tell(IDLE)
         output.show_state("idle")
-        woken = bool(self.channel.listen())
+        words = self.channel.listen()
         self.fetcher.check_after_sleep()
-        return woken
+        if (position := queue_to_watch(words)) is not None:
+            self.fetcher.wait_for_job(position, self.channel.fileno())
+        return bool(words)
 
     def _on_timeout(self, _: int, frame: FrameType | None) -> None:
         run = self.executor.current

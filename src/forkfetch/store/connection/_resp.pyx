@@ -101,6 +101,11 @@ cdef class RespSocket:
                     return False
         return clock_ns() < until
 
+    def has_input(self):
+        cdef pollfd watched
+        watched.fd, watched.events = self.sock.fileno(), POLLIN
+        return poll(&watched, 1, 0) > 0
+
     cpdef reply(self):
         while (value := self.reader.gets()) is NotImplemented:
             size = self.sock.recv_into(self.buffer)

@@ -2,7 +2,6 @@
 
 import math
 import random
-import select
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -135,11 +134,7 @@ class Connection:
         return self.has_input()
 
     def has_input(self) -> bool:
-        if self.resp is None:
-            return False
-        watch = select.poll()
-        watch.register(self.resp.sock, select.POLLIN)
-        return bool(watch.poll(0))
+        return self.resp is not None and self.resp.has_input()
 
     def drop_if_stale(self) -> None:
         """Find out that an idle connection is dead before sending it something that cannot be resent."""

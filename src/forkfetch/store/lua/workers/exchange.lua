@@ -2,16 +2,17 @@
 -- request     frees_permits; unused_rates, which the last fetch took a start from in vain; moves;
 --             admit, a Start of limits.py
 -- ARGV[2..5]  the master's identity; the session; the prefix of its working lists; the queue of the one in use
--- ARGV[6..9]  the exchange's number; the most to fetch; "1" if the fetch is to admit jobs; how many queues
+-- ARGV[6..10] the exchange's number; the most to fetch; "1" if the fetch is to admit jobs; "1" if every job of the
+--             last fetch is done and needs nothing but to be removed; how many queues
 -- then        the queues, in the order to try them; the text of the job to admit, if any; three for each move;
---             each job that is done and needs nothing but to be removed
+--             each such job, if only some are
 -- Returns     the jobs fetched, oldest first, then a Reply of exchange.py, or just its turn if that is all;
 --             or nil if the session is over
 -- Invariant   a number is acted on once, and only straight after the one before it
 -- uses: known_needs
 local request = ARGV[1] == "{}" and {} or cjson.decode(ARGV[1])
 local identity, session, lists, last_queue, number = ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
-local admits, first_queue, first_text = ARGV[8] == "1", 10, 10 + ARGV[9]
+local admits, all_done, first_queue, first_text = ARGV[8] == "1", ARGV[9] == "1", 11, 11 + ARGV[10]
 local MOST_BYTES = 1048576
 local call = redis.call -- The library has its own, which is slower and says more.
 
@@ -69,17 +70,11 @@ if source then
   if request.moves then
     reply.first_move = library.moving().make_moves(source, request.moves, first_move)[1]
   end
-elseif #ARGV < first_done then
+elseif #ARGV < first_done and not all_done then
   call("DEL", KEYS[1]) -- A full Redis lets a script write once it has removed something, or nothing.
 end
--- Those that are the list's oldest, in order, go in one command. Reading large ones back would cost more than it saves.
-if #ARGV - first_done > 2 and #ARGV[first_done] < 300 then
-  local oldest, alike = call("LRANGE", list, string.format("%d", first_done - #ARGV - 1), "-1"), 0
-  while alike < #oldest and oldest[#oldest - alike] == ARGV[first_done + alike] do
-    alike = alike + 1
-  end
-  call("LTRIM", list, "0", string.format("%d", -1 - alike))
-  first_done = first_done + alike
+if all_done then -- Only a fetch adds to the list, and the number shows that there has been no other.
+  call("DEL", list)
 end
 for at = first_done, #ARGV do
   call("LREM", list, "-1", ARGV[at])
@@ -96,7 +91,7 @@ if request.admit then
   reply[ok and "verdict" or "failure"] = verdict
 elseif first_text > first_queue then
   last_fetch = number
-  if call("EXISTS", list) == 1 then
+  if not all_done and call("EXISTS", list) == 1 then
     library = library or load_library()
     library.moving().give_back(list, last_queue, admits)
   end
