@@ -17,7 +17,7 @@ from forkfetch.api.rules import fair_key_for, lock_for
 from forkfetch.api.transactions import AwaitingCommit
 from forkfetch.encoding.codecs import PLAIN
 from forkfetch.encoding.lanes import Lane
-from forkfetch.encoding.payloads import BatchRef, NewPayload, encode, new_jid, without_markup
+from forkfetch.encoding.payloads import BatchRef, Lock, NewPayload, encode, new_jid, without_markup
 from forkfetch.errors import DuplicateJob, EnqueueError
 from forkfetch.runtime import running
 from forkfetch.runtime.logs import log
@@ -28,6 +28,7 @@ from forkfetch.store.connection.pool import Pool, Unreachable
 from forkfetch.store.enqueue import REJECTED, EnqueueOptions, Expiry, PreparedJob, enqueue, set_terms
 
 Texts = tuple[Raw, Raw | None]  # The JSON of a call's positional arguments, and of its keywords.
+Given = tuple[Sequence[Any], dict[str, Any]]  # The same two, as the caller gave them.
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,22 @@ def enqueue_error(error: StoreError) -> EnqueueError:
     return EnqueueError(f"Redis refused the enqueue: {error}")
 
 
+def _set_lock(payload: NewPayload, stored: EnqueueOptions, lock: Lock) -> None:
+    payload.unique_lock = lock
+    stored.lock = None if lock.type == "while_executing" else lock
+    stored.rejection = str(REJECTED) if lock.on_conflict == "reject" else None
+    if lock.debounce:
+        stored.needs_format, payload.enqueued_at = True, None
+
+
+def _lane(job: Definition, options: Using, texts: Texts, given: Given | None) -> Lane:
+    key = options.fair_key
+    if key is None and job.fair_by is not None:
+        args, kwargs = given or job.arguments.decode(*texts)
+        key = fair_key_for(job.fair_by, job.arguments, (tuple(args), kwargs))
+    return Lane(job.priority if options.priority is None else options.priority, key or "")
+
+
 class Client:
     def __init__(self, registry: JobRegistry) -> None:
         self.registry = registry
@@ -105,7 +122,7 @@ class Client:
         options: Using,
         texts: Texts,
         batch: BatchRef | None,
-        given: tuple[Sequence[Any], dict[str, Any]] | None = None,
+        given: Given | None = None,
         with_hooks: bool = True,
     ) -> PreparedJob:
         """A job of a `batch` gets its `enqueued_at` from Redis, when it is released."""
@@ -129,18 +146,10 @@ class Client:
             stored.is_named, stored.heard = bool(options.jid), self.registry.heard(self.registry.jobs.get(job.name))
             if job.unique:
                 # From what the job will receive, so that 1 and 1.0 for a float are one key.
-                lock = lock_for(job.unique, job.arguments, job.arguments.decode(args_text, kwargs_text))
-                payload.unique_lock, stored.lock = lock, None if lock.type == "while_executing" else lock
-                stored.rejection = str(REJECTED) if lock.on_conflict == "reject" else None
-                if lock.debounce:
-                    stored.needs_format, payload.enqueued_at = True, None
+                _set_lock(payload, stored, lock_for(job.unique, job.arguments, job.arguments.decode(*texts)))
             if has_own_terms:
-                key = options.fair_key
-                if key is None and job.fair_by is not None:
-                    args, kwargs = given or job.arguments.decode(*texts)
-                    key = fair_key_for(job.fair_by, job.arguments, (tuple(args), kwargs))
-                priority = job.priority if options.priority is None else options.priority
-                set_terms(payload, stored, Lane(priority, key or ""), options.expiry or job.expiry, options.timeout)
+                lane = _lane(job, options, texts, given)
+                set_terms(payload, stored, lane, options.expiry or job.expiry, options.timeout)
                 payload.retry = job.retry_field if options.retries is None else options.retries
         text = encode(payload)
         breach = self.registry.payload_limits.breach(text)
