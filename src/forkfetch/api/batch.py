@@ -100,6 +100,7 @@ class Batch:
         run.additions.add(self._client, run.job.batch, calls, then)
 
     def _members_run(self) -> "Run | None":
+        """The current run, if its job is a member of this batch."""
         run = running.find_run()
         ref = run.job.batch if run is not None and not run.is_over else None
         return run if ref is not None and ref.name == self.id and not ref.is_callback else None

@@ -142,10 +142,8 @@ class Job(Generic[P, R]):
         size, chunk_waits_for = 0, options.on_commit
         for call in calls:
             if isinstance(call, (tuple, list)):
-                prepared, waits_for = (
-                    prepare(definition, options, encode(call, {}), None, (call, {})),
-                    options.on_commit,
-                )
+                prepared = prepare(definition, options, encode(call, {}), None, (call, {}))
+                waits_for = options.on_commit
             elif isinstance(call, Call):
                 own = call._options_over(chosen) if chosen else call._options
                 prepared, waits_for = checked(call, self._client, "An item")._prepare(None, own), own.on_commit

@@ -37,7 +37,7 @@ def _hooks_and_job(name: str, jid: str, was_announced: bool) -> tuple[list[Hook]
     context.name, context.jid = name, jid
     context.args, context.kwargs = ((), {}) if job is None else _arguments(executor.registry, job)
     if job is not None:
-        context.attempt, context.meta, context._batch = job.attempt, job.meta, batch_of(executor.client, job)
+        context.attempt, context.meta, context._batch = job.attempt, job.meta, batch_of(client, job)
     definition = executor.registry.jobs.get(name)
     announce = None if was_announced or definition is None else definition.announce_ending
     return [*executor.registry.on_finish, *([announce] if announce else [])], context

@@ -53,7 +53,8 @@ class LooseCodec:
     def encode(self, value: object, what: str, *, prefers_json: bool = False) -> bytes:
         """`prefers_json` keeps the annotation from changing a JSON value at all, as by making an int a float."""
         refusal = None
-        for label, codec in (*[("as JSON", PLAIN)] * prefers_json, ("", self._first), *self._by_label.items()):
+        preferred = [("as JSON", PLAIN)] if prefers_json else []
+        for label, codec in (*preferred, ("", self._first), *self._by_label.items()):
             try:
                 text = codec.encode(value, what)
             except TypeError as error:
