@@ -143,15 +143,10 @@ def _of_data(connection: Connection, scans_keys: bool) -> list[Finding]:
         )
     wrong = [Finding("keys", "problem", line) for line in problems.keys_of_wrong_type(connection, sorted(served))]
     findings = wrong or [Finding("keys", "ok", "Every queue and set has the right type.")]
-    for check in (
-        _of_fleet,
-        sharing.apps_on_one_queue,
-        *[sharing.other_namespaces] * scans_keys,
-        _format,
-        _duties,
-        _bad_jobs,
-        *[_orphans] * scans_keys,
-    ):
+    checks = _of_fleet, sharing.apps_on_one_queue, sharing.other_namespaces, _format, _duties, _bad_jobs, _orphans
+    for check in checks:
+        if not scans_keys and check in (sharing.other_namespaces, _orphans):
+            continue
         try:
             findings += check(connection)
         except Refused as error:
@@ -163,11 +158,8 @@ def _of_data(connection: Connection, scans_keys: bool) -> list[Finding]:
 def examine(connection: Connection, *, scans_keys: bool = True) -> list[Finding]:
     """The checks for orphans and other namespaces go through every key, and are made only if it `scans_keys`."""
     try:
-        facts = (
-            server.check(connection)
-            if server.info(connection).get("role", "master") == "master"
-            else server.info(connection)
-        )
+        is_primary = server.info(connection).get("role", "master") == "master"
+        facts = server.check(connection) if is_primary else server.info(connection)
     except Misconfigured as error:
         return [Finding("version", "problem", str(error))]
     except Refused as error:

@@ -98,14 +98,13 @@ class Filter:
         names = (each for each in (self.name, self.error_class) if each not in (UNREADABLE, NO_ERROR))
         groups = [[needle_in(phrase)] for phrase in (*jids, self.search, *names, quote(self.batch or "")) if phrase]
         if self.text and self.text not in UNREADABLE:
-            groups.append([needle_in(self.text), *(["error_traceback"] * ("traceback" in self.within))])
+            any_traceback = ["error_traceback"] if "traceback" in self.within else []
+            groups.append([needle_in(self.text), *any_traceback])
         return [group for group in groups if all(group)]
 
     def admits_lane(self, lane: Lane) -> bool:
-        return (self.fair_key is None or lane.key == shortened(self.fair_key)) and self.priority in (
-            None,
-            lane.priority,
-        )
+        has_key = self.fair_key is None or lane.key == shortened(self.fair_key)
+        return has_key and self.priority in (None, lane.priority)
 
     def admits(self, job: JobInfo) -> bool:
         return (

@@ -157,11 +157,12 @@ def points(
 ) -> tuple[RunStats, list[StatsPoint]]:
     """And their total."""
     step = max(each for each, _ in LEVELS if each <= stretch.step)
-    buckets, each = [Bucket(step, at) for at in range(stretch.start, stretch.end, step)], stretch.step // step
+    buckets = [Bucket(step, at) for at in range(stretch.start, stretch.end, step)]
+    per_point = stretch.step // step
     runs = history.of_name(connection, "jobs", buckets, history.stored_name(name))
     samples = history.of_name(connection, "queues", buckets, ALL_NAMES)
     peaks = history.of_name(connection, "queues", buckets, history.stored_name(queue)) if queue else samples
-    parts = (slice(at, at + each) for at in range(0, len(buckets), each))
+    parts = (slice(at, at + per_point) for at in range(0, len(buckets), per_point))
     return _summed(name, runs), [
         StatsPoint(
             buckets[part.start].start,
@@ -174,9 +175,9 @@ def points(
 
 def read(connection: Connection, period: Period, until: float | None, name: str, queue: str) -> Stats:
     stretch = Stretch.of(period, until, stats.time(connection))
-    total, each = points(connection, stretch, name, queue)
+    total, timeline = points(connection, stretch, name, queue)
     of_jobs = [total] if name and total.runs else in_order(jobs(connection, stretch), "failures")
     if name and not total.runs and (of_jobs := [one for one in of_jobs if one.name.lower() == name.lower()][:1]):
-        total, each = points(connection, stretch, of_jobs[0].name, queue)
+        total, timeline = points(connection, stretch, of_jobs[0].name, queue)
     of_queues = [one for one in queues(connection, stretch) if queue in (ALL_NAMES, one.name)]
-    return Stats(stretch.start, stretch.end, stretch.step, total, of_jobs, of_queues, each)
+    return Stats(stretch.start, stretch.end, stretch.step, total, of_jobs, of_queues, timeline)

@@ -103,8 +103,8 @@ def _prepared(text: bytes, default_queue: str) -> PreparedJob:
     retries = fields.get("retries", bool | int)
     if retries is not None and not 0 <= retries < 2**31:
         raise fields.wrong("retries")
-    payload = NewPayload(name, UNSET, fields.checked("args", list) or NO_ARGS, queue, jid, retries, now)
-    payload.retry, payload.enqueued_at = UNSET if retries is None else retries, None if delay or at else now
+    args, enqueued_at = fields.checked("args", list) or NO_ARGS, None if delay or at else now
+    payload = NewPayload(name, UNSET, args, queue, jid, UNSET if retries is None else retries, now, enqueued_at)
     payload.kwargs, payload.meta = (without_markup(fields.checked(field, dict)) for field in ("kwargs", "meta"))
     options, timeout = EnqueueOptions(queue, jid, name, delay, at), fields.get("timeout", float)
     timeout = None if timeout is None else seconds(timeout, "timeout", positive=True)

@@ -136,8 +136,10 @@ def page(connection: Connection, state: State, wanted: Filter, since: int | str,
     for seen in walk:
         if seen.job is not None and wanted.admits(seen.job):
             jobs.append(seen.job)
-        elif seen.job is not None and wanted.name and wanted.name in (name := seen.job.name).lower():
-            similar.update([name] * (name.lower() != wanted.name))
+        elif seen.job is not None and wanted.name:
+            name = seen.job.name
+            if wanted.name in name.lower() and wanted.name != name.lower():
+                similar.add(name)
         if len(jobs) == limit or time.monotonic() > deadline:
             last = seen if next(walk, None) else None
             break

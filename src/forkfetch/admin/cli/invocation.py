@@ -98,7 +98,7 @@ def _chosen(name: str, after: str | None, before: str | None) -> str | None:
 
 
 def with_invocation(command: Callable[..., None]) -> Callable[..., None]:
-    """Calls `command(session, ...)`. The common flags may stand before its name or after."""
+    """Calls `command(invocation, ...)`. The common flags may stand before its name or after."""
 
     @functools.wraps(command)
     def run(as_json: bool, **options: Any) -> None:

@@ -25,8 +25,9 @@ from forkfetch.admin.schedules import LOCKED_OUT, ScheduleInfo
 
 def _run_now(invocation: Invocation, found: list[ScheduleInfo]) -> bool:
     jids = {each.name: invocation.admin.run_schedule(each.name) for each in found}
-    for each in (each for each in found if jids[each.name] is None):
-        remark(f"{each.name} was not enqueued: {LOCKED_OUT if each.job else 'only an earlier release has it.'}")
+    for each in found:
+        if jids[each.name] is None:
+            remark(f"{each.name} was not enqueued: {LOCKED_OUT if each.job else 'only an earlier release has it.'}")
     enqueued = [jid for jid in jids.values() if jid]
     invocation.report({"jids": enqueued}, lambda: "\n".join(f"Enqueued jid={jid}" for jid in enqueued))
     return len(enqueued) == len(jids)
@@ -60,8 +61,9 @@ def schedules(
     if (run_now or remove) and not names:
         raise click.UsageError("Give the names of the schedules. `forkfetchctl schedules` lists them.")
     given = {name: invocation.admin.schedule(name) for name in distinct(names, "A schedule's name")}
-    for missing in (name for name, each in given.items() if each is None):
-        remark(f"No schedule is named {missing}. Letter case counts.")
+    for name, schedule in given.items():
+        if schedule is None:
+            remark(f"No schedule is named {name}. Letter case counts.")
     found, has_more = [each for each in given.values() if each], False
     is_done = len(found) == len(given)
     if not names:

@@ -74,8 +74,9 @@ def batches(invocation: Invocation, ids: tuple[str, ...], ended: bool, limit: in
         return _list(invocation, ended, limit)
     given = {each: invocation.admin.batch(each) for each in distinct(ids, "A batch's id")}
     found = [batch for batch in given.values() if batch]
-    for missing in (each for each, batch in given.items() if batch is None):
-        remark(f"No batch has the id {missing}. Letter case counts, and a record lasts for a day after the end.")
+    for name, batch in given.items():
+        if batch is None:
+            remark(f"No batch has the id {name}. Letter case counts, and a record lasts for a day after the end.")
     is_done = len(found) == len(given)
     if cancel:
         is_done &= _cancel_batches(invocation, found, yes)

@@ -26,6 +26,7 @@ from forkfetch.store.connection.errors import OlderMaster, StoreError
 from forkfetch.store.keys import DIGEST_LENGTH
 
 _SAMPLE = 5
+_DIGEST_BYTES = DIGEST_LENGTH // 2
 _WORDS = {"retry": ("Queueing", "Queued"), "delete": ("Deleting", "Deleted")}
 
 
@@ -75,14 +76,14 @@ def _count_matches(connection: Connection, view: View) -> tuple[list[JobInfo], b
     """A few of the jobs, and the digests of all."""
     sample, digests = list[JobInfo](), bytearray()
     for job in listing.matches(connection, view.state, view.wanted):
-        sample += [job] * (len(sample) < _SAMPLE)
+        if len(sample) < _SAMPLE:
+            sample.append(job)
         digests += _digest(job)
     return sample, bytes(digests)
 
 
 def _still_there(connection: Connection, view: View, chosen: bytes) -> Iterator[JobInfo]:
-    size = DIGEST_LENGTH // 2
-    left = Counter(chosen[at : at + size] for at in range(0, len(chosen), size))
+    left = Counter(chosen[at : at + _DIGEST_BYTES] for at in range(0, len(chosen), _DIGEST_BYTES))
     for job in listing.matches(connection, view.state, view.wanted):
         if left.get(digest := _digest(job)):
             left[digest] -= 1
@@ -96,7 +97,7 @@ def _ask_about_jobs(form: Form, view: View, verb: str, tickets: list[str]) -> Re
         count, fields = len(sample), {"job": [listing.ticket(job) for job in sample]}
     else:
         sample, chosen = pool.read(_count_matches, view)
-        count, fields = len(chosen) * 2 // DIGEST_LENGTH, {}
+        count, fields = len(chosen) // _DIGEST_BYTES, {}
     if not count:
         return form.answer(f"Nothing was changed: {'they are ' + GONE if tickets else 'no job matches'}.")
     conditions = " and ".join(f"{name.replace('_', ' ')} “{value}”" for name, value in view.filters.items())
@@ -113,7 +114,7 @@ def _ask_about_jobs(form: Form, view: View, verb: str, tickets: list[str]) -> Re
 
 def _change_jobs(request: Request, view: View, verb: str, tickets: list[str], change: Change) -> str:
     admin, pool, (doing, past), chosen = admin_of(request), pool_of(request), _WORDS[verb], change.chosen or b""
-    if not (count := len(tickets) or len(chosen) * 2 // DIGEST_LENGTH):
+    if not (count := len(tickets) or len(chosen) // _DIGEST_BYTES):
         raise Failed("Nothing was changed, as Redis no longer has the jobs that the question counted. Ask again.")
     dealt_with = 0
 

@@ -88,10 +88,10 @@ def chart(kind: str, stretch: Stretch, points: list[StatsPoint]) -> Chart:
         ", ".join(f"{each.label} {in_words(value)}" for each, value in zip(series, its, strict=True) if value)
         for its in zip(*values, strict=True)
     )
+    if kind in ("runs", "failures"):
+        title += f" per {_UNITS.get(stretch.step) or formatting.span(stretch.step)}"
     return Chart(
-        f"{title} per {_UNITS.get(stretch.step) or formatting.span(stretch.step)}"
-        if kind in ("runs", "failures")
-        else title,
+        title,
         [(each, _bars(its, step * _LINES, 0.1)) for each, its in zip(series, values, strict=True)],
         _bars(unrecorded, 1, 0),
         [(100 - 100 * line / _LINES, label(step * line) if line else "0") for line in range(_LINES + 1)],

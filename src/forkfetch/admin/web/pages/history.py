@@ -43,11 +43,8 @@ def overview(request: Request) -> Response:
 
 
 def everything(request: Request) -> Response:
-    pool, query, charted = (
-        pool_of(request),
-        request.query_params,
-        _charted(request, ("runs", "failures", "depth", "wait"), "24h"),
-    )
+    pool, query = pool_of(request), request.query_params
+    charted = _charted(request, ("runs", "failures", "depth", "wait"), "24h")
     sort, part = query.get("sort") or "failures", query.get("name", "").strip()
     named = [each for each in pool.read(history.jobs, charted["stretch"]) if part.lower() in each.name.lower()]
     rows, cursor = Pager.of(query).slice(history.in_order(named, sort))

@@ -17,11 +17,8 @@ from forkfetch.store.browsing import Mark
 
 def cron(request: Request) -> Response:
     """Those in the code are all on the first page."""
-    pool, pager, search = (
-        pool_of(request),
-        Pager.of(request.query_params),
-        request.query_params.get("search", "").strip(),
-    )
+    pool, pager = pool_of(request), Pager.of(request.query_params)
+    search = request.query_params.get("search", "").strip()
     in_code = [] if pager.at else [each for each in pool.read(schedules.in_code) if search.lower() in each.name.lower()]
     rows, cursor = paging.one_page(pool, schedules.set_at_run_time, search, cursor=pager.cursor(Mark), least=ROWS)
     return render(request, "cron.html", rows=in_code + rows, cursor=cursor, search=search)
