@@ -1,6 +1,5 @@
 """The master's side of a worker that runs many jobs at once, and of the one that runs its suspects alone."""
 
-import contextlib
 import math
 import selectors
 import socket
@@ -91,9 +90,8 @@ class ConcurrentHandle(WorkerHandle):
         if child is None or self.killed_for:
             return
         look = self.runs.look(_BLOCKED_AFTER, KILL_GRACE)
-        if look.interrupted and self.channel is not None:
-            with contextlib.suppress(OSError):
-                self.channel.send(PAST_TIMEOUT)
+        if look.interrupted:
+            self._tell(PAST_TIMEOUT)
         if look.blocker:
             self._name_blocker(look)
         if look.blocker_late:

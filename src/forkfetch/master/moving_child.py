@@ -59,7 +59,7 @@ class MovingChild:
         self._error = SharedText()
 
     @property
-    def is_getting_on(self) -> bool:
+    def is_making_progress(self) -> bool:
         return self.task is not None and not (self.failures or self.redis_was_away)
 
     def carry_out(self, task: Task, connection: Connection) -> bool:

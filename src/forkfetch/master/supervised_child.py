@@ -45,9 +45,8 @@ class SupervisedChild:
         now = time.monotonic()
         if pause is None:
             self.failures = 1 if now - self.started_at > HEALTHY_AFTER else self.failures + 1
-            pause = policy.doubling(
-                self.failures, first=0.1, most=0.2 if self.outlives_master else 10
-            )  # It guards the rest.
+            longest = 0.2 if self.outlives_master else 10  # With no keeper, a killed master leaves processes running.
+            pause = policy.doubling(self.failures, first=0.1, most=longest)
         else:
             self.failures = 0
         self.child, self.restart_at = None, now + pause

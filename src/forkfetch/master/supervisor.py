@@ -68,7 +68,7 @@ class Supervisor:
         self.failures = 0
         self.retry_at = 0.0
         self.next_look = 0.0
-        self.upsets_waited_for = 0
+        self.crashes_waited_for = 0
         self.drained = False
         self.state = ""
 
@@ -92,7 +92,7 @@ class Supervisor:
             self.perform("serving --http", self.probes.tend)
         self.perform("moving large jobs", self.cleanups.child.tend)
         self.perform("recovering dead masters' jobs", self.recovery.child.tend)
-        self.talk_to_redis(self.do_redis_duties)  # After the exits, so that a dead worker's job goes back at once.
+        self.talk_to_redis()  # After the exits, so that a dead worker's job goes back at once.
         if self.master_state.registered and not (self.master_state.quiet or self.recovery.goes_first):
             self.perform("starting workers", self.workers.start_missing)
         if self.server_checked and not self.master_state.stopping:
@@ -123,11 +123,11 @@ class Supervisor:
             log.info("Quiet: finishing the running jobs, and fetching no more.")
             self.stop_fetching()
 
-    def talk_to_redis(self, do_duties: Callable[[], None]) -> None:
+    def talk_to_redis(self) -> None:
         """The first call that finds Redis away ends the round, so signals wait for one deadline at most."""
         if time.monotonic() >= self.retry_at:
             try:
-                do_duties()
+                self.do_redis_duties()
             except StoreError as error:
                 self.lose_redis(error)
             else:
@@ -159,15 +159,15 @@ class Supervisor:
         if not self.master_state.quiet:
             self.perform_in_redis("watching the queues", lambda _: self.watchers.tend())
         if self.context.settings.burst:
-            self.perform_in_redis("looking for the end of --burst", self.look_for_the_end)
+            self.perform_in_redis("looking for the end of --burst", self.check_if_drained)
 
-    def look_for_the_end(self, connection: Connection) -> float:
+    def check_if_drained(self, connection: Connection) -> float:
         now = time.monotonic()
         resting = self.workers.are_resting
-        upsets = self.master_state.crashes + self.master_state.recovered_jobs
-        if self.context.settings.is_concurrent and resting and upsets != self.upsets_waited_for:
+        crashes = self.master_state.crashes + self.master_state.recovered_jobs
+        if self.context.settings.is_concurrent and resting and crashes != self.crashes_waited_for:
             # A whole worker's jobs may have been put off for another's crash.
-            self.upsets_waited_for, self.next_look = upsets, now + policy.LONGEST_CRASH_PAUSE
+            self.crashes_waited_for, self.next_look = crashes, now + policy.LONGEST_CRASH_PAUSE
         if self.master_state.quiet:
             self.drained = not self.workers.working()
         elif resting and not self.recovery.awaiting_verdict and now >= self.next_look:
@@ -243,7 +243,7 @@ class Supervisor:
         self.watchers.close()
         deadline, owed = time.monotonic() + LAST_TRY_SECONDS, self.cleanups.owed
         while self.server_checked and not self.has_left():
-            if self.cleanups.owed < owed or self.cleanups.child.is_getting_on:
+            if self.cleanups.owed < owed or self.cleanups.child.is_making_progress:
                 deadline, owed = time.monotonic() + LAST_TRY_SECONDS, min(owed, self.cleanups.owed)
             if time.monotonic() > deadline:
                 log.warning("Redis is away, so the jobs held here wait for the next master to recover them.")

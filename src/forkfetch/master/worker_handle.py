@@ -119,6 +119,9 @@ class WorkerHandle:
     def _ask(self, word: bytes, on_answer: OnAnswer | None) -> None:
         self._answer(None)
         self.on_answer = on_answer
+        self._tell(word)
+
+    def _tell(self, word: bytes) -> None:
         if self.channel is not None:
             with contextlib.suppress(OSError):
                 self.channel.send(word)
