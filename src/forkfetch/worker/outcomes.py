@@ -59,11 +59,9 @@ class Outcomes:
 
     def __init__(self, registry: JobRegistry, slot: WorkerSlot) -> None:
         self._registry = registry
-        names = (
-            OTHER_NAMES,
-            *registry.jobs,
-            *([NOTICE_JOB] if any(map(registry.heard, registry.jobs.values())) else []),
-        )
+        names = [OTHER_NAMES, *registry.jobs]
+        if any(map(registry.heard, registry.jobs.values())):
+            names.append(NOTICE_JOB)
         self._metrics = {name: slot.metrics.of_job(name) for name in names}
 
     def for_holder(self, holder: Holder, keep_result: Callable[[int, bytes], bool]) -> "Outcomes":

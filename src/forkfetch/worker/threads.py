@@ -16,6 +16,11 @@ _CLOCK_TICK = 0.02
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 
+def stack_of(frame: FrameType) -> list[FrameType]:
+    """Innermost first."""
+    return [each for each, _ in traceback.walk_stack(frame)]
+
+
 def _package(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
@@ -59,7 +64,7 @@ def first_working(of_hooks: Collection[threading.Thread], run_age: float, job_pa
     frames = sys._current_frames()
     for thread in threading.enumerate():
         if thread is not threading.current_thread() and (frame := frames.get(thread.ident or 0)):
-            stack = [each for each, _ in traceback.walk_stack(frame)]
+            stack = stack_of(frame)
             if _is_working(thread, stack, None if thread in of_hooks else run_age, job_package):
                 return thread
     return None

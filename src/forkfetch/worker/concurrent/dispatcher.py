@@ -115,7 +115,7 @@ class Dispatcher:
         runners, room = self._take_reports()
         fetch = self._next_fetch(room) if runners or self._expects_work else None
         if not runners and fetch is None:
-            return self._say_how_things_stand()
+            return self._say_whether_it_has_room()
         self._number += 1
         session = self._session
         request = Request(session.identity, session.serial, session.prefix, self._number, fetch=fetch)
@@ -155,7 +155,7 @@ class Dispatcher:
         room["t"] = min(room["t"], _MOST_THREADS_STARTED)
         return Fetch(order, int(min(self._fetch_size, self._max_jobs - self._jobs_started)), room)
 
-    def _say_how_things_stand(self) -> None:
+    def _say_whether_it_has_room(self) -> None:
         if self._has_room({kind: pool.room for kind, pool in self._pools.items()}):
             self._say(HAS_ROOM if self.busy else IDLE)
         else:

@@ -6,7 +6,6 @@ import logging
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -44,7 +43,7 @@ def _working_thread(run: Run, own: list[threading.Thread]) -> threading.Thread |
     frames, package = sys._current_frames() if own else {}, threads.package_of_job(run)
     for thread in own:
         frame = frames.get(thread.ident or 0) if ownership.owner_of(thread) is run else None
-        if frame and threads.does_work_of_its_starter(thread, [f for f, _ in traceback.walk_stack(frame)], package):
+        if frame and threads.does_work_of_its_starter(thread, threads.stack_of(frame), package):
             return thread
     return None
 
@@ -106,7 +105,8 @@ class RunLeftovers:
                 break
             if not is_stuck and time.monotonic() > began + grace:
                 log_job(logging.WARNING, run.job, "%s and left %s working", why_interrupted(run), working)
-                runner.row.mark_stuck(is_stuck := True)
+                is_stuck = True
+                runner.row.mark_stuck(True)
         self._ending -= 1
         runner.row.mark_stuck(False)
 

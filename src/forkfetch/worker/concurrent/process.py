@@ -64,10 +64,9 @@ class ConcurrentWorker(WorkerProcess):
         _steps.install(self._runs)
         ownership.install(self._loop)
         signal.signal(TIMEOUT_SIGNAL, self._on_timeout)
-        if (
-            gc.get_threshold()[0] in _DEFAULT_THRESHOLDS
-        ):  # The collector would go through the waiting runs all the time.
-            gc.set_threshold(gc.get_threshold()[0] + _OBJECTS_PER_RUN * (settings.threads + settings.coroutines))
+        threshold = gc.get_threshold()[0]
+        if threshold in _DEFAULT_THRESHOLDS:  # The collector would go through the waiting runs all the time.
+            gc.set_threshold(threshold + _OBJECTS_PER_RUN * (settings.threads + settings.coroutines))
         self.channel.tell(READY)
         self._loop.add_reader(self.channel, self._listen)
         self._loop.call_soon(self._dispatcher.advance)
