@@ -13,8 +13,7 @@ end
 local function cancel_job(jid)
   local place, text = look_up(jid)
   local status, list, more = unpack(call("HMGET", $STATUS .. jid, "status", "value", "more"))
-  if status == "succeeded" or status == "cancelled" or status == "dead" or status == "expired"
-    or not status and place and place.key == $DEAD then
+  if has_ended(status) or not status and place and place.key == $DEAD then
     return "ended"
   elseif status == "running" then
     return list == "" and "unknown" or "running", #list == $SHORT_VALUE and list .. more or list

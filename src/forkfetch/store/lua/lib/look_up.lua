@@ -7,3 +7,7 @@ local function look_up(jid)
     return cjson.decode(place), string.sub(entry, first), tonumber(moved_at)
   end
 end
+
+local function has_ended(status)
+  return status == "succeeded" or status == "cancelled" or status == "dead" or status == "expired"
+end

@@ -51,7 +51,7 @@ local function reap(jid)
   end
   local status, name, value = unpack(call("HMGET", $STATUS .. jid, "status", "name", "value"))
   leave_batch(jid, text, status or "cancelled", value)
-  if status == "succeeded" or status == "cancelled" or status == "dead" or status == "expired" then
+  if has_ended(status) then
     return forget_job(jid)
   elseif not status and (place.key == $DEAD or not string.find(text, '"forkfetch_', 1, true)) then -- It ended long ago.
     return forget_job(jid)
