@@ -1,21 +1,20 @@
 """Putting new jobs into Redis."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 
 import msgspec
 from msgspec import UNSET
 
 from forkfetch.encoding.failures import Failure
 from forkfetch.encoding.lanes import Lane
-from forkfetch.encoding.payloads import Lock, NewPayload, Payload, encode
+from forkfetch.encoding.payloads import Lock, NewPayload, Payload
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import Demoted, StoreError, Unavailable
 from forkfetch.store.notices import Heard
-from forkfetch.store.scripts import Script
+from forkfetch.store.scripts import Script, ScriptCall, pipelined
 
 _PUSH = Script("jobs/push")
 _ENQUEUE = Script("jobs/enqueue")
-_ScriptCall = tuple[Script, object, list[bytes]]
 
 MAX_CHUNK = 1000
 CHUNK_BYTES = 1024 * 1024
@@ -110,7 +109,7 @@ def enqueue_each(connection: Connection, jobs: Sequence[PreparedJob], outcomes: 
             outcomes.update(zip(steps[0], enqueue(connection, [jobs[at] for at in steps[0]]), strict=True))
             return
         calls = [_script_call([jobs[at] for at in step]) for step in steps]
-        replies = connection.try_each(_commands(connection, calls))
+        replies = connection.try_each(pipelined(connection.keys, calls))
         for step, (script, _, _), reply in zip(steps, calls, replies, strict=True):
             if not isinstance(reply, StoreError):
                 outcomes.update(dict.fromkeys(step, b"" if script is _PUSH else reply[0]))
@@ -127,7 +126,7 @@ def text_if_rejected(job: PreparedJob) -> bytes:
     return REJECTED.written_into(Payload(job.text)) if job.options and job.options.rejection else b""
 
 
-def _script_call(jobs: Sequence[PreparedJob]) -> _ScriptCall:
+def _script_call(jobs: Sequence[PreparedJob]) -> ScriptCall:
     queue = jobs[0].queue
     if len(texts := [job.text for job in jobs if job.options is None and job.queue == queue]) == len(jobs):
         return _PUSH, {"queue": queue}, texts
@@ -146,12 +145,3 @@ def _steps(jobs: Sequence[PreparedJob], settled: Container[int]) -> list[list[in
             steps[-1].append(at)
             open_queue = job.queue if job.options is None else None
     return steps
-
-
-def _commands(connection: Connection, calls: Sequence[_ScriptCall]) -> Iterator[tuple[bytes, ...]]:
-    """Each script goes whole the first time. If Redis lacked one, the jobs that were sent again would be overtaken."""
-    loaded: set[Script] = set()
-    for script, request, parts in calls:
-        rendered = script.rendered_for(connection.keys)
-        yield *(rendered.by_hash if script in loaded else rendered.by_source), encode(request), *parts
-        loaded.add(script)

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from forkfetch.encoding.payloads import encode
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import StoreError
-from forkfetch.store.scripts import Script
+from forkfetch.store.scripts import Script, pipelined
 
 _NOTE = Script("jobs/note")
 
@@ -36,12 +35,8 @@ def add_to_each(connection: Connection, jobs: Sequence[tuple[str, bytes]]) -> li
     """`add` for each jid and note, in one round trip. A failover part way through may add a note twice."""
     if len(jobs) == 1:  # It may be large, and is then given more time.
         return [add(connection, *jobs[0])]
-    script = _NOTE.rendered_for(connection.keys)
-    commands = (
-        (*(script.by_hash if at else script.by_source), encode({"jid": jid, "ttl": _WAIT_FOR_JOB}), note)
-        for at, (jid, note) in enumerate(jobs)
-    )
-    replies = connection.try_each_unless_away(commands)
+    calls = ((_NOTE, {"jid": jid, "ttl": _WAIT_FOR_JOB}, [note]) for jid, note in jobs)
+    replies = connection.try_each_unless_away(pipelined(connection.keys, calls))
     outcomes = [reply if isinstance(reply, StoreError) else _in_order(reply) for reply in replies]
     for at, outcome in enumerate(outcomes):
         if isinstance(outcome, StoreError) and str(outcome).startswith("NOSCRIPT"):  # The slot moved part way through.

@@ -5,7 +5,7 @@ Every script is called in one way: ARGV[1] is a JSON header, which it calls `req
 
 import copy
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha1
 from pathlib import Path
 from string import Template
@@ -106,3 +106,15 @@ class Script:
     def _origin(self, line: int) -> str:
         start, file, number = max((each for each in self._stretches if each[0] <= line), default=self._stretches[0])
         return f"{file}:{number + line - start}"
+
+
+ScriptCall = tuple[Script, object, list[bytes]]  # With its request and its payloads.
+
+
+def pipelined(keys: Keys, calls: Iterable[ScriptCall]) -> Iterator[tuple[bytes, ...]]:
+    """Each script goes whole the first time. If Redis lacked one, the calls that were sent again would be overtaken."""
+    loaded: set[Script] = set()
+    for script, request, payloads in calls:
+        rendered = script.rendered_for(keys)
+        yield *(rendered.by_hash if script in loaded else rendered.by_source), encode(request), *payloads
+        loaded.add(script)
