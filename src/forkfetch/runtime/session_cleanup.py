@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 from forkfetch.encoding.failures import Failure
 from forkfetch.encoding.payloads import CrashGroup, Payload, readable
@@ -63,22 +64,28 @@ def _cut_run(job: Payload, outcome: int | None, seconds: float | None = None) ->
     return CutRun(history.stored_name(job.name), outcome, cell)
 
 
+class _Step(NamedTuple):
+    """`report` is called only if the job has moved."""
+
+    move: Move
+    runs_again: bool = False
+    report: Callable[[], None] | None = None
+
+
 @dataclass
 class MovePlan:
     """The moves that empty one working list. Add its jobs newest first, so that the oldest ends up in front."""
 
     place: Place
-    steps: list[tuple[Move, bool, Callable[[], None] | None]] = field(default_factory=list)
+    steps: list[_Step] = field(default_factory=list)
     groups: Counter[CrashGroup] = field(default_factory=Counter)
 
     def acknowledge(self, text: bytes, result: bytes) -> None:
         job = readable(text)
-        self.steps.append(
-            (moves.success(self.place, job, result) if job else moves.removal(self.place, text), False, None)
-        )
+        self.steps.append(_Step(moves.success(self.place, job, result) if job else moves.removal(self.place, text)))
 
     def give_back(self, text: bytes) -> None:
-        self.steps.append((moves.move_entry(self.place, text, "front"), True, None))
+        self.steps.append(_Step(moves.move_entry(self.place, text, "front"), runs_again=True))
 
     def interrupt(self, text: bytes, ran_for: float | None = None, *, timed_out: bool = False) -> None:
         """Give back a job that may have started. The next worker records a timeout, as that takes the app's hooks."""
@@ -91,7 +98,7 @@ class MovePlan:
         move = moves.move(self.place, job, "front", text=job.edited(**changes) if changes else b"")
         if ran_for is not None:
             move.how.cut_run = _cut_run(job, None if timed_out else history.REQUEUED, ran_for)
-        return self.steps.append((move, True, None))
+        return self.steps.append(_Step(move, runs_again=True))
 
     def blame(self, text: bytes, cause: str, max_crashes: int, *, seen: bool, among: Scene | None = None) -> None:
         """Count a crash against a job. Only one that was `seen` at the scene can be buried.
@@ -100,7 +107,7 @@ class MovePlan:
         """
         job = readable(text)
         if job is None:
-            return self.steps.append((moves.burial_unread(self.place, text, "it is not a job"), False, None))
+            return self.steps.append(_Step(moves.burial_unread(self.place, text, "it is not a job")))
         count, to = policy.crash_verdict(job.crashes, max_crashes, seen=seen)
         runs_alone = seen or (policy.is_suspect(job.crashes, max_crashes) and not job.crash_group)
         group = among.group_for(job) if among and policy.is_suspect(count, max_crashes) and not runs_alone else None
@@ -117,22 +124,22 @@ class MovePlan:
             level = logging.WARNING if seen else logging.DEBUG
             report = partial(log_job, level, job, "will run again: %s (crash %d of %d)", cause, count, max_crashes)
         move.how.cut_run = _cut_run(job, history.CRASHED)
-        return self.steps.append((move, to != "dead", report))
+        return self.steps.append(_Step(move, runs_again=to != "dead", report=report))
 
     def carry_out(self, connection: Connection, guard: Guard | None = None, *, list_in_use: bool = False) -> int:
         """Returns how many jobs it put back to run again."""
-        answers = moves.apply(connection, [move for move, _, _ in self.steps], guard, list_in_use=list_in_use)
+        answers = moves.apply(connection, [step.move for step in self.steps], guard, list_in_use=list_in_use)
         done = [step for step, answer in zip(self.steps, answers, strict=True) if answer is Answer.MOVED]
-        for _, _, report in done:
-            if report is not None:
-                report()
-        for (move, _, _), answer in zip(self.steps, answers, strict=True):
-            if answer is Answer.CANCELLED and (job := readable(move.text)):
+        for step in done:
+            if step.report is not None:
+                step.report()
+        for step, answer in zip(self.steps, answers, strict=True):
+            if answer is Answer.CANCELLED and (job := readable(step.move.text)):
                 log_job(logging.INFO, job, "cancelled")
         for group, count in self.groups.items():
             message = "%d suspects of crash %s will run again, %d at a time, and show as waiting on a limit."
             log.warning(message, count, group.id, group.size)
-        return sum(requeued for _, requeued, _ in done)
+        return sum(step.runs_again for step in done)
 
 
 @dataclass(frozen=True)
