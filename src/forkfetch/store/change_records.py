@@ -18,12 +18,12 @@ class Record(NamedTuple):
     at: float
 
 
+def _write(connection: Connection, change_id: str, *payloads: bytes, **fields: object) -> Any:
+    return connection.run(_NOTE, {"id": change_id, "seconds": KEPT_FOR, **fields}, *payloads)
+
+
 def remember_chosen(connection: Connection, change_id: str, chosen: bytes) -> None:
-    connection.run(_NOTE, {"id": change_id, "seconds": KEPT_FOR}, chosen)
-
-
-def _write(connection: Connection, change_id: str, **fields: object) -> Any:
-    return connection.run(_NOTE, {"id": change_id, "seconds": KEPT_FOR, **fields})
+    _write(connection, change_id, chosen)
 
 
 def claim(connection: Connection, change_id: str, owner: str) -> tuple[bool, bytes | None]:

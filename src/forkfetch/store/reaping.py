@@ -16,7 +16,7 @@ from forkfetch.store.scripts import Script
 _LIVE_IDS = Script("reaper/live_ids")
 _INDEXED_JOBS = Script("reaper/indexed_jobs")
 _REAP_JOBS = Script("reaper/reap_jobs")
-_REAP = Script("reaper/reap_locks")
+_REAP_LOCKS = Script("reaper/reap_locks")
 _REAP_AT_ONCE = Script("reaper/reap_at_once")
 
 _WHOLE_WORKING_LIST = 20_000  # More than a worker has room for.
@@ -72,7 +72,7 @@ def expired(connection: Connection, digests: Sequence[bytes]) -> list[bytes]:
 
 
 def reap_locks(connection: Connection, began: float, digests: Sequence[bytes]) -> Freed:
-    return _freed(connection.run(_REAP, {"began": began}, *digests))
+    return _freed(connection.run(_REAP_LOCKS, {"began": began}, *digests))
 
 
 def reap_jobs(connection: Connection, began: float, jids: Sequence[bytes], *, are_buried: bool) -> Iterator[Freed]:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import cast
 
-from forkfetch.store import rights
+from forkfetch.store import places, rights
 from forkfetch.store.connection import Connection
 from forkfetch.store.connection.errors import Forbidden, Misconfigured, Refused, StoreError, Unavailable
 from forkfetch.store.keys import NEWEST_FORMAT
@@ -88,7 +88,7 @@ def _try_scripts_and_lmove(connection: Connection) -> None:
 
 def _known_queues(connection: Connection) -> list[str]:
     with contextlib.suppress(Refused):  # The checks that follow say why.
-        return sorted(name.decode(errors="replace") for name in connection.call("SMEMBERS", connection.keys.queues))
+        return places.queue_names(connection)
     return []
 
 

@@ -156,9 +156,8 @@ def lanes_of(connection: Connection, queue: str) -> tuple[list[tuple[int, int]],
     sizes = [(place.lane or "", size) for place, size in zip(lists, places.sizes(connection, lists), strict=True)]
     for lane, size in sizes:
         priorities[Lane.read(lane).priority] += size
-    return sorted((+priorities).items(), reverse=True), _largest_keys(
-        sizes, lanes.sample(connection, queue.encode())[1]
-    )
+    _, waiters = lanes.sample(connection, queue.encode())
+    return sorted((+priorities).items(), reverse=True), _largest_keys(sizes, waiters)
 
 
 def _with_lanes(connection: Connection, queue: QueueInfo, name: bytes, now: float) -> QueueInfo:

@@ -131,9 +131,6 @@ class Connection:
 
     def is_closed_by_peer(self) -> bool:
         """With no request pending, anything to read is the end of the connection."""
-        return self.has_input()
-
-    def has_input(self) -> bool:
         return self.resp is not None and self.resp.has_input()
 
     def drop_if_stale(self) -> None:
