@@ -103,8 +103,7 @@ class Schedules:
                 except ValueError as error:  # This host lacks its time zone.
                     failures[name] = record.version, error
         outcomes: dict[int, bytes | StoreError] = {}
-        if jobs:
-            enqueue_each(connection, [job for _, _, job in jobs[:MAX_CHUNK]], outcomes)
+        enqueue_each(connection, [job for _, _, job in jobs[:MAX_CHUNK]], outcomes)
         for position, outcome in outcomes.items():
             name, record, _ = jobs[position]
             if isinstance(outcome, StoreError):
@@ -113,7 +112,8 @@ class Schedules:
                 _log_skipped(name, outcome)
         for name, (version, _) in failures.items():
             schedules.put_off(connection, name, version, now + _PAUSE_AFTER_FAILURE)
-        for name, (_, failure) in failures.items():
+        if failures:
+            name, (_, failure) = next(iter(failures.items()))
             raise DutyFailed(f"the schedule {name}: {failure}")
 
     def _ticks(self, connection: Connection, name: str, record: Record, now: float) -> list[PreparedJob]:
@@ -130,7 +130,7 @@ class Schedules:
 
     @staticmethod
     def _next(timing: Timing, last: float) -> float:
-        return min(timing.next_after(last), math.ldexp(1, 40))  # JSON has no infinity.
+        return min(timing.next_after(last), 2.0**40)  # JSON has no infinity.
 
     def _prepare(self, template: Template) -> PreparedJob:
         """By today's code if this app has the job, so that a deploy which changes its options changes them here too."""
