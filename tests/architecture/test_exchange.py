@@ -10,6 +10,7 @@ import pytest
 from forkfetch.encoding.payloads import PayloadLimits
 from forkfetch.runtime.shared_state import WorkerSlot
 from forkfetch.store import registry
+from forkfetch.store.connection.errors import Refused
 from forkfetch.store.exchange import Exchange, Request, script_for
 from forkfetch.store.registry import Counts, Entry
 from forkfetch.store.sessions import Session
@@ -86,6 +87,23 @@ def test_an_exchange_removes_just_the_jobs_that_are_done(project, server, maxmem
             connection, script_for([], PayloadLimits())
         )
         assert ListReader().of_fetch(connection, session.place(0))[::-1] == [job for job in held if job not in done]
+    connection.close()
+
+
+def test_an_exchange_that_failed_part_way_is_not_made_again(project, server):
+    """Its sender cannot know that, if the reply is lost."""
+    connection, script = connect(server.url), script_for([], PayloadLimits(max_bytes=10))
+    registry.beat(connection, "master", Entry(ttl=600), Counts(), Counts(), {"busy": 0})
+    session = Session(connection.keys, "master", "1", ["default"])
+    assert session.open(connection, 0)
+    project.redis.lpush("queue:default", "small", "x" * 2_000_000)
+    for nowhere_to_set_aside in ("dead", "schedule", "retry"):
+        project.redis.set(nowhere_to_set_aside, "")
+    exchange = Exchange(session, 1, b"default", Request(), [], None, most=2, order=[b"default"])
+    with pytest.raises(Refused, match="WRONGTYPE"):
+        exchange.send(connection, script)
+    assert exchange.send(connection, script) is None
+    assert project.redis.llen(session.places[0].key.removeprefix(project.prefix)) == 2
     connection.close()
 
 

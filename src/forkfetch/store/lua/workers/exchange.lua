@@ -56,11 +56,14 @@ elseif not last or last + 1 ~= number + 0 then
 end
 
 local list, first_done, library, reply = lists .. last_queue, first_text, nil, nil
+-- Only a fetch adds to the list, and the number shows that there has been no other.
+call("DEL", all_done and list or KEYS[1]) -- A full Redis lets a script write once it has removed something, or nothing.
+-- No number follows this one. So if the rest fails part way, no repeat can take what it has fetched for done.
+call("HSET", sessions, session, "999999999999999 " .. last_fetch .. " ")
 local source = next(request) and { kind = "working", key = list, queue = last_queue }
 if source then
   local first_move = first_text + (request.admit and 1 or 0)
   first_done, library, reply = first_move + 3 * #(request.moves or {}), load_library(), {}
-  call("DEL", KEYS[1])
   if request.frees_permits then
     library.release_permits(list) -- First, so that a job given back lands ahead of the waiter woken.
   end
@@ -70,11 +73,6 @@ if source then
   if request.moves then
     reply.first_move = library.moving().make_moves(source, request.moves, first_move)[1]
   end
-elseif #ARGV < first_done and not all_done then
-  call("DEL", KEYS[1]) -- A full Redis lets a script write once it has removed something, or nothing.
-end
-if all_done then -- Only a fetch adds to the list, and the number shows that there has been no other.
-  call("DEL", list)
 end
 for at = first_done, #ARGV do
   call("LREM", list, "-1", ARGV[at])
