@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from forkfetch.admin import Admin
-from harness.fleet import send
+from harness.fleet import is_running, send
 from harness.proxy import Proxy
 from harness.waiting import wait_for
 from tests.support.project import Project
@@ -100,6 +100,22 @@ def test_a_job_that_is_handed_to_a_worker_which_then_dies_runs_once(project):
     send(worker, signal.SIGKILL)
     project.wait_for("done", 2)
     assert (master.stop(), project.values("done"), project.leftovers()) == (0, ["first", "second"], [])
+
+
+def test_a_job_that_is_handed_to_a_stopped_worker_goes_to_another_and_runs_once(project):
+    source = "kept = app.job(quick, name='kept', result_ttl=60, limits=[Concurrency(1)])"
+    jobs, master = start_watching(project, source=source)
+    [worker] = master.children("worker")
+    send(worker, signal.SIGSTOP)
+    handle = jobs.kept.enqueue("second")
+    wait_for(project.working)
+    other = project.start()
+    assert handle.result(30) is None
+    send(worker, signal.SIGCONT)
+    wait_for(lambda: not is_running(worker), "the worker to leave")
+    master.wait_until_idle()
+    assert (master.stop(), other.stop(), project.leftovers()) == (0, 0, [])
+    assert project.values("done") == ["first", "second"] and "has not answered" in master.log
 
 
 @pytest.mark.parametrize("mishap", ["large job", "scripts flushed", "connection killed", "lost reply"])

@@ -1,5 +1,7 @@
 """The moves that a master makes for its own workers: after one has died, and while one runs a slow job."""
 
+import math
+import time
 from collections import deque
 
 from forkfetch.master.children import Forker
@@ -7,6 +9,7 @@ from forkfetch.master.moving_child import MovingChild, Task
 from forkfetch.master.slices import for_a_slice
 from forkfetch.master.worker_handle import WorkerHandle
 from forkfetch.master.workers import Workers
+from forkfetch.runtime.logs import log
 from forkfetch.runtime.process_context import ProcessContext
 from forkfetch.runtime.session_cleanup import SessionCleanup, SlowFetchRelease, Snapshot
 from forkfetch.store.connection import Connection
@@ -68,8 +71,20 @@ class Cleanups:
             self._in_turn.rotate(-1)  # The next slice starts where this one ends.
             if worker.alive and not worker.idle and worker.slot.table.count > 1:
                 self._release(worker, connection)
+            elif worker.alive and time.monotonic() > worker.answer_due_at:
+                self._release_unread(worker, connection)
 
         return for_a_slice(list(self._in_turn), release)
+
+    def _release_unread(self, worker: WorkerHandle, connection: Connection) -> None:
+        """Redis hands a job to a worker that is watching even if that has been stopped since."""
+        session = self.context.session(worker.slot.serial)
+        if not worker.slot.table.count and session.holds_jobs(connection):
+            worker.halt()
+            if not worker.slot.table.count:  # It had not read the job when it was halted, so it will not start it.
+                log.warning("The %s has not answered, so the job that it was handed goes back.", worker.supervised.role)
+                self._strays[session.serial] = Task(SessionCleanup(session).carry_out)
+        worker.answer_due_at = math.inf
 
     def _release(self, worker: WorkerHandle, connection: Connection) -> None:
         table, serial = worker.slot.table, worker.slot.serial

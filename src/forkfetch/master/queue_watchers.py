@@ -100,8 +100,8 @@ class ListWatcher(QueueWatcher):
 
     def _arm(self) -> None:
         if self.group.is_only_source(self) and (worker := self.workers.next_to_watch()):
-            worker.watch_queue(self.position, partial(self._watched, time.monotonic()))
             self.due_at = time.monotonic() + self.watch.longest_wait
+            worker.watch_queue(self.position, partial(self._watched, time.monotonic()), self.due_at)
         else:
             super()._arm()
 

@@ -1,6 +1,7 @@
 """The master's side of one worker: starting and waking it, timeouts, and what its death leaves to settle."""
 
 import contextlib
+import math
 import selectors
 import socket
 import time
@@ -36,6 +37,7 @@ class WorkerHandle:
         self.heard_at = self.woken_at = 0.0
         self.on_answer: OnAnswer | None = None
         self.is_watching = False  # It waits for a job in Redis, and is idle until it says that it has one.
+        self.answer_due_at = math.inf  # After a watch, even one that has been called off.
         self.unsettled: Task | None = None  # What its last worker held. No other starts until that is moved.
 
     @property
@@ -66,6 +68,7 @@ class WorkerHandle:
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
         self.channel, self.last_word, self.killed_for = ours, b"", None
+        self.answer_due_at = math.inf
         self.slot.table.reset()
         self.slot.state.session += 1  # So that the last worker's session is never taken for this one's.
         with theirs:
@@ -97,7 +100,7 @@ class WorkerHandle:
             self.close_channel()
 
     def hear(self, words: bytes) -> None:
-        self.last_word, self.heard_at = words[-1:], time.monotonic()
+        self.last_word, self.heard_at, self.answer_due_at = words[-1:], time.monotonic(), math.inf
         self._answer(FOUND_WORK in words)
         if self.slot.table.halted:  # It fell asleep just as it was told to leave.
             self.wake()
@@ -112,9 +115,9 @@ class WorkerHandle:
             self._ask(b"!", on_answer)
             self.last_word, self.woken_at = READY, time.monotonic()
 
-    def watch_queue(self, position: int, on_answer: OnAnswer) -> None:
+    def watch_queue(self, position: int, on_answer: OnAnswer, due_at: float) -> None:
         self._ask(to_watch(position), on_answer)
-        self.is_watching = True
+        self.is_watching, self.answer_due_at = True, due_at
 
     def _ask(self, word: bytes, on_answer: OnAnswer | None) -> None:
         self._answer(None)

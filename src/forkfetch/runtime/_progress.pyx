@@ -112,7 +112,7 @@ cdef class ProgressTable(Timer):
         shared.queue, shared.results_used = queue, 0
         shared.fetched_at = shared.job_started = clock_ns()
         store(&shared.fetch_number, fetch_number)
-        store(&shared.count, len(jobs))
+        swap(&shared.count, len(jobs))  # As in `halt`, so that one side is sure to see the other.
         return len(jobs)
 
     cdef bint start(self, Py_ssize_t position) noexcept:
@@ -189,7 +189,7 @@ cdef class ProgressTable(Timer):
         self.shared.cancelled = 0
 
     def halt(self):
-        store(&self.shared.halted, 1)
+        swap(&self.shared.halted, 1)
 
     @property
     def running(self):

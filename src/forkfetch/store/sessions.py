@@ -61,6 +61,9 @@ class Session:
     def close(self, connection: Connection) -> bool:
         return bool(problems.run(connection, _CLOSE, self._request))
 
+    def holds_jobs(self, connection: Connection) -> bool:
+        return bool(connection.call("EXISTS", *(place.key for place in self.places)))
+
     def still_at(self, fetch_number: int) -> Guard:
         """A later fetch may hold another job with the same bytes."""
         return Guard(None, self.identity, self.serial, str(fetch_number))
