@@ -206,7 +206,7 @@ class Faults:
     def lose_or_delay_message(self) -> None:
         """The next request that carries a job or asks for one: an acknowledgement, an admission, a move or a fetch."""
         marker = self.random.choice(
-            [b'"jid"', b'"to":', b'"to":"retry"', b'"to":"front"', b'"admit', b"forkfetch:working:"]
+            [b"all done", b'"jid"', b'"to":', b'"to":"retry"', b'"to":"front"', b'"admit', b"forkfetch:working:"]
         )
         host, mishap = self._host(), self.random.choice(get_args(Mishap))
         trap = host.proxy.set_trap(mishap, marker)

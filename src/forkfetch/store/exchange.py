@@ -90,7 +90,8 @@ class Exchange:
         fetch_admits: bool = False,
     ) -> None:
         # What every exchange has goes by position: in a header it cost Redis a third more for a plain job.
-        counts = b"%d" % number, b"%d" % most, b"%d" % fetch_admits, b"%d" % (done is None), b"%d" % len(order)
+        all_done = b"all done" if done is None else b""
+        counts = b"%d" % number, b"%d" % most, b"%d" % fetch_admits, all_done, b"%d" % len(order)
         self._request, self._arguments = request, [*session.names, queue, *counts, *order]
         if request.admit is not None:
             self._arguments.append(in_hand)

@@ -2,8 +2,8 @@
 -- request     frees_permits; unused_rates, which the last fetch took a start from in vain; moves;
 --             admit, a Start of limits.py
 -- ARGV[2..5]  the master's identity; the session; the prefix of its working lists; the queue of the one in use
--- ARGV[6..10] the exchange's number; the most to fetch; "1" if the fetch is to admit jobs; "1" if every job of the
---             last fetch is done and needs nothing but to be removed; how many queues
+-- ARGV[6..10] the exchange's number; the most to fetch; "1" if the fetch is to admit jobs; "all done" if every job
+--             of the last fetch is, and needs nothing but to be removed; how many queues
 -- then        the queues, in the order to try them; the text of the job to admit, if any; three for each move;
 --             each such job, if only some are
 -- Returns     the jobs fetched, oldest first, then a Reply of exchange.py, or just its turn if that is all;
@@ -12,7 +12,7 @@
 -- uses: known_needs
 local request = ARGV[1] == "{}" and {} or cjson.decode(ARGV[1])
 local identity, session, lists, last_queue, number = ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
-local admits, all_done, first_queue, first_text = ARGV[8] == "1", ARGV[9] == "1", 11, 11 + ARGV[10]
+local admits, all_done, first_queue, first_text = ARGV[8] == "1", ARGV[9] == "all done", 11, 11 + ARGV[10]
 local MOST_BYTES = 1048576
 local call = redis.call -- The library has its own, which is slower and says more.
 
