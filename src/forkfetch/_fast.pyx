@@ -37,7 +37,6 @@ cdef extern from *:
     object read_field "ff_read_field"(object field, object value)  # Without looking the field up by its name.
 
 cdef enum:
-    FETCH_TARGET_NS = 5_000_000
     SUCCEEDED = 0  # As in shared_state.Outcome.
 
 ctypedef object (*Step)(Run, object)
@@ -55,9 +54,9 @@ cdef void count_fork() noexcept:
 pthread_atfork(NULL, NULL, count_fork)
 
 
-cpdef int64_t next_fetch_size(int64_t size, int64_t ran, int64_t elapsed_ns, int64_t most) noexcept:
-    """As many jobs as fit in about 5 ms, at most doubling, and growing only after a full fetch."""
-    cdef int64_t fitting = FETCH_TARGET_NS * ran // max(elapsed_ns, 1)
+cpdef int64_t next_fetch_size(int64_t size, int64_t ran, int64_t elapsed_ns, int64_t span_ns, int64_t most) noexcept:
+    """As many jobs as fit in the span, at most doubling, and growing only after a full fetch."""
+    cdef int64_t fitting = span_ns * ran // max(elapsed_ns, 1)
     return max(1, min(fitting, 2 * size if ran == size else size, most))
 
 
@@ -471,7 +470,7 @@ cdef class Loop(Settler):
     def run(self, list jobs, str queue):
         """Whatever this leaves unstarted, the next fetch gives back."""
         cdef ProgressTable table = self.executor.timer
-        cdef int64_t ran = 0
+        cdef int64_t ran = 0, span_ns = self.fetcher.span_ns
         cdef bint succeeded
         cdef Run run
         self.follow_fetcher()
@@ -489,10 +488,10 @@ cdef class Loop(Settler):
                 table.lap()
                 if not self.fetcher.has_session:
                     break
-            if table.fetch_ns() > 2 * FETCH_TARGET_NS:
+            if table.fetch_ns() > 2 * span_ns:
                 break
         self.jobs_run += ran
-        self.fetch_size = next_fetch_size(self.fetch_size, ran, table.fetch_ns(), self.prefetch)
+        self.fetch_size = next_fetch_size(self.fetch_size, ran, table.fetch_ns(), span_ns, self.prefetch)
 
     cdef follow_fetcher(self):
         self.done, self.has_permits = self.fetcher.done, self.fetcher.last_reply.has_permits

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from harness.fleet import title
+from harness.proxy import Proxy
 from harness.waiting import wait_for
 
 
@@ -49,6 +50,25 @@ def test_short_jobs_do_not_wait_behind_a_slow_one(project):
 def fetches(project):
     """Each exchange checks once that its worker is not fenced out."""
     return project.redis.info("commandstats")["cmdstat_sismember"]["calls"]
+
+
+@pytest.mark.alone
+@pytest.mark.single_server
+def test_short_jobs_are_fetched_together_only_from_a_redis_that_is_far(project):
+    jobs = project.define("""
+        @app.job
+        def brief():
+            time.sleep(0.003)
+    """)
+    counts = []
+    with Proxy(project.server.port) as proxy:
+        proxy.latency = 0.005
+        for url in (project.url, proxy.url):
+            jobs.brief.enqueue_many(() for _ in range(100))
+            project.redis.config_resetstat()
+            project.burst("--redis-url", url)
+            counts.append(fetches(project))
+    assert counts[0] > 90 and counts[1] < 60
 
 
 def test_very_short_jobs_are_fetched_together_unless_prefetch_is_1(project):

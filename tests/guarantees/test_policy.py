@@ -57,7 +57,11 @@ def test_each_queue_comes_first_in_proportion_to_its_weight():
     ],
 )
 def test_fetch_size(size, ran, elapsed, expected):
-    assert next_fetch_size(size, ran, elapsed, 256) == expected
+    assert next_fetch_size(size, ran, elapsed, 5 * MS, 256) == expected
+
+
+def test_a_fetch_spans_ten_round_trips_within_bounds():
+    assert [policy.fetch_span_ns(trip) for trip in (MS // 10, MS, 50 * MS)] == [5 * MS, 10 * MS, 20 * MS]
 
 
 def depth(value):

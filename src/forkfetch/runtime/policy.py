@@ -1,4 +1,4 @@
-"""Decisions that need no Redis: backoffs, crash verdicts and the order of queues."""
+"""Decisions that need no Redis: backoffs, crash verdicts, the span of a fetch and the order of queues."""
 
 from collections.abc import Sequence
 from random import Random, SystemRandom
@@ -21,6 +21,11 @@ def retry_delay(attempt: int) -> float:
 def doubling(failures: int, *, first: float, most: float) -> float:
     """The pause after so many failures in a row; none after none."""
     return min(first * 2.0 ** min(failures - 1, 32), most) if failures else 0
+
+
+def fetch_span_ns(round_trip_ns: int) -> int:
+    """How long the jobs of one fetch should take: enough to dwarf the trip, and well short of a slow fetch."""
+    return min(max(10 * round_trip_ns, 5_000_000), 20_000_000)
 
 
 def crash_pause() -> float:

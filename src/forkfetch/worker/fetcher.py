@@ -1,6 +1,8 @@
 """A worker's side of the exchange: what it still has to tell Redis, and what it does when Redis does not answer."""
 
 import contextlib
+import math
+import time
 from collections.abc import Callable, Sequence
 from random import Random
 from typing import Protocol, TypeVar
@@ -63,6 +65,7 @@ class Fetcher:
     ) -> None:
         self.queue = context.queues.names[0]  # Of the last fetch.
         self.has_session = False
+        self.span_ns = policy.fetch_span_ns(0)
         self.last_reply = Reply()
         self.admitted: frozenset[int] = frozenset()  # The positions of the jobs that the last fetch admitted.
         # What the next exchange carries. The successes that need only be removed, and the others:
@@ -88,6 +91,7 @@ class Fetcher:
         self._unanswered_fetch: Exchange | None = None
         self._in_doubt = False  # The last exchange was tried without an answer.
         self._backoff = Backoff(slot.state)
+        self._quickest_trip_ns = math.inf  # Load and large fetches only add to the others.
 
     @property
     def place(self) -> Place:
@@ -102,7 +106,9 @@ class Fetcher:
                 self._open_session()
             if self._unanswered_fetch is None:
                 self._unanswered_fetch = self._next_fetch(most)
-            answered = self._send(self._unanswered_fetch)
+                answered = self._send_timed(self._unanswered_fetch)
+            else:
+                answered = self._send(self._unanswered_fetch)
             if answered is None:
                 raise Unavailable("this worker's session is over")
         except StoreError as error:
@@ -228,6 +234,13 @@ class Fetcher:
             self.has_session = False
         else:
             self.last_reply = answered[0]
+        return answered
+
+    def _send_timed(self, sent: Exchange) -> tuple[Reply, list[bytes]] | None:
+        began = time.monotonic_ns()
+        answered = self._send(sent)
+        if (trip_ns := time.monotonic_ns() - began) < self._quickest_trip_ns:
+            self._quickest_trip_ns, self.span_ns = trip_ns, policy.fetch_span_ns(trip_ns)
         return answered
 
     def _exchange_until_answered(self, sent: Exchange) -> Reply | None:
