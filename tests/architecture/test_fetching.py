@@ -64,11 +64,11 @@ def test_short_jobs_are_fetched_together_only_from_a_redis_that_is_far(project):
     with Proxy(project.server.port) as proxy:
         proxy.latency = 0.005
         for url in (project.url, proxy.url):
-            jobs.brief.enqueue_many(() for _ in range(100))
+            jobs.brief.enqueue_many(() for _ in range(200))
             project.redis.config_resetstat()
             project.burst("--redis-url", url)
             counts.append(fetches(project))
-    assert counts[0] > 90 and counts[1] < 60
+    assert counts[0] > 180 and counts[1] < 120
 
 
 def test_very_short_jobs_are_fetched_together_unless_prefetch_is_1(project):

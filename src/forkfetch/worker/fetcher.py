@@ -1,7 +1,7 @@
 """A worker's side of the exchange: what it still has to tell Redis, and what it does when Redis does not answer."""
 
 import contextlib
-import math
+import sys
 import time
 from collections.abc import Callable, Sequence
 from random import Random
@@ -91,7 +91,8 @@ class Fetcher:
         self._unanswered_fetch: Exchange | None = None
         self._in_doubt = False  # The last exchange was tried without an answer.
         self._backoff = Backoff(slot.state)
-        self._quickest_trip_ns = math.inf  # Load and large fetches only add to the others.
+        self._quickest_trip_ns = sys.maxsize  # Load and large fetches only add to the others.
+        self._trips_to_time = 32  # Before that is believed, since a start-up is slow.
 
     @property
     def place(self) -> Place:
@@ -239,8 +240,11 @@ class Fetcher:
     def _send_timed(self, sent: Exchange) -> tuple[Reply, list[bytes]] | None:
         began = time.monotonic_ns()
         answered = self._send(sent)
-        if (trip_ns := time.monotonic_ns() - began) < self._quickest_trip_ns:
-            self._quickest_trip_ns, self.span_ns = trip_ns, policy.fetch_span_ns(trip_ns)
+        trip_ns = time.monotonic_ns() - began
+        if trip_ns < self._quickest_trip_ns or self._trips_to_time:
+            self._quickest_trip_ns = min(trip_ns, self._quickest_trip_ns)
+            self._trips_to_time = max(self._trips_to_time - 1, 0)
+            self.span_ns = policy.fetch_span_ns(0 if self._trips_to_time else self._quickest_trip_ns)
         return answered
 
     def _exchange_until_answered(self, sent: Exchange) -> Reply | None:
