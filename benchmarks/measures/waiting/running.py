@@ -21,7 +21,8 @@ def weigh(rig: Rig, entrant: Entrant) -> Readings:
     rig.env["BENCH_SECONDS"] = str(SECONDS)
     rig.enqueue(rig.ran.count, job="wait")
     start(rig, entrant, AT_ONCE)
-    time.sleep(1.5 * SECONDS)  # Some take more than one wave of jobs to fill up.
+    rig.wait(lambda: job_ends(rig), "any job to end")  # Dramatiq may leave the first until last.
+    time.sleep(SECONDS / 2)
     weighed_at, mib = time.monotonic(), processes.pss_mib(rig.pids())
     time.sleep(SECONDS)
     ends = job_ends(rig)

@@ -44,11 +44,11 @@ def slope(ends: list[float], first: float, last: float) -> float:
 def start(rig: Rig, entrant: Entrant, at_once: int) -> None:
     rig.env["BENCH_AT_ONCE"] = str(at_once)
     rig.start(WORKERS, *([entrant.flag, str(at_once)] if entrant.flag else []))
-    rig.wait(rig.ran.leading, "the first job to end")
 
 
 def observe(rig: Rig, entrant: Entrant, at_once: int, network: list[int], window: float) -> Sample:
     start(rig, entrant, at_once)
+    rig.wait(rig.ran.leading, "the first job to end")
     time.sleep(entrant.warm_up)
     pids = rig.pids()
     assert rig.server.process
