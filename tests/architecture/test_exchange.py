@@ -74,7 +74,7 @@ def test_an_exchange_removes_just_the_jobs_that_are_done(project, server, maxmem
     session = Session(connection.keys, "master", "1", ["default"])
     assert session.open(connection, 0)
     key = session.places[0].key.removeprefix(project.prefix)
-    for number in range(1, 101):
+    for number in range(1, 301):
         fetched = [b"%d" % n for n in range(random.randint(1, 12))]
         held = [job for job in fetched if random.random() < 0.9]
         done = [job for job in fetched[: random.randint(1, 14)] if random.random() < 0.9]
