@@ -8,7 +8,6 @@ from forkfetch.admin import Admin
 from harness.fleet import is_running, send
 from harness.proxy import Proxy
 from harness.waiting import wait_for
-from tests.support.project import Project
 
 pytestmark = pytest.mark.single_server
 
@@ -119,8 +118,8 @@ def test_a_job_that_is_handed_to_a_stopped_worker_goes_to_another_and_runs_once(
 
 
 @pytest.mark.parametrize("mishap", ["large job", "scripts flushed", "connection killed", "lost reply"])
-def test_a_fetch_whose_reply_is_not_read_is_sent_again(tmp_path, server, mishap):
-    with Proxy(server.port) as proxy, Project(tmp_path, server) as project:
+def test_a_fetch_whose_reply_is_not_read_is_sent_again(project, mishap):
+    with Proxy(project.server.port) as proxy:
         jobs, master = start_watching(project, "--redis-url", proxy.url)
         value = "x" * (1_000_000 if mishap == "large job" else 1)
         if mishap == "scripts flushed":

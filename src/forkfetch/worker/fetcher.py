@@ -130,7 +130,8 @@ class Fetcher:
     def wait_for_job(self, position: int, called_off_by: int) -> None:
         """Leave the next fetch with Redis until that queue has a job. It is an exchange in doubt, should this fail."""
         if self.has_session:
-            watch = QueueWatch(self._connection, wait_for_job(self._connection.keys, self._queues[position].decode()))
+            queue = self._context.queues.names[position]
+            watch = QueueWatch(self._connection, wait_for_job(self._connection.keys, queue))
             self._unanswered_fetch = self._next_fetch(1)
             self._unanswered_fetch.send_behind(watch, self._script, called_off_by)
 

@@ -37,7 +37,7 @@ local function start_of(text)
   local woken_by = type(job.waiting_on) == "string" and job.waiting_on
   local own_ttl = type(job.result_ttl) == "number" and job.result_ttl > 0 and job.result_ttl < 1e10 and job.result_ttl
   local start = { -- In one go, since a table that grows is built anew.
-    jid = job.jid, name = needs.name, limits = needs.limits[1] and {} or needs.limits, woken_by = woken_by,
+    jid = job.jid, name = needs.name, limits = {}, woken_by = woken_by,
     is_first_run = job.is_unedited, record_ttl = own_ttl or needs.result_ttl or is_tracked and 0,
     lane = job.queue_lane and lane_of(text), since = woken_by and not job.unique_lock and tonumber(job.waiting_since),
   }
