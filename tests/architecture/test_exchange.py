@@ -3,13 +3,14 @@
 import json
 import os
 import signal
+from functools import partial
 from random import Random
 
 import pytest
 
 from forkfetch.encoding.payloads import PayloadLimits
 from forkfetch.runtime.shared_state import WorkerSlot
-from forkfetch.store import registry
+from forkfetch.store import exchange_many, registry
 from forkfetch.store.connection.errors import Refused
 from forkfetch.store.exchange import Exchange, Request, script_for
 from forkfetch.store.registry import Counts, Entry
@@ -90,19 +91,31 @@ def test_an_exchange_removes_just_the_jobs_that_are_done(project, server, maxmem
     connection.close()
 
 
-def test_an_exchange_that_failed_part_way_is_not_made_again(project, server):
+def fetch_of_one_at_a_time(connection, session, limits):
+    exchange = Exchange(session, 1, b"default", Request(), [], None, most=2, order=[b"default"])
+    return partial(exchange.send, connection, script_for([], limits))
+
+
+def fetch_of_many_at_once(connection, session, limits):
+    fetch = exchange_many.Fetch(["default"], 2, {"c": 0, "t": 2})
+    request = exchange_many.Request(session.identity, session.serial, session.prefix, 1, fetch=fetch)
+    return partial(exchange_many.send, connection, exchange_many.script_for([], [], limits), request, [])
+
+
+@pytest.mark.parametrize("fetch", [fetch_of_one_at_a_time, fetch_of_many_at_once])
+def test_an_exchange_that_failed_part_way_is_not_made_again(project, server, fetch):
     """Its sender cannot know that, if the reply is lost."""
-    connection, script = connect(server.url), script_for([], PayloadLimits(max_bytes=10))
+    connection = connect(server.url)
     registry.beat(connection, "master", Entry(ttl=600), Counts(), Counts(), {"busy": 0})
     session = Session(connection.keys, "master", "1", ["default"])
     assert session.open(connection, 0)
     project.redis.lpush("queue:default", "small", "x" * 2_000_000)
     for nowhere_to_set_aside in ("dead", "schedule", "retry"):
         project.redis.set(nowhere_to_set_aside, "")
-    exchange = Exchange(session, 1, b"default", Request(), [], None, most=2, order=[b"default"])
+    send = fetch(connection, session, PayloadLimits(max_bytes=10))
     with pytest.raises(Refused, match="WRONGTYPE"):
-        exchange.send(connection, script)
-    assert exchange.send(connection, script) is None
+        send()
+    assert send() is None
     assert project.redis.llen(session.places[0].key.removeprefix(project.prefix)) == 2
     connection.close()
 

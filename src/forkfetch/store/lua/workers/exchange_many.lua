@@ -12,7 +12,7 @@ local MOST_BYTES = 1048576
 if call("SISMEMBER", $FENCE .. identity, request.session) == 0 then
   return false
 end
-local last, last_reply = string.match(call("HGET", sessions, request.session) or "", "^(%d+) %d+ (.*)")
+local last, last_fetch, last_reply = string.match(call("HGET", sessions, request.session) or "", "^(%d+) (%d+) (.*)")
 if tonumber(last) == request.number then
   local reply = cjson.decode(last_reply)
   local count = #(reply.kinds or "")
@@ -25,6 +25,8 @@ elseif not last or last + 1 ~= request.number then
   return false
 end
 allow_writes_when_full()
+-- No number follows this one. So if the rest fails part way, no repeat can leave what it has fetched unknown.
+call("HSET", sessions, request.session, "999999999999999 " .. last_fetch .. " ")
 
 local reply, at = {}, 2
 local function remove_done(group)
