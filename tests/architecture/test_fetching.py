@@ -58,7 +58,7 @@ def test_short_jobs_are_fetched_together_only_from_a_redis_that_is_far(project):
     jobs = project.define("""
         @app.job
         def brief():
-            time.sleep(0.003)
+            time.sleep(0.006)
     """)
     counts = []
     with Proxy(project.server.port) as proxy:

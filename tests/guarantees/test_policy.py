@@ -60,8 +60,8 @@ def test_fetch_size(size, ran, elapsed, expected):
     assert next_fetch_size(size, ran, elapsed, 5 * MS, 256) == expected
 
 
-def test_a_fetch_spans_ten_round_trips_within_bounds():
-    assert [policy.fetch_span_ns(trip) for trip in (MS // 10, MS, 50 * MS)] == [5 * MS, 10 * MS, 20 * MS]
+def test_a_fetch_spans_twenty_round_trips_within_bounds():
+    assert [policy.fetch_span_ns(trip) for trip in (MS // 10, 3 * MS // 4, 50 * MS)] == [10 * MS, 15 * MS, 20 * MS]
 
 
 def depth(value):

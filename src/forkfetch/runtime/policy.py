@@ -25,7 +25,7 @@ def doubling(failures: int, *, first: float, most: float) -> float:
 
 def fetch_span_ns(round_trip_ns: int) -> int:
     """How long the jobs of one fetch should take: enough to dwarf the trip, and well short of a slow fetch."""
-    return min(max(10 * round_trip_ns, 5_000_000), 20_000_000)
+    return min(max(20 * round_trip_ns, 10_000_000), 20_000_000)
 
 
 def crash_pause() -> float:
