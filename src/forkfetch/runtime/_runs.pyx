@@ -50,7 +50,8 @@ cdef class RunTable:
 
     def unheard_timeouts(self):
         cdef Py_ssize_t at
-        return [at for at in range(self.header.used) if load(&self.header.deadlines[at]) < 0 == self.rows[at].heard]
+        cdef int64_t *deadlines = self.header.deadlines
+        return [at for at in range(self.header.used) if load(&deadlines[at]) < 0 and not self.rows[at].heard]
 
     # The master's side.
 
