@@ -21,7 +21,7 @@ def main_rows(mode: Mode) -> list[Row]:
         (drain.results_kept(mode), 0.7, 0.3),
         (drain.under_django(mode), 1, 0.3),
         (drain.cpu_bound(mode), 1, 1),
-        (pickup.latency(mode)[:2], 0.7, 0.7),
+        (pickup.one_queue(mode), 0.7, 0.7),
         (enqueue.single(mode), 0.05, 0.15),
     ]
     return [

@@ -6,7 +6,7 @@ from benchmarks.contenders.contender import Contender, with_options
 from benchmarks.contenders.ours import FORKFETCH, forkfetch
 from benchmarks.contenders.peers import PYTHON_PEERS, RUBY_PEERS
 from benchmarks.rig import Rig
-from benchmarks.rows import LOWER, Ratio, Row, below
+from benchmarks.rows import LOWER, Ratio, Row, Target, below
 from benchmarks.trials import Mode, Readings, Trial
 
 GAP = 0.005
@@ -24,20 +24,22 @@ def trickle(rig: Rig) -> Readings:
     return {"ms at p50": percentiles[49], "ms at p99": percentiles[98]}
 
 
-def latency(mode: Mode) -> list[Row]:
-    def pickup(contender: Contender) -> Trial:
-        return Trial("pickup", contender, WARM_UP + mode.scaled(300), trickle)
+def versus_peers(label: str, ours: Contender, target: Target, mode: Mode) -> list[Row]:
+    jobs = WARM_UP + mode.scaled(300)
+    trial, *peers = (Trial("pickup", contender, jobs, trickle) for contender in (ours, *RUBY_PEERS, *PYTHON_PEERS))
+    return [Ratio(f"{label}, {at} / best peer", f"ms at {at}", trial, peers, target) for at in ("p50", "p99")]
 
+
+def one_queue(mode: Mode) -> list[Row]:
+    return versus_peers("pickup", FORKFETCH, below(0.9), mode)
+
+
+def latency(mode: Mode) -> list[Row]:
     queues = ",".join([*(f"empty{index}" for index in range(19)), "default"])
     in_turn = with_options(forkfetch("", "--queues", "default,other"), "two-queues")
-    cases = [
-        ("pickup", FORKFETCH, below(0.9)),
-        ("pickup on the last of 20 queues", forkfetch("last of 20 queues", "--queues", queues), below(1.1)),
-        ("pickup from two queues in turn", in_turn, LOWER),
-    ]
-    peers = [pickup(peer) for peer in (*RUBY_PEERS, *PYTHON_PEERS)]
+    last = forkfetch("last of 20 queues", "--queues", queues)
     return [
-        Ratio(f"{label}, {percentile} / best peer", f"ms at {percentile}", pickup(ours), peers, target)
-        for label, ours, target in cases
-        for percentile in ("p50", "p99")
+        *one_queue(mode),
+        *versus_peers("pickup on the last of 20 queues", last, below(1.1), mode),
+        *versus_peers("pickup from two queues in turn", in_turn, LOWER, mode),
     ]
