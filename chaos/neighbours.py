@@ -19,9 +19,10 @@ RETIRING = terms.LEFTOVERS_GRACE + terms.SHUTDOWN_TIMEOUT + 2 * TURN
 def waits_for_log(run: Run) -> list[Span]:
     """A line that cannot be written holds up the loop, and so every async job that shares it.
 
-    It holds the stream's lock too, which multiprocessing needs, since that flushes before it forks.
+    A blocked loop does not count towards any timeout in its worker, so a thread runs on that much longer.
+    The line holds the stream's lock too, which multiprocessing needs, since that flushes before it forks.
     """
-    is_held_up = run.kind in terms.ON_THE_LOOP or run.kind == terms.Kind.POOL
+    is_held_up = run.kind in (*terms.ON_THE_LOOP, *terms.TIMED_PLAIN, Kind.POOL)
     return run.worker.master.blocked_logs if run.worker.runs_many and is_held_up else []
 
 

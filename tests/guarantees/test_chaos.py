@@ -643,6 +643,12 @@ def test_a_blocked_log_holds_up_only_jobs_that_share_a_loop_or_a_stream(story, k
     assert ("run that hung" in story.breaches) == hung
 
 
+@pytest.mark.parametrize(("end", "hung"), [(14, False), (16, True)])
+def test_a_blocked_log_puts_off_a_threads_timeout_by_no_more_than_it_lasts(story, end, hung):
+    story.run(story.many(blocked_logs=[(2, 7)]), 1, 1, end, kind=Kind.TIMEOUT, lane=1)
+    assert story.breaches == (["run that hung"] if hung else [])
+
+
 @pytest.mark.parametrize(("stopped", "is_right"), [(7, True), (None, True), (8, False)])
 def test_only_a_worker_that_was_stopped_may_be_killed_for_not_answering(story, stopped, is_right):
     line = "The worker 0 (pid 7) was killed, as it had not answered for 5 s with 3 jobs running."
