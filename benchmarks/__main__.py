@@ -33,11 +33,15 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def is_charted(trial: Trial) -> bool:
+    return trial.title == drain.TITLE and not trial.latency and trial.contender.name in CHARTED
+
+
 def write_chart(path: Path, trials: list[Trial], results: Results) -> None:
     rates = {
         trial.contender.name: results.samples[trial.name]["jobs/s"]
         for trial in trials
-        if trial.title == drain.TITLE and trial.contender.name in CHARTED and trial.name not in results.failures
+        if is_charted(trial) and trial.name not in results.failures
     }
     path.unlink(missing_ok=True)  # An older chart must not pass for this run's.
     if rates:
