@@ -9,6 +9,7 @@ from random import Random
 import pytest
 
 from forkfetch.encoding.payloads import PayloadLimits
+from forkfetch.runtime.policy import fetch_span_ns
 from forkfetch.runtime.shared_state import WorkerSlot
 from forkfetch.store import exchange_many, registry
 from forkfetch.store.connection.errors import Refused
@@ -220,13 +221,14 @@ def test_results_do_not_wait_for_a_slow_job_and_those_behind_it_are_queued_again
 
 @pytest.mark.single_server
 def test_jobs_that_a_worker_gives_back_itself_are_queued_again(project):
+    longest_span = fetch_span_ns(10**9) / 1e9
     jobs = project.define(f"""{TRACKED}
     import redis
 
     @app.job
     def pause():
         redis.from_url(os.environ["REDIS_URL"]).sadd("forkfetch:paused", "default")
-        time.sleep(0.011)
+        time.sleep({2 * longest_span})
     """)
     jobs.double.enqueue_many((-n,) for n in range(1, 512))
     jobs.pause.enqueue()
