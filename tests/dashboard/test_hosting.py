@@ -130,6 +130,7 @@ def test_behind_a_proxys_login_it_says_when_the_login_has_ended(project, page):
     signed_out = threading.Event()
     with proxy_to(serve_asgi(project, source), lambda: not signed_out.is_set()) as url:
         watch_and_retry(project, page, url)
+        expect(page.locator("#pulse")).to_have_text(re.compile("^Live"))  # Or signing out would refuse its scripts.
         signed_out.set()
         expect(page.locator("#why-not-live")).to_contain_text("sign in again")
         signed_out.clear()
