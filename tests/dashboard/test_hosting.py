@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from harness.waiting import wait_for
 from tests.dashboard.launching import serve_dashboard
-from tests.dashboard.using import expect_notice, follow, press
+from tests.dashboard.using import expect_live, expect_notice, follow, press
 from tests.support.manual import python_in, section
 from tests.support.stock import store
 from tests.support.visitor import PAGES
@@ -130,8 +130,8 @@ def test_behind_a_proxys_login_it_says_when_the_login_has_ended(project, page):
     signed_out = threading.Event()
     with proxy_to(serve_asgi(project, source), lambda: not signed_out.is_set()) as url:
         watch_and_retry(project, page, url)
-        expect(page.locator("#pulse")).to_have_text(re.compile("^Live"))  # Or signing out would refuse its scripts.
+        expect_live(page)  # Or signing out would refuse its scripts.
         signed_out.set()
         expect(page.locator("#why-not-live")).to_contain_text("sign in again")
         signed_out.clear()
-        expect(page.locator("#pulse")).to_have_text(re.compile("^Live"))
+        expect_live(page)

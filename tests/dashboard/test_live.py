@@ -1,7 +1,6 @@
 """Every page is live or says why not, and a refresh takes nothing from its reader."""
 
 import json
-import re
 import signal
 import time
 
@@ -9,10 +8,8 @@ from playwright.sync_api import expect
 
 from forkfetch.admin import Admin
 from harness.waiting import wait_for
-from tests.dashboard.using import expect_notice, follow, press, rows
+from tests.dashboard.using import expect_live, expect_notice, follow, press, rows
 from tests.support.stock import payload
-
-LIVE = re.compile("^Live")
 
 
 def tabs(page, url, *paths):
@@ -53,7 +50,7 @@ def test_open_pages_say_that_redis_is_down_and_recover(project, server, page, ur
     expect(doctor.locator(".badge")).to_have_text(["problem"])
     server.start()
     for tab in (overview, doctor, page):
-        expect(tab.locator("#pulse")).to_have_text(LIVE)
+        expect_live(tab)
         expect(tab.locator("#why-not-live")).to_be_hidden()
     expect(page.locator("h1")).to_have_text("Dead")
     expect(doctor.locator(".badge.ok").first).to_be_visible()

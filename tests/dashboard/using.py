@@ -1,5 +1,7 @@
 """What a person does at a page."""
 
+import re
+
 from playwright.sync_api import expect
 
 expect.set_options(timeout=30_000)
@@ -11,6 +13,10 @@ def press(page, name):
 
 def follow(page, name):
     page.get_by_role("link", name=name, exact=True).click()
+
+
+def expect_live(page):
+    expect(page.locator("#pulse")).to_have_text(re.compile("^Live"))
 
 
 def expect_notice(page, text):
