@@ -11,14 +11,14 @@ from chaos.journal import Event, RunId
 from chaos.terms import Kind
 from chaos.working import UNTIL_STOPPED, journal
 from forkfetch import App, JobContext, current_job
-from forkfetch.runtime import system
+from forkfetch.system import portable
 
 ASYNC_STEP = 0.02
 
 app = App(max_dead=10**9)
 
 if os.environ.get("CHAOS_FAR"):  # As on a host of its own, where only the heartbeat tells who is alive.
-    system.pid_space = lambda: None
+    portable.pid_space = lambda: None
 
 HAS_MIDDLEWARE = journal.writer % 2 == 1  # So that jobs run both with it and without.
 _wrapped: ContextVar[tuple[str, ...]] = ContextVar("wrapped", default=())

@@ -6,25 +6,25 @@ from pathlib import Path
 import forkfetch
 
 _PACKAGE = Path(forkfetch.__file__).parent
-_BATCHES, _MOVES = "store/lua/lib/batches.lua", "store/lua/lib/moves.lua"
+_BATCHES, _MOVES = "protocol/lua/lib/batches.lua", "protocol/lua/lib/moves.lua"
 
 # For each mutant: a file of the package, text that occurs once in it, and what replaces that.
 MUTANTS = {
     "ack-before-running": [
-        ("store/lua/workers/exchange.lua", "jobs[count] = job", 'jobs[count] = job call("LREM", list, "1", job)'),
+        ("protocol/lua/workers/exchange.lua", "jobs[count] = job", 'jobs[count] = job call("LREM", list, "1", job)'),
     ],
     # The originals stay on their working list until that is deleted.
     "requeue-by-copying": [
         (_MOVES, "has_left = take_out(", 'has_left = move.to == "front" or take_out('),
-        ("store/lua/workers/close_session.lua", 'call("EXISTS", list.key) == 1', 'call("DEL", list.key) < 0'),
-        ("store/lua/masters/unregister.lua", 'call("EXISTS", list) == 1', 'call("DEL", list) < 0'),
+        ("protocol/lua/workers/close_session.lua", 'call("EXISTS", list.key) == 1', 'call("DEL", list.key) < 0'),
+        ("protocol/lua/masters/unregister.lua", 'call("EXISTS", list) == 1', 'call("DEL", list) < 0'),
     ],
     # Its payload then claims all the crashes that a burial takes.
     "bury-at-first-crash": [
-        ("runtime/policy.py", "if seen and crashes + 1 >= max_crashes:", "if (crashes := max_crashes - 1) >= 0:"),
+        ("protocol/policy.py", "if seen and crashes + 1 >= max_crashes:", "if (crashes := max_crashes - 1) >= 0:"),
     ],
     "crashed-to-the-back": [
-        ("runtime/policy.py", '"schedule" if crashes else "front"', '"schedule" if crashes else "back"'),
+        ("protocol/policy.py", '"schedule" if crashes else "front"', '"schedule" if crashes else "back"'),
     ],
     "give-back-in-reverse": [
         (
@@ -33,8 +33,8 @@ MUTANTS = {
             "for position = #moves, 1, -1 do local move = moves[position]",
         ),
     ],
-    "expiry-ignored": [("store/lua/lib/new_jobs.lua", "return start_by and", "return false and")],
-    "tick-not-claimed": [("store/lua/lib/ticks.lua", '"last", exact(job.tick)', '"unread", exact(job.tick)')],
+    "expiry-ignored": [("protocol/lua/lib/new_jobs.lua", "return start_by and", "return false and")],
+    "tick-not-claimed": [("protocol/lua/lib/ticks.lua", '"last", exact(job.tick)', '"unread", exact(job.tick)')],
     # The rest are in workers that run many jobs at once.
     "restart-on-reconnecting": [
         (
@@ -42,13 +42,17 @@ MUTANTS = {
             "if isinstance(error, Refused) and not isinstance(error, Unavailable):",
             "if True:",
         ),
-        ("store/lua/workers/resume_session.lua", "if running[hash] < 0 then", "if true then"),
+        ("protocol/lua/workers/resume_session.lua", "if running[hash] < 0 then", "if true then"),
     ],
     "bury-the-neighbours": [
-        ("runtime/runs_cleanup.py", "self.max_crashes, seen=seen", "1, seen=True"),
+        ("protocol/runs_cleanup.py", "self.max_crashes, seen=seen", "1, seen=True"),
     ],
     "free-permits-at-start": [
-        ("store/lua/workers/exchange_many.lua", "  return verdict", "  release_permits(wanted.holder) return verdict"),
+        (
+            "protocol/lua/workers/exchange_many.lua",
+            "  return verdict",
+            "  release_permits(wanted.holder) return verdict",
+        ),
     ],
     # And these are in workflows.
     "callback-one-member-early": [(_BATCHES, "if pending == 0 then", "if pending <= 1 then")],
@@ -67,21 +71,21 @@ MUTANTS = {
         ),
         (_MOVES, "elseif move.adds then", "end if move.adds then"),
     ],
-    "forget-names": [("store/lua/lib/new_jobs.lua", "if job.is_named and (", "if false and (")],
+    "forget-names": [("protocol/lua/lib/new_jobs.lua", "if job.is_named and (", "if false and (")],
     "retry-drops-checkpoint": [
         (
-            "store/lua/lib/index.lua",
+            "protocol/lua/lib/index.lua",
             'call("ZADD", $CHECKPOINTS, "XX", exact(now()), jid)',
             'call("DEL", $CHECKPOINT .. jid)',
         ),
     ],
-    "replaced-run-stores": [("store/lua/jobs/checkpoint.lua", 'not call("LPOS", request.list, ARGV[2])', "false")],
+    "replaced-run-stores": [("protocol/lua/jobs/checkpoint.lua", 'not call("LPOS", request.list, ARGV[2])', "false")],
     "cancel-spares-retries": [
-        ("store/lua/lib/cancel_marks.lua", "== 1 and CANCELLING", '== 1 and call("HDEL", $CANCELLING, jid) and nil'),
+        ("protocol/lua/lib/cancel_marks.lua", "== 1 and CANCELLING", '== 1 and call("HDEL", $CANCELLING, jid) and nil'),
     ],
     "cancel-never-arrives": [("housekeeper/cancels.py", ".cancel(hashes)", ".cancel(set())")],
     "deaths-unheard": [
-        ("store/lua/lib/notices.lua", 'if heard == "all" or', 'if outcome == "dead" then elseif heard == "all" or')
+        ("protocol/lua/lib/notices.lua", 'if heard == "all" or', 'if outcome == "dead" then elseif heard == "all" or')
     ],
     "record-kept": [(_BATCHES, 'call("EXPIRE", $BATCH .. id, whole(RECORD_SECONDS))', "")],
 }

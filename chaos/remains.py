@@ -13,9 +13,9 @@ from chaos.flows.plans import name_of
 from chaos.history import BatchRecord, Burial, History
 from chaos.journal import Event
 from chaos.terms import Kind
-from forkfetch.runtime.shared_state import Outcome
-from forkfetch.store.history import FIRST_OUTCOME, HOUR
-from forkfetch.store.keys import ALL_NAMES
+from forkfetch.protocol.history import FIRST_OUTCOME, HOUR
+from forkfetch.protocol.keys import ALL_NAMES
+from forkfetch.system.shared_state import Outcome
 from harness.namespaced import prefix_of
 
 _TICKS = f"queue:{terms.CRON_QUEUE}"  # One may fire as the fleet stops.

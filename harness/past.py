@@ -6,12 +6,12 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from forkfetch.runtime._progress import BUCKET_BOUNDS
-from forkfetch.runtime.shared_state import Outcome
-from forkfetch.store import history
-from forkfetch.store.connection import Connection
-from forkfetch.store.history import Cell
-from forkfetch.store.keys import ALL_NAMES
+from forkfetch.protocol import history
+from forkfetch.protocol.history import Cell
+from forkfetch.protocol.keys import ALL_NAMES
+from forkfetch.redis import Connection
+from forkfetch.system._progress import BUCKET_BOUNDS
+from forkfetch.system.shared_state import Outcome
 
 
 def ages() -> Iterable[tuple[int, int]]:

@@ -8,8 +8,8 @@ import pyximport
 from benchmarks.apps.forkfetch_app import noop, send_many
 from benchmarks.apps.work import REDIS_URL
 from benchmarks.contenders.contender import peer_folder
-from forkfetch.runtime.settings import Settings
-from forkfetch.store.connection import Connection, address
+from forkfetch.redis import Connection, address
+from forkfetch.system.settings import Settings
 
 __all__ = ["send_many"]
 

@@ -1,7 +1,7 @@
 # cython: language_level=3
 """forkfetch's loop with no bookkeeping: no fence, progress table, limits on payloads, context or metrics."""
 
-from forkfetch.store.connection._resp import pack
+from forkfetch.redis._resp import pack
 
 
 def drain(resp, tuple command, decode, dict routes):

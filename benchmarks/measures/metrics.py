@@ -9,7 +9,7 @@ from benchmarks.measures.drain import steady_rate
 from benchmarks.rig import Rig
 from benchmarks.rows import Ratio, Row, at_least, below
 from benchmarks.trials import Mode, Readings, Trial
-from forkfetch.runtime.shared_state import MetricsByName
+from forkfetch.system.shared_state import MetricsByName
 from harness.ports import free_port
 
 

@@ -9,8 +9,8 @@ from benchmarks.rig import Rig, TrialFailed
 from benchmarks.rows import Ratio, Reading, Row, at_most
 from benchmarks.trials import Mode, Readings, Trial
 from forkfetch.housekeeper.reaper import reap_pass
-from forkfetch.runtime.settings import Settings
-from forkfetch.store.connection import Connection, address
+from forkfetch.redis import Connection, address
+from forkfetch.system.settings import Settings
 
 LINEAR = at_most(1.5)  # Of the time per job, where a quadratic pass would show 10.
 

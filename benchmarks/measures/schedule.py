@@ -9,7 +9,7 @@ from benchmarks.rig import Rig
 from benchmarks.rows import Reading, Row, below
 from benchmarks.trials import Mode, Readings, Trial
 from forkfetch import App
-from forkfetch.runtime.settings import Settings
+from forkfetch.system.settings import Settings
 
 JOB = "benchmarks.apps.forkfetch_app.noop"
 LATEST = "ms late at worst"

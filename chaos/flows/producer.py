@@ -16,7 +16,7 @@ from chaos.journal import Event
 from chaos.terms import Kind
 from chaos.working import journal
 from forkfetch import Batch, Call, EnqueueError, Handle
-from forkfetch.store.connection.errors import Unavailable
+from forkfetch.redis.errors import Unavailable
 
 WEIGHTS = {Kind.BATCH: 80, Kind.CHAIN: 50, Kind.SINGLE: 60, Kind.LARGE_BATCH: 2, Kind.POISONED_BATCH: 2}
 PAUSE = 0.05

@@ -21,7 +21,7 @@ from forkfetch.errors import (
     ResultTimeout,
     Retry,
 )
-from forkfetch.store.batches import BatchStatus
+from forkfetch.protocol.batches import BatchStatus
 
 __all__ = [
     "App",

@@ -1,19 +1,19 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol, TypeVar, type_check_only
 
-from forkfetch.api.client import Client
 from forkfetch.api.context import JobContext
 from forkfetch.api.definition import Definition
-from forkfetch.api.filling import Added
 from forkfetch.api.registry import JobRegistry
-from forkfetch.encoding.payloads import Payload
 from forkfetch.errors import Interruption
-from forkfetch.runtime._progress import Timer
-from forkfetch.store.places import Place
+from forkfetch.producer.client import Client
+from forkfetch.producer.filling import Added
+from forkfetch.protocol.payloads import Payload
+from forkfetch.protocol.places import Place
+from forkfetch.system._progress import Timer
 from forkfetch.worker.admission import Admission
-from forkfetch.worker.fetcher import Holder
 from forkfetch.worker.outcomes import Outcomes
 from forkfetch.worker.result_waits import ResultWaits
+from forkfetch.worker.serial.fetcher import Holder
 
 _T = TypeVar("_T")
 

@@ -5,9 +5,9 @@ cimport cython
 from cpython.contextvars cimport PyContext_CopyCurrent, PyContext_Enter, PyContext_Exit, PyContextVar_Set
 from libc.stdint cimport int64_t
 
-from forkfetch.encoding._depth cimport nested_past
-from forkfetch.runtime._atomics cimport load
-from forkfetch.runtime._progress cimport JobMetrics, Mark, ProgressTable, Timer, hash_of
+from forkfetch.protocol._depth cimport nested_past
+from forkfetch.system._atomics cimport load
+from forkfetch.system._progress cimport JobMetrics, Mark, ProgressTable, Timer, hash_of
 
 import time
 from inspect import isawaitable, iscoroutinefunction
@@ -15,12 +15,12 @@ from logging import WARNING
 
 from forkfetch.api import notices
 from forkfetch.api.context import JobContext
-from forkfetch.encoding import payloads
-from forkfetch.encoding.payloads import Payload, PlainEnvelope, Unreadable
+from forkfetch.protocol import payloads
+from forkfetch.protocol.payloads import Payload, PlainEnvelope, Unreadable
 from forkfetch.errors import TIMED_OUT, WAS_CANCELLED, Expired, JobCancelled, JobTimeout, UnknownJob
-from forkfetch.runtime import running
-from forkfetch.runtime.logs import log_job
-from forkfetch.store.keys import NOTICE_JOB
+from forkfetch.api import running
+from forkfetch.logs.logger import log_job
+from forkfetch.protocol.keys import NOTICE_JOB
 from forkfetch.worker.forks import exit_child
 
 cdef extern from "<pthread.h>":

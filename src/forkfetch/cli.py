@@ -12,9 +12,9 @@ import click
 
 from forkfetch.api.master import Master
 from forkfetch.errors import ConfigError
+from forkfetch.logs import output
 from forkfetch.master.signals import STOP_SIGNALS
-from forkfetch.runtime import output
-from forkfetch.runtime.settings import Settings, flag
+from forkfetch.system.settings import Settings, flag
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pytest
 
 from forkfetch.api.app import App
-from forkfetch.runtime import loader
+from forkfetch.system import loader
 from forkfetch.testing import Capture, capture
 
 

@@ -8,15 +8,15 @@ from random import Random
 
 import pytest
 
-from forkfetch.encoding.payloads import PayloadLimits
-from forkfetch.runtime.policy import fetch_span_ns
-from forkfetch.runtime.shared_state import WorkerSlot
-from forkfetch.store import exchange_many, registry
-from forkfetch.store.connection.errors import Refused
-from forkfetch.store.exchange import Exchange, Request, script_for
-from forkfetch.store.registry import Counts, Entry
-from forkfetch.store.sessions import Session
-from forkfetch.store.working_lists import ListReader
+from forkfetch.protocol import exchange_many, registry
+from forkfetch.protocol.exchange import Exchange, Request, script_for
+from forkfetch.protocol.payloads import PayloadLimits
+from forkfetch.protocol.policy import fetch_span_ns
+from forkfetch.protocol.registry import Counts, Entry
+from forkfetch.protocol.sessions import Session
+from forkfetch.protocol.working_lists import ListReader
+from forkfetch.redis.errors import Refused
+from forkfetch.system.shared_state import WorkerSlot
 from harness.waiting import wait_for
 from tests.support.connecting import connect
 from tests.support.state import locks, waiting

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import forkfetch
-from forkfetch.runtime.shared_state import WorkerSlot
-from forkfetch.store.connection._resp import pack
+from forkfetch.redis._resp import pack
+from forkfetch.system.shared_state import WorkerSlot
 
 PACKAGE = Path(forkfetch.__file__).parent
 

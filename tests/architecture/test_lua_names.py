@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from forkfetch.store import scripts
+from forkfetch.protocol import scripts
 
 
 def sources():

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from forkfetch.store import scripts
+from forkfetch.protocol import scripts
 
 # The last word of every variable that may be passed as it is. Each always holds text.
 TEXTS = """

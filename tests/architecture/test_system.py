@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import forkfetch
-from forkfetch.runtime import system
+from forkfetch.system import portable
 from harness.fleet import is_running
 from harness.waiting import wait_for
 
@@ -24,14 +24,14 @@ LINUX_ONLY = re.compile(
 def test_only_one_module_makes_calls_that_only_linux_has():
     package = Path(forkfetch.__file__).parent
     sources = [*package.rglob("*.py"), *package.rglob("*.pyx")]
-    assert [path.name for path in sources if LINUX_ONLY.search(path.read_text())] == ["system.py"]
+    assert [path.name for path in sources if LINUX_ONLY.search(path.read_text())] == ["portable.py"]
 
 
 def test_the_portable_answers(monkeypatch):
-    monkeypatch.setattr(system, "LINUX", False)
-    assert system.rss_bytes() >= 0.9 * psutil.Process().memory_info().rss
-    assert system.usable_cpus() == os.cpu_count()
-    assert (system.pid_space(), system.start_time(os.getpid())) == (None, None)
+    monkeypatch.setattr(portable, "LINUX", False)
+    assert portable.rss_bytes() >= 0.9 * psutil.Process().memory_info().rss
+    assert portable.usable_cpus() == os.cpu_count()
+    assert (portable.pid_space(), portable.start_time(os.getpid())) == (None, None)
 
 
 @pytest.mark.parametrize(
@@ -47,19 +47,19 @@ def test_the_cpu_quota_is_the_tightest_of_the_cgroups(tmp_path, files, cores):
     for name, text in {**files, "membership": "0::/pod/box\n"}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert system.cpu_quota(tmp_path, tmp_path / "membership") == cores
+    assert portable.cpu_quota(tmp_path, tmp_path / "membership") == cores
 
 
 def test_without_linuxs_calls_jobs_time_out_workers_die_with_their_master_and_jobs_come_back(project):
     jobs = project.define("""
-        from forkfetch.runtime import system
+        from forkfetch.system import portable
 
         @app.job(timeout=0.1, retries=0)
         def nap():
             time.sleep(60)
 
         if __name__ == "__main__":
-            system.LINUX = False
+            portable.LINUX = False
             Master(app, workers=1, heartbeat_ttl=2, max_memory=10_000).serve()
     """)
     first = project.spawn(sys.executable, "jobs.py")

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from forkfetch import App, ConfigError, EnqueueError
-from forkfetch.store.connection import Connection, address
-from forkfetch.store.connection.errors import Misconfigured
-from forkfetch.store.keys import Keys
-from forkfetch.store.server import _try_scripts_and_lmove
+from forkfetch.protocol.keys import Keys
+from forkfetch.protocol.server import _try_scripts_and_lmove
+from forkfetch.redis import Connection, address
+from forkfetch.redis.errors import Misconfigured
 from harness.cluster import SLOTS, Cluster, InCluster
 from harness.ports import free_port
 from harness.servers import RedisServer

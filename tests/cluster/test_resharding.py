@@ -12,8 +12,8 @@ import pytest
 from forkfetch import App, EnqueueError
 from forkfetch.admin import Admin
 from forkfetch.housekeeper.reaper import reap_pass
-from forkfetch.store.places import PAGE, of_set
-from forkfetch.store.search import scan_matching
+from forkfetch.protocol.places import PAGE, of_set
+from forkfetch.protocol.search import scan_matching
 from harness.waiting import wait_for
 from tests.cluster.test_finding import project
 from tests.support.connecting import connect

@@ -1,7 +1,7 @@
 """What a queue, or a limit's waiters, should be: lanes that go by priority and take turns."""
 
-from forkfetch.encoding.lanes import Lane
-from forkfetch.encoding.payloads import Payload
+from forkfetch.protocol.lane_ids import Lane
+from forkfetch.protocol.payloads import Payload
 
 PLAIN = Lane()
 

@@ -7,8 +7,8 @@ import pytest
 
 from forkfetch import EnqueueError
 from forkfetch.admin import Admin
-from forkfetch.store import scripts
-from forkfetch.store.connection.errors import Refused
+from forkfetch.protocol import scripts
+from forkfetch.redis.errors import Refused
 from harness.waiting import wait_for
 from tests.support.connecting import connect
 from tests.support.state import locks, make_due, waiting

@@ -37,7 +37,7 @@ def test_another_master_reruns_a_killed_trees_job_within_30_s_by_default(project
     project.wait_for("start")
     # As if on another host, where nothing but the heartbeat tells.
     (project.folder / "far.py").write_text(
-        "from forkfetch import Master\nfrom forkfetch.runtime import system\nsystem.pid_space = lambda: None\n"
+        "from forkfetch import Master\nfrom forkfetch.system import portable\nportable.pid_space = lambda: None\n"
         "Master('jobs', workers=1).serve()"
     )
     second = project.spawn(sys.executable, "far.py").wait_until_idle()
@@ -125,7 +125,7 @@ def test_same_host_and_pid_and_colons_in_names(project):
 def test_a_successor_with_the_same_name_takes_over_but_never_from_a_live_namesake(project):
     jobs = project.define()
     (project.folder / "far.py").write_text(
-        "from forkfetch import Master\nfrom forkfetch.runtime import system\nsystem.pid_space = lambda: None\n"
+        "from forkfetch import Master\nfrom forkfetch.system import portable\nportable.pid_space = lambda: None\n"
         "Master('jobs', workers=1, name='web.1').serve()"
     )
     first = project.spawn(sys.executable, "far.py")

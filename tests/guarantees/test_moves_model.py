@@ -18,18 +18,18 @@ from hypothesis.stateful import (
 from msgspec import Raw
 from msgspec.structs import replace as struct_with
 
-from forkfetch.encoding.lanes import Lane
-from forkfetch.encoding.payloads import Lock, Payload, PayloadLimits, encode
-from forkfetch.store import moves, places, registry, schedules
-from forkfetch.store.connection import Connection, address
-from forkfetch.store.enqueue import EnqueueOptions, Expiry, PreparedJob, ScheduleTick, enqueue
-from forkfetch.store.exchange import Exchange, Reply, Request, script_for
-from forkfetch.store.lanes import counts as lane_counts
-from forkfetch.store.limits import JobNeeds, Limit, LimitPattern, Start, Version, Wait
-from forkfetch.store.moves import Answer, Guard
-from forkfetch.store.registry import Counts, Entry, PeerStatus
-from forkfetch.store.sessions import Session
-from forkfetch.store.working_lists import Held, ListReader
+from forkfetch.protocol import moves, places, registry, schedules
+from forkfetch.protocol.enqueue import EnqueueOptions, Expiry, PreparedJob, ScheduleTick, enqueue
+from forkfetch.protocol.exchange import Exchange, Reply, Request, script_for
+from forkfetch.protocol.lane_ids import Lane
+from forkfetch.protocol.lanes import counts as lane_counts
+from forkfetch.protocol.limits import JobNeeds, Limit, LimitPattern, Start, Version, Wait
+from forkfetch.protocol.moves import Answer, Guard
+from forkfetch.protocol.payloads import Lock, Payload, PayloadLimits, encode
+from forkfetch.protocol.registry import Counts, Entry, PeerStatus
+from forkfetch.protocol.sessions import Session
+from forkfetch.protocol.working_lists import Held, ListReader
+from forkfetch.redis import Connection, address
 from tests.guarantees.model_lanes import Lanes
 
 QUEUES = ("a", "a:b")

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from forkfetch._fast import next_fetch_size
-from forkfetch.encoding._depth import nested_past
-from forkfetch.runtime import policy
+from forkfetch.protocol import policy
+from forkfetch.protocol._depth import nested_past
 
 MS = 1_000_000
 

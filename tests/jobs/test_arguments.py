@@ -17,7 +17,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from msgspec import Raw
 
-from forkfetch.encoding.arguments import Arguments
+from forkfetch.arguments.arguments import Arguments
 
 
 class Colour(enum.Enum):

@@ -12,7 +12,7 @@ from forkfetch import App
 from forkfetch.admin import Admin
 from forkfetch.api.schedules import Crontab
 from forkfetch.housekeeper.cron import Cron
-from forkfetch.store.keys import Keys
+from forkfetch.protocol.keys import Keys
 from forkfetch.testing import capture
 from harness.waiting import wait_for
 from tests.support.connecting import connect

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from forkfetch import ConfigError, DuplicateJob, EnqueueError, ForkfetchError, JobFailed, ResultTimeout
-from forkfetch.api.batcher import THREAD_NAME
+from forkfetch.producer.batcher import THREAD_NAME
 from forkfetch.testing import capture
 from harness.proxy import Proxy
 from harness.servers import RedisServer

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from forkfetch import EnqueueError
-from forkfetch.encoding.payloads import Payload
+from forkfetch.protocol.payloads import Payload
 
 
 def nested(depth):

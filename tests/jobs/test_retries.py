@@ -8,9 +8,9 @@ import zlib
 
 import pytest
 
-from forkfetch.encoding.failures import MAX_MESSAGE, stored_traceback
-from forkfetch.encoding.payloads import Payload
-from forkfetch.runtime import policy
+from forkfetch.protocol import policy
+from forkfetch.protocol.failures import MAX_MESSAGE, stored_traceback
+from forkfetch.protocol.payloads import Payload
 from forkfetch.worker.decisions import has_retries_left
 from harness.waiting import wait_for
 

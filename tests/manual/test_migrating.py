@@ -2,9 +2,9 @@
 
 # Without this a master on the same host would see that the other's process is gone, and need no heartbeat or name.
 ON_ANOTHER_HOST = """
-from forkfetch.runtime import system
+from forkfetch.system import portable
 if os.environ.get("ANOTHER_HOST"):
-    system.pid_space = lambda: None
+    portable.pid_space = lambda: None
 """
 
 

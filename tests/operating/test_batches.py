@@ -5,7 +5,7 @@ from itertools import islice
 
 import pytest
 
-from forkfetch.store import batch_listing
+from forkfetch.admin.queries import batch_listing
 from harness.waiting import wait_for
 from tests.operating.test_ctl import rows
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from forkfetch.master.supervisor import LAST_TRY_SECONDS
-from forkfetch.runtime.settings import Settings
+from forkfetch.system.settings import Settings
 from harness.fleet import COMMAND, is_running, title
 from harness.waiting import wait_for
 

@@ -7,8 +7,8 @@ import time
 import pytest
 
 from forkfetch.admin.history import PERIODS
-from forkfetch.store.history import DAY, HOUR
-from forkfetch.store.keys import MOST_HISTORY_NAMES
+from forkfetch.protocol.history import DAY, HOUR
+from forkfetch.protocol.keys import MOST_HISTORY_NAMES
 from harness import past
 from harness.proxy import Proxy
 from harness.waiting import wait_for

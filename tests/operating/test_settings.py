@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from forkfetch import App, ConfigError, Master
-from forkfetch.runtime.settings import Queues, Settings
+from forkfetch.system.settings import Queues, Settings
 from harness.fleet import COMMAND
 
 TWO_APPS = "from forkfetch import App\none, two = App(), App()"

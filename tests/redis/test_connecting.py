@@ -17,9 +17,9 @@ import redis
 from forkfetch import App, ConfigError, EnqueueError
 from forkfetch.admin import Admin
 from forkfetch.errors import ForkfetchError
-from forkfetch.store import server as checks
-from forkfetch.store.connection import Connection, address
-from forkfetch.store.connection.errors import Misconfigured, Unavailable, explain
+from forkfetch.protocol import server as checks
+from forkfetch.redis import Connection, address
+from forkfetch.redis.errors import Misconfigured, Unavailable, explain
 from harness.fleet import COMMAND
 from harness.ports import free_port
 from harness.proxy import Proxy

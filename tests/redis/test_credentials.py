@@ -12,8 +12,8 @@ import redis
 
 from forkfetch import App, ConfigError, EnqueueError, ForkfetchError
 from forkfetch.admin import Admin
-from forkfetch.store.connection import address, connection
-from forkfetch.store.connection.errors import Unavailable, explain
+from forkfetch.redis import address, connection
+from forkfetch.redis.errors import Unavailable, explain
 from harness.fleet import COMMAND
 from harness.proxy import Proxy
 from harness.sentinels import SentinelGroup

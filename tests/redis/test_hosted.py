@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from forkfetch.store import scripts
-from forkfetch.store.scripts import Script
+from forkfetch.protocol import scripts
+from forkfetch.protocol.scripts import Script
 from harness.servers import RedisServer
 from tests.redis.every_feature import use_every_feature
 from tests.support.connecting import connect

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from forkfetch import App, EnqueueError
-from forkfetch.store import rights
-from forkfetch.store.connection import Connection, address
-from forkfetch.store.connection.errors import Forbidden, Misconfigured, Refused
+from forkfetch.protocol import rights
+from forkfetch.redis import Connection, address
+from forkfetch.redis.errors import Forbidden, Misconfigured, Refused
 from harness.fleet import COMMAND
 from harness.servers import RedisServer
 from tests.redis.test_connecting import check, diagnosis, everyone_is_told, refusal, works_through

@@ -1,7 +1,7 @@
 """forkfetch's own connection, by default in the namespace that `--cluster` has set."""
 
-from forkfetch.store.connection import Connection
-from forkfetch.store.connection.choices import RedisChoice, resolve
+from forkfetch.redis import Connection
+from forkfetch.redis.choices import RedisChoice, resolve
 
 
 def connect(url, namespace=None, **options):

@@ -4,8 +4,8 @@ import json
 import os
 import time
 
-from forkfetch.encoding.failures import Failure
-from forkfetch.encoding.payloads import Payload
+from forkfetch.protocol.failures import Failure
+from forkfetch.protocol.payloads import Payload
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'></textarea><script>alert(2)</script>{{7*7}}&amp;"
 STEERING = "\x1b[2J\x9b\u202e\r\nforged"

@@ -13,8 +13,8 @@ from typing import get_args
 import pytest
 
 from forkfetch import App, Discard, DuplicateJob, EnqueueError, JobFailed, Requeue, Retry, Unique, current_job
-from forkfetch.encoding.payloads import OnConflict
 from forkfetch.errors import UnknownJob
+from forkfetch.protocol.payloads import OnConflict
 from forkfetch.testing import capture
 from tests.support.project import Project
 

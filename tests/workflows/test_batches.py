@@ -6,10 +6,10 @@ import sys
 import pytest
 
 from forkfetch import App, BatchStatus, EnqueueError, JobFailed, ResultTimeout
-from forkfetch.api.filling import member_entries
-from forkfetch.encoding.payloads import BatchRef
-from forkfetch.store import batches
-from forkfetch.store.batches import Fill
+from forkfetch.producer.filling import member_entries
+from forkfetch.protocol import batches
+from forkfetch.protocol.batches import Fill
+from forkfetch.protocol.payloads import BatchRef
 from harness.waiting import wait_for
 from tests.workflows.conftest import HOOK, SOURCE, callbacks, labels
 
@@ -95,11 +95,11 @@ def test_no_member_runs_if_redis_loses_the_first_ones(project):
 
 
 KILLED = """
-import jobs, os, forkfetch.store.batches
+import jobs, os, forkfetch.protocol.batches
 def calls():
     yield from (jobs.quick.bind(number) for number in range(1500))
     {while_filling}
-forkfetch.store.batches.advance = lambda *_: os._exit(9)
+forkfetch.protocol.batches.advance = lambda *_: os._exit(9)
 jobs.app.batch(calls(), then=jobs.report.bind("then"))
 """
 

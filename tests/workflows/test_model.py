@@ -14,17 +14,17 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from forkfetch import App
-from forkfetch.api.filling import Added
-from forkfetch.encoding.payloads import Payload, PayloadLimits, new_jid
 from forkfetch.housekeeper.reaper import reap_pass
-from forkfetch.store import batches, checkpoints, moves, places, registry
-from forkfetch.store.batches import Fill
-from forkfetch.store.checkpoints import Checkpoint
-from forkfetch.store.exchange import Exchange, Request, script_for
-from forkfetch.store.limits import Start
-from forkfetch.store.moves import Additions, Answer
-from forkfetch.store.registry import Counts, Entry
-from forkfetch.store.sessions import Session
+from forkfetch.producer.filling import Added
+from forkfetch.protocol import batches, checkpoints, moves, places, registry
+from forkfetch.protocol.batches import Fill
+from forkfetch.protocol.checkpoints import Checkpoint
+from forkfetch.protocol.exchange import Exchange, Request, script_for
+from forkfetch.protocol.limits import Start
+from forkfetch.protocol.moves import Additions, Answer
+from forkfetch.protocol.payloads import Payload, PayloadLimits, new_jid
+from forkfetch.protocol.registry import Counts, Entry
+from forkfetch.protocol.sessions import Session
 from tests.support.connecting import connect
 
 SCRIPT = script_for([], PayloadLimits())

@@ -12,7 +12,7 @@ from forkfetch.admin.locks import LockInfo
 from forkfetch.admin.lookup import EndedJob
 from forkfetch.admin.overview import MasterInfo, Overview, RunningJob
 from forkfetch.admin.schedules import CronInfo, ScheduleInfo
-from forkfetch.store.stats import KeyInfo, LimitInfo, QueueInfo
+from forkfetch.protocol.stats import KeyInfo, LimitInfo, QueueInfo
 
 __all__ = [
     "Admin",

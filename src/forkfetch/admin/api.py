@@ -29,17 +29,18 @@ from forkfetch.admin.locks import LockInfo
 from forkfetch.admin.lookup import EndedJob
 from forkfetch.admin.overview import Overview
 from forkfetch.admin.paging import once_each, paged
+from forkfetch.admin.queries import repairs
 from forkfetch.admin.schedules import CronInfo, ScheduleInfo
-from forkfetch.api import filling
-from forkfetch.api.client import Client
 from forkfetch.api.registry import JobRegistry
 from forkfetch.api.values import own_name, queue_name, whole_number
 from forkfetch.errors import DuplicateJob, EnqueueError
-from forkfetch.store import checkpoints, repairs, stats
-from forkfetch.store.connection.choices import RedisChoice
-from forkfetch.store.connection.credentials import Credentials
-from forkfetch.store.schedules import remove as remove_schedule
-from forkfetch.store.stats import LimitInfo
+from forkfetch.producer import filling
+from forkfetch.producer.client import Client
+from forkfetch.protocol import checkpoints, stats
+from forkfetch.protocol.schedules import remove as remove_schedule
+from forkfetch.protocol.stats import LimitInfo
+from forkfetch.redis.choices import RedisChoice
+from forkfetch.redis.credentials import Credentials
 
 _STEP = 200
 

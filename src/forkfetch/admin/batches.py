@@ -8,14 +8,14 @@ import msgspec
 from forkfetch.admin import listing
 from forkfetch.admin.job_info import STATE_IN, JobInfo, State
 from forkfetch.admin.paging import paged
-from forkfetch.store import batch_listing, whereabouts
-from forkfetch.store.batch_listing import Record
-from forkfetch.store.batches import INNER_BATCH, BatchState
-from forkfetch.store.browsing import Mark
-from forkfetch.store.connection import Connection
-from forkfetch.store.connection.pool import Pool
-from forkfetch.store.enqueue import EnqueueOptions
-from forkfetch.store.search import Found
+from forkfetch.admin.queries import batch_listing, whereabouts
+from forkfetch.admin.queries.batch_listing import Record
+from forkfetch.protocol.batches import INNER_BATCH, BatchState
+from forkfetch.protocol.browsing import Mark
+from forkfetch.protocol.enqueue import EnqueueOptions
+from forkfetch.protocol.search import Found
+from forkfetch.redis import Connection
+from forkfetch.redis.pool import Pool
 
 
 class BatchInfo(msgspec.Struct, frozen=True):

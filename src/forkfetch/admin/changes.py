@@ -8,14 +8,15 @@ from contextlib import suppress
 import msgspec
 
 from forkfetch.admin.job_info import JobInfo, State
-from forkfetch.encoding.payloads import CRASH_FIELDS, Payload, readable
+from forkfetch.admin.queries import repairs
 from forkfetch.errors import ForkfetchError
-from forkfetch.store import moves, repairs, search
-from forkfetch.store.connection import Connection
-from forkfetch.store.connection.errors import Demoted, Redirected, StoreError
-from forkfetch.store.connection.pool import Pool, Unreachable
-from forkfetch.store.moves import Answer, Move
-from forkfetch.store.places import Place
+from forkfetch.protocol import moves, search
+from forkfetch.protocol.moves import Answer, Move
+from forkfetch.protocol.payloads import CRASH_FIELDS, Payload, readable
+from forkfetch.protocol.places import Place
+from forkfetch.redis import Connection
+from forkfetch.redis.errors import Demoted, Redirected, StoreError
+from forkfetch.redis.pool import Pool, Unreachable
 
 Progress = Callable[[int], object]
 Step = tuple[str | None, int]  # Why some jobs were skipped, or None if they were not, and how many.

@@ -9,9 +9,10 @@ from forkfetch.admin import sharing
 from forkfetch.admin.finding import Finding
 from forkfetch.admin.formatting import counted
 from forkfetch.admin.overview import overview
-from forkfetch.store import problems, repairs, server, stats
-from forkfetch.store.connection import Connection
-from forkfetch.store.connection.errors import Misconfigured, Refused
+from forkfetch.admin.queries import repairs
+from forkfetch.protocol import problems, server, stats
+from forkfetch.redis import Connection
+from forkfetch.redis.errors import Misconfigured, Refused
 
 _PINGS = 21
 _SLOW_PING = 0.01

@@ -8,11 +8,11 @@ import msgspec
 
 from forkfetch.admin.filters import NO_ERROR
 from forkfetch.admin.job_info import JobInfo
-from forkfetch.encoding.payloads import in_seconds
-from forkfetch.store import places, scans, search
-from forkfetch.store.browsing import STEP, Entry
-from forkfetch.store.connection import Connection
-from forkfetch.store.places import Place
+from forkfetch.protocol import places, scans, search
+from forkfetch.protocol.browsing import STEP, Entry
+from forkfetch.protocol.payloads import in_seconds
+from forkfetch.protocol.places import Place
+from forkfetch.redis import Connection
 
 Failed = Literal["dead", "retrying"]
 

@@ -12,8 +12,8 @@ import msgspec
 
 from forkfetch.admin import formatting
 from forkfetch.admin.job_info import NO_JID, UNREADABLE, JobInfo
-from forkfetch.encoding.lanes import Lane, shortened
-from forkfetch.store.browsing import Needles
+from forkfetch.protocol.browsing import Needles
+from forkfetch.protocol.lane_ids import Lane, shortened
 
 Part = Literal["name", "arguments", "meta", "error", "traceback"]
 PARTS: tuple[Part, ...] = get_args(Part)

@@ -12,7 +12,7 @@ from msgspec import Raw
 from forkfetch.admin.changes import Changes
 from forkfetch.admin.job_info import UNREADABLE, JobInfo
 from forkfetch.admin.schedules import ScheduleInfo
-from forkfetch.encoding.payloads import encode
+from forkfetch.protocol.payloads import encode
 
 JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 

@@ -8,12 +8,12 @@ from typing import Literal
 
 import msgspec
 
-from forkfetch.runtime._progress import BUCKET_BOUNDS
-from forkfetch.runtime.shared_state import Outcome
-from forkfetch.store import history, stats
-from forkfetch.store.connection import Connection
-from forkfetch.store.history import DAY, HOUR, LEVELS, MINUTE, Bucket, Cell
-from forkfetch.store.keys import ALL_NAMES
+from forkfetch.protocol import history, stats
+from forkfetch.protocol.history import DAY, HOUR, LEVELS, MINUTE, Bucket, Cell
+from forkfetch.protocol.keys import ALL_NAMES
+from forkfetch.redis import Connection
+from forkfetch.system._progress import BUCKET_BOUNDS
+from forkfetch.system.shared_state import Outcome
 
 Period = Literal["1h", "24h", "30d"]
 

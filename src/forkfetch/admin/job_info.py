@@ -7,11 +7,11 @@ from typing import Any, Literal, TypeVar, get_args
 import msgspec
 from msgspec import Raw
 
-from forkfetch.encoding.failures import stored_traceback
-from forkfetch.encoding.lanes import Lane
-from forkfetch.encoding.payloads import Payload, readable
-from forkfetch.store.browsing import Mark, digest
-from forkfetch.store.search import Found
+from forkfetch.protocol.browsing import Mark, digest
+from forkfetch.protocol.failures import stored_traceback
+from forkfetch.protocol.lane_ids import Lane
+from forkfetch.protocol.payloads import Payload, readable
+from forkfetch.protocol.search import Found
 
 T = TypeVar("T")
 

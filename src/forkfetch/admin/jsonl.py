@@ -10,9 +10,9 @@ from msgspec import UNSET, Raw
 
 from forkfetch.api.definition import checked_expiry, checked_priority
 from forkfetch.api.values import MAX_SECONDS, queue_name, seconds
-from forkfetch.encoding.lanes import Lane
-from forkfetch.encoding.payloads import NO_ARGS, NewPayload, PayloadLimits, encode, new_jid, without_markup
-from forkfetch.store.enqueue import EnqueueOptions, Expiry, PreparedJob, set_terms
+from forkfetch.protocol.enqueue import EnqueueOptions, Expiry, PreparedJob, set_terms
+from forkfetch.protocol.lane_ids import Lane
+from forkfetch.protocol.payloads import NO_ARGS, NewPayload, PayloadLimits, encode, new_jid, without_markup
 
 _EXPECTED = {
     "name": "the job's name, as a string",

@@ -11,11 +11,12 @@ import msgspec
 from forkfetch.admin import overview, paging
 from forkfetch.admin.filters import Filter
 from forkfetch.admin.job_info import STATES, JobInfo, State
-from forkfetch.encoding.lanes import Lane
-from forkfetch.store import browsing, places, scans, search, whereabouts
-from forkfetch.store.browsing import Mark, Needles
-from forkfetch.store.connection import Connection
-from forkfetch.store.places import Place
+from forkfetch.admin.queries import whereabouts
+from forkfetch.protocol import browsing, places, scans, search
+from forkfetch.protocol.browsing import Mark, Needles
+from forkfetch.protocol.lane_ids import Lane
+from forkfetch.protocol.places import Place
+from forkfetch.redis import Connection
 
 _SETS: dict[State, places.SetName] = {"scheduled": "schedule", "retrying": "retry", "dead": "dead"}
 _MOST_SIMILAR = 20

@@ -4,9 +4,9 @@ import msgspec
 from msgspec import Raw
 
 from forkfetch.admin import formatting
-from forkfetch.store import lock_listing
-from forkfetch.store.browsing import Mark
-from forkfetch.store.connection import Connection
+from forkfetch.admin.queries import lock_listing
+from forkfetch.protocol.browsing import Mark
+from forkfetch.redis import Connection
 
 
 class LockInfo(msgspec.Struct, frozen=True):

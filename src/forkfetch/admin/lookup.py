@@ -10,9 +10,10 @@ import msgspec
 from forkfetch.admin import listing
 from forkfetch.admin.filters import Filter
 from forkfetch.admin.job_info import STATE_IN, JobInfo, State
-from forkfetch.store import status, whereabouts
-from forkfetch.store.connection import Connection
-from forkfetch.store.search import Found
+from forkfetch.admin.queries import whereabouts
+from forkfetch.protocol import status
+from forkfetch.protocol.search import Found
+from forkfetch.redis import Connection
 
 _GENERATED = re.compile("[0-9a-fA-F]{24}")
 

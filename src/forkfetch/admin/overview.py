@@ -5,12 +5,13 @@ from typing import Literal
 import msgspec
 
 from forkfetch.admin.job_info import JobInfo
-from forkfetch.store import lock_listing, places, stats
-from forkfetch.store.connection import Connection
-from forkfetch.store.places import Place
-from forkfetch.store.registry import Entry
-from forkfetch.store.search import Found
-from forkfetch.store.stats import Process, QueueInfo
+from forkfetch.admin.queries import lock_listing
+from forkfetch.protocol import places, stats
+from forkfetch.protocol.places import Place
+from forkfetch.protocol.registry import Entry
+from forkfetch.protocol.search import Found
+from forkfetch.protocol.stats import Process, QueueInfo
+from forkfetch.redis import Connection
 
 _SILENT_AFTER_BEATS = 3
 

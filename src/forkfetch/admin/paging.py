@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from forkfetch.store.connection.pool import Pool
+from forkfetch.redis.pool import Pool
 
 T = TypeVar("T")
 C = TypeVar("C")

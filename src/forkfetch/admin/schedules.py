@@ -8,14 +8,14 @@ import msgspec
 from forkfetch.admin import paging
 from forkfetch.admin.job_info import JobInfo
 from forkfetch.api.schedules import ON_TIME_SECONDS, Interval, read_timing
-from forkfetch.store import crons, schedules, stats
-from forkfetch.store.browsing import Mark
-from forkfetch.store.connection import Connection
-from forkfetch.store.connection.pool import Pool
-from forkfetch.store.history import DAY
-from forkfetch.store.places import Place
-from forkfetch.store.schedules import Template
-from forkfetch.store.search import Found
+from forkfetch.protocol import crons, schedules, stats
+from forkfetch.protocol.browsing import Mark
+from forkfetch.protocol.history import DAY
+from forkfetch.protocol.places import Place
+from forkfetch.protocol.schedules import Template
+from forkfetch.protocol.search import Found
+from forkfetch.redis import Connection
+from forkfetch.redis.pool import Pool
 
 LOCKED_OUT = "another job holds its unique lock."
 

@@ -8,9 +8,10 @@ from typing import NamedTuple
 from forkfetch.admin.finding import Finding
 from forkfetch.admin.formatting import clipped, counted
 from forkfetch.admin.overview import overview
-from forkfetch.store import namespaces, stats
-from forkfetch.store.connection import Connection, cluster
-from forkfetch.store.connection.errors import StoreError, Unavailable
+from forkfetch.admin.queries import namespaces
+from forkfetch.protocol import stats
+from forkfetch.redis import Connection, cluster
+from forkfetch.redis.errors import StoreError, Unavailable
 
 _MOST_SHOWN = 3
 

@@ -15,7 +15,6 @@ from msgspec import UNSET
 from forkfetch.api import counterparts, doubts, shapes
 from forkfetch.api.batch import Batch, start_batch
 from forkfetch.api.calls import Call
-from forkfetch.api.client import Client, Using
 from forkfetch.api.context import JobContext
 from forkfetch.api.definition import Backoff, Definition, RetryOn
 from forkfetch.api.handle import Handle
@@ -23,15 +22,16 @@ from forkfetch.api.job import Job
 from forkfetch.api.registry import JobRegistry
 from forkfetch.api.rules import Concurrency, Debounce, Key, Rate, Unique, fair_key_text
 from forkfetch.api.schedules import Crontab, Interval, Timing
-from forkfetch.api.scheduling import set_schedule
 from forkfetch.api.values import Duration, own_name, whole_number
-from forkfetch.encoding import signatures
-from forkfetch.encoding.arguments import fits
-from forkfetch.encoding.payloads import NESTING_CEILING
+from forkfetch.arguments import signatures
+from forkfetch.arguments.arguments import fits
 from forkfetch.errors import ConfigError
-from forkfetch.store import batches, schedules
-from forkfetch.store.connection.credentials import Credentials
-from forkfetch.store.keys import NOTICE_JOB
+from forkfetch.producer.client import Client, Using
+from forkfetch.producer.scheduling import set_schedule
+from forkfetch.protocol import batches, schedules
+from forkfetch.protocol.keys import NOTICE_JOB
+from forkfetch.protocol.payloads import NESTING_CEILING
+from forkfetch.redis.credentials import Credentials
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

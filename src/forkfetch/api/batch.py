@@ -6,17 +6,17 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from forkfetch.api import filling, handle
+from forkfetch.api import handle, running
 from forkfetch.api.calls import Call
-from forkfetch.api.client import Client
 from forkfetch.api.values import Duration, own_name
-from forkfetch.encoding.codecs import PLAIN
-from forkfetch.encoding.payloads import BatchRef, new_jid
+from forkfetch.arguments.codecs import PLAIN
 from forkfetch.errors import JobFailed, ResultTimeout
-from forkfetch.runtime import running
-from forkfetch.store import batches
-from forkfetch.store.batches import BatchStatus, Fill
-from forkfetch.store.connection.errors import Unavailable
+from forkfetch.producer import filling
+from forkfetch.producer.client import Client
+from forkfetch.protocol import batches
+from forkfetch.protocol.batches import BatchStatus, Fill
+from forkfetch.protocol.payloads import BatchRef, new_jid
+from forkfetch.redis.errors import Unavailable
 
 if TYPE_CHECKING:
     from forkfetch._fast import Run

@@ -3,10 +3,10 @@
 import dataclasses
 from typing import Generic, TypeVar
 
-from forkfetch.api.client import Client, Texts, Using
 from forkfetch.api.definition import Definition
-from forkfetch.encoding.payloads import BatchRef
-from forkfetch.store.enqueue import PreparedJob
+from forkfetch.producer.client import Client, Texts, Using
+from forkfetch.protocol.enqueue import PreparedJob
+from forkfetch.protocol.payloads import BatchRef
 
 R_co = TypeVar("R_co", covariant=True)
 

@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from forkfetch.encoding.codecs import PLAIN
-from forkfetch.encoding.payloads import PayloadLimits
+from forkfetch.api import running
+from forkfetch.arguments.codecs import PLAIN
 from forkfetch.errors import Requeue
-from forkfetch.runtime import policy, running
-from forkfetch.store import checkpoints
-from forkfetch.store.checkpoints import Checkpoint
-from forkfetch.store.connection.errors import Unavailable
+from forkfetch.protocol import checkpoints, policy
+from forkfetch.protocol.checkpoints import Checkpoint
+from forkfetch.protocol.payloads import PayloadLimits
+from forkfetch.redis.errors import Unavailable
 
 if TYPE_CHECKING:
     from forkfetch._fast import Run

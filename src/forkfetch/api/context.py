@@ -4,14 +4,13 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from forkfetch.api import checkpoints
-from forkfetch.encoding.payloads import Payload
-from forkfetch.runtime import running
+from forkfetch.api import checkpoints, running
+from forkfetch.protocol.payloads import Payload
 
 if TYPE_CHECKING:
     from forkfetch._fast import Run
     from forkfetch.api.batch import Batch
-    from forkfetch.api.client import Client
+    from forkfetch.producer.client import Client
 
 
 def batch_of(client: "Client", job: Payload) -> "Batch | None":

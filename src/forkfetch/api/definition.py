@@ -13,12 +13,12 @@ from msgspec import UnsetType
 from forkfetch.api import shapes
 from forkfetch.api.rules import Concurrency, Debounce, Key, Rate, Unique, check_key
 from forkfetch.api.values import Duration, moment, queue_name, seconds, whole_number
-from forkfetch.encoding import signatures
-from forkfetch.encoding.conversions import AppCodecs
-from forkfetch.encoding.lanes import HIGHEST_PRIORITY, LOWEST_PRIORITY
-from forkfetch.encoding.loose_arguments import arguments_of
-from forkfetch.encoding.payloads import Payload, PayloadLimits
-from forkfetch.store.enqueue import Expiry
+from forkfetch.arguments import signatures
+from forkfetch.arguments.conversions import AppCodecs
+from forkfetch.arguments.loose_arguments import arguments_of
+from forkfetch.protocol.enqueue import Expiry
+from forkfetch.protocol.lane_ids import HIGHEST_PRIORITY, LOWEST_PRIORITY
+from forkfetch.protocol.payloads import Payload, PayloadLimits
 
 Backoff = Callable[[int, BaseException], Duration]
 RetryOn = type[BaseException] | Sequence[type[BaseException]]

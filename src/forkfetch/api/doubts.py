@@ -9,7 +9,7 @@ from forkfetch.api.job import Job
 from forkfetch.api.registry import JobRegistry
 from forkfetch.api.rules import names_in
 from forkfetch.api.schedules import Crontab
-from forkfetch.encoding import wrappers
+from forkfetch.arguments import wrappers
 
 
 def _holds(wrapper: object, job: Definition, depth: int = 5) -> bool:

@@ -8,15 +8,14 @@ import weakref
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Generic, TypeVar, overload
 
-from forkfetch.api import counterparts
-from forkfetch.api.client import Client
-from forkfetch.api.transactions import Uncommitted
+from forkfetch.api import counterparts, running
 from forkfetch.api.values import Duration, seconds
-from forkfetch.encoding.codecs import PLAIN
+from forkfetch.arguments.codecs import PLAIN
 from forkfetch.errors import ConfigError, JobFailed, ResultTimeout
-from forkfetch.runtime import running
-from forkfetch.store.connection.errors import Unavailable
-from forkfetch.store.status import Record, Status
+from forkfetch.producer.client import Client
+from forkfetch.producer.transactions import Uncommitted
+from forkfetch.protocol.status import Record, Status
+from forkfetch.redis.errors import Unavailable
 
 R_co = TypeVar("R_co", covariant=True)
 T = TypeVar("T")

@@ -9,13 +9,13 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from forkfetch.api import counterparts
 from forkfetch.api.calls import Call, checked
-from forkfetch.api.client import Client, Using
 from forkfetch.api.definition import Definition, checked_expiry, checked_priority
 from forkfetch.api.handle import Handle
-from forkfetch.api.transactions import at_commit, from_django
 from forkfetch.api.values import Duration, moment, own_name, queue_name, seconds, whole_number
 from forkfetch.errors import EnqueueError
-from forkfetch.store.enqueue import CHUNK_BYTES, MAX_CHUNK, PreparedJob
+from forkfetch.producer.client import Client, Using
+from forkfetch.producer.transactions import at_commit, from_django
+from forkfetch.protocol.enqueue import CHUNK_BYTES, MAX_CHUNK, PreparedJob
 
 P = ParamSpec("P")
 R = TypeVar("R")

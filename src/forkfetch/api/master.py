@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from forkfetch.api.app import App
 from forkfetch.api.values import Duration
 from forkfetch.errors import ConfigError
-from forkfetch.runtime.settings import Settings
-from forkfetch.store.connection.credentials import Credentials
+from forkfetch.redis.credentials import Credentials
+from forkfetch.system.settings import Settings
 
 
 class Master:

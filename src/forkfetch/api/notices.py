@@ -7,10 +7,10 @@ from typing import Any
 from forkfetch.api.context import JobContext, batch_of, current_job
 from forkfetch.api.definition import Definition
 from forkfetch.api.registry import Hook, JobRegistry
-from forkfetch.encoding.payloads import Payload, Unreadable, readable
 from forkfetch.errors import Discard, Requeue, Retry
-from forkfetch.store import notices
-from forkfetch.store.keys import NOTICE_JOB
+from forkfetch.protocol import notices
+from forkfetch.protocol.keys import NOTICE_JOB
+from forkfetch.protocol.payloads import Payload, Unreadable, readable
 
 _FAILURES = (Exception, Discard, Requeue, Retry)
 _PAUSE_FOR_HOOKS = 1

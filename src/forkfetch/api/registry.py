@@ -10,9 +10,9 @@ from typing import Any
 from forkfetch.api.definition import Definition
 from forkfetch.api.rules import short_hash
 from forkfetch.api.schedules import Timing
-from forkfetch.encoding.conversions import AppCodecs
-from forkfetch.encoding.payloads import PayloadLimits
-from forkfetch.store.notices import Heard
+from forkfetch.arguments.conversions import AppCodecs
+from forkfetch.protocol.notices import Heard
+from forkfetch.protocol.payloads import PayloadLimits
 
 Hook = Callable[..., Any]
 

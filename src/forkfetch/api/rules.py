@@ -6,14 +6,14 @@ from hashlib import blake2b
 from typing import Any, ClassVar, get_args
 
 from forkfetch.api.values import Duration, seconds, whole_number
-from forkfetch.encoding.arguments import Arguments, Call
-from forkfetch.encoding.codecs import PLAIN
-from forkfetch.encoding.comparing import same
-from forkfetch.encoding.conversions import AppCodecs
-from forkfetch.encoding.converter import encode
-from forkfetch.encoding.payloads import Lock, LockType, OnConflict
-from forkfetch.store.keys import LONGEST_READABLE_KEY
-from forkfetch.store.limits import KeyParameter, Limit, LimitPattern
+from forkfetch.arguments.arguments import Arguments, Call
+from forkfetch.arguments.codecs import PLAIN
+from forkfetch.arguments.comparing import same
+from forkfetch.arguments.conversions import AppCodecs
+from forkfetch.arguments.converter import encode
+from forkfetch.protocol.keys import LONGEST_READABLE_KEY
+from forkfetch.protocol.limits import KeyParameter, Limit, LimitPattern
+from forkfetch.protocol.payloads import Lock, LockType, OnConflict
 
 Key = str | tuple[str, ...] | Callable[..., object] | None
 

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from forkfetch.encoding import signatures, wrappers
-from forkfetch.encoding.arguments import Arguments, fits
+from forkfetch.arguments import signatures, wrappers
+from forkfetch.arguments.arguments import Arguments, fits
 
 METHOD_FIX = "Declare a plain function that calls it, or pass app.job the method of an object: app.job(mailer.send)"
 

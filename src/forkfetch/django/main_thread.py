@@ -9,7 +9,7 @@ from django import db
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from forkfetch._fast import Run
-from forkfetch.runtime import running
+from forkfetch.api import running
 
 
 def _in_transaction(connection: BaseDatabaseWrapper) -> bool:

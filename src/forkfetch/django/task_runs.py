@@ -15,12 +15,12 @@ from django.utils import timezone
 from forkfetch.api.context import current_job
 from forkfetch.django import app
 from forkfetch.django.history import Call, Event, Raised, Returned, Started, as_json, decode_event, task_result
-from forkfetch.encoding.failures import Failure
-from forkfetch.encoding.payloads import encode
 from forkfetch.errors import Discard, Requeue
-from forkfetch.runtime.logs import log
-from forkfetch.store import notes
-from forkfetch.store.connection.errors import StoreError
+from forkfetch.logs.logger import log
+from forkfetch.protocol import notes
+from forkfetch.protocol.failures import Failure
+from forkfetch.protocol.payloads import encode
+from forkfetch.redis.errors import StoreError
 
 _NOT_ERRORS = (Discard, Requeue, GeneratorExit)
 

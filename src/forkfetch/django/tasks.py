@@ -13,20 +13,20 @@ from django.tasks.backends.base import BaseTaskBackend
 from django.tasks.exceptions import TaskResultDoesNotExist
 from django.utils import timezone
 
-from forkfetch.api.client import Using
 from forkfetch.api.context import JobContext
 from forkfetch.api.definition import Definition
 from forkfetch.api.values import queue_name
 from forkfetch.django import app, task_runs
 from forkfetch.django.history import Call, Event, Raised, as_json, decode_event, task_result
 from forkfetch.django.settings import as_keywords
-from forkfetch.encoding.payloads import encode
 from forkfetch.errors import EnqueueError, JobFailed
-from forkfetch.runtime.logs import log
-from forkfetch.store import notes
-from forkfetch.store.connection.errors import StoreError
-from forkfetch.store.enqueue import PreparedJob
-from forkfetch.store.status import Record
+from forkfetch.logs.logger import log
+from forkfetch.producer.client import Using
+from forkfetch.protocol import notes
+from forkfetch.protocol.enqueue import PreparedJob
+from forkfetch.protocol.payloads import encode
+from forkfetch.protocol.status import Record
+from forkfetch.redis.errors import StoreError
 
 __all__ = ["ForkfetchBackend"]
 

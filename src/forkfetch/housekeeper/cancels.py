@@ -1,10 +1,10 @@
 """Passes on to this master's workers the word that a job which they are running is cancelled."""
 
-from forkfetch.encoding.payloads import readable
-from forkfetch.runtime._progress import hash_of
-from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.store import cancels
-from forkfetch.store.connection import Connection
+from forkfetch.protocol import cancels
+from forkfetch.protocol.payloads import readable
+from forkfetch.redis import Connection
+from forkfetch.system._progress import hash_of
+from forkfetch.system.process_context import ProcessContext
 
 
 class Cancels:

@@ -6,19 +6,19 @@ from functools import partial
 
 import msgspec
 
-from forkfetch.api import scheduling
-from forkfetch.api.client import Client, Using
 from forkfetch.api.definition import Definition
 from forkfetch.api.schedules import ON_TIME_SECONDS, Interval, Timing, read_timing
-from forkfetch.encoding.payloads import Payload
-from forkfetch.runtime.duties import DutyFailed
-from forkfetch.runtime.logs import log
-from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.store import crons, schedule, schedules
-from forkfetch.store.connection import Connection
-from forkfetch.store.connection.errors import StoreError
-from forkfetch.store.enqueue import MAX_CHUNK, EnqueueOptions, PreparedJob, ScheduleTick, enqueue, enqueue_each
-from forkfetch.store.schedules import Record, Template
+from forkfetch.logs.logger import log
+from forkfetch.producer import scheduling
+from forkfetch.producer.client import Client, Using
+from forkfetch.protocol import crons, schedule, schedules
+from forkfetch.protocol.enqueue import MAX_CHUNK, EnqueueOptions, PreparedJob, ScheduleTick, enqueue, enqueue_each
+from forkfetch.protocol.payloads import Payload
+from forkfetch.protocol.schedules import Record, Template
+from forkfetch.redis import Connection
+from forkfetch.redis.errors import StoreError
+from forkfetch.system.duties import DutyFailed
+from forkfetch.system.process_context import ProcessContext
 
 _STEP = 100
 _PAUSE_AFTER_FAILURE = 5

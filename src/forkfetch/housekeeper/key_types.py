@@ -3,9 +3,9 @@
 import time
 from collections.abc import Sequence
 
-from forkfetch.runtime.logs import log
-from forkfetch.store import problems
-from forkfetch.store.connection import Connection
+from forkfetch.logs.logger import log
+from forkfetch.protocol import problems
+from forkfetch.redis import Connection
 
 _INTERVAL = 60
 

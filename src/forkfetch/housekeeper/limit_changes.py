@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 
 from forkfetch.api.registry import JobRegistry
-from forkfetch.store import limits
-from forkfetch.store.connection import Connection
+from forkfetch.protocol import limits
+from forkfetch.redis import Connection
 
 
 class LimitChanges:

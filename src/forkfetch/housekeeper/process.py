@@ -10,12 +10,13 @@ from forkfetch.housekeeper.cron import Cron, RetiredCrons, Schedules
 from forkfetch.housekeeper.key_types import KeyTypes
 from forkfetch.housekeeper.limit_changes import LimitChanges
 from forkfetch.housekeeper.reaper import Reaper
-from forkfetch.runtime import loader, output, policy, system
-from forkfetch.runtime.duties import Duties
-from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.store import batches, limits, schedule
-from forkfetch.store.connection import Connection
-from forkfetch.store.connection.errors import Unavailable
+from forkfetch.logs import output
+from forkfetch.protocol import batches, limits, policy, schedule
+from forkfetch.redis import Connection
+from forkfetch.redis.errors import Unavailable
+from forkfetch.system import loader, portable
+from forkfetch.system.duties import Duties
+from forkfetch.system.process_context import ProcessContext
 
 LONGEST_NAP = 0.75  # A job that becomes due is noticed within this.
 NAP_WHILE_BUSY = 0.25  # And one that is cancelled as it runs within this.
@@ -27,7 +28,7 @@ class Housekeeper:
     def __init__(self, context: ProcessContext) -> None:
         app = loader.load_in_child(context)
         output.never_wait(context.settings.beat)
-        system.die_with(context.master_pid)
+        portable.die_with(context.master_pid)
         self.master_state = context.shared.master_state
         self.connection = Connection(context.address, timeout=context.settings.redis_patience)
         self.promote = partial(scheduler.promote, largest=context.largest_stored)

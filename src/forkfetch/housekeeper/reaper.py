@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from forkfetch.runtime.logs import log
-from forkfetch.runtime.settings import Settings
-from forkfetch.runtime.shared_state import MasterState
-from forkfetch.store import places, reaping, registry, scans, stats
-from forkfetch.store.connection import Connection
-from forkfetch.store.places import Place
+from forkfetch.logs.logger import log
+from forkfetch.protocol import places, reaping, registry, scans, stats
+from forkfetch.protocol.places import Place
+from forkfetch.redis import Connection
+from forkfetch.system.settings import Settings
+from forkfetch.system.shared_state import MasterState
 
 LONGEST_BLOCK = 1.0  # The lua reaper stops short of making masters think that Redis is away.
 

@@ -2,12 +2,12 @@
 
 import time
 
-from forkfetch.encoding.payloads import readable
-from forkfetch.runtime.logs import log
-from forkfetch.store import moves, places, schedule
-from forkfetch.store.connection import Connection
-from forkfetch.store.moves import Answer, Move
-from forkfetch.store.places import Place
+from forkfetch.logs.logger import log
+from forkfetch.protocol import moves, places, schedule
+from forkfetch.protocol.moves import Answer, Move
+from forkfetch.protocol.payloads import readable
+from forkfetch.protocol.places import Place
+from forkfetch.redis import Connection
 
 _STEP = 200
 

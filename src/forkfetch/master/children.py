@@ -8,10 +8,11 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from forkfetch.errors import ConfigError
+from forkfetch.logs import log_queues, logger, output
+from forkfetch.logs.logger import log
 from forkfetch.master import inheritance
 from forkfetch.master.signals import HANDLED, Signals
-from forkfetch.runtime import log_queues, logs, marks, output, system
-from forkfetch.runtime.logs import log
+from forkfetch.system import marks, portable
 
 _LONGEST_DEATH = 1.0  # A killed process that takes longer is stuck in the kernel, and runs no code of its own.
 
@@ -113,11 +114,11 @@ class Forker:
     def _become(self, role: str, main: Callable[[], object], mark: int, master: int | None) -> NoReturn:
         status = 1
         try:
-            logs.role = role
+            logger.role = role
             os.setsid()
             if master is not None:
                 marks.take(mark)
-                system.die_with(master)
+                portable.die_with(master)
             self.signals.leave_to_master()
             signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED)
             inheritance.mend_in_child()

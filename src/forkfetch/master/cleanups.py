@@ -4,16 +4,16 @@ import math
 import time
 from collections import deque
 
+from forkfetch.logs.logger import log
 from forkfetch.master.children import Forker
 from forkfetch.master.moving_child import MovingChild, Task
 from forkfetch.master.slices import for_a_slice
 from forkfetch.master.worker_handle import WorkerHandle
 from forkfetch.master.workers import Workers
-from forkfetch.runtime.logs import log
-from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.runtime.session_cleanup import SessionCleanup, SlowFetchRelease, Snapshot
-from forkfetch.store.connection import Connection
-from forkfetch.store.keys import SUSPECTS_SESSION
+from forkfetch.protocol.keys import SUSPECTS_SESSION
+from forkfetch.protocol.session_cleanup import SessionCleanup, SlowFetchRelease, Snapshot
+from forkfetch.redis import Connection
+from forkfetch.system.process_context import ProcessContext
 
 SLOW_FETCH = 0.05
 

@@ -5,15 +5,15 @@ import selectors
 import socket
 import time
 
-from forkfetch.encoding.payloads import readable
+from forkfetch.logs.logger import log
 from forkfetch.master.children import Forker
 from forkfetch.master.moving_child import Task
 from forkfetch.master.worker_handle import KILL_GRACE, WorkerHandle
-from forkfetch.runtime._runs import MOST_RUNS, Look
-from forkfetch.runtime.logs import log
-from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.runtime.runs_cleanup import RunsCleanup
-from forkfetch.runtime.shared_state import WorkerSlot
+from forkfetch.protocol.payloads import readable
+from forkfetch.protocol.runs_cleanup import RunsCleanup
+from forkfetch.system._runs import MOST_RUNS, Look
+from forkfetch.system.process_context import ProcessContext
+from forkfetch.system.shared_state import WorkerSlot
 from forkfetch.worker.channel import HAS_ROOM, IDLE, LEAVING, PAST_TIMEOUT, SUSPECT_WAITS, TIMEOUT_SIGNAL
 from forkfetch.worker.concurrent.process import ConcurrentWorker
 from forkfetch.worker.process import SuspectsWorker

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from forkfetch.errors import ConfigError
+from forkfetch.logs import logger
 from forkfetch.master.children import Forker
 from forkfetch.master.keeper import Keeper
-from forkfetch.runtime import logs
-from forkfetch.store import server
-from forkfetch.store.connection import Connection
-from forkfetch.store.connection.address import EMBEDDED_SOCKET, Address
-from forkfetch.store.connection.errors import StoreError
+from forkfetch.protocol import server
+from forkfetch.redis import Connection
+from forkfetch.redis.address import EMBEDDED_SOCKET, Address
+from forkfetch.redis.errors import StoreError
 
 _START_SECONDS = 3.0
 _STOP_SECONDS = 10.0
@@ -83,7 +83,7 @@ class EmbeddedServer:
     def _close_elsewhere(self) -> None:
         """The keeper leaves on behalf of a master that is killed."""
         self.process = None
-        if logs.role != self.keeper.supervised.role:
+        if logger.role != self.keeper.supervised.role:
             os.close(self.share)
 
     @contextlib.contextmanager

@@ -5,16 +5,16 @@ import signal
 import socket
 import time
 
-from forkfetch.encoding.payloads import encode
 from forkfetch.master.signals import Signals
 from forkfetch.master.work_report import WorkReport
-from forkfetch.runtime import system
-from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.runtime.shared_state import Outcome
-from forkfetch.store import notices, registry
-from forkfetch.store.connection import Connection
-from forkfetch.store.keys import NEWEST_FORMAT
-from forkfetch.store.registry import Counts, Entry
+from forkfetch.protocol import notices, registry
+from forkfetch.protocol.keys import NEWEST_FORMAT
+from forkfetch.protocol.payloads import encode
+from forkfetch.protocol.registry import Counts, Entry
+from forkfetch.redis import Connection
+from forkfetch.system import portable
+from forkfetch.system.process_context import ProcessContext
+from forkfetch.system.shared_state import Outcome
 
 _REMOTE_SIGNALS = {b"TSTP": signal.SIGTSTP, b"TERM": signal.SIGTERM}
 
@@ -25,7 +25,7 @@ class Heartbeat:
         self.signals = signals
         settings, pid, host, now = context.settings, os.getpid(), socket.gethostname(), time.time()
         self.entry = Entry(
-            host, pid, settings.name, system.pid_space(), system.start_time(pid), now, settings.heartbeat_ttl,
+            host, pid, settings.name, portable.pid_space(), portable.start_time(pid), now, settings.heartbeat_ttl,
             settings.is_concurrent, int(NEWEST_FORMAT), "all" in context.heard.values(),
         )  # fmt: skip
         info = {
@@ -59,7 +59,7 @@ class Heartbeat:
             "busy": sum(slot.running for slot in shared.slots),
             "quiet": "true" if shared.master_state.quiet else "false",
             "concurrency": self.context.settings.concurrency,
-            "rss": system.rss_bytes() // 1024,
+            "rss": portable.rss_bytes() // 1024,
             "rtt_us": int(self.round_trip * 1e6),
             "failing": "\n".join(shared.failing_duties()),
         }

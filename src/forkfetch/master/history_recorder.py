@@ -6,13 +6,13 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 
 from forkfetch.master.slices import SLICE_SECONDS
-from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.runtime.shared_state import Outcome
-from forkfetch.store import history, registry, stats
-from forkfetch.store.connection import Connection
-from forkfetch.store.connection.errors import Refused, is_full
-from forkfetch.store.history import Cell, Kind, Sample
-from forkfetch.store.keys import ALL_NAMES, LONGEST_UNWRITTEN
+from forkfetch.protocol import history, registry, stats
+from forkfetch.protocol.history import Cell, Kind, Sample
+from forkfetch.protocol.keys import ALL_NAMES, LONGEST_UNWRITTEN
+from forkfetch.redis import Connection
+from forkfetch.redis.errors import Refused, is_full
+from forkfetch.system.process_context import ProcessContext
+from forkfetch.system.shared_state import Outcome
 
 BEATS_PER_SAMPLE = 5
 

@@ -14,8 +14,8 @@ from types import ModuleType
 from redis.connection import AbstractConnection
 
 from forkfetch.api.registry import JobRegistry
-from forkfetch.runtime import log_queues
-from forkfetch.runtime.logs import log
+from forkfetch.logs import log_queues
+from forkfetch.logs.logger import log
 
 _QUEUE_FEEDER = "QueueFeederThread"
 

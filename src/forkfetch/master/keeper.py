@@ -4,10 +4,11 @@ import os
 import select
 from collections.abc import Callable
 
+from forkfetch.logs import logger
+from forkfetch.logs.output import show_state
 from forkfetch.master.children import Forker
 from forkfetch.master.supervised_child import SupervisedChild
-from forkfetch.runtime import logs, marks
-from forkfetch.runtime.output import show_state
+from forkfetch.system import marks
 
 ROLE = "keeper"
 
@@ -33,7 +34,7 @@ class Keeper:
 
     def _close_in_child(self) -> None:
         os.close(self._lifeline)
-        if logs.role != ROLE:
+        if logger.role != ROLE:
             os.close(self._watched)
 
     def _keep(self) -> None:

@@ -7,17 +7,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from forkfetch.logs import output
+from forkfetch.logs.logger import log
 from forkfetch.master.children import Forker
 from forkfetch.master.supervised_child import SupervisedChild
-from forkfetch.runtime import output
-from forkfetch.runtime.duties import DutyFailed
-from forkfetch.runtime.logs import log
-from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.runtime.shared_state import SharedText
-from forkfetch.store.connection import Connection
-from forkfetch.store.connection.errors import StoreError, Unavailable
-from forkfetch.store.scripts import Script
-from forkfetch.store.working_lists import SMALL_LIST_BYTES, ListReader, TooLarge
+from forkfetch.protocol.scripts import Script
+from forkfetch.protocol.working_lists import SMALL_LIST_BYTES, ListReader, TooLarge
+from forkfetch.redis import Connection
+from forkfetch.redis.errors import StoreError, Unavailable
+from forkfetch.system.duties import DutyFailed
+from forkfetch.system.process_context import ProcessContext
+from forkfetch.system.shared_state import SharedText
 
 _REDIS_AWAY = 75  # An exit status.
 _PATIENCE = 5.0  # Redis takes a while over a large job.

@@ -8,15 +8,16 @@ import msgspec
 
 from forkfetch.api.app import App
 from forkfetch.errors import ConfigError
+from forkfetch.logs import log_queues
 from forkfetch.master import inheritance
 from forkfetch.master.children import Forker
-from forkfetch.runtime import loader, log_queues
-from forkfetch.runtime.settings import Settings
-from forkfetch.store import crons
-from forkfetch.store.connection.address import Address
-from forkfetch.store.connection.choices import RedisChoice, resolve
-from forkfetch.store.connection.credentials import Credentials
-from forkfetch.store.notices import Heard
+from forkfetch.protocol import crons
+from forkfetch.protocol.notices import Heard
+from forkfetch.redis.address import Address
+from forkfetch.redis.choices import RedisChoice, resolve
+from forkfetch.redis.credentials import Credentials
+from forkfetch.system import loader
+from forkfetch.system.settings import Settings
 
 _UNNAMED = "?"
 _OWN_MODULE = (

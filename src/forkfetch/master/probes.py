@@ -1,10 +1,10 @@
 """Keeps a child serving --http, so that no client can hold up the master's loop."""
 
+from forkfetch.logs import logger
 from forkfetch.master.children import Forker
 from forkfetch.master.supervised_child import SupervisedChild
-from forkfetch.runtime import logs
-from forkfetch.runtime.listening import listen
-from forkfetch.runtime.process_context import ProcessContext
+from forkfetch.system.listening import listen
+from forkfetch.system.process_context import ProcessContext
 
 
 class Probes:
@@ -26,7 +26,7 @@ class Probes:
         return self.supervised.keep_running(self._serve)
 
     def _close_elsewhere(self) -> None:
-        if logs.role != self.supervised.role:
+        if logger.role != self.supervised.role:
             self.listener.close()
 
     def _serve(self) -> None:

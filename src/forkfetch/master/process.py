@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from forkfetch.api.app import App
+from forkfetch.logs import logger, output
+from forkfetch.logs.logger import log
 from forkfetch.master import preload, reloader, resource_limits
 from forkfetch.master.children import Forker
 from forkfetch.master.embedded import EmbeddedServer
@@ -16,11 +18,9 @@ from forkfetch.master.keeper import Keeper
 from forkfetch.master.probes import Probes
 from forkfetch.master.signals import Signals, StoppedWhileBooting
 from forkfetch.master.supervisor import Supervisor
-from forkfetch.runtime import logs, output
-from forkfetch.runtime.logs import log
-from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.runtime.settings import Queues, Settings, misspelt_variables
-from forkfetch.runtime.shared_state import SharedState
+from forkfetch.system.process_context import ProcessContext
+from forkfetch.system.settings import Queues, Settings, misspelt_variables
+from forkfetch.system.shared_state import SharedState
 
 _JOBS_IN_BANNER = 20
 
@@ -40,7 +40,7 @@ def run(app: App | str, settings: Settings, given: Mapping[str, Any]) -> None:
         settings, ignored = settings.with_late(manifest.variables, given)
         if settings.is_concurrent:
             resource_limits.provide_for(settings)
-        logs.configure(settings.log_level, settings.log_format)
+        logger.configure(settings.log_level, settings.log_format)
         cleanup.callback(output.restore)
         output.never_wait(settings.beat)
         context = _assemble(settings, target, manifest, forker.identity)

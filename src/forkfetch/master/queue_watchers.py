@@ -7,11 +7,11 @@ from functools import partial
 
 from forkfetch.master.slices import SLICE_SECONDS
 from forkfetch.master.workers import Workers
-from forkfetch.runtime import policy
-from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.store.connection import Connection
-from forkfetch.store.connection.errors import StoreError, Unavailable
-from forkfetch.store.queue_watch import BLOCK_SECONDS, QueueWatch, look_for_job, wait_for_job, wait_for_lanes
+from forkfetch.protocol import policy
+from forkfetch.protocol.queue_watch import BLOCK_SECONDS, QueueWatch, look_for_job, wait_for_job, wait_for_lanes
+from forkfetch.redis import Connection
+from forkfetch.redis.errors import StoreError, Unavailable
+from forkfetch.system.process_context import ProcessContext
 
 LONGEST_PAUSE = 1.0
 MOST_WAITED_ON = 20

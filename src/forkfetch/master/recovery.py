@@ -3,19 +3,19 @@
 import time
 from functools import partial
 
-from forkfetch.encoding.payloads import readable
+from forkfetch.logs.logger import log
 from forkfetch.master.children import Forker
 from forkfetch.master.moving_child import MovingChild, Task
-from forkfetch.runtime import marks, system
-from forkfetch.runtime.logs import log
-from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.runtime.session_cleanup import MovePlan, Scene
-from forkfetch.store import places, registry
-from forkfetch.store.connection import Connection
-from forkfetch.store.connection.errors import Refused
-from forkfetch.store.moves import Guard
-from forkfetch.store.registry import PeerStatus
-from forkfetch.store.working_lists import Held, ListReader
+from forkfetch.protocol import places, registry
+from forkfetch.protocol.moves import Guard
+from forkfetch.protocol.payloads import readable
+from forkfetch.protocol.registry import PeerStatus
+from forkfetch.protocol.session_cleanup import MovePlan, Scene
+from forkfetch.protocol.working_lists import Held, ListReader
+from forkfetch.redis import Connection
+from forkfetch.redis.errors import Refused
+from forkfetch.system import marks, portable
+from forkfetch.system.process_context import ProcessContext
 
 _LONGEST_PAUSE = 2.0
 _PAUSE_WHILE_RECOVERING = 0.05
@@ -36,7 +36,7 @@ class Recovery:
     def __init__(self, context: ProcessContext, forker: Forker) -> None:
         self.context = context
         self.child = MovingChild("recovery", context, forker)
-        self.pid_space = system.pid_space()
+        self.pid_space = portable.pid_space()
         self.due_at = self.first_checked_at = 0.0
         self.awaiting_verdict = True  # While it is, checks do not wait for the lease.
         self.namesakes: dict[str, float] | None = None  # Those found at boot, and when each one's key would lapse.
@@ -83,7 +83,7 @@ class Recovery:
     def _known_gone(self, peer: PeerStatus) -> bool:
         entry = peer.entry
         if self.pid_space and entry.pid_space == self.pid_space and entry.started:
-            started = system.start_time(entry.pid)
+            started = portable.start_time(entry.pid)
             if started is not None:
                 return started != entry.started
         return peer.identity in (self.namesakes or {})

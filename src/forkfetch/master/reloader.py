@@ -14,14 +14,15 @@ from pathlib import Path
 
 from forkfetch.api.app import App
 from forkfetch.errors import ConfigError
+from forkfetch.logs import logger, output
+from forkfetch.logs.logger import log
 from forkfetch.master.children import Forker, describe_exit_code
 from forkfetch.master.embedded import EmbeddedServer
 from forkfetch.master.keeper import Keeper
 from forkfetch.master.signals import Signals
-from forkfetch.runtime import loader, logs, output, system
-from forkfetch.runtime.logs import log
-from forkfetch.runtime.settings import Settings
-from forkfetch.store.connection import address
+from forkfetch.redis import address
+from forkfetch.system import loader, portable
+from forkfetch.system.settings import Settings
 
 _VARIABLE = "FORKFETCH_UNDER_RELOADER"
 _TICK_MS = 100
@@ -39,7 +40,7 @@ class Link:
         parent, _, descriptor = os.environ.pop(_VARIABLE, "").partition(" ")
         if not descriptor:
             return None
-        system.die_with(int(parent))
+        portable.die_with(int(parent))
         os.set_inheritable(int(descriptor), False)
         return cls(int(descriptor))
 
@@ -167,9 +168,9 @@ def run(target: App | str, settings: Settings) -> None:
         raise ConfigError("reload runs this program again, which a prompt cannot be. Put it in a file.")
     with contextlib.ExitStack() as cleanup:
         signals = cleanup.enter_context(Signals())
-        logs.role = "reloader"
-        cleanup.callback(setattr, logs, "role", "master")
-        logs.configure(settings.log_level, settings.log_format)
+        logger.role = "reloader"
+        cleanup.callback(setattr, logger, "role", "master")
+        logger.configure(settings.log_level, settings.log_format)
         cleanup.enter_context(output.own_title("watching"))
         folders = _folders(target)
         saves = cleanup.enter_context(contextlib.closing(_saves(folders)))

@@ -5,8 +5,8 @@ import os
 import resource
 
 from forkfetch.errors import ConfigError
-from forkfetch.runtime import system
-from forkfetch.runtime.settings import Settings
+from forkfetch.system import portable
+from forkfetch.system.settings import Settings
 
 _OWN_DESCRIPTORS = 64
 _OWN_TASKS = 8  # The master, the housekeeper and their like.
@@ -28,8 +28,10 @@ def provide_for(settings: Settings) -> None:
                 "Lower them, or raise the hard limit (ulimit -Hn, or LimitNOFILE under systemd)."
             )
     needed = settings.workers * (settings.threads + 2) + _OWN_TASKS
-    of_user = resource.getrlimit(resource.RLIMIT_NPROC)[0] if system.LINUX and os.geteuid() else resource.RLIM_INFINITY
-    for limit, name in ((of_user, "ulimit -u"), (system.task_limit(), "the cgroup's pids.max")):
+    of_user = (
+        resource.getrlimit(resource.RLIMIT_NPROC)[0] if portable.LINUX and os.geteuid() else resource.RLIM_INFINITY
+    )
+    for limit, name in ((of_user, "ulimit -u"), (portable.task_limit(), "the cgroup's pids.max")):
         if limit != resource.RLIM_INFINITY and limit < needed:
             raise ConfigError(
                 f"--workers {settings.workers} with --threads {settings.threads} need {needed:,} threads, "

@@ -3,11 +3,11 @@
 import time
 
 from forkfetch.housekeeper.process import Housekeeper
+from forkfetch.logs.logger import log
 from forkfetch.master.children import Forker
 from forkfetch.master.supervised_child import HEALTHY_AFTER, SupervisedChild
-from forkfetch.runtime.duties import DutyFailed
-from forkfetch.runtime.logs import log
-from forkfetch.runtime.process_context import ProcessContext
+from forkfetch.system.duties import DutyFailed
+from forkfetch.system.process_context import ProcessContext
 
 _IMPORT_ALLOWANCE = 120  # Under --no-preload it imports the app before its first pulse.
 

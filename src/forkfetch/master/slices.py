@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from forkfetch.store.connection.errors import Unavailable
+from forkfetch.redis.errors import Unavailable
 
 T = TypeVar("T")
 

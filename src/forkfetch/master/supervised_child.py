@@ -4,9 +4,9 @@ import math
 import time
 from collections.abc import Callable
 
+from forkfetch.logs.logger import log
 from forkfetch.master.children import Child, Forker
-from forkfetch.runtime import policy
-from forkfetch.runtime.logs import log
+from forkfetch.protocol import policy
 
 HEALTHY_AFTER = 10.0
 

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 
 from forkfetch.errors import ConfigError
+from forkfetch.logs import output
+from forkfetch.logs.logger import log
 from forkfetch.master.children import Forker
 from forkfetch.master.cleanups import Cleanups
 from forkfetch.master.embedded import EmbeddedServer
@@ -19,13 +21,11 @@ from forkfetch.master.recovery import Recovery
 from forkfetch.master.resurrector import Resurrector
 from forkfetch.master.signals import Signals
 from forkfetch.master.workers import Workers
-from forkfetch.runtime import output, policy
-from forkfetch.runtime.duties import Duties
-from forkfetch.runtime.logs import log
-from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.store import registry, schedule, server
-from forkfetch.store.connection import Connection
-from forkfetch.store.connection.errors import Demoted, Misconfigured, StoreError
+from forkfetch.protocol import policy, registry, schedule, server
+from forkfetch.redis import Connection
+from forkfetch.redis.errors import Demoted, Misconfigured, StoreError
+from forkfetch.system.duties import Duties
+from forkfetch.system.process_context import ProcessContext
 
 BUSY_TICK = 0.02
 IDLE_TICK = 1.0

@@ -2,13 +2,13 @@
 
 import time
 
-from forkfetch.encoding.payloads import encode, readable
-from forkfetch.runtime._progress import hash_of
-from forkfetch.runtime._runs import MOST_RUNS
-from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.runtime.shared_state import WorkerSlot
-from forkfetch.store import places, registry
-from forkfetch.store.connection import Connection
+from forkfetch.protocol import places, registry
+from forkfetch.protocol.payloads import encode, readable
+from forkfetch.redis import Connection
+from forkfetch.system._progress import hash_of
+from forkfetch.system._runs import MOST_RUNS
+from forkfetch.system.process_context import ProcessContext
+from forkfetch.system.shared_state import WorkerSlot
 
 _LONGEST_SHOWN_PAYLOAD = 8192
 _MOST_SHOWN = 1000

@@ -7,13 +7,13 @@ import socket
 import time
 from collections.abc import Callable
 
+from forkfetch.logs.logger import log
 from forkfetch.master.children import Forker
 from forkfetch.master.moving_child import Task
 from forkfetch.master.supervised_child import SupervisedChild
-from forkfetch.runtime.logs import log
-from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.runtime.session_cleanup import SessionCleanup, Snapshot
-from forkfetch.runtime.shared_state import WorkerSlot
+from forkfetch.protocol.session_cleanup import SessionCleanup, Snapshot
+from forkfetch.system.process_context import ProcessContext
+from forkfetch.system.shared_state import WorkerSlot
 from forkfetch.worker.channel import FOUND_WORK, IDLE, LEAVING, READY, THREAD_RUNS_ON, TIMEOUT_SIGNAL, to_watch
 from forkfetch.worker.process import Worker
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from forkfetch.master.children import Forker
 from forkfetch.master.slices import for_a_slice
 from forkfetch.master.worker_handle import WorkerHandle
-from forkfetch.runtime.process_context import ProcessContext
+from forkfetch.system.process_context import ProcessContext
 
 if TYPE_CHECKING:
     from forkfetch.master.concurrent_workers import SuspectsHandle

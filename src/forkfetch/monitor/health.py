@@ -2,7 +2,7 @@
 
 import time
 
-from forkfetch.runtime.process_context import ProcessContext
+from forkfetch.system.process_context import ProcessContext
 
 
 def stall(context: ProcessContext) -> str | None:

@@ -9,12 +9,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from forkfetch.monitor import health
-from forkfetch.runtime._progress import BUCKET_BOUNDS
-from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.runtime.shared_state import Outcome, SharedState
-from forkfetch.store import stats
-from forkfetch.store.connection.errors import StoreError
-from forkfetch.store.connection.pool import Pool
+from forkfetch.protocol import stats
+from forkfetch.redis.errors import StoreError
+from forkfetch.redis.pool import Pool
+from forkfetch.system._progress import BUCKET_BOUNDS
+from forkfetch.system.process_context import ProcessContext
+from forkfetch.system.shared_state import Outcome, SharedState
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

@@ -8,10 +8,10 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
 
+from forkfetch.logs.logger import log
+from forkfetch.logs.output import show_state
 from forkfetch.monitor import health
-from forkfetch.runtime.logs import log
-from forkfetch.runtime.output import show_state
-from forkfetch.runtime.process_context import ProcessContext
+from forkfetch.system.process_context import ProcessContext
 
 
 class Reply(NamedTuple):

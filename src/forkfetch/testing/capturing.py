@@ -11,18 +11,18 @@ from datetime import datetime, timezone
 from typing import Any, TypeVar, cast
 
 from forkfetch._fast import Executor, Run
+from forkfetch.api import running
 from forkfetch.api.app import App
 from forkfetch.api.schedules import Interval
 from forkfetch.api.values import whole_number
-from forkfetch.encoding.failures import Failure
-from forkfetch.encoding.payloads import Payload
 from forkfetch.errors import Discard, Expired, JobCancelled, JobFailed, Requeue, Retry, UnknownJob
-from forkfetch.runtime import running
-from forkfetch.runtime._progress import TABLE_BYTES, ProgressTable
-from forkfetch.runtime.shared_state import Outcome
-from forkfetch.store import batches, cancels, checkpoints, enqueue, notes, schedules, status
-from forkfetch.store.connection.pool import Pool
-from forkfetch.store.places import Place
+from forkfetch.protocol import batches, cancels, checkpoints, enqueue, notes, schedules, status
+from forkfetch.protocol.failures import Failure
+from forkfetch.protocol.payloads import Payload
+from forkfetch.protocol.places import Place
+from forkfetch.redis.pool import Pool
+from forkfetch.system._progress import TABLE_BYTES, ProgressTable
+from forkfetch.system.shared_state import Outcome
 from forkfetch.testing.memory_queues import Entry
 from forkfetch.testing.memory_store import Memory
 from forkfetch.worker import additions, decisions

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
-from forkfetch.encoding.payloads import Payload
-from forkfetch.store.batches import BatchState, BatchStatus, Fill, Filled, Results, read_entry
-from forkfetch.store.enqueue import EnqueueOptions
-from forkfetch.store.moves import Additions
+from forkfetch.protocol.batches import BatchState, BatchStatus, Fill, Filled, Results, read_entry
+from forkfetch.protocol.enqueue import EnqueueOptions
+from forkfetch.protocol.moves import Additions
+from forkfetch.protocol.payloads import Payload
 
 CountAs = Literal["succeeded", "failed", "skipped"]
 

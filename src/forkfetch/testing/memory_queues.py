@@ -5,7 +5,7 @@ import itertools
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
-from forkfetch.encoding.payloads import Payload
+from forkfetch.protocol.payloads import Payload
 
 
 @dataclass(eq=False)

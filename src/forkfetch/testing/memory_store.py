@@ -8,17 +8,17 @@ from collections.abc import Sequence
 
 from forkfetch.api.registry import JobRegistry
 from forkfetch.api.schedules import Timing, read_timing
-from forkfetch.encoding.payloads import Payload, encode, new_jid
-from forkfetch.runtime.policy import RESCHEDULE_SECONDS
-from forkfetch.store import moves
-from forkfetch.store.cancels import CANCELLED
-from forkfetch.store.checkpoints import Checkpoint
-from forkfetch.store.enqueue import REJECTED, EnqueueOptions, PreparedJob
-from forkfetch.store.keys import NOTICE_JOB
-from forkfetch.store.moves import Move
-from forkfetch.store.places import Place
-from forkfetch.store.schedules import Template
-from forkfetch.store.status import Record, Status
+from forkfetch.protocol import moves
+from forkfetch.protocol.cancels import CANCELLED
+from forkfetch.protocol.checkpoints import Checkpoint
+from forkfetch.protocol.enqueue import REJECTED, EnqueueOptions, PreparedJob
+from forkfetch.protocol.keys import NOTICE_JOB
+from forkfetch.protocol.moves import Move
+from forkfetch.protocol.payloads import Payload, encode, new_jid
+from forkfetch.protocol.places import Place
+from forkfetch.protocol.policy import RESCHEDULE_SECONDS
+from forkfetch.protocol.schedules import Template
+from forkfetch.protocol.status import Record, Status
 from forkfetch.testing.memory_batches import CountAs, MemoryBatches
 from forkfetch.testing.memory_queues import Entry, MemoryQueues
 

@@ -3,13 +3,12 @@
 import time
 
 from forkfetch._fast import Run
-from forkfetch.encoding.payloads import new_jid
-from forkfetch.runtime import policy
-from forkfetch.runtime.logs import log
-from forkfetch.store import batches
-from forkfetch.store.batches import Fill
-from forkfetch.store.connection.errors import StoreError
-from forkfetch.store.moves import Additions
+from forkfetch.logs.logger import log
+from forkfetch.protocol import batches, policy
+from forkfetch.protocol.batches import Fill
+from forkfetch.protocol.moves import Additions
+from forkfetch.protocol.payloads import new_jid
+from forkfetch.redis.errors import StoreError
 
 
 def set_aside(run: Run) -> Additions:

@@ -9,16 +9,15 @@ from forkfetch._fast import Run
 from forkfetch.api.definition import Definition
 from forkfetch.api.registry import JobRegistry
 from forkfetch.api.rules import limit_for, limit_pattern, lock_for
-from forkfetch.encoding.payloads import Payload
 from forkfetch.errors import DuplicateJob, JobTimeout
-from forkfetch.runtime import policy
-from forkfetch.runtime.logs import log_job
-from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.store import limits, moves
-from forkfetch.store.enqueue import REJECTED
-from forkfetch.store.limits import JobNeeds, Limit, Start, Verdict, Version, Wait
-from forkfetch.store.moves import Answer
-from forkfetch.worker.fetcher import Holder
+from forkfetch.logs.logger import log_job
+from forkfetch.protocol import limits, moves, policy
+from forkfetch.protocol.enqueue import REJECTED
+from forkfetch.protocol.limits import JobNeeds, Limit, Start, Verdict, Version, Wait
+from forkfetch.protocol.moves import Answer
+from forkfetch.protocol.payloads import Payload
+from forkfetch.system.process_context import ProcessContext
+from forkfetch.worker.serial.fetcher import Holder
 
 # A waiter that this worker woke may be another's to run. This lets an idle one get to the room first.
 _HEAD_START = 0.002

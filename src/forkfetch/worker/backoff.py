@@ -2,10 +2,10 @@
 
 import time
 
-from forkfetch.runtime import policy
-from forkfetch.runtime.logs import log
-from forkfetch.runtime.shared_state import WorkerState
-from forkfetch.store.connection.errors import StoreError, Unavailable
+from forkfetch.logs.logger import log
+from forkfetch.protocol import policy
+from forkfetch.redis.errors import StoreError, Unavailable
+from forkfetch.system.shared_state import WorkerState
 
 
 class Backoff:

@@ -10,18 +10,17 @@ from forkfetch._fast import Run
 from forkfetch.api.definition import Definition
 from forkfetch.api.registry import Hook, JobRegistry
 from forkfetch.api.values import seconds
-from forkfetch.encoding.arguments import fits
-from forkfetch.encoding.failures import Failure, start_at_job
-from forkfetch.encoding.payloads import CRASH_FIELDS, Payload, Unreadable
+from forkfetch.arguments.arguments import fits
 from forkfetch.errors import Discard, Expired, JobCancelled, JobTimeout, Requeue, Retry
-from forkfetch.runtime import policy
-from forkfetch.runtime.shared_state import Outcome
-from forkfetch.store import moves
-from forkfetch.store.cancels import CANCELLED
-from forkfetch.store.keys import NOTICE_JOB
-from forkfetch.store.moves import Move
-from forkfetch.store.notices import Heard
-from forkfetch.store.places import Place
+from forkfetch.protocol import moves, policy
+from forkfetch.protocol.cancels import CANCELLED
+from forkfetch.protocol.failures import Failure, start_at_job
+from forkfetch.protocol.keys import NOTICE_JOB
+from forkfetch.protocol.moves import Move
+from forkfetch.protocol.notices import Heard
+from forkfetch.protocol.payloads import CRASH_FIELDS, Payload, Unreadable
+from forkfetch.protocol.places import Place
+from forkfetch.system.shared_state import Outcome
 
 DelayOf = Callable[[Run, BaseException], float]
 

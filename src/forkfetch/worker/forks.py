@@ -7,7 +7,7 @@ import threading
 import traceback
 from typing import NoReturn
 
-from forkfetch.runtime import output
+from forkfetch.logs import output
 from forkfetch.worker.channel import TIMEOUT_SIGNAL
 
 _PLAIN = {

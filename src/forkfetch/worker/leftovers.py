@@ -4,7 +4,7 @@ import os
 import threading
 import time
 
-from forkfetch.runtime import marks, system
+from forkfetch.system import marks, portable
 from forkfetch.worker import pools, threads
 from forkfetch.worker.event_loop import EventLoop
 
@@ -48,6 +48,6 @@ class Leftovers:
         """The processes that some job has started, and that may be working."""
         family = marks.processes(marks.own) - {os.getpid()} - pools.helper_processes()
         others = marks.still_running(family - self._processes - pools.idle_processes())
-        while spared := {pid for pid in others if system.parent_of(pid) in family - others}:
+        while spared := {pid for pid in others if portable.parent_of(pid) in family - others}:
             others -= spared
         return others

@@ -1,7 +1,7 @@
 """--max-memory."""
 
-from forkfetch.runtime import system
-from forkfetch.runtime.logs import log
+from forkfetch.logs.logger import log
+from forkfetch.system import portable
 
 _MB = 1024 * 1024
 _WARM_UP = 2 * _MB  # What a new worker's first jobs add, even if they do nothing.
@@ -12,7 +12,7 @@ class MemoryCap:
 
     def __init__(self, megabytes: int) -> None:
         self._most = megabytes * _MB
-        if (baseline := system.rss_bytes() + _WARM_UP) >= self._most:
+        if (baseline := portable.rss_bytes() + _WARM_UP) >= self._most:
             log.warning(
                 "--max-memory %d is below the %d MB that a worker starts with, so twice that applies.",
                 megabytes, baseline // _MB,
@@ -20,7 +20,7 @@ class MemoryCap:
             self._most = 2 * baseline
 
     def is_exceeded(self, jobs_run: int) -> bool:
-        used = system.rss_bytes()
+        used = portable.rss_bytes()
         if used <= self._most:
             return False
         if jobs_run == 1:

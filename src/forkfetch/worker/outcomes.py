@@ -9,17 +9,17 @@ from functools import partial
 from forkfetch._fast import Run
 from forkfetch.api.definition import Definition
 from forkfetch.api.registry import JobRegistry
-from forkfetch.encoding.failures import Failure
-from forkfetch.encoding.payloads import Unreadable
 from forkfetch.errors import Expired
-from forkfetch.runtime import policy
-from forkfetch.runtime._progress import JobMetrics
-from forkfetch.runtime.logs import log, log_job
-from forkfetch.runtime.shared_state import WorkerSlot
-from forkfetch.store.keys import NOTICE_JOB, OTHER_NAMES
-from forkfetch.store.moves import Additions, Answer
+from forkfetch.logs.logger import log, log_job
+from forkfetch.protocol import policy
+from forkfetch.protocol.failures import Failure
+from forkfetch.protocol.keys import NOTICE_JOB, OTHER_NAMES
+from forkfetch.protocol.moves import Additions, Answer
+from forkfetch.protocol.payloads import Unreadable
+from forkfetch.system._progress import JobMetrics
+from forkfetch.system.shared_state import WorkerSlot
 from forkfetch.worker import additions, decisions
-from forkfetch.worker.fetcher import Holder
+from forkfetch.worker.serial.fetcher import Holder
 
 LEAST_HOOK_TIMEOUT = 5.0  # A job's short timeout must not cut off the report of that timeout.
 

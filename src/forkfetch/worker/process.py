@@ -12,16 +12,18 @@ from types import FrameType
 from typing import NoReturn
 
 from forkfetch._fast import Executor, Loop, Run
-from forkfetch.encoding.failures import Failure
+from forkfetch.api import running
 from forkfetch.errors import Interruption
-from forkfetch.runtime import loader, logs, output, running, system
-from forkfetch.runtime._progress import hash_of
-from forkfetch.runtime.logs import log, log_job
-from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.runtime.shared_state import WorkerSlot
-from forkfetch.store.connection.errors import StoreError
-from forkfetch.store.keys import SUSPECTS_SESSION
-from forkfetch.store.places import Place
+from forkfetch.logs import logger, output
+from forkfetch.logs.logger import log, log_job
+from forkfetch.protocol.failures import Failure
+from forkfetch.protocol.keys import SUSPECTS_SESSION
+from forkfetch.protocol.places import Place
+from forkfetch.redis.errors import StoreError
+from forkfetch.system import loader, portable
+from forkfetch.system._progress import hash_of
+from forkfetch.system.process_context import ProcessContext
+from forkfetch.system.shared_state import WorkerSlot
 from forkfetch.worker import forks, threads
 from forkfetch.worker.admission import Admission, known_needs
 from forkfetch.worker.channel import (
@@ -35,11 +37,11 @@ from forkfetch.worker.channel import (
     queue_to_watch,
 )
 from forkfetch.worker.event_loop import EventLoop
-from forkfetch.worker.fetcher import Fetcher
 from forkfetch.worker.leftovers import Leftovers
 from forkfetch.worker.memory_cap import MemoryCap
 from forkfetch.worker.outcomes import LEAST_HOOK_TIMEOUT, Outcomes, log_start, log_success, why_interrupted
 from forkfetch.worker.result_waits import ResultWaits
+from forkfetch.worker.serial.fetcher import Fetcher
 
 
 class WorkerProcess(ABC):
@@ -59,11 +61,11 @@ class WorkerProcess(ABC):
         for stream in (sys.stdout, sys.__stdout__):
             if isinstance(stream, io.TextIOWrapper) and not stream.closed:
                 stream.reconfigure(line_buffering=True)  # Or a kill would take a job's prints with it.
-        with logs.leaving_root_to_app():
+        with logger.leaving_root_to_app():
             for hook in self.registry.on_worker_start:
                 self.event_loop.call(hook)
         output.keep_lines_whole()
-        system.die_with(self.context.master_pid)
+        portable.die_with(self.context.master_pid)
         self._work()
         self.slot.state.can_fetch = False
         output.show_state("stopping")

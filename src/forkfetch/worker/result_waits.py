@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from forkfetch._fast import Run
-from forkfetch.runtime.logs import log_job
-from forkfetch.runtime.settings import Settings
-from forkfetch.runtime.shared_state import SharedState, WorkerSlot
+from forkfetch.logs.logger import log_job
+from forkfetch.system.settings import Settings
+from forkfetch.system.shared_state import SharedState, WorkerSlot
 
 _ALL_WAITING = (
     "it waits for the result of %s, which is still queued, and every worker here is waiting in the same way. Unless "

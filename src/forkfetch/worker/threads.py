@@ -9,7 +9,7 @@ from collections.abc import Collection
 from types import FrameType
 
 from forkfetch._fast import Run
-from forkfetch.runtime import system
+from forkfetch.system import portable
 from forkfetch.worker import pools
 
 _CLOCK_TICK = 0.02
@@ -54,7 +54,7 @@ def does_work_of_its_starter(thread: threading.Thread, stack: list[FrameType], j
 
 
 def _is_working(thread: threading.Thread, stack: list[FrameType], run_age: float | None, job_package: str) -> bool:
-    if run_age is None or (system.age_of_thread(thread.native_id or 0) or 0) > run_age + _CLOCK_TICK:
+    if run_age is None or (portable.age_of_thread(thread.native_id or 0) or 0) > run_age + _CLOCK_TICK:
         return bool(_pool_has_work(thread, stack))
     return does_work_of_its_starter(thread, stack, job_package)
 

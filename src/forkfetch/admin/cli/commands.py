@@ -35,8 +35,8 @@ from forkfetch.admin.filters import PARTS
 from forkfetch.admin.job_info import STATES, JobInfo, State
 from forkfetch.admin.overview import Overview
 from forkfetch.api.values import queue_name
-from forkfetch.encoding.payloads import encode
-from forkfetch.store.connection.errors import Unavailable
+from forkfetch.protocol.payloads import encode
+from forkfetch.redis.errors import Unavailable
 
 _WATCH_SECONDS = 2
 

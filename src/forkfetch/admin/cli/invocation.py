@@ -14,12 +14,12 @@ from forkfetch.admin.api import Admin
 from forkfetch.admin.cli import terminal
 from forkfetch.api.values import own_name
 from forkfetch.errors import ForkfetchError
-from forkfetch.runtime.loader import look_in_current_folder
-from forkfetch.runtime.logs import printable
-from forkfetch.runtime.settings import flag
-from forkfetch.store.connection.choices import RedisChoice
-from forkfetch.store.connection.errors import Refused, Unavailable
-from forkfetch.store.connection.pool import Unreachable
+from forkfetch.logs.logger import printable
+from forkfetch.redis.choices import RedisChoice
+from forkfetch.redis.errors import Refused, Unavailable
+from forkfetch.redis.pool import Unreachable
+from forkfetch.system.loader import look_in_current_folder
+from forkfetch.system.settings import flag
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")

@@ -16,8 +16,8 @@ from forkfetch.admin.job_info import JobInfo, as_json
 from forkfetch.admin.locks import LockInfo
 from forkfetch.admin.overview import Overview, RunningJob
 from forkfetch.admin.schedules import ScheduleInfo
-from forkfetch.runtime.logs import printable, printable_json
-from forkfetch.store.stats import QueueInfo
+from forkfetch.logs.logger import printable, printable_json
+from forkfetch.protocol.stats import QueueInfo
 
 _WIDEST_CELL = 60
 _MOST_RUNNING = 50

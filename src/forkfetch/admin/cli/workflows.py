@@ -22,7 +22,7 @@ from forkfetch.admin.cli.invocation import (
     with_limit,
     with_yes,
 )
-from forkfetch.store.connection.errors import OlderMaster
+from forkfetch.redis.errors import OlderMaster
 
 
 def _list(invocation: Invocation, ended: bool, limit: int) -> None:

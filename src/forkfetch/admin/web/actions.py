@@ -15,15 +15,15 @@ from forkfetch.admin import formatting, listing, locks, schedules
 from forkfetch.admin.changes import DELETABLE, GONE, RETRIABLE, Changes, Interrupted
 from forkfetch.admin.job_info import JobInfo
 from forkfetch.admin.locks import LockInfo
+from forkfetch.admin.queries import change_records
 from forkfetch.admin.web import once
 from forkfetch.admin.web.once import Change, Failed
 from forkfetch.admin.web.rendering import admin_of, link, pool_of, problem_page, query_text, render, safe_path
 from forkfetch.admin.web.views import View
-from forkfetch.store import change_records
-from forkfetch.store.browsing import digest
-from forkfetch.store.connection import Connection
-from forkfetch.store.connection.errors import OlderMaster, StoreError
-from forkfetch.store.keys import DIGEST_LENGTH
+from forkfetch.protocol.browsing import digest
+from forkfetch.protocol.keys import DIGEST_LENGTH
+from forkfetch.redis import Connection
+from forkfetch.redis.errors import OlderMaster, StoreError
 
 _SAMPLE = 5
 _DIGEST_BYTES = DIGEST_LENGTH // 2

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from forkfetch.admin import formatting
 from forkfetch.admin.history import StatsPoint, Stretch
-from forkfetch.store.history import DAY, HOUR, MINUTE
+from forkfetch.protocol.history import DAY, HOUR, MINUTE
 
 _LINES = 4
 _LEAST_HEIGHT = 1.5  # So that one failure among a million runs can be seen.

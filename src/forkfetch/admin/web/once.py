@@ -8,12 +8,12 @@ import time
 from collections.abc import Callable
 
 from forkfetch.admin import formatting
+from forkfetch.admin.queries import change_records
+from forkfetch.admin.queries.change_records import Record, State
 from forkfetch.errors import EnqueueError, ForkfetchError
-from forkfetch.runtime.logs import log
-from forkfetch.store import change_records
-from forkfetch.store.change_records import Record, State
-from forkfetch.store.connection.errors import StoreError
-from forkfetch.store.connection.pool import Pool
+from forkfetch.logs.logger import log
+from forkfetch.redis.errors import StoreError
+from forkfetch.redis.pool import Pool
 
 _LONGEST_WAIT = 2.0  # After this the next page shows the progress, so no proxy times out.
 _REPORT_EVERY = 0.5

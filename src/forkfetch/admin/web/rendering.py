@@ -16,13 +16,14 @@ from starlette.responses import HTMLResponse, Response
 from forkfetch.admin import formatting, listing, overview
 from forkfetch.admin.api import Admin
 from forkfetch.admin.changes import DELETABLE, RETRIABLE
+from forkfetch.admin.queries import lock_listing
 from forkfetch.admin.web import once
 from forkfetch.admin.web.views import Pager
 from forkfetch.errors import ForkfetchError
-from forkfetch.runtime.logs import printable
-from forkfetch.store import lock_listing, stats
-from forkfetch.store.connection.errors import Unavailable
-from forkfetch.store.connection.pool import Pool
+from forkfetch.logs.logger import printable
+from forkfetch.protocol import stats
+from forkfetch.redis.errors import Unavailable
+from forkfetch.redis.pool import Pool
 
 _RIGHT_TO_LEFT = re.compile(
     "[\u0590-\u08ff\u200f\ufb1d-\ufdff\ufe70-\ufefe\U00010800-\U00010fff\U0001e800-\U0001efff]+"

@@ -8,8 +8,8 @@ import uvicorn
 from forkfetch.admin.web.guards import PASSWORD_ADVICE, is_loopback
 from forkfetch.admin.web.site import dashboard
 from forkfetch.errors import ConfigError
-from forkfetch.runtime.listening import listen
-from forkfetch.store.connection.choices import RedisChoice
+from forkfetch.redis.choices import RedisChoice
+from forkfetch.system.listening import listen
 
 
 def serve(

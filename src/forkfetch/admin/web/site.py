@@ -18,7 +18,7 @@ from forkfetch.admin.web.guards import Guards
 from forkfetch.admin.web.pages import batches, history, jobs, system
 from forkfetch.admin.web.rendering import problem_page, trouble_in
 from forkfetch.errors import ForkfetchError
-from forkfetch.store.connection.credentials import Credentials
+from forkfetch.redis.credentials import Credentials
 
 
 def _explain(request: Request, error: Exception) -> Response:

@@ -3,7 +3,7 @@ from typing import Any
 
 from greenlet import greenlet
 
-from forkfetch.runtime._runs import RunTable
+from forkfetch.system._runs import RunTable
 
 def install(table: RunTable) -> None: ...
 def note_exit() -> None: ...

@@ -9,8 +9,8 @@ from posix.signal cimport SA_ONSTACK, SA_SIGINFO, sigaction, sigaction_t, sigemp
 from posix.unistd cimport getpid
 
 from forkfetch._clock cimport clock_ns
-from forkfetch.runtime._atomics cimport store
-from forkfetch.runtime._runs cimport Header, RunTable
+from forkfetch.system._atomics cimport store
+from forkfetch.system._runs cimport Header, RunTable
 
 from asyncio import _get_running_loop, _set_running_loop
 

@@ -8,17 +8,17 @@ from functools import partial
 from random import Random
 
 from forkfetch.api import notices
-from forkfetch.encoding.payloads import encode, readable
-from forkfetch.runtime import output, policy
-from forkfetch.runtime._runs import LONGEST_SHOWN, MOST_RUNS
-from forkfetch.runtime.process_context import ProcessContext
-from forkfetch.runtime.shared_state import WorkerSlot
-from forkfetch.store import exchange_many
-from forkfetch.store.connection import Connection
-from forkfetch.store.connection.errors import Refused, Unavailable
-from forkfetch.store.exchange_many import Failed, Fetch, Kind, Reply, Request
-from forkfetch.store.limits import Start
-from forkfetch.store.moves import Answer, Move
+from forkfetch.logs import output
+from forkfetch.protocol import exchange_many, policy
+from forkfetch.protocol.exchange_many import Failed, Fetch, Kind, Reply, Request
+from forkfetch.protocol.limits import Start
+from forkfetch.protocol.moves import Answer, Move
+from forkfetch.protocol.payloads import encode, readable
+from forkfetch.redis import Connection
+from forkfetch.redis.errors import Refused, Unavailable
+from forkfetch.system._runs import LONGEST_SHOWN, MOST_RUNS
+from forkfetch.system.process_context import ProcessContext
+from forkfetch.system.shared_state import WorkerSlot
 from forkfetch.worker.backoff import Backoff
 from forkfetch.worker.channel import FOUND_WORK, HAS_ROOM, IDLE, SUSPECT_WAITS, Channel
 from forkfetch.worker.concurrent.exchange import Exchange

@@ -1,10 +1,10 @@
 """One exchange, made of what some runners have asked for."""
 
-from forkfetch.store import moves
-from forkfetch.store.exchange_many import Admit, Request, Settled
-from forkfetch.store.limits import Start
-from forkfetch.store.moves import Move
-from forkfetch.store.sessions import Session
+from forkfetch.protocol import moves
+from forkfetch.protocol.exchange_many import Admit, Request, Settled
+from forkfetch.protocol.limits import Start
+from forkfetch.protocol.moves import Move
+from forkfetch.protocol.sessions import Session
 from forkfetch.worker.concurrent.runners import Runner
 
 

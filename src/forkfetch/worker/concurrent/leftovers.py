@@ -10,9 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from forkfetch._fast import Run
-from forkfetch.runtime import marks, output, system
-from forkfetch.runtime._progress import ProgressTable
-from forkfetch.runtime.logs import log_job
+from forkfetch.logs import output
+from forkfetch.logs.logger import log_job
+from forkfetch.system import marks, portable
+from forkfetch.system._progress import ProgressTable
 from forkfetch.worker import threads
 from forkfetch.worker.concurrent import ownership
 from forkfetch.worker.concurrent.runners import Runner
@@ -35,7 +36,7 @@ def _owner_of_process(pid: int, among: set[int]) -> Run | None:
     while pid in among:
         if (owner := ownership.owner_of_process(pid)) is not None:
             return owner
-        pid = system.parent_of(pid)
+        pid = portable.parent_of(pid)
     return None
 
 

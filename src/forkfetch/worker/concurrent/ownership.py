@@ -12,7 +12,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn
 
 from forkfetch._fast import Run
-from forkfetch.runtime import running
+from forkfetch.api import running
 from forkfetch.worker.concurrent import _steps
 from forkfetch.worker.concurrent.runners import Runner
 

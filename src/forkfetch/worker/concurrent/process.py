@@ -11,9 +11,9 @@ from functools import partial
 from types import FrameType
 
 from forkfetch.errors import ConfigError
-from forkfetch.runtime._runs import MOST_RUNS
-from forkfetch.runtime.logs import log
-from forkfetch.store.exchange_many import Kind
+from forkfetch.logs.logger import log
+from forkfetch.protocol.exchange_many import Kind
+from forkfetch.system._runs import MOST_RUNS
 from forkfetch.worker.channel import PAST_TIMEOUT, READY, TIMEOUT_SIGNAL
 from forkfetch.worker.concurrent import _steps, ownership
 from forkfetch.worker.concurrent.dispatcher import Dispatcher

@@ -18,15 +18,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from greenlet import getcurrent, greenlet
 
 from forkfetch._fast import Executor, Run, SingleRun
-from forkfetch.api.client import Client
-from forkfetch.runtime._runs import RunRow
-from forkfetch.runtime.logs import log
-from forkfetch.runtime.shared_state import MasterState
-from forkfetch.store.exchange import Reply
-from forkfetch.store.exchange_many import Kind
-from forkfetch.store.limits import Limit, Start, Verdict
-from forkfetch.store.moves import Answer, Move
-from forkfetch.store.places import Place
+from forkfetch.logs.logger import log
+from forkfetch.producer.client import Client
+from forkfetch.protocol.exchange import Reply
+from forkfetch.protocol.exchange_many import Kind
+from forkfetch.protocol.limits import Limit, Start, Verdict
+from forkfetch.protocol.moves import Answer, Move
+from forkfetch.protocol.places import Place
+from forkfetch.system._runs import RunRow
+from forkfetch.system.shared_state import MasterState
 from forkfetch.worker.concurrent import _steps
 from forkfetch.worker.concurrent.settling import ConcurrentAdmission, ConcurrentOutcomes
 from forkfetch.worker.event_loop import as_cancellation, jobs_error

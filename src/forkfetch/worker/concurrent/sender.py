@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextvars import Context
 from typing import Any, TypeVar
 
-from forkfetch.store.connection import Connection
-from forkfetch.store.connection.errors import Refused, StoreError, Unavailable
+from forkfetch.redis import Connection
+from forkfetch.redis.errors import Refused, StoreError, Unavailable
 from forkfetch.worker.backoff import Backoff
 from forkfetch.worker.concurrent.runners import exit_on_error
 

@@ -4,12 +4,11 @@ import asyncio
 from collections.abc import Callable
 
 from forkfetch._fast import Run
-from forkfetch.encoding.payloads import Payload
 from forkfetch.errors import Requeue
-from forkfetch.runtime import policy
-from forkfetch.store import moves
-from forkfetch.store.limits import Limit, crash_group_limit
-from forkfetch.store.moves import Additions
+from forkfetch.protocol import moves, policy
+from forkfetch.protocol.limits import Limit, crash_group_limit
+from forkfetch.protocol.moves import Additions
+from forkfetch.protocol.payloads import Payload
 from forkfetch.worker.admission import Admission
 from forkfetch.worker.outcomes import Outcomes
 

@@ -10,8 +10,8 @@ from forkfetch.admin import batches, listing, paging
 from forkfetch.admin.filters import Filter
 from forkfetch.admin.web.rendering import admin_of, pool_of, render
 from forkfetch.admin.web.views import ROWS, Pager
-from forkfetch.store.browsing import Mark
-from forkfetch.store.connection import Connection
+from forkfetch.protocol.browsing import Mark
+from forkfetch.redis import Connection
 
 _MOST_NOT_ENQUEUED = 10
 

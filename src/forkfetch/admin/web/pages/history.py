@@ -11,7 +11,7 @@ from forkfetch.admin.history import Period, Stretch
 from forkfetch.admin.web.charts import chart
 from forkfetch.admin.web.rendering import admin_of, pool_of, render
 from forkfetch.admin.web.views import Pager, number
-from forkfetch.store import server, stats
+from forkfetch.protocol import server, stats
 
 _MOST_KEYS = 20
 

@@ -13,7 +13,7 @@ from forkfetch.admin.job_info import JobInfo
 from forkfetch.admin.overview import RunningJob
 from forkfetch.admin.web.rendering import admin_of, here, pool_of, render, safe_path
 from forkfetch.admin.web.views import ROWS, Pager, View, position
-from forkfetch.store.connection import Connection
+from forkfetch.redis import Connection
 
 MOST_GROUPED = 10_000  # Unless all are asked for. By default no more are dead.
 

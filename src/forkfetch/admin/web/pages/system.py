@@ -11,8 +11,8 @@ from forkfetch.admin.finding import Finding
 from forkfetch.admin.web.rendering import pool_of, render, trouble_in
 from forkfetch.admin.web.views import ROWS, Pager
 from forkfetch.errors import ForkfetchError
-from forkfetch.store import scans, stats
-from forkfetch.store.browsing import Mark
+from forkfetch.protocol import scans, stats
+from forkfetch.protocol.browsing import Mark
 
 
 def cron(request: Request) -> Response:

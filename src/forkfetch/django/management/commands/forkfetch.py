@@ -9,7 +9,7 @@ from forkfetch.api.master import Master
 from forkfetch.cli import EXIT_BAD_INPUT
 from forkfetch.django import app, connections, settings
 from forkfetch.errors import ConfigError
-from forkfetch.runtime.settings import Settings, flag
+from forkfetch.system.settings import Settings, flag
 
 
 class Command(BaseCommand):

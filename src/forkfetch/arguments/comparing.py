@@ -1,0 +1,150 @@
+"""Whether a value has arrived as it was given and, if not, where it has changed."""
+
+import datetime
+import enum
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any, get_args
+
+from forkfetch.arguments import annotations, models
+
+SCALARS = frozenset({str, int, bool, type(None)})
+
+
+def is_numpy_number(cls: type) -> bool:
+    return cls.__module__ == "numpy" and cls.__name__.startswith(("bool", "int", "uint", "float"))
+
+
+def json_scalar(value: Any) -> Any:
+    """The string or number that one of a subclass, or one of numpy's, holds. Anything else as it is."""
+    if isinstance(value, str):
+        return str.encode(value).decode()
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return int.__int__(value) if isinstance(value, int) else float.__float__(value)
+    return value.item() if is_numpy_number(type(value)) else value
+
+
+def _fields(value: Any) -> dict[str, Any] | None:
+    if models.is_model(type(value)):
+        return models.contents(value)
+    names = annotations.field_names(type(value))
+    return None if names is None else {name: getattr(value, name) for name in names}
+
+
+def same(given: Any, arrived: Any) -> bool:
+    """Equal and of one type throughout, but for a str subclass, a tuple as a list, and an int as a float."""
+    kind, arrived_kind = type(given), type(arrived)
+    if kind is arrived_kind and kind in SCALARS:
+        return bool(given == arrived)
+    if isinstance(given, (list, tuple)):
+        sequences = kind is arrived_kind or {kind, arrived_kind} == {list, tuple}
+        return sequences and len(given) == len(arrived) and all(map(same, given, arrived))
+    if kind is not arrived_kind:
+        if arrived_kind is str and isinstance(given, str) and not isinstance(given, enum.Enum):
+            return str.__eq__(given, arrived)
+        return (kind, arrived_kind) == (int, float) and bool(given == arrived)
+    if isinstance(given, (dict, set, frozenset)):
+        keys = {key: key for key in arrived}
+        if len(given) != len(keys) or not all(key in keys and same(key, keys[key]) for key in given):
+            return False
+        return not isinstance(given, dict) or all(same(value, arrived[key]) for key, value in given.items())
+    if isinstance(given, datetime.datetime):  # A zone arrives as its offset; == is false across zones in a fold.
+        return (given.replace(tzinfo=None), given.utcoffset()) == (arrived.replace(tzinfo=None), arrived.utcoffset())
+    if (names := annotations.field_names(kind)) is not None:
+        return all(same(getattr(given, name), getattr(arrived, name)) for name in names)
+    if models.is_model(kind):
+        return same(_fields(given), _fields(arrived))
+    if kind is deque:
+        return given.maxlen == arrived.maxlen and same(list(given), list(arrived))
+    return (given == arrived) is True  # An array's == gives an array.
+
+
+@dataclass(frozen=True)
+class Change:
+    """`path` leads from the whole value to this part, and `owner` is the innermost model on the way, if any."""
+
+    path: str
+    given: Any
+    arrived: Any
+    annotation: Any
+    owner: type | None
+
+
+class Comparison:
+    """For a value that is not the `same`. A subclass of a JSON type may arrive as the annotated type."""
+
+    def __init__(self, annotation: Any, writers: Mapping[type, Callable[[Any], Any]]) -> None:
+        """`writers` are the `encode` functions of the app's codecs."""
+        self._annotation, self._writers = annotation, writers
+
+    def first_change(self, given: Any, arrived: Any) -> Change | None:
+        return self._first_in(Change("", given, arrived, self._annotation, None))
+
+    def _first_in(self, pair: Change) -> Change | None:
+        if same(pair.given, pair.arrived) or self._is_as_good(pair):
+            return None
+        if (parts := self._parts(pair)) is None:
+            return pair
+        return next(filter(None, map(self._first_in, parts)), None)
+
+    def _is_as_good(self, pair: Change) -> bool:
+        given, arrived = pair.given, pair.arrived
+        if isinstance(given, PurePath):
+            return bool(given == arrived)
+        is_alike, has_equality = type(given) is type(arrived), _has_equality(type(given))
+        if (write := self._writers.get(annotations.class_of(pair.annotation) or type(arrived))) is not None:
+            if has_equality and isinstance(is_equal := given == arrived, bool):
+                return is_equal
+            return is_alike and same(write(given), write(arrived))
+        if is_alike and not has_equality and pair.owner is not None:
+            return not isinstance(given, enum.Enum) and _fields(given) is None  # Such as a lock that a model makes.
+        if isinstance(given, enum.Enum) and (
+            annotations.is_open(pair.annotation) or type(given) in get_args(annotations.bare(pair.annotation))
+        ):
+            return False
+        return same(json_scalar(given), json_scalar(arrived) if is_alike else arrived)
+
+    def _parts(self, pair: Change) -> list[Change] | None:
+        """None if the two differ as wholes."""
+        given, arrived = pair.given, pair.arrived
+        owner = type(given) if models.is_model(type(given)) else pair.owner
+
+        def part(label: str, step: object, one: object, other: object, is_key: bool = False) -> Change:
+            if models.is_model(type(given)):
+                annotation = getattr(type(given).model_fields.get(step), "annotation", Any)
+            else:
+                annotation = annotations.of_part(pair.annotation, given, step, is_key=is_key)
+            return Change(pair.path + label, one, other, annotation, owner)
+
+        if type(given) in self._writers or (isinstance(given, deque) and given.maxlen is not None):
+            return None
+        if (fields := _fields(given)) is not None and (others := _fields(arrived)) is not None:
+            if models.unsubscripted(type(given)) is not models.unsubscripted(type(arrived)):
+                return None
+            return [part(f".{name}", name, fields.get(name), others.get(name)) for name in fields | others]
+        is_alike = type(given) is type(arrived) or type(given) is tuple
+        if not is_alike and annotations.is_open(pair.annotation if fields is not None else self._annotation):
+            return None
+        if isinstance(given, list | tuple | deque) and isinstance(arrived, list | tuple | deque):
+            pairs = enumerate(zip(given, arrived, strict=False))
+            return [part(f"[{at}]", at, *each) for at, each in pairs] if len(given) == len(arrived) else None
+        if isinstance(given, set | frozenset) and isinstance(arrived, type(given)) and given == arrived:
+            members = {member: member for member in arrived}
+            return [part(f"{{{member!r}}}", 0, member, members[member]) for member in given]
+        if isinstance(given, dict) and isinstance(arrived, dict) and given.keys() == arrived.keys():
+            if type(given) is not dict and list(given) != list(arrived):
+                return None
+            keys = {key: key for key in arrived}
+            changes = [part(f" (the key {key!r})", key, key, keys[key], is_key=True) for key in given]
+            return changes + [part(f"[{key!r}]", key, value, arrived[key]) for key, value in given.items()]
+        return None
+
+
+def is_intact(given: object, arrived: object) -> bool:
+    return Comparison(type(given), {}).first_change(given, arrived) is None
+
+
+def _has_equality(cls: Any) -> bool:
+    return cls.__eq__ is not object.__eq__

@@ -1,1 +1,0 @@
-"""Jobs, arguments and failures as JSON. Private."""

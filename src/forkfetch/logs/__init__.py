@@ -1,0 +1,1 @@
+"""What a process logs and prints. Private."""

@@ -1,0 +1,53 @@
+"""An app's QueueHandlers. The threads that they rely on do not survive a fork."""
+
+import logging.handlers
+import threading
+from typing import Any
+
+from forkfetch.logs import logger
+
+_listeners: dict[int, logging.handlers.QueueListener] = {}  # By the id of the queue.
+
+
+def listener_of(thread: threading.Thread) -> logging.handlers.QueueListener | None:
+    owner = getattr(getattr(thread, "_target", None), "__self__", None)
+    return owner if isinstance(owner, logging.handlers.QueueListener) else None
+
+
+def _running() -> list[logging.handlers.QueueListener]:
+    return list(filter(None, map(listener_of, threading.enumerate())))
+
+
+def note_listeners() -> None:
+    """In the master, once the app is imported."""
+    _listeners.update((id(listener.queue), listener) for listener in _running())
+
+
+def _handlers() -> set[logging.handlers.QueueHandler]:
+    return {handler for handler in logger.handlers() if isinstance(handler, logging.handlers.QueueHandler)}
+
+
+def _crosses_processes(queue: Any) -> bool:
+    return type(queue).__module__.startswith("multiprocessing.")
+
+
+def mend_in_child() -> None:
+    """A queue of multiprocessing's still leads to the master. For another, the listener's work is done here."""
+    for handler in _handlers():
+        queue: Any = handler.queue
+        if _crosses_processes(queue):
+            getattr(queue, "_after_fork", lambda: None)()  # As multiprocessing does in its own forks.
+        elif listener := _listeners.get(id(queue)):
+            vars(handler)["enqueue"] = listener.handle
+
+
+def flush() -> None:
+    """Before a child exits, since threads may still have records to deal with."""
+    for listener in _running():
+        if not _crosses_processes(listener.queue):  # There, another process's listener could take its signal to stop.
+            listener.stop()
+    for handler in _handlers():
+        queue: Any = handler.queue
+        if _crosses_processes(queue) and hasattr(queue, "join_thread"):
+            queue.close()
+            queue.join_thread()

@@ -1,0 +1,1 @@
+"""Turning calls into payloads, and sending them. Private."""

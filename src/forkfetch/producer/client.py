@@ -1,0 +1,233 @@
+"""An app's producer side: turning calls into payloads, and handing them to Redis."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, cast
+
+from msgspec import UNSET, Raw
+
+from forkfetch.api import running
+from forkfetch.api.context import JobContext
+from forkfetch.api.definition import Definition
+from forkfetch.api.registry import JobRegistry
+from forkfetch.api.rules import fair_key_for, lock_for
+from forkfetch.arguments.codecs import PLAIN
+from forkfetch.errors import DuplicateJob, EnqueueError
+from forkfetch.logs.logger import log
+from forkfetch.producer.batcher import Batcher
+from forkfetch.producer.transactions import AwaitingCommit
+from forkfetch.protocol import cancels, notes, status
+from forkfetch.protocol.enqueue import REJECTED, EnqueueOptions, Expiry, PreparedJob, enqueue, set_terms
+from forkfetch.protocol.lane_ids import Lane
+from forkfetch.protocol.payloads import BatchRef, Lock, NewPayload, encode, new_jid, without_markup
+from forkfetch.redis.choices import RedisChoice, resolve
+from forkfetch.redis.errors import Misconfigured, OlderMaster, Redirected, Refused, StoreError, is_full
+from forkfetch.redis.pool import Pool, Unreachable
+
+Texts = tuple[Raw, Raw | None]  # The JSON of a call's positional arguments, and of its keywords.
+Given = tuple[Sequence[Any], dict[str, Any]]  # The same two, as the caller gave them.
+
+
+@dataclass(frozen=True)
+class Using:
+    """What `using` sets. `at` is in epoch seconds. Where one of the last five is None, the job's definition decides."""
+
+    queue: str
+    delay: float | None = None
+    at: float | None = None
+    meta: dict[str, Any] | None = None
+    on_commit: bool | str = False
+    jid: str | None = None
+    expiry: Expiry | None = None
+    priority: int | None = None
+    fair_key: str | None = None
+    timeout: float | None = None
+    retries: int | None = None
+
+    @cached_property
+    def overrides_job(self) -> bool:
+        return any(each is not None for each in (self.expiry, self.priority, self.fair_key, self.timeout, self.retries))
+
+    def chosen_for(self, job: Definition) -> dict[str, Any]:
+        """Those that are not the defaults."""
+        defaults, own = vars(Using(job.queue)), vars(self)
+        return {name: own[name] for name, default in defaults.items() if own[name] != default}
+
+
+def enqueue_error(error: StoreError) -> EnqueueError:
+    if isinstance(error, Unreachable | Misconfigured | OlderMaster):
+        return EnqueueError(f"Nothing was enqueued. {error}")
+    if isinstance(error, Redirected):
+        return EnqueueError(f"Nothing was enqueued: {error}.")
+    if not isinstance(error, Refused):
+        return EnqueueError(f"Redis did not confirm the enqueue ({error}). It may or may not have happened.")
+    if is_full(error):
+        return EnqueueError("Nothing was enqueued: Redis is full. Let workers drain it, or raise its maxmemory.")
+    return EnqueueError(f"Redis refused the enqueue: {error}")
+
+
+def _set_lock(payload: NewPayload, stored: EnqueueOptions, lock: Lock) -> None:
+    payload.unique_lock = lock
+    stored.lock = None if lock.type == "while_executing" else lock
+    stored.rejection = str(REJECTED) if lock.on_conflict == "reject" else None
+    if lock.debounce:
+        stored.needs_format, payload.enqueued_at = True, None
+
+
+def _lane(job: Definition, options: Using, texts: Texts, given: Given | None) -> Lane:
+    key = options.fair_key
+    if key is None and job.fair_by is not None:
+        args, kwargs = given or job.arguments.decode(*texts)
+        key = fair_key_for(job.fair_by, job.arguments, (tuple(args), kwargs))
+    return Lane(job.priority if options.priority is None else options.priority, key or "")
+
+
+class Client:
+    def __init__(self, registry: JobRegistry) -> None:
+        self.registry = registry
+        self.redis = RedisChoice()
+        self.connections: Pool | None = None
+        self._batcher: Batcher | None = None
+        self.uncommitted_jobs, self.uncommitted_batches = AwaitingCommit(), AwaitingCommit()
+
+    @property
+    def pool(self) -> Pool:
+        if self.connections is None:
+            pool = Pool(resolve(self.redis))
+            self.connections = self.connections or pool  # Another thread may have come first.
+        return self.connections
+
+    @property
+    def is_captured(self) -> bool:
+        """`capture` puts its memory in the pool's place."""
+        return not isinstance(self.pool, Pool)
+
+    @property
+    def batcher(self) -> Batcher:
+        batcher, pool = self._batcher, self.pool
+        # What a fork inherits has no thread, and holds requests that are the parent's to send.
+        if batcher is None or batcher.pool is not pool or batcher.pid != os.getpid():
+            batcher = self._batcher = Batcher(pool)
+        return batcher
+
+    def prepare(self, job: Definition, options: Using, args: Sequence[Any], kwargs: dict[str, Any]) -> PreparedJob:
+        return self.prepare_encoded(job, options, job.arguments.encode(args, kwargs), None, (args, kwargs))
+
+    def prepare_encoded(
+        self,
+        job: Definition,
+        options: Using,
+        texts: Texts,
+        batch: BatchRef | None,
+        given: Given | None = None,
+        with_hooks: bool = True,
+    ) -> PreparedJob:
+        """A job of a `batch` gets its `enqueued_at` from Redis, when it is released."""
+        jid, now, queue, (args_text, kwargs_text) = options.jid or new_jid(), time.time(), options.queue, texts
+        later = options.delay or options.at is not None or batch is not None
+        enqueued_at = None if later else now
+        payload = NewPayload(job.name, UNSET, args_text, queue, jid, job.retry_field, now, enqueued_at, kwargs_text)
+        payload.forkfetch_async = job.async_form is job
+        if options.meta or self.registry.on_enqueue:
+            meta, (args, kwargs) = dict(options.meta or {}), given or job.arguments.decode(*texts)
+            context = JobContext(jid=jid, name=job.name, queue=queue, args=tuple(args), kwargs=kwargs, meta=meta)
+            for hook in self.registry.on_enqueue if with_hooks else ():
+                hook(context)
+            payload.meta = Raw(PLAIN.encode(context.meta, f"The meta of {job.name}")) if context.meta else None
+        stored, has_own_terms = None, job.has_lane_or_expiry or options.overrides_job
+        if later or job.unique or job.result_ttl or options.jid or self.registry.on_finish or has_own_terms:
+            payload.result_ttl, payload.forkfetch_batch = job.result_ttl, batch
+            payload.forkfetch_nonce = options.jid and new_jid()
+            ttl = job.result_ttl or (0 if options.jid or batch else None)
+            stored = EnqueueOptions(queue, jid, job.name, options.delay or None, options.at, None, ttl)
+            stored.is_named, stored.heard = bool(options.jid), self.registry.heard(self.registry.jobs.get(job.name))
+            if job.unique:
+                # From what the job will receive, so that 1 and 1.0 for a float are one key.
+                _set_lock(payload, stored, lock_for(job.unique, job.arguments, job.arguments.decode(*texts)))
+            if has_own_terms:
+                lane = _lane(job, options, texts, given)
+                set_terms(payload, stored, lane, options.expiry or job.expiry, options.timeout)
+                payload.retry = job.retry_field if options.retries is None else options.retries
+        text = encode(payload)
+        breach = self.registry.payload_limits.breach(text)
+        if (payload.kwargs or payload.meta) and not breach and b"<" in text:
+            payload.kwargs, payload.meta = without_markup(payload.kwargs), without_markup(payload.meta)
+            text = encode(payload)
+            breach = self.registry.payload_limits.breach(text)
+        if breach:
+            raise EnqueueError(f"{job.name} was not enqueued: {breach}.")
+        return PreparedJob(text, queue, jid, stored)
+
+    def submit(self, jobs: Sequence[PreparedJob]) -> list[bytes]:
+        """For each job, the jid that kept it out, or b"". An error's `enqueued` counts those that are in."""
+        try:
+            if any(job.may_be_duplicate for job in jobs if job.options):
+                running.acknowledge_finished()
+            holders = self.pool.use(enqueue, jobs)
+        except StoreError as error:
+            raise enqueue_error(error) from None
+        if any(holders):
+            self._report_duplicates(jobs, holders)
+        return holders
+
+    async def asubmit(self, job: PreparedJob) -> bytes:
+        if self.is_captured:
+            return self.submit((job,))[0]
+        try:
+            holder = await self.batcher.enqueue(job)
+        except StoreError as error:
+            raise enqueue_error(error) from None
+        if holder:
+            self._report_duplicates((job,), [holder])
+        return holder
+
+    def read_status(self, jid: str) -> status.Record:
+        running.acknowledge_finished()
+        return self.pool.read(status.read, jid)
+
+    def cancel(self, jid: str, if_running: bool, *, may_search: bool = True) -> bool:
+        if (withdrawn := self.uncommitted_jobs.withdraw(jid)) and not withdrawn.is_named:
+            return True
+        running.acknowledge_finished()  # A job of a caller's jid may be in Redis as well.
+        return self.pool.use(cancels.cancel, jid, if_running, may_search) or bool(withdrawn)
+
+    async def aread_status(self, jid: str) -> status.Record:
+        return self.read_status(jid) if self.is_captured else await self.batcher.watch(jid, time.monotonic(), 0)
+
+    async def aadd_note(self, jid: str, note: bytes) -> list[bytes]:
+        if self.is_captured:
+            return self.pool.use(notes.add, jid, note)
+        return cast(list[bytes], await self.batcher.ask(notes.add_to_each, (jid, note), len(note)))
+
+    async def aread_notes(self, jid: str) -> list[bytes]:
+        if self.is_captured:
+            return self.pool.read(notes.read, jid)
+        jid.encode()  # One that cannot be sent must fail here, and not its whole batch.
+        return cast(list[bytes], await self.batcher.ask(notes.read_each, jid))
+
+    def wait_for_end(self, jid: str, began: float, seconds: float, *, is_member: bool) -> None:
+        """Return when the job ends, or after `seconds`. The caller has been waiting for it since `began`."""
+        if self.is_captured:
+            self.pool.use(status.wait_for_end, jid, seconds)
+        elif is_member or not self.pool.try_blocking(status.wait_for_end, jid, seconds):
+            self.batcher.watch_from_thread(jid, began, seconds)
+
+    def pause(self, seconds: float) -> None:
+        """Between two looks at something that jobs will change. Under `capture` this runs the next."""
+        if self.is_captured:
+            self.pool.use(status.wait_for_end, "", seconds)
+        else:
+            time.sleep(seconds)
+
+    def _report_duplicates(self, jobs: Sequence[PreparedJob], holders: list[bytes]) -> None:
+        for job, holder in zip(jobs, holders, strict=False):
+            if holder and job.options and job.options.lock and holder.decode() != job.jid:
+                message = f"{job.options.name} was not enqueued: jid={holder.decode()} holds its unique lock"
+                if job.options.lock.on_conflict == "raise":
+                    error = DuplicateJob(f"{message}.")
+                    error.enqueued = holders.count(b"")
+                    raise error
+                log.info("%s", message)

@@ -1,0 +1,112 @@
+"""Turning bound calls into a batch's entries, and taking Redis through the steps that a batch needs."""
+
+import contextlib
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from forkfetch.api.calls import Call, checked
+from forkfetch.errors import EnqueueError
+from forkfetch.producer.client import Client, enqueue_error
+from forkfetch.protocol import batches
+from forkfetch.protocol.batches import Fill
+from forkfetch.protocol.enqueue import InnerBatch, PreparedJob
+from forkfetch.protocol.payloads import BatchRef, new_jid
+from forkfetch.redis.errors import Refused, StoreError
+
+MAX_DEPTH = 20
+
+
+def _prepared(client: Client, call: object, what: str, ref: BatchRef) -> PreparedJob:
+    call = checked(call, client, what)
+    if call._options.on_commit:
+        raise ValueError(f"{what} has on_commit, which a batch takes as a whole. Give it to app.batch or app.chain.")
+    return call._prepare(ref)
+
+
+def callback_entry(client: Client, call: object, what: str, ref: BatchRef, inner: InnerBatch | None = None) -> bytes:
+    job = _prepared(client, call, what, msgspec.structs.replace(ref, is_callback=True))
+    assert job.options is not None
+    job.options.inner = inner
+    return batches.entry(job)
+
+
+def member_entries(
+    client: Client, calls: Iterable[Call[Any]], ref: BatchRef, *, are_numbered: bool = True, inner: str | None = None
+) -> Iterator[bytes]:
+    if not isinstance(calls, Iterable):
+        raise TypeError(f"A batch takes a list or other iterable of bound calls, not a {type(calls).__name__}.")
+    for position, call in enumerate(calls):
+        job = _prepared(client, call, "A member", ref)
+        assert job.options is not None
+        job.options.batch = inner
+        yield batches.entry(job, position if are_numbered else None)
+
+
+def _finish(client: Client, work: list[str]) -> None:
+    while work:
+        work += client.pool.use(batches.advance, work.pop())
+
+
+def start(client: Client, opening: Fill, callbacks: list[bytes], entries: Iterable[bytes]) -> bool:
+    """False if a batch has that id. `opening` is the last fill, but for its counts."""
+    before, is_in_doubt = 0, False
+    try:
+        for chunk, is_last in batches.chunks(entries):
+            request, parts = Fill(opening.token, before, opening.id), chunk
+            if is_last:
+                request = msgspec.structs.replace(opening, before=before, total=before + len(chunk))
+                parts, is_in_doubt = callbacks + chunk, True
+            try:
+                answer, work = client.pool.use(batches.fill, request, parts)
+            except StoreError as error:
+                is_known = is_last or isinstance(error, Refused)
+                raise enqueue_error(error) if is_known else EnqueueError(f"Nothing was enqueued. {error}") from None
+            if answer == "lapsed":
+                raise EnqueueError(
+                    "Nothing was enqueued: Redis no longer has the first members. Did they take an hour?"
+                )
+            if answer == "taken":
+                return False
+            before += len(chunk)
+    except BaseException:
+        if before and not is_in_doubt:
+            with contextlib.suppress(StoreError):  # They lapse by themselves.
+                client.pool.use(batches.abandon, opening.token)
+        raise
+    with contextlib.suppress(StoreError):  # The batch is in, and a housekeeper releases the rest.
+        _finish(client, work)
+    return True
+
+
+def cancel(client: Client, batch_id: str) -> bool:
+    was_running, work = client.pool.use(batches.begin_cancelling, batch_id)
+    _finish(client, work)
+    return was_running
+
+
+@dataclass
+class Added:
+    """What one run has added to its batch. `members` counts an inner batch as one."""
+
+    entries: list[bytes] = field(default_factory=list)
+    members: int = 0
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def add(self, client: Client, ref: BatchRef, calls: Iterable[Call[Any]], then: Call[Any] | None) -> None:
+        """All or nothing."""
+        if then is None:
+            entries = list(member_entries(client, calls, ref, are_numbered=False))
+        elif ref.depth == MAX_DEPTH:
+            raise ValueError(f"Inner batches nest {MAX_DEPTH} deep at most. Add these without then=, or use app.batch.")
+        else:
+            checked(then, client, "then")
+            inner = BatchRef(new_jid(), ref.depth + 1)
+            members = list(member_entries(client, calls, inner, inner=inner.id))
+            entries = [callback_entry(client, then, "then", inner, InnerBatch(inner.id, len(members))), *members]
+        with self._lock:
+            self.entries += entries
+            self.members += len(entries) if then is None else 1

@@ -1,0 +1,1 @@
+"""Every key name, payload, move and script of docs/protocol.md. Private."""

@@ -1,0 +1,147 @@
+"""Putting new jobs into Redis."""
+
+from collections.abc import Container, Sequence
+
+import msgspec
+from msgspec import UNSET
+
+from forkfetch.protocol.failures import Failure
+from forkfetch.protocol.lane_ids import Lane
+from forkfetch.protocol.notices import Heard
+from forkfetch.protocol.payloads import Lock, NewPayload, Payload
+from forkfetch.protocol.scripts import Script, ScriptCall, pipelined
+from forkfetch.redis import Connection
+from forkfetch.redis.errors import Demoted, StoreError, Unavailable
+
+_PUSH = Script("jobs/push")
+_ENQUEUE = Script("jobs/enqueue")
+
+MAX_CHUNK = 1000
+CHUNK_BYTES = 1024 * 1024
+REJECTED = Failure("DuplicateJob", "another job holds its unique lock")
+
+
+class InnerBatch(msgspec.Struct, gc=False):
+    id: str
+    total: int
+
+
+class Expiry(msgspec.Struct, frozen=True, omit_defaults=True):
+    """`at` in epoch seconds, or so many seconds `after` the job is due."""
+
+    at: float | None = None
+    after: float | None = None
+
+
+class ScheduleTick(msgspec.Struct, gc=False):
+    name: str
+    version: str
+    next_tick: float
+
+
+class EnqueueOptions(msgspec.Struct, omit_defaults=True, gc=False):
+    """What Lua must know about a job that is more than a push.
+
+    With it a `tick` is claimed, of a `cron` or a `schedule`. One that `needs_format` would go wrong on an older master.
+    With `record_ttl`, even 0, it is tracked. A job that `is_named` has a jid of the caller's.
+    A member names its `batch` if that is an inner one.
+    The callback that comes before the members of an inner batch describes that in `inner`.
+    """
+
+    queue: str
+    jid: str
+    name: str
+    delay: float | None = None
+    at: float | None = None
+    lock: Lock | None = None
+    record_ttl: float | None = None
+    is_named: bool = False
+    heard: Heard | None = None
+    rejection: str | None = None
+    batch: str | None = None
+    inner: InnerBatch | None = None
+    cron: str | None = None
+    tick: float | None = None
+    schedule: ScheduleTick | None = None
+    lane: str | None = None
+    expiry: Expiry | None = None
+    needs_format: bool = False
+
+
+class PreparedJob(msgspec.Struct, gc=False):
+    text: bytes
+    queue: str
+    jid: str
+    options: EnqueueOptions | None = None
+
+    @property
+    def may_be_duplicate(self) -> bool:
+        return self.options is not None and (self.options.is_named or self.options.lock is not None)
+
+
+def set_terms(
+    payload: NewPayload, options: EnqueueOptions, lane: Lane, expiry: Expiry | None, timeout: float | None
+) -> None:
+    """Give a new job what an older master would not heed."""
+    options.lane, options.expiry, payload.run_timeout = lane.id, expiry, timeout
+    payload.queue_lane = options.lane or UNSET
+    options.needs_format |= bool(options.lane or expiry or timeout)
+
+
+def enqueue(connection: Connection, jobs: Sequence[PreparedJob]) -> list[bytes]:
+    """Enqueue up to MAX_CHUNK jobs in one step.
+
+    Gives for each the jid that keeps it out, or b"" if it is in. It stops after a duplicate that is to raise.
+    """
+    script, request, parts = _script_call(jobs)
+    reply = connection.run(script, request, *parts)
+    return [b""] * len(jobs) if script is _PUSH else list(reply)
+
+
+def enqueue_each(connection: Connection, jobs: Sequence[PreparedJob], outcomes: dict[int, bytes | StoreError]) -> None:
+    """Enqueue up to MAX_CHUNK unrelated jobs in order, in one round trip, so that none can fail another.
+
+    Each job's holder, b"" or refusal goes into `outcomes` by its position. What this raises applies to the jobs that
+    have none. Called again after Demoted, it sends only those.
+    """
+    while steps := _steps(jobs, outcomes):
+        if len(steps) == 1:
+            outcomes.update(zip(steps[0], enqueue(connection, [jobs[at] for at in steps[0]]), strict=True))
+            return
+        calls = [_script_call([jobs[at] for at in step]) for step in steps]
+        replies = connection.try_each(pipelined(connection.keys, calls))
+        for step, (script, _, _), reply in zip(steps, calls, replies, strict=True):
+            if not isinstance(reply, StoreError):
+                outcomes.update(dict.fromkeys(step, b"" if script is _PUSH else reply[0]))
+            elif not isinstance(reply, Demoted) and not str(reply).startswith("NOSCRIPT"):  # Those wrote nothing.
+                reply.args = (script.locate(str(reply)),)
+                outcomes.update(dict.fromkeys(step, reply))
+        if away := [reply for reply in replies if isinstance(reply, Unavailable)]:
+            connection.failed(away[0])
+            if demoted := next((reply for reply in away if isinstance(reply, Demoted)), None):
+                raise demoted
+
+
+def text_if_rejected(job: PreparedJob) -> bytes:
+    return REJECTED.written_into(Payload(job.text)) if job.options and job.options.rejection else b""
+
+
+def _script_call(jobs: Sequence[PreparedJob]) -> ScriptCall:
+    queue = jobs[0].queue
+    if len(texts := [job.text for job in jobs if job.options is None and job.queue == queue]) == len(jobs):
+        return _PUSH, {"queue": queue}, texts
+    parts = [part for job in jobs for part in (job.text, text_if_rejected(job))]
+    return _ENQUEUE, {"jobs": [job.options or EnqueueOptions(job.queue, job.jid, "") for job in jobs]}, parts
+
+
+def _steps(jobs: Sequence[PreparedJob], settled: Container[int]) -> list[list[int]]:
+    """The positions of the jobs of each script call. Only plain jobs for one queue share one, as they fail as one."""
+    steps: list[list[int]] = []
+    open_queue = None
+    for at, job in enumerate(jobs):
+        if at not in settled:
+            if job.options is not None or job.queue != open_queue:
+                steps.append([])
+            steps[-1].append(at)
+            open_queue = job.queue if job.options is None else None
+    return steps

@@ -1,0 +1,120 @@
+"""Masters: their registry entries and heartbeats, and taking over from a dead one."""
+
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from forkfetch.protocol import problems
+from forkfetch.protocol.keys import FIRST_FORMAT
+from forkfetch.protocol.payloads import encode
+from forkfetch.protocol.places import Place
+from forkfetch.protocol.scripts import Script
+from forkfetch.protocol.working_lists import Held
+from forkfetch.redis import Connection
+
+_HEARTBEAT = Script("masters/heartbeat")
+_REPORT_WORK = Script("masters/report_work")
+_CHECK_PEERS = Script("masters/check_peers")
+_FENCE_DEAD_MASTER = Script("masters/fence_dead_master")
+_TAKE_LEASE = Script("masters/take_lease")
+_UNREGISTER = Script("masters/unregister")
+
+BEATS_PER_TTL = 10
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """`pid_space` and `started` prove which process it is, if the system can tell. `format` is the newest it knows."""
+
+    host: str = ""
+    pid: int = 0
+    name: str | None = None
+    pid_space: str | None = None
+    started: str | None = None
+    registered_at: float = 0
+    ttl: float = 20
+    is_concurrent: bool = False
+    format: int = 1
+    hears_all: bool = False  # Its app has on_finish hooks.
+
+    @property
+    def beat(self) -> float:
+        return self.ttl / BEATS_PER_TTL
+
+    @property
+    def grace(self) -> float:
+        """How long it must stay marked as missing to be dead."""
+        return 3 * self.beat
+
+    @property
+    def left_after_missed_beat(self) -> float:
+        return self.ttl - 1.5 * self.beat
+
+
+class Counts(NamedTuple):
+    processed: int = 0
+    failed: int = 0
+
+
+class PeerStatus(NamedTuple):
+    """`left` is what its heartbeat key has to live; if that is gone, `missing_for` is its mark's age."""
+
+    identity: str
+    entry: Entry
+    left: float | None
+    missing_for: float
+
+
+def beat(
+    connection: Connection, identity: str, entry: Entry, counts: Counts, confirmed: Counts, fields: Mapping[str, object]
+) -> tuple[bytes | None, list[str], bool]:
+    """Returns a signal left for this master, if any, the sessions that Redis has for it, and whether it is new."""
+    today = time.strftime("%Y-%m-%d", time.gmtime())
+    request = {
+        "identity": identity, "ttl": entry.ttl, "format": FIRST_FORMAT, "today": today, "counts": counts,
+        "confirmed": confirmed, "fields": {name: str(value) for name, value in fields.items()},
+    }  # fmt: skip
+    signal, sessions, is_new = connection.run(_HEARTBEAT, request, encode(entry))
+    return signal, [session.decode() for session in sessions], bool(is_new)
+
+
+def report_work(connection: Connection, identity: str, ttl: float, work: Mapping[str, bytes]) -> None:
+    connection.run(_REPORT_WORK, {"identity": identity, "ttl": ttl, "workers": list(work)}, *work.values())
+
+
+def take_lease(connection: Connection, key: str, identity: str, seconds: float) -> float | None:
+    """Redis's time, if this master now has it."""
+    now = connection.run(_TAKE_LEASE, {"key": key, "identity": identity, "seconds": seconds})
+    return None if now is None else float(now)
+
+
+def read_entry(text: bytes) -> Entry:
+    try:
+        return msgspec.json.decode(text, type=Entry)
+    except ValueError:
+        return Entry()  # Its jobs must be recovered all the same.
+
+
+def check_peers(connection: Connection, identity: str, lease: float, *, ignore_lease: bool) -> list[PeerStatus]:
+    request = {"identity": identity, "lease": lease, "ignore_lease": ignore_lease}
+    return [
+        PeerStatus(other.decode(), read_entry(entry), None if left == -2 else left / 1000, float(age))
+        for other, entry, left, age in connection.run(_CHECK_PEERS, request)
+    ]
+
+
+def fence_dead_master(connection: Connection, peer: PeerStatus, *, known_gone: bool) -> list[Held] | None:
+    """Where a dead master holds jobs, or None if it has beaten since its status was read."""
+    allowed = {"grace": peer.entry.grace, "most_left": peer.entry.left_after_missed_beat}
+    lists = connection.run(_FENCE_DEAD_MASTER, {"identity": peer.identity, "known_gone": known_gone, **allowed})
+    if lists is None:
+        return None
+    return [
+        Held(Place("working", key.decode(), queue.decode()), length, suspect and suspect.decode())
+        for key, queue, suspect, length in lists
+    ]
+
+
+def unregister(connection: Connection, identity: str, *, only_if_silent: bool) -> bool:
+    return bool(problems.run(connection, _UNREGISTER, {"identity": identity, "only_if_silent": only_if_silent}))

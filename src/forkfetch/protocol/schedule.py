@@ -1,0 +1,49 @@
+"""What falls due with time: scheduled and retrying jobs, cron ticks, and the oldest of the dead."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from forkfetch.protocol import problems
+from forkfetch.protocol.places import Place
+from forkfetch.protocol.scripts import Script
+from forkfetch.redis import Connection
+
+_NEXT_DUE = Script("schedule/next_due")
+_DUE = Script("schedule/due_jobs")
+_TRIM_DEAD = Script("schedule/trim_dead")
+_START_CRON = Script("schedule/start_cron")
+_BACKLOG = Script("schedule/backlog")
+
+
+class NextDue(NamedTuple):
+    """Times are by Redis's clock."""
+
+    now: float
+    dead: float
+    is_cancelling: float
+    schedule_due: float
+    retry_due: float
+    limits_due: float
+    batches_due: float
+    schedules_due: float
+
+
+def next_due(connection: Connection, within: float) -> NextDue:
+    """What is not due `within` so many seconds counts as never due."""
+    return NextDue(*map(float, connection.run(_NEXT_DUE, {"within": within})))
+
+
+def due(connection: Connection, place: Place, most: int, largest: int) -> list[bytes]:
+    return list(problems.run(connection, _DUE, {"source": place, "most": most, "largest": largest}))
+
+
+def trim_dead(connection: Connection, cap: int) -> list[bytes]:
+    return list(connection.run(_TRIM_DEAD, {"cap": cap}))
+
+
+def last_tick(connection: Connection, cron: str, *, is_exact: bool = False) -> float:
+    return float(connection.run(_START_CRON, {"cron": cron, "is_exact": is_exact}))
+
+
+def backlog(connection: Connection, queues: Sequence[str]) -> int:
+    return int(connection.run(_BACKLOG, {"queues": queues}))

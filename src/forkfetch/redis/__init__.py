@@ -1,0 +1,3 @@
+"""Reaching Redis. Private."""
+
+from forkfetch.redis.connection import Connection as Connection

@@ -1,1 +1,0 @@
-"""What a master and its children share. Private."""

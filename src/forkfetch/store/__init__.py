@@ -1,1 +1,0 @@
-"""Every key name and Redis command. Private."""

@@ -1,3 +1,0 @@
-"""Reaching Redis. Private."""
-
-from forkfetch.store.connection.connection import Connection as Connection

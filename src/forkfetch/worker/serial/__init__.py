@@ -1,0 +1,1 @@
+"""A worker that runs one job at a time."""
