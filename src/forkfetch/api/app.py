@@ -29,7 +29,7 @@ from forkfetch.errors import ConfigError
 from forkfetch.producer.client import Client, Using
 from forkfetch.producer.scheduling import set_schedule
 from forkfetch.protocol import batches, schedules
-from forkfetch.protocol.keys import NOTICE_JOB
+from forkfetch.protocol.keys import HOOK_JOB
 from forkfetch.protocol.payloads import NESTING_CEILING
 from forkfetch.redis.credentials import Credentials
 
@@ -207,7 +207,7 @@ class App:
             raise TypeError(f"A job has no option {unknown[0]!r}. It has {', '.join(JobOptions.__annotations__)}.")
         named: Any = options if "name" in options else {"name": _default_name(function), **options}
         definition = self._with_defaults(function, named)
-        if definition.name in self._registry.jobs or definition.name == NOTICE_JOB:
+        if definition.name in self._registry.jobs or definition.name == HOOK_JOB:
             raise ConfigError(f"Two jobs are named {definition.name!r}. {_why_named_alike(function, options)}.")
         if timing is not None:
             if not fits(definition.arguments.accepted, (), {}):

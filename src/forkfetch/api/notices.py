@@ -9,7 +9,7 @@ from forkfetch.api.definition import Definition
 from forkfetch.api.registry import Hook, JobRegistry
 from forkfetch.errors import Discard, Requeue, Retry
 from forkfetch.protocol import notices
-from forkfetch.protocol.keys import NOTICE_JOB
+from forkfetch.protocol.keys import HOOK_JOB
 from forkfetch.protocol.payloads import Payload, Unreadable, readable
 
 _FAILURES = (Exception, Discard, Requeue, Retry)
@@ -71,4 +71,4 @@ def definition_for(registry: JobRegistry) -> Definition:
     """It is an async job if all the hooks are, so that it takes no thread."""
     hooks = [*registry.on_finish, *(job.announce_ending for job in registry.jobs.values() if job.announce_ending)]
     is_async = hooks and all(map(inspect.iscoroutinefunction, hooks))
-    return Definition(_await_hooks if is_async else _call_hooks, name=NOTICE_JOB)
+    return Definition(_await_hooks if is_async else _call_hooks, name=HOOK_JOB)

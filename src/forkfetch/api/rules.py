@@ -64,7 +64,7 @@ class Debounce:
     max_wait: Duration | None = None
     name: str | None = None
 
-    # It is this lock, with a replacement that cannot fail (lua/lib/debouncing.lua).
+    # It is this lock, with a replacement that cannot fail (lua/features/enqueueing.lua).
     type: ClassVar[LockType] = "until_and_while_executing"
     on_conflict: ClassVar[OnConflict] = "replace"
 

@@ -14,9 +14,9 @@ from forkfetch.protocol.payloads import encode
 from forkfetch.protocol.scripts import Script
 from forkfetch.redis import Connection
 
-_FILL = Script("batches/fill")
-_ADVANCE = Script("batches/advance")
-_RESULTS = Script("batches/results")
+_FILL = Script("scripts/batches", "fill")
+_ADVANCE = Script("scripts/batches", "advance")
+_RESULTS = Script("scripts/batches", "results")
 
 _SEPARATOR = b"\x1f"  # No JSON or jid has it.
 INNER_BATCH = "\n"  # Before its id, this stands for an inner batch among the members.
@@ -69,7 +69,7 @@ class Results(NamedTuple):
 
 
 def entry(job: PreparedJob, position: int | None = None) -> bytes:
-    """As lua/lib/batches.lua describes. A member has a `position` unless it is a step or added."""
+    """As lua/features/batches.lua describes. A member has a `position` unless it is a step or added."""
     assert job.options is not None
     shared = encode(msgspec.structs.replace(job.options, jid=""))
     numbered = b"" if position is None else b"%d" % position

@@ -15,7 +15,7 @@ from forkfetch.protocol.places import PAGE
 from forkfetch.protocol.scripts import Script
 from forkfetch.redis import Connection
 
-_BROWSE = Script("search/browse")
+_BROWSE = Script("inspect/search", "browse")
 
 STEP = 50
 
@@ -65,12 +65,12 @@ class Window(NamedTuple):
 
 
 class Reader(NamedTuple):
-    """It leaves out the entries that lack `needles` and, if they `are_jobs`, those that are withdrawn."""
+    """It leaves out the entries that lack `needles` and, given the `kind` of a place, those with tombstones."""
 
     key: str
     order: Literal["list", "earliest", "latest"]
     needles: Needles = ()
-    are_jobs: bool = False
+    kind: str | Literal[False] = False
 
     def at(self, connection: Connection, first: int, count: int, score: float | None = None, **more: object) -> Window:
         request = self._asdict() | {"first": first, "count": count} | more

@@ -1,4 +1,4 @@
-"""Cancelling one job: by the index if it is tracked, and else by a search."""
+"""Cancelling one job: by its record if it has one, and else by a search."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -10,8 +10,8 @@ from forkfetch.protocol.places import Place
 from forkfetch.protocol.scripts import Script
 from forkfetch.redis import Connection
 
-_CANCEL = Script("jobs/cancel")
-_CANCELLING_HERE = Script("jobs/cancelling_here")
+_CANCEL = Script("scripts/jobs", "cancel")
+_CANCELLING_HERE = Script("scripts/housekeeping", "cancelling_here")
 
 CANCELLED = "it was cancelled"
 

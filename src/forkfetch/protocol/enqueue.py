@@ -7,14 +7,15 @@ from msgspec import UNSET
 
 from forkfetch.protocol.failures import Failure
 from forkfetch.protocol.lane_ids import Lane
-from forkfetch.protocol.notices import Heard
+from forkfetch.protocol.finish_hooks import FinishHooks
+from forkfetch.protocol.locks import Claim
 from forkfetch.protocol.payloads import Lock, NewPayload, Payload
 from forkfetch.protocol.scripts import Script, ScriptCall, pipelined
 from forkfetch.redis import Connection
 from forkfetch.redis.errors import Demoted, StoreError, Unavailable
 
-_PUSH = Script("jobs/push")
-_ENQUEUE = Script("jobs/enqueue")
+_PUSH = Script("scripts/jobs", "push")
+_ENQUEUE = Script("scripts/jobs", "enqueue")
 
 MAX_CHUNK = 1000
 CHUNK_BYTES = 1024 * 1024
@@ -40,32 +41,25 @@ class ScheduleTick(msgspec.Struct, gc=False):
 
 
 class EnqueueOptions(msgspec.Struct, omit_defaults=True, gc=False):
-    """What Lua must know about a job that is more than a push.
-
-    With it a `tick` is claimed, of a `cron` or a `schedule`. One that `needs_format` would go wrong on an older master.
-    With `record_ttl`, even 0, it is tracked. A job that `is_named` has a jid of the caller's.
-    A member names its `batch` if that is an inner one.
-    The callback that comes before the members of an inner batch describes that in `inner`.
-    """
+    """What Lua must know, beyond the header, about a job that is more than a push."""
 
     queue: str
     jid: str
     name: str
     delay: float | None = None
     at: float | None = None
-    lock: Lock | None = None
-    record_ttl: float | None = None
-    is_named: bool = False
-    heard: Heard | None = None
-    rejection: str | None = None
-    batch: str | None = None
-    inner: InnerBatch | None = None
-    cron: str | None = None
-    tick: float | None = None
-    schedule: ScheduleTick | None = None
-    lane: str | None = None
+    result_ttl: float | None = None
+    is_named: bool = False  # Its jid is the caller's.
+    has_notes: bool = False
+    claim: Claim | None = None
+    rejection: str | None = None  # Why it is dead, should it be rejected as a duplicate.
+    finish_hooks: FinishHooks | None = None
     expiry: Expiry | None = None
-    needs_format: bool = False
+    batch: str | None = None  # A member names its batch if that is an inner one.
+    inner: InnerBatch | None = None  # The callback that comes before an inner batch's members describes that batch.
+    tick: float | None = None  # It is claimed with the job, for a `cron` or a `schedule`.
+    cron: str | None = None
+    schedule: ScheduleTick | None = None
 
 
 class PreparedJob(msgspec.Struct, gc=False):
@@ -76,16 +70,7 @@ class PreparedJob(msgspec.Struct, gc=False):
 
     @property
     def may_be_duplicate(self) -> bool:
-        return self.options is not None and (self.options.is_named or self.options.lock is not None)
-
-
-def set_terms(
-    payload: NewPayload, options: EnqueueOptions, lane: Lane, expiry: Expiry | None, timeout: float | None
-) -> None:
-    """Give a new job what an older master would not heed."""
-    options.lane, options.expiry, payload.run_timeout = lane.id, expiry, timeout
-    payload.queue_lane = options.lane or UNSET
-    options.needs_format |= bool(options.lane or expiry or timeout)
+        return self.options is not None and (self.options.is_named or self.options.claim is not None)
 
 
 def enqueue(connection: Connection, jobs: Sequence[PreparedJob]) -> list[bytes]:

@@ -1,122 +1,153 @@
-"""The exchange: a worker's one call to Redis. It carries the outcomes that are ready, then an admission or a fetch."""
+"""What a worker and Redis say to each other in an exchange (lua/scripts/exchange.lua)."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from forkfetch.protocol import moves, problems
-from forkfetch.protocol.limits import JobNeeds, Limit, Start, Verdict
+from forkfetch.protocol import moves
+from forkfetch.protocol.limits import Needs, Verdict
 from forkfetch.protocol.moves import Answer, Instructions, Move
-from forkfetch.protocol.payloads import PayloadLimits, encode
-from forkfetch.protocol.queue_watch import QueueWatch
+from forkfetch.protocol.payloads import PayloadLimits, readable
+from forkfetch.protocol.places import Place
 from forkfetch.protocol.scripts import Script
-from forkfetch.protocol.sessions import Session
-from forkfetch.redis import Connection
-from forkfetch.redis._resp import pack
 
-_EXCHANGE = Script("workers/exchange")
+_EXCHANGE = Script("scripts/exchange", "exchange")
+
+Kind = Literal["c", "t"]  # A job runs as a coroutine, or on a thread.
+
+NOT_ADMITTED, ADMITTED_WITH_PERMITS = "n", "p"  # In a reply's `admitted`. "y" is for a job that needed none.
+# What stands for the queue of the last fetch, from a worker that runs many jobs at once or that has had no fetch.
+SIDE_BY_SIDE, NO_FETCH_YET = b"", b" "
 
 
-def script_for(known: list[JobNeeds], limits: PayloadLimits, fetched_from: str = "") -> Script:
-    """The exchange of an app that has these jobs, which its fetches can then admit.
-
-    Given `fetched_from`, jobs are taken from the list with that before the queue's name, and not from the queue.
-    """
-    needs = "".join(f"\n{_json(each.name)}\t{_json(each)}" for each in known)
+def script_for(
+    limits: PayloadLimits, async_names: Iterable[str] = (), of_both_forms: Iterable[str] = (), fetched_from: str = ""
+) -> Script:
+    """Given `fetched_from`, jobs are taken from the list with that before the queue's name, and not from the queue."""
+    names = "".join([*(f"\n{name}\n" for name in async_names), *(f"\n{name}\t" for name in of_both_forms)])
     return _EXCHANGE.with_constants(
-        KNOWN_NEEDS=needs, MAX_BYTES=limits.max_bytes, LARGEST_FETCHED=limits.largest_stored, FETCHED_FROM=fetched_from
+        ASYNC_NAMES=names, MAX_BYTES=limits.max_bytes, LARGEST_FETCHED=limits.largest_stored, FETCHED_FROM=fetched_from
     )
 
 
-def _json(value: object) -> str:
-    return encode(value).decode()
+def fetch_holder(number: int, position: int = 0) -> str:
+    """The holder of the permits that the fetch in that exchange gave to the job at that position."""
+    return f"{number}.{position}"
+
+
+class Ask(msgspec.Struct, gc=False):
+    """The job on `list` asks to start, and to take its permits as `holder`."""
+
+    list: Place
+    holder: str
+    needs: Needs
+
+
+class Refund(msgspec.Struct, gc=False):
+    """A holder's permits, and the starts that it took from these rates, for a job that was not called with them."""
+
+    holder: str
+    rates: list[str]
+
+    @classmethod
+    def of_fetched(cls, holder: str, text: bytes) -> "Refund":
+        header = job.header if (job := readable(text)) else None
+        return cls(holder, header.limit_ids(of_rates=True) if header else [])
+
+
+class Settled(NamedTuple):
+    """Jobs that leave one working list. `done` need only be removed. `succeeded` have a record, and a result or b""."""
+
+    list: Place
+    done: Sequence[bytes]
+    succeeded: Sequence[tuple[bytes, bytes]]
+    moves: Sequence[Move]
+
+
+class Fetch(NamedTuple):
+    """Up to `most` jobs, from the first of the queues in `order` that has any, onto the list with that `prefix`."""
+
+    prefix: bytes
+    order: Sequence[bytes]
+    most: int
+    admits: bool
+    room: dict[Kind, int] | None = None
+
+
+class _SettledCounts(msgspec.Struct, omit_defaults=True, gc=False):
+    list: Place
+    done: int = 0
+    succeeded: int = 0
+    moves: Sequence[Instructions] | None = None
 
 
 class Request(msgspec.Struct, omit_defaults=True, gc=False):
-    """What a plain job has no use for. `unused_rates` gave the last fetch a start for a job that was not called."""
+    """What a plain job has no use for. `frees` are holders."""
 
-    frees_permits: bool = False
-    unused_rates: list[str] | None = None
-    moves: list[Instructions] | None = None
-    admit: Start | None = None
+    refunds: Sequence[Refund] | None = None
+    asks: list[Ask] | None = None
+    frees: Sequence[str] | None = None
+    settled: list[_SettledCounts] | None = None
+    room: dict[Kind, int] | None = None
+
+
+class Failed(msgspec.Struct, gc=False):
+    failure: str
 
 
 class Reply(msgspec.Struct, gc=False):
-    """`turn` is the position, in the order asked for, of the queue that was fetched from.
-
-    `admitted` has the positions of the jobs that the fetch admitted. `granted` has the first one's limits.
-    `verdict` is the admission's, where a number is the position of a limit that is full. If there was an error
-    instead, that is the `failure`.
-    `woke_waiter` says that a job was not admitted because this very exchange woke a waiter on one of its limits.
-    """
-
-    turn: int = 0
-    admitted: frozenset[int] = frozenset()
-    granted: tuple[Limit, ...] = ()
-    has_permits: bool = False
-    woke_waiter: bool = False
-    first_move: Answer | None = None
-    verdict: Verdict | int | None = None
-    failure: str | None = None
+    turn: int = 0  # The position, in the fetch's order, of the queue that it took from.
+    jobs: list[bytes] = []
+    kinds: str = ""  # A Kind for each job, if the fetch had a `room`.
+    admitted: str = ""  # A letter for each job, if any has a header.
+    verdicts: tuple[Verdict | int | Failed, ...] = ()  # For each ask. A number is the position of a limit that is full.
+    answers: tuple[Answer, ...] = ()  # For each move.
+    woke_waiter: bool = False  # By freeing a permit.
     problems: tuple[str, ...] = ()
 
 
 _decode_reply = msgspec.json.Decoder(Reply).decode
 
 
+def read_reply(items: list[Any]) -> Reply:
+    last = items.pop()
+    reply = Reply(last) if type(last) is int else _decode_reply(last)
+    reply.jobs = items
+    return reply
+
+
 class Exchange:
-    """Redis acts on each number once, and answers a repeat as it did the first time. So one in doubt is sent again.
+    """One numbered request, which is sent again for as long as it is in doubt."""
 
-    `queue` names the working list of the last fetch. `done` are jobs on it that need nothing but to be removed,
-    or None if that goes for all that the fetch brought.
-    Then it admits `request.admit`, whose text is `in_hand`. Or, given an `order`, it gives back what is left and
-    fetches up to `most` from the first of those queues that has any.
-    """
-
-    __slots__ = ("_arguments", "_early_reply", "_request")
+    __slots__ = ("arguments", "early_reply", "number", "request")
 
     def __init__(
         self,
-        session: Session,
+        names: tuple[bytes, bytes],
         number: int,
-        queue: bytes,
-        request: Request,
-        ready: list[Move],
-        done: list[bytes] | None,
-        in_hand: bytes = b"",
-        most: int = 0,
-        order: Sequence[bytes] = (),
-        fetch_admits: bool = False,
+        last_queue: bytes,
+        fetch: Fetch,
+        *,
+        is_all_done: bool = False,
+        refunds: Sequence[Refund] = (),
+        asks: Sequence[tuple[Ask, bytes]] = (),
+        frees: Sequence[str] = (),
+        settled: Sequence[Settled] = (),
     ) -> None:
-        # What every exchange has goes by position: in a header it cost Redis a third more for a plain job.
-        all_done = b"all done" if done is None else b""
-        counts = b"%d" % number, b"%d" % most, b"%d" % fetch_admits, all_done, b"%d" % len(order)
-        self._request, self._arguments = request, [*session.names, queue, *counts, *order]
-        if request.admit is not None:
-            self._arguments.append(in_hand)
-        if ready:
-            request.moves = [move.how for move in ready]
-            self._arguments += moves.payloads(ready)
-        self._arguments += done or ()
-        self._early_reply: Any = None
-
-    def send_behind(self, watch: QueueWatch, script: Script, called_off_by: int) -> None:
-        """Have Redis make it as soon as the watch finds a job. `send` then has the reply, or else sends it again."""
-        by_hash = script.rendered_for(watch.connection.keys).by_hash
-        command = pack((*by_hash, encode(self._request)), tuple(self._arguments))
-        self._early_reply = watch.reply_to(command, called_off_by)
-
-    def send(self, connection: Connection, script: Script) -> tuple[Reply, list[bytes]] | None:
-        """Also gives the jobs fetched. None if the session is fenced off, or Redis has forgotten its last exchange."""
-        jobs = self._early_reply or connection.run(script, self._request, *self._arguments)
-        self._early_reply = None
-        if jobs is None:
-            return None
-        reply = jobs.pop()
-        if type(reply) is int:
-            return Reply(reply), jobs
-        decoded = _decode_reply(reply)
-        if decoded.problems:
-            problems.log_all(script, decoded.problems)
-        return decoded, jobs
+        """With `is_all_done`, every job of the last fetch has succeeded, and its list is deleted."""
+        self.number = number
+        self.early_reply: Any = None  # If it was sent behind a wait for a job.
+        self.request = request = Request(refunds or None, None, frees or None, None, fetch.room)
+        # What every exchange has goes by position: in the request it cost Redis a third more for a plain job.
+        counts = b"%d" % number, b"%d" % fetch.most, b"%d" % fetch.admits, b"all done" if is_all_done else b""
+        self.arguments = [*names, fetch.prefix, last_queue, *counts, b"%d" % len(fetch.order), *fetch.order]
+        if asks:
+            request.asks = [ask for ask, _ in asks]
+            self.arguments += [text for _, text in asks]
+        if settled:
+            request.settled = []
+            for place, done, succeeded, made in settled:
+                request.settled.append(_SettledCounts(place, len(done), len(succeeded), [one.how for one in made]))
+                self.arguments += chain(done, chain.from_iterable(succeeded), moves.payloads(made))

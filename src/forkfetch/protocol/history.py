@@ -1,4 +1,4 @@
-"""The history of runs and queues: a hash for each stretch of time, with a cell for each name (lua/lib/history.lua)."""
+"""The history of runs and queues: a hash for each stretch of time, with a cell for each name (lua/features/history.lua)."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from forkfetch.protocol.keys import ALL_NAMES, NAME_BYTES
 from forkfetch.protocol.scripts import Script
 from forkfetch.redis import Connection
 
-_WRITE = Script("history/write")
+_WRITE = Script("scripts/masters", "write_history")
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 

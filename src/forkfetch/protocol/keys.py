@@ -6,21 +6,19 @@ import re
 WORK_SUFFIX = ":work"
 OLD_WORK_SUFFIX = ":workers"
 SIGNALS_SUFFIX = "-signals"
-LONGEST_READABLE_KEY = 64  # In a limit's id, a longer key is hashed.
 SUSPECT_LIMIT = "suspect:"  # Before an identity, this names the limit that lets one suspect run there.
 SUSPECTS_SESSION = "suspects"  # Its working lists hold the suspects that wait to run alone.
-NOTICE_JOB = "forkfetch.on_finish"
-SHORT_VALUE = 64  # In bytes. By default Redis packs a hash only if none of its values is longer.
+HOOK_JOB = "forkfetch.on_finish"
 PLAIN_LANE = "0:"  # Among the lanes that take turns, this stands for the jobs that have none.
 WAITING_FIELD = "waiting "  # Before a lane's id, this names the count of its jobs that wait on limits.
-FIRST_FORMAT = "1"
-NEWEST_FORMAT = "2"  # The data rises to it when something first needs that.
+FORMAT_NUMBER = "3"
+JOBS_PER_SCRIPT = 200  # So that none holds Redis for long.
+RESCHEDULE_SECONDS = 5  # For a duplicate that is to wait for its lock.
 ALL_NAMES, OTHER_NAMES = "", "(other)"  # In counts by name: the total, and the names that there is no room for.
 NAME_BYTES = 256  # There, a longer name is cut.
 MOST_HISTORY_NAMES = 1024  # In one bucket.
 LONGEST_UNWRITTEN = 3600  # In seconds: how long a master keeps a sample of the history that Redis does not take.
 DIGEST_LENGTH = 16  # Of the hexadecimal SHA-1 by which a reader knows an entry again.
-LOCK_ARGUMENT_BYTES = 200  # How much a lock keeps of its job's args, and of its kwargs.
 CALLERS_HEAD_START = 2  # In seconds, before a housekeeper takes over a caller's work on a batch.
 
 
@@ -76,17 +74,18 @@ class Keys:
         self.peers_lease = ours + "sweep"
         self.lists = ours + "lists:"
         self.fence = ours + "fence:"
-        self.sessions = ours + "batches:"
+        self.sessions = ours + "sessions:"
         self.working = ours + "working:"
 
-        self.status = ours + "status:"
-        self.ended = ours + "ended:"
-        self.index = ours + "index"
-        self.withdrawn = ours + "withdrawn"
-        self.cancelling = ours + "cancelling"
-        self.heard = ours + "heard"
+        self.records = ours + "records"
+        self.payloads = ours + "payloads"
         self.checkpoint = ours + "checkpoint:"
-        self.checkpoints = ours + "checkpoints"
+        self.notes = ours + "notes:"
+        self.result = ours + "result:"
+        self.ended = ours + "ended:"
+        self.tombstones = ours + "tombstones"
+        self.cancelling = ours + "cancelling"
+        self.finish_hooks = ours + "finish-hooks"
 
         self.batch = ours + "batch:"
         self.members = ours + "members:"
@@ -96,24 +95,25 @@ class Keys:
         self.ended_batches = ours + "ended-batches"
         self.batch_work = ours + "batch-work"
 
-        self.lock = ours + "lock:"
-        self.locks = ours + "locks"
+        self.lock = ours + "unique:"
+        self.locks = ours + "unique-locks"
         self.reaper_lease = ours + "reaper"
+        self.unseen = ours + "unseen"
         self.removals = ours + "removals"
 
         self.limits = ours + "limits"
         self.limit = ours + "limit:"
         self.permits = ours + "permits:"
-        self.held = ours + "held:"
+        self.holders = ours + "holders:"
         self.waiting = ours + "waiting:"
         self.waiting_turns = ours + "waiting-turns:"
         self.waiting_counts = ours + "waiting-counts"
-        self.limit_versions = ours + "rulebooks"
+        self.limit_versions = ours + "limit-versions"
 
     def fixed_types(self) -> dict[str, str]:
         """The type of each key that is there for good, as TYPE names it."""
         of_jobs = (self.schedule, self.retry, self.dead)
-        of_workflows = (self.withdrawn, self.checkpoints, self.open_batches, self.ended_batches, self.batch_work)
+        of_workflows = (self.tombstones, self.open_batches, self.ended_batches, self.batch_work)
         by_type = {
             "zset": (*of_jobs, self.schedules, self.locks, self.limits, self.limit_versions, *of_workflows),
             "set": (self.queues, self.processes, self.paused, self.cron_retired),
@@ -125,9 +125,10 @@ class Keys:
                 self.registry,
                 self.missing,
                 self.waiting_counts,
-                self.index,
+                self.records,
+                self.payloads,
                 self.cancelling,
-                self.heard,
+                self.finish_hooks,
             ),
             "string": (self.processed, self.failed, self.removals, self.format),
             "list": (self.bad_jobs,),

@@ -1,4 +1,4 @@
-"""Finding the lanes that hold jobs, and reading how full a queue's are (lua/lib/lanes.lua)."""
+"""Finding the lanes that hold jobs, and reading how full a queue's are (lua/features/lanes.lua)."""
 
 from collections.abc import Iterator
 from itertools import chain

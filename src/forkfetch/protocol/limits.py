@@ -7,24 +7,19 @@ import msgspec
 
 from forkfetch.protocol import problems, scans
 from forkfetch.protocol.keys import SUSPECT_LIMIT
-from forkfetch.protocol.payloads import CrashGroup, Lock
+from forkfetch.protocol.payloads import CrashGroup
+from forkfetch.protocol.header import Limit
+from forkfetch.protocol.locks import Claim
+from forkfetch.protocol.records import NewRecord
 from forkfetch.protocol.scripts import Script
 from forkfetch.redis import Connection
 
-_WAKE = Script("limits/wake_limits")
-_RECHECK = Script("limits/recheck_limits")
-_RENEW_VERSION = Script("limits/renew_version")
+_WAKE = Script("scripts/housekeeping", "wake_limits")
+_RECHECK = Script("scripts/housekeeping", "recheck_limits")
+_RENEW_VERSION = Script("scripts/housekeeping", "renew_version")
 
 
 Verdict = Literal["go", "gone", "locked", "again"]
-
-
-class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
-    """At most `size` jobs at once or, with `per`, starting in any `per` seconds."""
-
-    id: str
-    size: int
-    per: float | None = None
 
 
 class Version(msgspec.Struct, frozen=True):
@@ -54,46 +49,17 @@ def crash_group_limit(group: CrashGroup) -> Limit:
     return Limit(f"{group.size} suspects of crash {group.id}", group.size)
 
 
-class Start(msgspec.Struct, omit_defaults=True):
-    """The job may not start while another holds `claim`. `unlock` is the digest of a lock that ends as it starts.
-
-    With `record_ttl`, even 0, its status is kept.
-    """
+class Needs(msgspec.Struct, omit_defaults=True):
+    """What a job needs in order to start."""
 
     limits: list[Limit]
     jid: str
     name: str
-    record_ttl: float | None = None
-    woken_by: str | None = None
-    nonce: str | None = None
-    claim: Lock | None = None
-    locked_since: float | None = None
-    unlock: str | None = None
-    lane: str | None = None
-    since: float | None = None  # When it first waited.
-
-
-class KeyParameter(msgspec.Struct, omit_defaults=True):
-    """`position` counts from 1."""
-
-    name: str
-    position: int | None = None
-
-
-class LimitPattern(msgspec.Struct, omit_defaults=True):
-    """A limit, and the arguments that complete its id."""
-
-    limit: Limit
-    key: list[KeyParameter] | None = None
-    key_is_tuple: bool = False
-
-
-class JobNeeds(msgspec.Struct, omit_defaults=True):
-    """What lets a fetch work out the Start of a job of this name."""
-
-    name: str
-    limits: list[LimitPattern]
-    result_ttl: float | None = None
+    record: NewRecord | None = None  # Made if the job has none.
+    claim: Claim | None = None  # The job may not start while another holds this lock.
+    unlock: str | None = None  # The digest of a lock that ends as the job starts.
+    woken_by: str | None = None  # A limit's id.
+    since: float | None = None  # When the job first waited.
 
 
 def wake_due(connection: Connection) -> None:

@@ -1,4 +1,4 @@
-"""Every change of a job's place after it is enqueued, other than a fetch and a plain acknowledgement."""
+"""Every change of a job's place after it is enqueued, other than a fetch and a plain success (lua/core/moves.lua)."""
 
 import enum
 from collections.abc import Sequence
@@ -6,29 +6,22 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from forkfetch.protocol import history, problems
+from forkfetch.protocol import history, locks, problems, records
+from forkfetch.protocol.finish_hooks import FinishHooks
 from forkfetch.protocol.limits import Wait
-from forkfetch.protocol.notices import Heard
-from forkfetch.protocol.payloads import Lock, Payload, readable
-from forkfetch.protocol.places import Place, of_set
+from forkfetch.protocol.locks import Claim
+from forkfetch.protocol.payloads import Payload, readable
+from forkfetch.protocol.places import Place
+from forkfetch.protocol.records import NewRecord
 from forkfetch.protocol.scripts import Script
 from forkfetch.protocol.status import Status
 from forkfetch.redis import Connection
 
-_MOVE = Script("jobs/move")
+_MOVE = Script("scripts/jobs", "move")
 
 Destination = Literal["front", "back", "schedule", "retry", "dead", "waiting", "suspects", "nowhere"]
 
-_STATUS_AT: dict[Destination, Status] = {
-    "front": "queued",
-    "back": "queued",
-    "waiting": "queued",
-    "suspects": "queued",
-    "schedule": "scheduled",
-    "retry": "retrying",
-    "dead": "dead",
-    "nowhere": "cancelled",
-}
+_ENDS_AS: dict[Destination, Status] = {"dead": "dead", "nowhere": "cancelled"}
 
 
 class Answer(enum.IntEnum):
@@ -38,16 +31,28 @@ class Answer(enum.IntEnum):
     IN_DOUBT = 3  # It is gone, perhaps by an earlier try whose reply was lost.
     SET_ASIDE = 4  # Redis could not make this move, and has buried the job instead.
     CANCELLED = 5  # The job was cancelled as it ran, and has ended instead.
-    REPLACED = 6  # The job is debounced and a newer call is waiting, so it has ended instead.
+    REPLACED = 6  # The job is debounced and a newer call has been made, so it has ended instead.
+
+
+class SessionAt(msgspec.Struct, frozen=True):
+    identity: str
+    serial: str
+    last_fetch: str  # Empty for a session that Redis does not have.
 
 
 class Guard(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Either the master `silent` has no heartbeat, or that fetch is still the session's last."""
+    """The master `silent` has no heartbeat, and none of the `sessions` has fetched or been opened since."""
 
     silent: str | None = None
-    identity: str | None = None
-    session: str | None = None
-    fetch_number: str | None = None
+    sessions: tuple[SessionAt, ...] = ()
+
+
+class Frees(msgspec.Struct, omit_defaults=True):
+    """The permits of some holders of the session with that name, but for those of the limits that are `kept`."""
+
+    session: str
+    holders: list[str]
+    kept: dict[str, bool] | None = None
 
 
 class Additions(msgspec.Struct, gc=False):
@@ -68,35 +73,28 @@ class CutRun(NamedTuple):
 
 
 class Instructions(msgspec.Struct, omit_defaults=True, gc=False):
-    """`unlock` is a lock's digest. `relock` is taken if it is free, with its ttl counted from `locked_since`.
-
-    With `record_ttl`, a job that has no status yet gets one. One that `is_bad` is noted for `doctor`.
-    `identity` is the master to whose suspects it goes. An ending that `is_skipped` does not fail the job's batch.
-    A job that goes back to the front gives its lane the next turn, unless it `has_had_turn`.
-    One that ends without having asked to start passes on the room of the limit that it was `woken_by`.
-    """
-
     to: Destination
-    jid: str | None = None
-    status: Status | None = None
-    unlock: str | None = None
+    jid: str | None = None  # Lua has this and the name from the header, if there is one.
+    name: str | None = None
+    source: int = 0  # Its position among the request's.
+    record: NewRecord | None = None  # Made if the job has none.
+    is_repeat: bool = False  # An earlier try may have made this move.
+    cut_run: CutRun | None = None
+    # For a job that is to run again:
     queue: str | None = None
     delay: float = 0
-    name: str | None = None
-    relock: Lock | None = None
-    locked_since: float | None = None
+    relock: Claim | None = None  # Taken if the lock is free.
+    has_had_turn: bool = False  # Or a job that goes back to the front gives its lane the next turn.
     wait: Wait | None = None
-    record_ttl: float | None = None
-    is_bad: bool = False
-    identity: str | None = None
-    nonce: str | None = None
-    is_skipped: bool = False
-    heard: Heard | None = None
+    identity: str | None = None  # The master to whose suspects it goes.
+    # For a job that ends:
+    status: Status | None = None
+    is_skipped: bool = False  # It does not fail its batch.
+    is_bad: bool = False  # It is noted for `doctor`.
+    finish_hooks: FinishHooks | None = None
     calls_on_dead: bool = False
     adds: Additions | None = None
-    has_had_turn: bool = False
-    woken_by: str | None = None
-    cut_run: CutRun | None = None
+    woken_by: str | None = None  # The limit whose room it passes on.
 
 
 class Move(NamedTuple):
@@ -107,10 +105,6 @@ class Move(NamedTuple):
     text: bytes
     new_text: bytes = b""
     value: bytes = b""
-
-
-def _lock_to_free(job: Payload) -> str | None:
-    return lock.digest if (lock := job.lock) and lock.ends_with_job else None
 
 
 def move(
@@ -125,16 +119,15 @@ def move(
     wait: Wait | None = None,
     is_skipped: bool = False,
 ) -> Move:
-    """Move a job, as `text` if that is given, and do to its lock and status what the move implies."""
-    how = Instructions(to, job.jid, status or _STATUS_AT[to], wait=wait, nonce=job.nonce, is_skipped=is_skipped)
-    if to in ("dead", "nowhere"):
-        how.unlock = _lock_to_free(job)
-    else:
-        how.queue, how.delay = source.queue or job.queue, delay
-        if (lock := job.lock) and lock.ends_with_job and source.kind == "dead":  # By hand, and so a new enqueue.
-            how.relock, how.name = lock, job.name
+    """Move a job, as `text` if that is given. A job that had given up its lock takes it again."""
+    how = Instructions(to, job.jid, job.name, status=status or _ENDS_AS.get(to), wait=wait, is_skipped=is_skipped)
+    if to not in _ENDS_AS:
+        how.queue, how.delay, lock = source.queue or job.queue, delay, job.lock
+        if lock and lock.ends_with_job and source.kind == "dead":  # By hand, and so a new enqueue.
+            how.relock = locks.claim_again(job, lock)
         elif lock and lock.ends_at_start and source.kind == "working":
-            how.relock, how.name, how.locked_since = lock, job.name, job.timestamp("created_at")
+            how.relock = locks.claim_again(job, lock, job.timestamp("created_at"))
+        how.record = how.relock and records.wanted_for(job, job.result_ttl)
     return Move(source, how, job.text, text, reason.encode())
 
 
@@ -142,7 +135,7 @@ def move_entry(source: Place, text: bytes, to: Destination, *, reason: str = "")
     """Move bytes as they are, which may not be a job at all."""
     if job := readable(text):
         return move(source, job, to, reason=reason)
-    return Move(source, Instructions(to, queue=source.queue), text, b"", reason.encode())
+    return Move(source, Instructions(to, queue=source.queue, status=_ENDS_AS.get(to)), text, b"", reason.encode())
 
 
 def burial_unread(source: Place, text: bytes, reason: str) -> Move:
@@ -152,46 +145,27 @@ def burial_unread(source: Place, text: bytes, reason: str) -> Move:
     return burial
 
 
-def success(source: Place, job: Payload, result: bytes) -> Move:
-    """`result` is empty for a job that keeps none."""
-    how = Instructions("nowhere", job.jid, "succeeded" if result or job.is_tracked else None, _lock_to_free(job))
-    return Move(source, how, job.text, b"", result)
-
-
-def removal(source: Place, text: bytes) -> Move:
-    """For an entry that has neither a lock nor a status to settle."""
-    return Move(source, Instructions("nowhere"), text)
+def success(source: Place, text: bytes, result: bytes, job: Payload | None) -> Move:
+    """`result` is empty for a job that keeps none. Without `job`, only a header tells Lua which job it is."""
+    how = Instructions("nowhere", job.jid if job else None, job.name if job else None, status="succeeded")
+    return Move(source, how, text, b"", result)
 
 
 def payloads(moves: Sequence[Move]) -> list[bytes]:
-    """What follows the header, as lua/lib/moves.lua reads it."""
+    """What follows the request, as lua/core/moves.lua takes it."""
     return [part for one in moves for part in one[2:]]
 
 
 def apply(
-    connection: Connection, moves: Sequence[Move], guard: Guard | None = None, *, list_in_use: bool = False
+    connection: Connection, moves: Sequence[Move], guard: Guard | None = None, frees: Sequence[Frees] = ()
 ) -> list[Answer]:
-    """Make these moves, which have one source, in one step.
-
-    A working list's permits are freed too, unless it is in use: they then belong to the job that is running.
-    """
-    if not moves:
+    """Free these permits and make these moves, in one step."""
+    if not (moves or frees):
         return []
-    source = moves[0].source
-    request = {
-        "source": source,
-        "moves": [one.how for one in moves],
-        "guard": guard or Guard(),
-        "frees_permits": source.kind == "working" and not list_in_use,
-    }
+    sources: dict[Place, int] = {}
+    for one in moves:
+        one.how.source = sources.setdefault(one.source, len(sources))
+    request = {"sources": [*sources], "moves": [one.how for one in moves], "guard": guard or Guard(), "frees": frees}
     if any(one.how.cut_run for one in moves):
         request["history"] = {"levels": history.LEVELS, "cancelled": history.CANCELLED}
     return list(map(Answer, problems.run(connection, _MOVE, request, *payloads(moves))))
-
-
-def has_arrived(connection: Connection, one: Move) -> bool:
-    """Whether the very text that this move wrote is where it was sent. Only a sorted set can say so at once."""
-    to = one.how.to
-    if not one.new_text or to not in ("schedule", "retry", "dead"):
-        return False
-    return connection.call("ZSCORE", of_set(connection.keys, to).key, one.new_text) is not None

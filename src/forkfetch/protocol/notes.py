@@ -1,34 +1,27 @@
-"""Notes kept with a job's status, in the order they were added."""
+"""Notes on a job, in the order that they were added. They last as long as its record, and then its result."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from forkfetch.protocol.scripts import Script, pipelined
 from forkfetch.redis import Connection
 from forkfetch.redis.errors import StoreError
 
-_NOTE = Script("jobs/note")
+_NOTE = Script("scripts/jobs", "note")
 
 _WAIT_FOR_JOB = 600  # A note may come just before its job, whose enqueue may then fail.
 
 
-def _in_order(reply: list[Any]) -> list[bytes]:
-    record = dict(zip(reply[::2], reply[1::2], strict=True))
-    return [record[b"note %d" % number] for number in range(1, int(record.get(b"notes", 0)) + 1)]
-
-
 def add(connection: Connection, jid: str, note: bytes) -> list[bytes]:
-    """Returns all the job's notes."""
-    return _in_order(connection.run(_NOTE, {"jid": jid, "ttl": _WAIT_FOR_JOB}, note))
+    """Returns all the job's notes. If the job is yet to be enqueued, its options must say that it `has_notes`."""
+    return list(connection.run(_NOTE, {"jid": jid, "ttl": _WAIT_FOR_JOB}, note))
 
 
 def read(connection: Connection, jid: str) -> list[bytes]:
-    return _in_order(connection.call("HGETALL", connection.keys.status + jid))
+    return list(connection.call("LRANGE", connection.keys.notes + jid, 0, -1))
 
 
 def read_each(connection: Connection, jids: Sequence[str]) -> list[list[bytes] | StoreError]:
-    replies = connection.try_each_unless_away((b"HGETALL", connection.keys.status + jid) for jid in jids)
-    return [reply if isinstance(reply, StoreError) else _in_order(reply) for reply in replies]
+    return connection.try_each_unless_away((b"LRANGE", connection.keys.notes + jid, 0, -1) for jid in jids)
 
 
 def add_to_each(connection: Connection, jobs: Sequence[tuple[str, bytes]]) -> list[list[bytes] | StoreError]:
@@ -36,8 +29,7 @@ def add_to_each(connection: Connection, jobs: Sequence[tuple[str, bytes]]) -> li
     if len(jobs) == 1:  # It may be large, and is then given more time.
         return [add(connection, *jobs[0])]
     calls = ((_NOTE, {"jid": jid, "ttl": _WAIT_FOR_JOB}, [note]) for jid, note in jobs)
-    replies = connection.try_each_unless_away(pipelined(connection.keys, calls))
-    outcomes = [reply if isinstance(reply, StoreError) else _in_order(reply) for reply in replies]
+    outcomes = connection.try_each_unless_away(pipelined(connection.keys, calls))
     for at, outcome in enumerate(outcomes):
         if isinstance(outcome, StoreError) and str(outcome).startswith("NOSCRIPT"):  # The slot moved part way through.
             outcomes[at] = add(connection, *jobs[at])

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Raw, UnsetType
 
 from forkfetch.protocol._depth import nested_past
+from forkfetch.protocol.header import FIELD, Header
 from forkfetch.protocol.lane_ids import Lane
 
 T = TypeVar("T")
@@ -18,6 +19,7 @@ LockType = Literal["until_executing", "until_executed", "until_expired", "while_
 OnConflict = Literal["log", "raise", "reject", "replace", "reschedule"]
 
 NESTING_CEILING = 500  # Well within the stack of the recursive decoder.
+LONGEST_RESULT_TTL = 1e10
 NO_ARGS = Raw(b"[]")
 
 CRASH_FIELDS = ("crashes", "crashed_at", "crash_group")
@@ -53,7 +55,7 @@ class PayloadLimits:
 
 
 class Lock(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A job's unique lock. Lua finds the digest in a payload by searching for its field's name."""
+    """A job's unique lock."""
 
     digest: str = msgspec.field(name="unique_digest")
     type: LockType
@@ -64,12 +66,18 @@ class Lock(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def ends_at_start(self) -> bool:
-        return self.type in ("until_executing", "until_and_while_executing")
+        """A debounced job keeps its lock as it runs, by which a newer call finds that job."""
+        return self.type in ("until_executing", "until_and_while_executing") and not self.debounce
 
     @property
     def ends_with_job(self) -> bool:
         """Whether a job that ends while it holds this lock frees it."""
         return self.type not in ("until_expired", "while_executing")
+
+    @property
+    def is_settled_at_start(self) -> bool:
+        """Whether a job with this lock has to ask before it starts."""
+        return bool(self.debounce) or self.ends_at_start or self.on_conflict == "reschedule"
 
 
 class CrashGroup(msgspec.Struct, frozen=True):
@@ -96,24 +104,22 @@ class BatchRef(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class NewPayload(msgspec.Struct, omit_defaults=True, gc=False):
-    """A jid of the caller's may be used again, so a nonce tells such jobs apart. Lua finds the lane by its place."""
+    """The header comes second, where Lua looks for it. What can be large comes last."""
 
     name: str = msgspec.field(name="class")
-    queue_lane: str | UnsetType
-    args: Raw
+    header: str | UnsetType = msgspec.field(name=FIELD)
     queue: str
     jid: str
     retry: bool | int | UnsetType  # Left out, a Ruby worker goes by the class.
     created_at: float
     enqueued_at: float | None = None
-    kwargs: Raw | None = None
-    meta: Raw | None = None
     result_ttl: float | None = None
     unique_lock: Lock | None = None
     run_timeout: float | None = None
-    forkfetch_async: bool = False
-    forkfetch_nonce: str | None = None
     forkfetch_batch: BatchRef | None = None
+    args: Raw | None = None
+    kwargs: Raw | None = None
+    meta: Raw | None = None
 
 
 def without_markup(value: Raw | None) -> Raw | None:
@@ -122,25 +128,33 @@ def without_markup(value: Raw | None) -> Raw | None:
     return Raw(encode(text.replace(b"<", rb"\u003c").decode())) if b"<" in text else value
 
 
-class PlainEnvelope(msgspec.Struct, gc=False):
+class Envelope(msgspec.Struct, gc=False):
     """All that is read of most jobs. A payload with any of the `None` fields fails, and is read as a Payload."""
 
     name: str = msgspec.field(name="class")
     args: Raw = NO_ARGS
     kwargs: dict[str, Raw] | None = None
     crashes: None = None
-    forkfetch_async: None = None
-    forkfetch_batch: None = None
-    forkfetch_nonce: None = None
     killed_for_timeout: None = None
-    result_ttl: None = None
     run_timeout: None = None
     start_by: None = None
-    unique_lock: None = None
     waiting_on: None = None
 
 
+class PlainEnvelope(Envelope, gc=False):
+    forkfetch: None = None
+    forkfetch_batch: None = None
+    result_ttl: None = None
+    unique_lock: None = None
+
+
+class HeadedEnvelope(Envelope, gc=False):
+    forkfetch: Annotated[str, msgspec.Meta(min_length=4)] = "||||"
+    result_ttl: Annotated[float, msgspec.Meta(gt=0, lt=LONGEST_RESULT_TTL)] | None = None
+
+
 decode_plain = msgspec.json.Decoder(PlainEnvelope).decode
+decode_headed = msgspec.json.Decoder(HeadedEnvelope).decode
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
@@ -219,7 +233,12 @@ class Payload:
 
     @property
     def lane(self) -> Lane:
-        return Lane.read(self.get("queue_lane", str))
+        return Lane.read(header.lane if (header := self.header) else None)
+
+    @property
+    def result_ttl(self) -> float | None:
+        ttl = self.get("result_ttl", float)
+        return ttl if ttl and 0 < ttl < LONGEST_RESULT_TTL else None
 
     @property
     def start_by(self) -> float:
@@ -237,13 +256,8 @@ class Payload:
         return self.get("forkfetch_batch", BatchRef)
 
     @property
-    def nonce(self) -> str | None:
-        return self.get("forkfetch_nonce", str)
-
-    @property
-    def is_tracked(self) -> bool:
-        """Whether it has a status, even if it keeps no result."""
-        return "forkfetch_batch" in self.fields or "forkfetch_nonce" in self.fields
+    def header(self) -> Header | None:
+        return Header.read(self.get(FIELD, str))
 
     @property
     def crashes(self) -> int:
@@ -282,6 +296,8 @@ class Payload:
     def edited(self, **changes: object) -> bytes:
         """The text with these fields set, or removed where the value is None."""
         fields = {**self.fields, "jid": self.jid, **changes}
+        if FIELD in fields:  # Another program may have moved the header from its place.
+            fields = {"class": None, FIELD: None, **fields}
         return encode({name: value for name, value in fields.items() if value is not None})
 
 

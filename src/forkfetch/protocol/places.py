@@ -11,8 +11,8 @@ from forkfetch.protocol.lane_ids import Lane
 from forkfetch.protocol.scripts import Script
 from forkfetch.redis import Connection
 
-_SIZES = Script("search/sizes")
-_OLDEST = Script("search/oldest_jobs")
+_SIZES = Script("inspect/state", "sizes")
+_ENDS = Script("inspect/state", "ends_of_lists")
 
 SetName = Literal["schedule", "retry", "dead"]
 
@@ -33,8 +33,8 @@ class Place(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.kind in ("queue", "working")
 
 
-class Oldest(NamedTuple):
-    """A list's length, the job that has been on it longest, and that job's size before any abridging."""
+class End(NamedTuple):
+    """A list's length, its oldest or its newest job, and that job's size before any abridging."""
 
     length: int
     text: bytes | None
@@ -76,7 +76,7 @@ def waiting_sets_of(connection: Connection, limit_ids: Sequence[bytes]) -> Itera
     for limit, has_lanes in zip(limits, have_lanes, strict=True):
         ids = lanes.in_turn(connection, keys.waiting_turns + limit) if has_lanes else ()
         in_lanes = (Place("waiting", f"{keys.waiting}{lane}:{limit}", None, lane, limit) for lane in ids)
-        yield [Place("waiting", keys.waiting + limit), *in_lanes]
+        yield [Place("waiting", keys.waiting + limit, limit=limit), *in_lanes]
 
 
 def waiting_sets(connection: Connection) -> Iterator[Place]:
@@ -108,13 +108,14 @@ def sizes(connection: Connection, places: list[Place]) -> list[int]:
     return [size for step in steps for size in connection.run(_SIZES, {"places": step})]
 
 
-def oldest_of_some(connection: Connection, lists: Sequence[bytes], most_bytes: int) -> list[Oldest]:
+def ends_of_some(connection: Connection, lists: Sequence[bytes], most_bytes: int, *, newest: bool = False) -> list[End]:
     """In one short step, and so only of the first few lists. A job over `most_bytes` is abridged."""
-    return [Oldest(*found) for found in connection.run(_OLDEST, {"most_bytes": most_bytes}, *lists[:PAGE])]
+    request = {"most_bytes": most_bytes, "newest": newest}
+    return [End(*found) for found in connection.run(_ENDS, request, *lists[:PAGE])]
 
 
-def oldest(connection: Connection, lists: Sequence[bytes]) -> list[Oldest]:
-    found: list[Oldest] = []
+def ends(connection: Connection, lists: Sequence[bytes], *, newest: bool = False) -> list[End]:
+    found: list[End] = []
     while len(found) < len(lists):
-        found += oldest_of_some(connection, lists[len(found) :], 65536)
+        found += ends_of_some(connection, lists[len(found) :], 65536, newest=newest)
     return found

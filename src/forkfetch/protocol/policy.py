@@ -7,7 +7,6 @@ from typing import Literal
 DEFAULT_RETRIES = 25
 LONGEST_CRASH_PAUSE = 4
 NARROWING = 8  # After each crash, so many times fewer of its suspects run at once.
-RESCHEDULE_SECONDS = 5  # For a duplicate that is to wait for its lock. new_jobs.lua has the same.
 
 _jitter = SystemRandom()  # Jobs may seed the global generator, and forks would share a private one.
 

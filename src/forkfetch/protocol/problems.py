@@ -1,4 +1,4 @@
-"""One job or key that is in a bad way. Scripts carry on past it, and say so (lua/lib/problems.lua)."""
+"""One job or key that is in a bad way. Scripts carry on past it, and say so (lua/core/base.lua)."""
 
 import time
 from collections.abc import Iterable

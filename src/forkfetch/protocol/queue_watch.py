@@ -12,7 +12,7 @@ from forkfetch.redis import Connection
 from forkfetch.redis._resp import pack
 from forkfetch.redis.errors import SOCKET_ERRORS, StoreError
 
-_ANY_JOB = Script("masters/any_job")
+_ANY_JOB = Script("inspect/state", "any_job")
 
 BLOCK_SECONDS = 4
 _LARGEST_READ = 256 * 1024

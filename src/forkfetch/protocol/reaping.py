@@ -1,88 +1,66 @@
-"""The reaper's calls."""
+"""The reaper's calls (lua/scripts/reaper.lua)."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
-import msgspec
-
-from forkfetch.logs.logger import log
-from forkfetch.protocol import problems, scans
+from forkfetch.protocol import problems, scans, search
+from forkfetch.protocol.keys import JOBS_PER_SCRIPT
 from forkfetch.protocol.places import Place
 from forkfetch.protocol.scripts import Script
 from forkfetch.redis import Connection
-from forkfetch.redis.errors import Forbidden
 
-_LIVE_IDS = Script("reaper/live_ids")
-_INDEXED_JOBS = Script("reaper/indexed_jobs")
-_REAP_JOBS = Script("reaper/reap_jobs")
-_REAP_LOCKS = Script("reaper/reap_locks")
-_REAP_AT_ONCE = Script("reaper/reap_at_once")
-
-_WHOLE_WORKING_LIST = 20_000  # More than a worker has room for.
-
-Freed = list[tuple[str, str]]  # The jid and job name of each lock, or each lost job.
+_LIST_IDS = Script("scripts/reaper", "list_ids")
+_LOOK = Script("scripts/reaper", "look")
+_REAP = Script("scripts/reaper", "reap")
+_UNLIST_LAPSED_LOCKS = Script("scripts/reaper", "unlist_lapsed_locks")
 
 
-def _freed(reply: list[list[bytes]]) -> Freed:
-    return [(jid.decode(), name.decode()) for jid, name in reply]
+class Lost(NamedTuple):
+    jid: str
+    name: str
+    held_lock: bool
 
 
-def _unquoted(strings: list[bytes]) -> Iterator[bytes]:
-    for each in strings:
-        with contextlib.suppress(ValueError):
-            yield msgspec.json.decode(each).encode() if b"\\" in each else each[1:-1]
+class Unseen:
+    """The records and tombstones whose jobs a pass has yet to find. Each generator makes one short call in a step.
 
-
-def indexed_jobs(connection: Connection, most: int) -> Iterator[list[bytes]]:
-    """Pages of jids. There are no more while an older master is registered."""
-    count = 1
-
-    def read(cursor: str) -> list[Any]:
-        return connection.run(_INDEXED_JOBS, {"cursor": cursor, "count": count}) or [b"0", [], 0]
-
-    try:
-        for jids, size in scans.pages(connection, read):
-            count = scans.next_count(count, size, most)
-            yield jids
-    except Forbidden as error:  # Locks must be reaped all the same.
-        log.warning("The reaper cannot look for lost jobs without HSCAN, so their batches stay open. %s", error)
-
-
-def live_ids(
-    connection: Connection, place: Place, most: int, *, wants_jids: bool
-) -> Iterator[tuple[list[bytes], Iterator[bytes]]]:
-    """Pages of the lock digests, and of the jids and nonces, of the jobs there.
-
-    A working list is read in one. Its jobs leave from the middle, which would pull others behind the cursor.
+    If they are kept `in_redis`, no id crosses the network. Ids that an unfinished pass has left there do no harm, since
+    only a pass that has looked everywhere ends a job.
     """
-    count, request = _WHOLE_WORKING_LIST if place.kind == "working" else 1, {"key": place.key, "wants_jids": wants_jids}
 
-    def read(cursor: str) -> list[Any]:
-        return list(connection.run(_LIVE_IDS, request | {"cursor": cursor, "count": count}))
+    def __init__(self, connection: Connection, count: int, *, in_redis: bool) -> None:
+        self._connection = connection
+        self._request = {"count": count, "in_redis": in_redis}
+        self._ids: set[bytes] = set()
+        self._some_lack_token = False
+        self.count = 0
 
-    for digests, jids, size in scans.pages(connection, read):
-        count = scans.next_count(count, size, most)
-        yield digests, _unquoted(jids)
+    def list_all(self) -> Iterator[None]:
+        while self._connection.run(_UNLIST_LAPSED_LOCKS, {}):
+            yield
+        for of_tombstones in (False, True):
 
+            def read(cursor: str, of_tombstones: bool = of_tombstones) -> Any:
+                request = self._request | {"cursor": cursor, "of_tombstones": of_tombstones}
+                return self._connection.run(_LIST_IDS, request)
 
-def expired(connection: Connection, digests: Sequence[bytes]) -> list[bytes]:
-    present = connection.pipeline(("EXISTS", connection.keys.lock.encode() + digest) for digest in digests)
-    return [digest for digest, exists in zip(digests, present, strict=True) if not exists]
+            for count, without_token, ids in scans.pages(self._connection, read):
+                self.count += count
+                self._some_lack_token |= without_token > 0
+                self._ids.update(ids)
+                yield
 
+    def look_in(self, places: Iterable[Place]) -> Iterator[None]:
+        request = self._request | {"decodes": self._some_lack_token}
+        for _, ids in search.pages(self._connection, _LOOK, request, places):
+            self._ids.difference_update(ids)
+            yield
 
-def reap_locks(connection: Connection, began: float, digests: Sequence[bytes]) -> Freed:
-    return _freed(connection.run(_REAP_LOCKS, {"began": began}, *digests))
-
-
-def reap_jobs(connection: Connection, began: float, jids: Sequence[bytes], *, are_buried: bool) -> Iterator[Freed]:
-    done, request = 0, {"began": began, "are_buried": are_buried}
-    while done < len(jids):
-        count, ended = problems.run(connection, _REAP_JOBS, request, *jids[done : done + 100])
-        done += count
-        yield _freed(ended)
-
-
-def reap_at_once(connection: Connection, count: int, seconds: float) -> Freed | None:
-    reply = connection.run(_REAP_AT_ONCE, {"count": count, "seconds": seconds}, timeout=seconds + connection.timeout)
-    return None if reply is None else _freed(reply)
+    def reap(self, began: float) -> Iterator[list[Lost]]:
+        ids, done, request = [*self._ids], 0, self._request | {"began": began}
+        while True:
+            count, lost = problems.run(self._connection, _REAP, request, *ids[done : done + JOBS_PER_SCRIPT])
+            if not count:
+                return
+            done += count
+            yield [Lost(jid.decode(), name.decode(), bool(held_lock)) for jid, name, held_lock in lost]

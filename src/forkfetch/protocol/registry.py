@@ -7,19 +7,19 @@ from typing import NamedTuple
 import msgspec
 
 from forkfetch.protocol import problems
-from forkfetch.protocol.keys import FIRST_FORMAT
+from forkfetch.protocol.keys import SUSPECT_LIMIT
 from forkfetch.protocol.payloads import encode
 from forkfetch.protocol.places import Place
 from forkfetch.protocol.scripts import Script
 from forkfetch.protocol.working_lists import Held
 from forkfetch.redis import Connection
 
-_HEARTBEAT = Script("masters/heartbeat")
-_REPORT_WORK = Script("masters/report_work")
-_CHECK_PEERS = Script("masters/check_peers")
-_FENCE_DEAD_MASTER = Script("masters/fence_dead_master")
-_TAKE_LEASE = Script("masters/take_lease")
-_UNREGISTER = Script("masters/unregister")
+_HEARTBEAT = Script("scripts/masters", "heartbeat")
+_REPORT_WORK = Script("scripts/masters", "report_work")
+_CHECK_PEERS = Script("scripts/masters", "check_peers")
+_FENCE_DEAD_MASTER = Script("scripts/masters", "fence_dead_master")
+_TAKE_LEASE = Script("scripts/masters", "take_lease")
+_UNREGISTER = Script("scripts/masters", "unregister")
 
 BEATS_PER_TTL = 10
 
@@ -36,7 +36,7 @@ class Entry(msgspec.Struct, frozen=True):
     ttl: float = 20
     is_concurrent: bool = False
     format: int = 1
-    hears_all: bool = False  # Its app has on_finish hooks.
+    has_finish_hooks: bool = False
 
     @property
     def beat(self) -> float:
@@ -66,13 +66,21 @@ class PeerStatus(NamedTuple):
     missing_for: float
 
 
+class Estate(NamedTuple):
+    """`holders` are by their session's name. `suspect` is the jid of the job that ran as the suspect, if one did."""
+
+    lists: list[Held]
+    holders: dict[str, list[str]]
+    suspect: str | None
+
+
 def beat(
     connection: Connection, identity: str, entry: Entry, counts: Counts, confirmed: Counts, fields: Mapping[str, object]
 ) -> tuple[bytes | None, list[str], bool]:
     """Returns a signal left for this master, if any, the sessions that Redis has for it, and whether it is new."""
     today = time.strftime("%Y-%m-%d", time.gmtime())
     request = {
-        "identity": identity, "ttl": entry.ttl, "format": FIRST_FORMAT, "today": today, "counts": counts,
+        "identity": identity, "ttl": entry.ttl, "today": today, "counts": counts,
         "confirmed": confirmed, "fields": {name: str(value) for name, value in fields.items()},
     }  # fmt: skip
     signal, sessions, is_new = connection.run(_HEARTBEAT, request, encode(entry))
@@ -104,16 +112,19 @@ def check_peers(connection: Connection, identity: str, lease: float, *, ignore_l
     ]
 
 
-def fence_dead_master(connection: Connection, peer: PeerStatus, *, known_gone: bool) -> list[Held] | None:
-    """Where a dead master holds jobs, or None if it has beaten since its status was read."""
+def fence_dead_master(connection: Connection, peer: PeerStatus, *, known_gone: bool) -> Estate | None:
+    """What a dead master has left, or None if it has beaten since its status was read."""
     allowed = {"grace": peer.entry.grace, "most_left": peer.entry.left_after_missed_beat}
-    lists = connection.run(_FENCE_DEAD_MASTER, {"identity": peer.identity, "known_gone": known_gone, **allowed})
-    if lists is None:
+    reply = connection.run(_FENCE_DEAD_MASTER, {"identity": peer.identity, "known_gone": known_gone, **allowed})
+    if reply is None:
         return None
-    return [
-        Held(Place("working", key.decode(), queue.decode()), length, suspect and suspect.decode())
-        for key, queue, suspect, length in lists
-    ]
+    holders, suspect = {}, None
+    for session in (f"{peer.identity}:{serial.decode()}" for serial in reply[0]):
+        fields = connection.call("HGETALL", connection.keys.holders + session)
+        holders[session] = [holder.decode() for holder in fields[::2]]
+        for jid, *limit_ids in map(msgspec.json.decode, fields[1::2]):
+            suspect = jid if SUSPECT_LIMIT + peer.identity in limit_ids else suspect
+    return Estate([Held.read(*each) for each in reply[1]], holders, suspect)
 
 
 def unregister(connection: Connection, identity: str, *, only_if_silent: bool) -> bool:

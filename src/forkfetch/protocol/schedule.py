@@ -8,11 +8,11 @@ from forkfetch.protocol.places import Place
 from forkfetch.protocol.scripts import Script
 from forkfetch.redis import Connection
 
-_NEXT_DUE = Script("schedule/next_due")
-_DUE = Script("schedule/due_jobs")
-_TRIM_DEAD = Script("schedule/trim_dead")
-_START_CRON = Script("schedule/start_cron")
-_BACKLOG = Script("schedule/backlog")
+_NEXT_DUE = Script("scripts/housekeeping", "next_due")
+_DUE = Script("scripts/housekeeping", "due_jobs")
+_TRIM_DEAD = Script("scripts/housekeeping", "trim_dead")
+_START_CRON = Script("scripts/schedules", "start_cron")
+_BACKLOG = Script("inspect/state", "backlog")
 
 
 class NextDue(NamedTuple):

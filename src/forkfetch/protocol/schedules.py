@@ -11,13 +11,14 @@ from forkfetch.protocol import browsing
 from forkfetch.protocol.browsing import Mark, Reader
 from forkfetch.protocol.enqueue import EnqueueOptions, PreparedJob
 from forkfetch.protocol.payloads import Payload, encode, new_jid
+from forkfetch.protocol.header import new_token
 from forkfetch.protocol.scripts import Script
 from forkfetch.redis import Connection
 from forkfetch.redis.errors import StoreError
 
-_SET = Script("schedule/set_schedule")
-_REMOVE = Script("schedule/remove_schedule")
-_PUT_OFF = Script("schedule/put_off_schedule")
+_SET = Script("scripts/schedules", "set")
+_REMOVE = Script("scripts/schedules", "remove")
+_PUT_OFF = Script("scripts/schedules", "put_off")
 
 _FIELDS = ("version", "expression", "tz", "last", "job", "began")
 
@@ -31,7 +32,9 @@ class Template(msgspec.Struct):
 
     def new_job(self) -> PreparedJob:
         old, jid, now = Payload(bytes(self.payload)), new_jid(), time.time()
-        text = old.edited(jid=jid, created_at=now, enqueued_at=now if "enqueued_at" in old.fields else None)
+        header = old.header and old.header._replace(token=old.header.token and new_token(), jid=jid).written()
+        enqueued_at = now if "enqueued_at" in old.fields else None
+        text = old.edited(forkfetch=header, jid=jid, created_at=now, enqueued_at=enqueued_at)
         return PreparedJob(text, self.options.queue, jid, msgspec.structs.replace(self.options, jid=jid))
 
 
@@ -48,7 +51,7 @@ class Record(NamedTuple):
 
 def store(connection: Connection, name: str, expression: str, tz: str, first_in: float, job: Template) -> None:
     request = {"name": name, "version": new_jid(), "expression": expression, "tz": tz, "first_in": first_in}
-    connection.run(_SET, request | {"needs_format": job.options.needs_format}, encode(job))
+    connection.run(_SET, request, encode(job))
 
 
 def remove(connection: Connection, name: str) -> bool:

@@ -1,6 +1,6 @@
-"""Loads the scripts in lua/. A line `-- uses: a b` pulls in lua/lib/a.lua and b.lua, and $NAME is a key.
+"""Puts a script together from lua/: the prelude, the modules that the script can reach, and the script itself.
 
-Every script is called in one way: ARGV[1] is a JSON header, which it calls `request`, and the rest are raw bytes.
+Every script is called in one way: ARGV[1] is JSON, which it gets as `request`, and the rest are raw bytes.
 """
 
 import copy
@@ -14,68 +14,65 @@ from typing import NamedTuple
 from forkfetch.protocol.keys import Keys
 from forkfetch.protocol.payloads import encode
 
-MOST_ARGUMENTS = 3990  # After the header. ElastiCache Serverless refuses a request that has 4,000 in all.
+MOST_ARGUMENTS = 3990  # After the request. ElastiCache Serverless refuses a command that has 4,000 in all.
 
 _FOLDER = Path(__file__).with_name("lua")
+# Read now, since an upgrade may replace the files under a running process.
+SOURCES = {str(path.relative_to(_FOLDER)): path.read_text(encoding="utf-8") for path in _FOLDER.rglob("*.lua")}
+MODULES = {Path(file).stem: file for file in SOURCES if file.startswith(("core/", "features/"))}
+
+_REQUIRE = re.compile(r'require\("(\w+)"\)')
+_SCRIPT = re.compile(r"^function scripts\.(\w+)\(.*?^end$", re.DOTALL | re.MULTILINE)
+_INDENT_OR_COMMENT = re.compile(r"^ *(?:--.*)?", re.MULTILINE)
 _LINE_IN_ERROR = re.compile(r"@?user_script:(\d+)")
 # What servers put round an error. It holds the script's hash, and the line of the helper that passed the error on.
 _WRAPPING = re.compile(r"^ERR Error running script \(call to \w+\): @user_script:\d+: (?=user_script)| script: \w{40},")
 # Dragonfly refuses keys that are not declared, unless a script's first line says this.
 _FLAGS = "--!df flags=allow-undeclared-keys"
-_SPLIT = " ".join(re.sub(r"--.*", "", (_FOLDER / "preambles/split_arguments.lua").read_text(encoding="utf-8")).split())
-_LINES_BEFORE = 2
+_CALL = 'return script(ARGV[1] == "{}" and {} or cjson.decode(ARGV[1]))'
 
 
-def joined(header: bytes, payloads: Sequence[bytes]) -> tuple[bytes, tuple[bytes]]:
+def joined(request: bytes, payloads: Sequence[bytes]) -> tuple[bytes, tuple[bytes]]:
     """Any number of arguments as two, for a script that is rendered to split them again."""
-    parts = header, *payloads
+    parts = request, *payloads
     return encode([len(part) for part in parts]), (b"".join(parts),)
 
 
-def _lines(name: str, included: set[str]) -> Iterator[tuple[str, int, str]]:
-    """Each with its file and its number there. A library is indented as the line that includes it."""
-    blocks = [(0, included)]  # By indentation. What a block includes is seen in the blocks within it, and not outside.
-    for number, line in enumerate((_FOLDER / name).read_text(encoding="utf-8").splitlines(), 1):
-        indent = len(line) - len(line.lstrip())
-        while line and indent < blocks[-1][0]:
-            blocks.pop()
-        if not line.startswith("-- uses: ", indent):
-            yield name, number, line
-            continue
-        if indent > blocks[-1][0]:
-            blocks.append((indent, set(blocks[-1][1])))
-        in_scope = blocks[-1][1]
-        for library in line.split()[2:]:
-            if library not in in_scope:
-                in_scope.add(library)
-                for file, at, text in _lines(f"lib/{library}.lua", in_scope):
-                    yield file, at, text and line[:indent] + text
+def required_by(source: str) -> list[str]:
+    return _REQUIRE.findall(source)
+
+
+def _reachable_from(source: str) -> list[str]:
+    modules = list(dict.fromkeys(required_by(source)))
+    for module in modules:  # It grows meanwhile.
+        modules += [each for each in dict.fromkeys(required_by(SOURCES[MODULES[module]])) if each not in modules]
+    return modules
 
 
 def _literal(value: str | int) -> str:
     if isinstance(value, int):
-        return str(value)
+        return str(value).lower()
     return '"' + re.sub(r'["\\\0-\x1f]', lambda match: f"\\{ord(match[0]):03}", value) + '"'
 
 
+class _Part(NamedTuple):
+    """Whole lines, which start at `line` of `file`."""
+
+    file: str
+    line: int
+    text: str
+
+
 class Rendered(NamedTuple):
-    """The two commands that run a script, up to its header."""
+    """The two commands that run a script, up to its request."""
 
     by_hash: tuple[bytes, ...]
     by_source: tuple[bytes, ...]
 
 
 class Script:
-    def __init__(self, name: str) -> None:
-        # Read now, since an upgrade may replace the files under a running process.
-        lines = list(_lines(f"{name}.lua", set()))
-        self._template = Template("\n".join(line for _, _, line in lines))
-        # For each stretch of one file: where it starts in the script, the file, and where it starts there.
-        self._stretches = [
-            (_LINES_BEFORE + at + 1, file, number)
-            for at, (file, number, _) in enumerate(lines)
-            if not at or lines[at - 1][:2] != (file, number - 1)
-        ]
+    def __init__(self, file: str, name: str) -> None:
+        self._file, self._name = f"{file}.lua", name
         self._constants: dict[str, str | int] = {}
         self._rendered: dict[tuple[str, bool], Rendered] = {}
 
@@ -85,11 +82,26 @@ class Script:
         other._constants, other._rendered = constants, {}
         return other
 
+    def _without_other_scripts(self, script: re.Match[str]) -> str:
+        if script[1] == self._name:
+            return script[0].replace(f"function scripts.{self._name}", "local function script", 1)
+        return "\n" * script[0].count("\n")
+
+    def _parts(self) -> Iterator[_Part]:
+        own = _SCRIPT.sub(self._without_other_scripts, SOURCES[self._file])
+        before, _, after = SOURCES["prelude.lua"].partition("-- MODULES")
+        yield _Part("prelude.lua", 1, before)
+        for module in _reachable_from(own):
+            yield _Part(MODULES[module], 0, f"{module} = function()\n{SOURCES[MODULES[module]]}end,")
+        yield _Part("prelude.lua", before.count("\n") + 1, after)
+        yield _Part(self._file, 1, own + _CALL)
+
     def rendered_for(self, keys: Keys, is_joined: bool = False) -> Rendered:
         if (rendered := self._rendered.get(form := (keys.prefix, is_joined))) is None:
-            values = keys.for_lua() | self._constants
-            body = self._template.substitute({name: _literal(value) for name, value in values.items()})
-            source = "\n".join((_FLAGS, _SPLIT if is_joined else "", body)).encode()
+            values = keys.for_lua() | self._constants | {"IS_JOINED": is_joined}
+            template = Template(_INDENT_OR_COMMENT.sub("", "\n".join(part.text for part in self._parts())))
+            body = template.substitute({name: _literal(value) for name, value in values.items()})
+            source = f"{_FLAGS}\n{body}".encode()
             sha = sha1(source, usedforsecurity=False).hexdigest().encode()
             declared = b"1", keys.nothing.encode()  # A Cluster routes by it, and says ASK while its slot moves.
             rendered = Rendered((b"EVALSHA", sha, *declared), (b"EVAL", source, *declared))
@@ -104,8 +116,12 @@ class Script:
         return _LINE_IN_ERROR.sub(lambda match: self._origin(int(match[1])), error)
 
     def _origin(self, line: int) -> str:
-        start, file, number = max((each for each in self._stretches if each[0] <= line), default=self._stretches[0])
-        return f"{file}:{number + line - start}"
+        offset = line - 2  # The first line has the flags.
+        for part in self._parts():
+            if offset <= part.text.count("\n"):
+                break
+            offset -= part.text.count("\n") + 1
+        return f"{part.file}:{part.line + offset}"
 
 
 ScriptCall = tuple[Script, object, list[bytes]]  # With its request and its payloads.

@@ -1,23 +1,26 @@
 """Listing and searching stored jobs, a page at a time, so that Redis is never held for long.
 
-A withdrawn entry, which is the text that a cancelled job has left deep in a queue, is no job and is left out.
+A payload that has a tombstone is no job, and is left out.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any, NamedTuple
 
 import msgspec
 
-from forkfetch.protocol import places, scans
+from forkfetch.protocol import places
 from forkfetch.protocol.browsing import Needles, Reader
 from forkfetch.protocol.payloads import Payload, readable
 from forkfetch.protocol.places import PAGE, Place
 from forkfetch.protocol.scripts import Script
 from forkfetch.redis import Connection
 
-_SCAN_MATCHING = Script("search/scan_matching")
-_DROP_WITHDRAWN = Script("search/drop_withdrawn")
+_SCAN = Script("inspect/search", "scan")
+_DROP_ENDED = Script("scripts/operating", "drop_ended")
+
+_PLACES_PER_PAGE = 250
 
 
 class Found(NamedTuple):
@@ -43,39 +46,61 @@ def found_in(place: Place, entry: bytes, score: bytes | None) -> Found:
 def reader(place: Place, needles: Needles = ()) -> Reader:
     """The next to run comes first, or the last to die."""
     return Reader(
-        place.key, "list" if place.is_list else "latest" if place.kind == "dead" else "earliest", needles, True
+        place.key, "list" if place.is_list else "latest" if place.kind == "dead" else "earliest", needles, place.kind
     )
 
 
-def scan_matching(
-    connection: Connection, place: Place, needles: Needles = (), *, exact: str = "", with_withdrawn: bool = False
+def pages(
+    connection: Connection, script: Script, request: Mapping[str, object], among: Iterable[Place]
+) -> Iterator[tuple[list[Place], Any]]:
+    """Run a script of lua/features/paging.lua over these places. Gives each call's places, and what it found.
+
+    A cursor means nothing to another server, so on a new connection a place is read from its start again.
+    """
+    rest, some, cursor, opened = iter(among), list[Place](), "0", 0
+    while some := some or list(islice(rest, _PLACES_PER_PAGE)):
+        sent = some if cursor == "0" else some[:1]
+        finished, next_cursor, found = connection.run(script, {**request, "places": sent, "cursor": cursor})
+        is_sound, opened = cursor == "0" or opened == connection.times_opened, connection.times_opened
+        yield sent, found
+        some, cursor = (some[finished:], next_cursor.decode()) if is_sound else (some, "0")
+
+
+def scan_each(
+    connection: Connection, among: Iterable[Place], needles: Needles = (), *, exact: str = "", with_ended: bool = False
 ) -> Iterator[Found]:
     """Every entry that holds `needles` and `exact`, and stays put. A list is read from its back, a set in no order."""
-    request = {"key": place.key, "count": PAGE, "needles": needles, "exact": exact, "with_withdrawn": with_withdrawn}
-    seen: dict[bytes, int] = {}
-    for [reply] in scans.pages(connection, lambda cursor: connection.run(_SCAN_MATCHING, request | {"cursor": cursor})):
-        copies: Counter[bytes] = Counter()  # Pages overlap, so only a repeat within one is a second job.
-        for entry, score in reply:
-            copies[entry] += 1
-            if copies[entry] > seen.get(entry, 0):
-                seen[entry] = copies[entry]
-                yield found_in(place, entry, score)
+    request = {"count": PAGE, "needles": needles, "exact": exact, "with_ended": with_ended}
+    seen: Counter[tuple[str, bytes]] = Counter()
+    for sent, found in pages(connection, _SCAN, request, among):
+        copies: Counter[tuple[str, bytes]] = Counter()  # Pages overlap, so only a repeat within one is a second job.
+        for position, entry, score in found:
+            key = sent[position].key, entry
+            copies[key] = copies[key] + 1 if score is None else 1
+            if copies[key] > seen[key]:
+                seen[key] = copies[key]
+                yield found_in(sent[position], entry, score)
+
+
+def scan_matching(
+    connection: Connection, place: Place, needles: Needles = (), *, exact: str = "", with_ended: bool = False
+) -> Iterator[Found]:
+    return scan_each(connection, [place], needles, exact=exact, with_ended=with_ended)
 
 
 def find(
     connection: Connection, among: Callable[[Connection], Iterable[Place]], jid: str
 ) -> Iterator[tuple[Place, Payload]]:
     """Each of these places where the job is seen, as it moves along."""
-    for place in among(connection):
-        for found in scan_matching(connection, place, exact=jid):
-            job = readable(found.text)
-            if job is not None and job.jid == jid:
-                yield found.place, job
+    for found in scan_each(connection, among(connection), exact=msgspec.json.encode(jid).decode()[1:-1]):
+        job = readable(found.text)
+        if job is not None and job.jid == jid:
+            yield found.place, job
 
 
-def drop_withdrawn(connection: Connection) -> None:
-    """Those at the front of each queue. In one that no worker serves, nothing else would."""
-    if connection.call("EXISTS", connection.keys.withdrawn):
+def drop_ended(connection: Connection) -> None:
+    """The payloads with tombstones at the front of each queue. In a queue that no worker serves, nothing else would."""
+    if connection.call("EXISTS", connection.keys.tombstones):
         for queue in list(places.queues(connection)):
-            while connection.run(_DROP_WITHDRAWN, {"source": queue}):
+            while connection.run(_DROP_ENDED, {"source": queue}):
                 pass

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import cast
 
 from forkfetch.protocol import places, rights
-from forkfetch.protocol.keys import NEWEST_FORMAT
+from forkfetch.protocol.keys import FORMAT_NUMBER
 from forkfetch.protocol.scripts import Script
 from forkfetch.redis import Connection
 from forkfetch.redis.errors import Forbidden, Misconfigured, Refused, StoreError, Unavailable
 
-_TRY_SCRIPTING = Script("masters/try_scripting")
+_TRY_SCRIPTING = Script("inspect/state", "try_scripting")
 
 
 def ping(connection: Connection) -> None:
@@ -64,10 +64,10 @@ def check_format(connection: Connection) -> None:
         if isinstance(error, Forbidden):
             _refuse_sentinel(connection, info(connection))
         raise
-    if stored is not None and not (stored.isdigit() and int(stored) <= int(NEWEST_FORMAT)):
+    if stored is not None and not (stored.isdigit() and int(stored) <= int(FORMAT_NUMBER)):
         raise Misconfigured(
             f"The data in {connection.address} has format {stored[:20].decode(errors='replace')!r}, and this release "
-            f"reads up to format {NEWEST_FORMAT}. Upgrade forkfetch."
+            f"reads up to format {FORMAT_NUMBER}. Upgrade forkfetch."
         )
 
 

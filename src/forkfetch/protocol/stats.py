@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from forkfetch.protocol import lanes, places, scans
-from forkfetch.protocol.keys import FIRST_FORMAT, WORK_SUFFIX
+from forkfetch.protocol.keys import WORK_SUFFIX
 from forkfetch.protocol.lane_ids import Lane
 from forkfetch.protocol.payloads import readable
 from forkfetch.protocol.registry import Entry, read_entry
@@ -17,7 +17,7 @@ from forkfetch.redis import Connection
 
 T = TypeVar("T")
 
-_TIME = Script("search/time")
+_TIME = Script("inspect/state", "time")
 
 _MOST_KEYS = 5
 
@@ -93,7 +93,7 @@ def _text(value: bytes | None) -> str:
 
 
 def _whole(text: bytes) -> int:
-    """Format 1 may hold a round number as "1.8e+9"."""
+    """Another program may have written a round number as "1.8e+9"."""
     return int(float(text))
 
 
@@ -131,7 +131,7 @@ def schedule_count(connection: Connection) -> int:
 
 def stored_format(connection: Connection) -> int:
     text = connection.call("GET", connection.keys.format) or b""
-    return int(text if text.isdigit() else FIRST_FORMAT)
+    return int(text if text.isdigit() else 0)
 
 
 def _age(text: bytes | None, now: float) -> float:
@@ -163,7 +163,7 @@ def lanes_of(connection: Connection, queue: str) -> tuple[list[tuple[int, int]],
 def _with_lanes(connection: Connection, queue: QueueInfo, name: bytes, now: float) -> QueueInfo:
     queued, waiters = lanes.sample(connection, name)
     lists = [places.of_lane(connection.keys, queue.name, lane).key.encode() for lane in queued]
-    fronts = places.oldest(connection, lists)
+    fronts = places.ends(connection, lists)
     largest = tuple(_largest_keys(zip(queued, (front.length for front in fronts), strict=True), waiters)[:_MOST_KEYS])
     latency = max([queue.latency, *(_age(front.text, now) for front in fronts)])
     return replace(queue, latency=latency, largest_keys=largest)
@@ -180,7 +180,7 @@ def queues(connection: Connection, now: float, served: Iterable[str], *, in_full
     )
     waiting, prefix = pairs(counts), keys.queue.encode()
     names = sorted({*pushed, *paused, *waiting, *(name.encode() for name in served)})
-    fronts = places.oldest(connection, [prefix + name for name in names])
+    fronts = places.ends(connection, [prefix + name for name in names])
     in_lanes = lanes.counts(connection)
     for name, front in zip(names, fronts, strict=True):
         depth = front.length + in_lanes.get(name, 0)

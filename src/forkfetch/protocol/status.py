@@ -1,48 +1,68 @@
-"""The status and result of a job that has a `result_ttl`."""
+"""What a job's record says of it or, once the job has ended, its result."""
 
 import time
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+import msgspec
+
+from forkfetch.protocol import records
 from forkfetch.protocol.scripts import Script
 from forkfetch.redis import Connection
 from forkfetch.redis.errors import Refused, StoreError, Unavailable
 
-_AWAIT = Script("jobs/await")
+_AWAIT = Script("scripts/jobs", "await")
 
 Status = Literal["scheduled", "queued", "running", "retrying", "succeeded", "dead", "cancelled", "expired", "unknown"]
 
+PENDING = frozenset(("scheduled", "queued", "running", "retrying"))
 
-class Record(NamedTuple):
+_decode_head = msgspec.json.Decoder(tuple[Status, str]).decode
+
+
+class Report(NamedTuple):
+    """`value` is an ended job's result, or why it has none."""
+
     status: Status
     name: str
     value: bytes
-    is_member: bool = False  # Then `wait_for_end` does not see its end.
 
 
-PENDING = frozenset(("scheduled", "queued", "running", "retrying"))
-_FIELDS = b"status", b"name", b"value", b"position"
+def _report(connection: Connection, jid: str, stored: bytes | None, result: bytes | None) -> Report:
+    record = records.parse(stored)
+    if record and record.state == "dead" and result is None:  # It may have been retried between the two reads.
+        record = records.parse(connection.call("HGET", connection.keys.records, jid))
+    if record and record.state != "dead" and (record.token or record.details.ttl):
+        return Report(record.state, record.details.name, b"")
+    if result is None:
+        return Report("unknown", "", b"")
+    head, _, value = result.partition(b"\n")
+    return Report(*_decode_head(head), value)
 
 
-def _record(reply: list[Any]) -> Record:
-    status, name, value, position = reply
-    if status is None:
-        return Record("unknown", "", b"")
-    return Record(status.decode(), name.decode(), value, position is not None)
+def read_each(connection: Connection, jids: Sequence[str]) -> list[Report | StoreError]:
+    """In one round trip. A read that Redis refuses has its error for a report."""
+    keys = connection.keys
+    # The records come first, since an ending writes the result and then deletes the record.
+    reads = (b"HMGET", keys.records, *jids), *((b"GET", keys.result + jid) for jid in jids)
+    stored, *results = connection.try_each_unless_away(reads)
+    if isinstance(stored, StoreError):
+        return [stored] * len(jids)
+    return [
+        result if isinstance(result, StoreError) else _report(connection, jid, record, result)
+        for jid, record, result in zip(jids, stored, results, strict=True)
+    ]
 
 
-def read(connection: Connection, jid: str) -> Record:
-    return _record(connection.call("HMGET", connection.keys.status + jid, *_FIELDS))
-
-
-def read_each(connection: Connection, jids: Sequence[str]) -> list[Record | StoreError]:
-    """In one round trip. A read that Redis refuses has its error for a record."""
-    replies = connection.try_each_unless_away((b"HMGET", connection.keys.status + jid, *_FIELDS) for jid in jids)
-    return [reply if isinstance(reply, StoreError) else _record(reply) for reply in replies]
+def read(connection: Connection, jid: str) -> Report:
+    [report] = read_each(connection, [jid])
+    if isinstance(report, StoreError):
+        raise report
+    return report
 
 
 def wait_for_end(connection: Connection, jid: str, seconds: float) -> None:
-    """Return when the job ends, or after `seconds`. The token stays in place for other waiters."""
+    """Return when the job ends, or after `seconds`. The item that says so stays in place for other callers."""
     key = connection.keys.ended + jid
     try:
         if connection.run(_AWAIT, {"jid": jid}):

@@ -1,4 +1,4 @@
-"""Batches in users' tests, by the rules of lua/lib/batches.lua. Members are released at once."""
+"""Batches in users' tests, by the rules of lua/features/batches.lua. Members are released at once."""
 
 import time
 from collections import Counter, defaultdict, deque

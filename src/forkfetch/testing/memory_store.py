@@ -12,7 +12,7 @@ from forkfetch.protocol import moves
 from forkfetch.protocol.cancels import CANCELLED
 from forkfetch.protocol.checkpoints import Checkpoint
 from forkfetch.protocol.enqueue import REJECTED, EnqueueOptions, PreparedJob
-from forkfetch.protocol.keys import NOTICE_JOB
+from forkfetch.protocol.keys import HOOK_JOB
 from forkfetch.protocol.moves import Move
 from forkfetch.protocol.payloads import Payload, encode, new_jid
 from forkfetch.protocol.places import Place
@@ -143,7 +143,7 @@ class Memory:
         heard = self._registry.heard(self._registry.jobs.get(job.name))
         if heard == "all" or (heard and not was_announced):
             args = job.name, job.jid, outcome, was_announced
-            notice = {"class": NOTICE_JOB, "args": args, "jid": new_jid(), "ended_job": job.text.decode()}
+            notice = {"class": HOOK_JOB, "args": args, "jid": new_jid(), "ended_job": job.text.decode()}
             self.notices.append(Entry(self._now, Payload(encode(notice)), queue))
 
     def cancel(self, jid: str, running: bool, may_search: bool = True) -> bool:

@@ -15,7 +15,7 @@ from forkfetch.errors import Discard, Expired, JobCancelled, JobTimeout, Requeue
 from forkfetch.protocol import moves, policy
 from forkfetch.protocol.cancels import CANCELLED
 from forkfetch.protocol.failures import Failure, start_at_job
-from forkfetch.protocol.keys import NOTICE_JOB
+from forkfetch.protocol.keys import HOOK_JOB
 from forkfetch.protocol.moves import Move
 from forkfetch.protocol.notices import Heard
 from forkfetch.protocol.payloads import CRASH_FIELDS, Payload, Unreadable
@@ -95,7 +95,7 @@ def decide(run: Run, place: Place, error: BaseException, delay_of: DelayOf) -> D
     if decision.job is None:
         return decision
     how = decision.move.how
-    if decision.job.name == NOTICE_JOB:  # Those hooks are for the app's jobs.
+    if decision.job.name == HOOK_JOB:  # Those hooks are for the app's jobs.
         return replace(decision, calls_on_error=False, calls_on_dead=False)
     how.name, how.record_ttl = decision.job.name, run.record_ttl  # It may have failed before it was given a status.
     how.heard, how.calls_on_dead = _heard(run), decision.calls_on_dead
@@ -104,7 +104,7 @@ def decide(run: Run, place: Place, error: BaseException, delay_of: DelayOf) -> D
 
 def success(run: Run, place: Place) -> Move:
     ending = moves.success(place, run.job, run.stored_result)
-    if (heard := _heard(run)) and run.job.name != NOTICE_JOB:
+    if (heard := _heard(run)) and run.job.name != HOOK_JOB:
         ending.how.name, ending.how.heard = run.job.name, heard
     return ending
 

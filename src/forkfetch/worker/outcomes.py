@@ -13,7 +13,7 @@ from forkfetch.errors import Expired
 from forkfetch.logs.logger import log, log_job
 from forkfetch.protocol import policy
 from forkfetch.protocol.failures import Failure
-from forkfetch.protocol.keys import NOTICE_JOB, OTHER_NAMES
+from forkfetch.protocol.keys import HOOK_JOB, OTHER_NAMES
 from forkfetch.protocol.moves import Additions, Answer
 from forkfetch.protocol.payloads import Unreadable
 from forkfetch.system._progress import JobMetrics
@@ -61,7 +61,7 @@ class Outcomes:
         self._registry = registry
         names = [OTHER_NAMES, *registry.jobs]
         if any(map(registry.heard, registry.jobs.values())):
-            names.append(NOTICE_JOB)
+            names.append(HOOK_JOB)
         self._metrics = {name: slot.metrics.of_job(name) for name in names}
 
     def for_holder(self, holder: Holder, keep_result: Callable[[int, bytes], bool]) -> "Outcomes":

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 from forkfetch.protocol.scripts import Script
 from forkfetch.redis import Connection
 
-_NOTE = Script("jobs/note_change")
+_NOTE = Script("scripts/operating", "note_change")
 
 KEPT_FOR = 3600
 

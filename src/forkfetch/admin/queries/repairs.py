@@ -9,10 +9,10 @@ from forkfetch.protocol.places import Place
 from forkfetch.protocol.scripts import Script
 from forkfetch.redis import Connection
 
-_SET_PAUSED = Script("jobs/set_paused")
-_PURGE = Script("jobs/purge")
-_BREAK_LOCKS = Script("jobs/break_locks")
-_UNNAMED_LISTS = Script("masters/unnamed_lists")
+_SET_PAUSED = Script("scripts/operating", "set_paused")
+_PURGE = Script("scripts/operating", "purge")
+_BREAK_LOCKS = Script("scripts/operating", "break_locks")
+_UNNAMED_LISTS = Script("inspect/state", "unnamed_lists")
 
 
 def set_paused(connection: Connection, queue: str, paused: bool) -> bool:

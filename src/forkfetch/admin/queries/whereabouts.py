@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from forkfetch.protocol import places
-from forkfetch.protocol.keys import NOTICE_JOB, SHORT_VALUE, Keys
+from forkfetch.protocol.keys import HOOK_JOB, SHORT_VALUE, Keys
 from forkfetch.protocol.payloads import readable
 from forkfetch.protocol.places import Place
 from forkfetch.protocol.search import Found
@@ -73,7 +73,7 @@ def _place(keys: Keys, stored: _StoredPlace, text: bytes, running_on: bytes | No
 def _is_overtaken(connection: Connection, key: str, depth: int, moved_at: float) -> bool:
     """Queues are served in order. So a job has probably left if one that came after it is this near the front."""
     other = readable(connection.call("LINDEX", key, -depth) or b"")
-    since = other.timestamp("enqueued_at") if other and other.name != NOTICE_JOB else None  # A notice jumps the queue.
+    since = other.timestamp("enqueued_at") if other and other.name != HOOK_JOB else None  # A notice jumps the queue.
     return since is not None and since > moved_at + 0.001
 
 

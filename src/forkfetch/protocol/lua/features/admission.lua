@@ -1,0 +1,169 @@
+-- Letting a job on a working list start. It takes all of its permits or none, and its record then says that it runs.
+local base, payloads, records = require("base"), require("payloads"), require("records")
+local call = base.call
+local admission = {}
+
+local NOT_ADMITTED, ADMITTED, ADMITTED_WITH_PERMITS = "n", "y", "p"
+
+-- A holder has the `name` that its permits bear. `held` is a jid and then its limits' ids, and `has` is a set of those.
+local new_holders = {}
+local function new_holder(session, serial, jid)
+  local holder = { serial = serial, name = session .. "/" .. serial, held = { jid }, has = {} }
+  new_holders[#new_holders + 1] = holder
+  return holder
+end
+
+-- Call this before the script ends, since a permit is found by its holder.
+function admission.register_holders(session)
+  local fields = {}
+  for _, holder in ipairs(new_holders) do
+    if holder.held[2] then
+      fields[#fields + 1], fields[#fields + 2] = holder.serial, cjson.encode(holder.held)
+    end
+  end
+  if fields[1] then
+    call("HSET", $HOLDERS .. session, unpack(fields))
+  end
+  new_holders = {}
+end
+
+-- Among waiters that take turns, room is not for whoever asks first. Or a stream of newcomers would get each opening,
+-- and so would the stream of waiters that another of their limits wakes while this one is full.
+local function is_out_of_turn(id, lane, needs)
+  local next_lane = call("ZRANGE", $WAITING_TURNS .. id, "0", "0")[1]
+  if not next_lane then
+    return false
+  end
+  local lanes = require("lanes")
+  local lead = lanes.priority(next_lane) - lanes.priority(lane)
+  if lead ~= 0 or not needs.woken_by then
+    return lead >= 0
+  end
+  local oldest = call("ZRANGE", require("places").waiters(id, lane).key, "0", "0", "WITHSCORES")[2]
+  return oldest and needs.since and tonumber(oldest) < needs.since
+end
+
+-- Returns "go", "again", or the position (from 0) of a limit to wait on. `used` gets the limits whose room is taken.
+local function take_permits(needs, lane, holder, used)
+  local limits = require("limits")
+  for _, limit in ipairs(needs.limits) do
+    if limits.has_woken[limit.id] then -- Were its room freed and taken in one step, no waiter elsewhere could get it.
+      return "again"
+    end
+  end
+  for position, limit in ipairs(needs.limits) do
+    if not holder.has[limit.id] then
+      used[limit.id] = limits.room(limit) == 0
+      if used[limit.id] or limits.has_waiters(limit.id) and is_out_of_turn(limit.id, lane, needs) then
+        return position - 1
+      end
+    end
+  end
+  for _, limit in ipairs(needs.limits) do
+    if not holder.has[limit.id] then
+      if not limit.per then
+        holder.held[#holder.held + 1], holder.has[limit.id] = limit.id, true
+      end
+      limits.take_permit(limit, holder.name)
+    end
+    used[limit.id] = true
+  end
+  return "go"
+end
+
+local function judge(list, text, needs, holder, used)
+  local job = payloads.header(text) or { token = "", jid = needs.jid, name = needs.name }
+  local record, moves = records.of(job), require("moves")
+  if moves.drop_if_ended(list, text, job, record, true) then
+    moves.drop_ended_at_front(require("places").queue(list.queue, job.lane))
+    require("waiters").wake_all()
+    return "gone"
+  end
+  local locker = needs.claim and require("locks").holder(needs.claim.lock.unique_digest)
+  if locker and locker ~= job.jid then
+    return "locked"
+  end
+  local verdict = needs.limits[1] and take_permits(needs, job.lane, holder, used) or "go"
+  if verdict ~= "go" then
+    return verdict
+  end
+
+  record = record or needs.record and records.adopt(job, text, list, needs.record)
+  if record then
+    records.move(record, list)
+    if needs.record and needs.record.ttl and not records.details(record).ttl then -- Its producer did not know of it.
+      records.change(record, { ttl = needs.record.ttl })
+    end
+    if records.details(record).overdue_at then -- A call that replaces a retry of this run begins a new burst.
+      records.change(record, { overdue_at = false })
+    end
+    if needs.claim and not locker then
+      require("locks").take(needs.claim, job.jid)
+    end
+  end
+  if needs.unlock then
+    require("locks").release(needs.unlock, job.jid)
+  end
+  return "go"
+end
+
+-- A job asks to start. `ask` is an Ask of exchange.py. Returns a Verdict, or the position of a limit to wait on.
+function admission.answer(session, ask, text)
+  local list, needs, used = ask.list, ask.needs, {}
+  list.newest_first = true
+  if not require("places").holds(list, text) then
+    return "gone"
+  end
+  local verdict = judge(list, text, needs, new_holder(session, ask.holder, needs.jid), used)
+  if needs.woken_by and not used[needs.woken_by] and verdict ~= "again" then
+    require("limits").wake(needs.woken_by, 1) -- It leaves unused the room that it was woken for.
+  end
+  return verdict
+end
+
+local function has_rate(limits)
+  for _, limit in ipairs(limits) do
+    if limit.per then
+      return true
+    end
+  end
+end
+
+-- Admit the jobs of a fetch by their headers, which spares each a round trip. Returns a letter for each job.
+-- Jobs that run one after another share a holder. A rate counts starts, so only the first of those can use one, and
+-- the worker gives up the holder's permits when a job has to ask, so no job after that one takes any.
+function admission.admit_fetched(session, number, list, texts, run_in_turn)
+  local jobs, positions, letters, running, shared, takes_permits = {}, {}, {}, {}, nil, true
+  for position, text in ipairs(texts) do
+    local job = payloads.header_in_place(text)
+    letters[position] = NOT_ADMITTED
+    if job and (job.token ~= "" or job.limits ~= "") and not string.find(job.flags, "?", 1, true) then
+      jobs[#jobs + 1], positions[#jobs + 1] = job, position
+    end
+  end
+  for at, record in ipairs(records.of_each(jobs)) do
+    local job, position = jobs[at], positions[at]
+    local may_start = job.token == "" or record and record.state ~= "dead"
+    if may_start and job.limits == "" then
+      letters[position] = ADMITTED
+    elseif may_start and takes_permits then
+      local needs = { limits = payloads.limits(job) }
+      local holder = shared or new_holder(session, number .. "." .. (run_in_turn and 0 or position - 1), job.jid)
+      shared = run_in_turn and holder
+      local is_too_early = run_in_turn and position > 1 and has_rate(needs.limits)
+      if not is_too_early and select(2, base.try(take_permits, needs, job.lane, holder, {})) == "go" then
+        letters[position] = ADMITTED_WITH_PERMITS
+      end
+    end
+    if letters[position] == NOT_ADMITTED then
+      takes_permits = not run_in_turn
+    elseif record then
+      running[#running + 1] = record
+    end
+  end
+  admission.register_holders(session)
+  records.move_each(running, list)
+  return table.concat(letters)
+end
+
+return admission

@@ -1,0 +1,260 @@
+-- A worker's one round trip. The path of a plain job is all here, and opens no module.
+local call = redis.call -- The one in base.lua says more in its errors, and is slower.
+local identity, session, prefix, last_queue, number = ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
+local FIRST_QUEUE, MOST_BYTES = 11, 1048576
+local first_text = FIRST_QUEUE + ARGV[10]
+
+-- "c" for a job that runs as a coroutine, and "t" for one that takes a thread. The script is rendered with a line for
+-- each async job, and a line that ends in a tab for each job whose payloads say which they are.
+local kinds_by_name = {}
+local function kind_of(text)
+  if $ASYNC_NAMES == "" then
+    return "t"
+  end
+  local name = string.match(text, '^{"class":"([^"\\]*)"') or require("payloads").describe(text).name or ""
+  local kind = kinds_by_name[name] or string.find($ASYNC_NAMES, "\n" .. name .. "\n", 1, true) and "c"
+    or string.find($ASYNC_NAMES, "\n" .. name .. "\t", 1, true) and "either" or "t"
+  kinds_by_name[name] = kind
+  if kind == "either" then
+    local job = require("payloads").header(text)
+    return job and string.find(job.flags, "a", 1, true) and "c" or "t"
+  end
+  return kind
+end
+
+-- Returns the jobs, oldest first, and their kinds. With `room`, it stops at a job of a kind that has none left.
+local function fetch_from(queue, list, has_lanes, room)
+  local jobs, count, kinds, bytes = {}, 0, room and {}, 0
+  local function take_from(key, most)
+    for taken = 0, most - 1 do
+      local job = redis.pcall("LMOVE", key, list, "RIGHT", "LEFT")
+      local size = job and #job or 0
+      if size == 0 and job ~= "" then -- The queue is empty, or its key is no list, which the housekeeper reports.
+        if job and not string.find(job.err, "^WRONGTYPE") then
+          error(job.err)
+        end
+        return taken, true
+      elseif size > $LARGEST_FETCHED then
+        return taken + 1, false, job
+      elseif room then
+        local kind = kind_of(job)
+        if room[kind] == 0 then
+          call("LMOVE", list, key, "LEFT", "RIGHT")
+          return taken, false
+        end
+        room[kind], kinds[count + 1] = room[kind] - 1, kind
+      end
+      count, bytes = count + 1, bytes + size
+      jobs[count] = job
+      if bytes >= MOST_BYTES then
+        return taken + 1, false
+      end
+    end
+    return most, true
+  end
+
+  local most, oversized = tonumber(ARGV[7]), nil
+  if has_lanes then
+    require("lanes").fetch(queue, most, function(key, wanted)
+      local taken, goes_on
+      taken, goes_on, oversized = take_from(key, wanted)
+      return taken, goes_on
+    end)
+  else
+    oversized = select(3, take_from(($FETCHED_FROM == "" and $QUEUE or $FETCHED_FROM) .. queue, most))
+  end
+  if oversized then
+    require("moves").bury_oversized(list, oversized, $MAX_BYTES)
+  end
+  return jobs, kinds
+end
+
+-- By name, "paused" or "lanes" for each queue that is not simply a list to fetch from.
+local function special_queues()
+  local states = {}
+  if call("EXISTS", $PAUSED, $LANE_COUNTS) > 0 then
+    local call_if_right_type = require("base").call_if_right_type
+    for _, name in ipairs($FETCHED_FROM == "" and call_if_right_type("HKEYS", $LANE_COUNTS) or {}) do
+      states[name] = "lanes"
+    end
+    for _, name in ipairs(call_if_right_type("SMEMBERS", $PAUSED) or {}) do
+      states[name] = "paused"
+    end
+  end
+  return states
+end
+
+local function unregister_if_empty(list)
+  if call("EXISTS", list) == 0 then
+    call("HDEL", $LISTS .. identity, list)
+  end
+end
+
+-- From the first queue that has a job. Returns the jobs, that queue's position in the order, and the jobs' kinds.
+local function fetch(room)
+  local states = special_queues()
+  for at = FIRST_QUEUE, first_text - 1 do
+    local queue, state = ARGV[at], states[ARGV[at]]
+    local list, is_new = prefix .. queue, queue ~= last_queue
+    local may_have_jobs = not is_new or state or $FETCHED_FROM ~= "" or call("EXISTS", $QUEUE .. queue) == 1
+    if state ~= "paused" and may_have_jobs then
+      if is_new then
+        call("HSET", $LISTS .. identity, list, queue)
+      end
+      local jobs, kinds = fetch_from(queue, list, state == "lanes", room)
+      if jobs[1] then
+        return jobs, at - FIRST_QUEUE, kinds
+      elseif is_new then
+        unregister_if_empty(list)
+      end
+    end
+  end
+  return {}, 0
+end
+
+local next_text = first_text
+local function take_text()
+  next_text = next_text + 1
+  return ARGV[next_text - 1]
+end
+
+local function answer_asks(asks, reply)
+  local admission, name = require("admission"), identity .. ":" .. session
+  reply.verdicts = {}
+  for position, ask in ipairs(asks) do
+    local ok, verdict = require("base").try(admission.answer, name, ask, ask.text)
+    reply.verdicts[position] = ok and verdict or { failure = verdict }
+    if verdict == "gone" and last_queue == "" then
+      unregister_if_empty(ask.list.key)
+    end
+  end
+  admission.register_holders(name)
+end
+
+local function settle(group, reply, is_deleted)
+  local list, texts, results = group.list, {}, {}
+  for _ = 1, group.done or 0 do
+    call("LREM", list.key, "-1", take_text())
+  end
+  for _ = 1, group.succeeded or 0 do
+    local text, result = take_text(), take_text()
+    if is_deleted or call("LREM", list.key, "-1", text) == 1 then
+      texts[#texts + 1], results[#texts + 1] = text, result
+    end
+  end
+  if texts[1] then
+    local endings = require("endings")
+    endings.succeed_each(texts, results, list.queue)
+    if endings.to_wake[1] then
+      require("waiters").wake_all()
+    end
+  end
+  for _, move in ipairs(group.moves or {}) do
+    reply.answers = reply.answers or {}
+    table.insert(reply.answers, require("moves").make(list, move, take_text(), take_text(), take_text()))
+  end
+  if last_queue == "" then
+    unregister_if_empty(list.key)
+  end
+end
+
+local function carry_out(request, reply, is_deleted)
+  local name = identity .. ":" .. session
+  for _, ask in ipairs(request.asks or {}) do
+    ask.text = take_text()
+  end
+  for _, refund in ipairs(request.refunds or {}) do
+    local limits = require("limits")
+    limits.free(name, { refund.holder })
+    for _, id in ipairs(refund.rates or {}) do
+      limits.free_permit(id, name .. "/" .. refund.holder)
+    end
+  end
+  -- Jobs that run side by side ask before any permit is freed, or they would always have to ask again.
+  if request.asks and last_queue == "" then
+    answer_asks(request.asks, reply)
+  end
+  if request.frees then -- Before the moves, so that a job which goes back lands ahead of the waiter woken.
+    require("limits").free(name, request.frees)
+  end
+  for _, group in ipairs(request.settled or {}) do
+    settle(group, reply, is_deleted)
+  end
+  if request.asks and last_queue ~= "" then
+    answer_asks(request.asks, reply)
+  end
+end
+
+local function repeated(turn, count, reply)
+  local jobs = {}
+  if count ~= "0" then
+    local newest_first = call("LRANGE", prefix .. ARGV[FIRST_QUEUE + turn], "0", string.format("%d", count - 1))
+    for position, job in ipairs(newest_first) do
+      jobs[#newest_first + 1 - position] = job
+    end
+  end
+  jobs[#jobs + 1] = reply == "" and tonumber(turn) or reply
+  return jobs
+end
+
+-- Free permits, settle the jobs that have run, admit the jobs that ask to start, and fetch more.
+-- request      a Request of exchange.py
+-- ARGV[2..4]   the master's identity; the session; the prefix of the working lists to fetch onto
+-- ARGV[5]      for a worker that runs one job at a time, the queue of its last fetch, or a space before the first
+-- ARGV[6..10]  the exchange's number; the most jobs to fetch; "1" if the fetch is to admit them; "all done" if every job
+--              of that last fetch has succeeded; how many queues
+-- then         the queues, in the order to try them; then the text of each job that asks; then the texts of each of `settled`
+-- Returns      the jobs fetched, oldest first, and then a Reply of exchange.py, or just its turn if that is all;
+--              or nil if the session must be opened again
+-- Invariant    a number is acted on once, and only straight after the one before it
+function scripts.exchange(request)
+  if call("SISMEMBER", $FENCE .. identity, session) == 0 then
+    return false
+  end
+  local sessions = $SESSIONS .. identity
+  local last, last_fetch, last_reply = string.match(call("HGET", sessions, session) or "", "^(%d+) (%d+) (.*)")
+  if not last or last_reply == "failed" then
+    return false
+  elseif last == number then
+    return repeated(string.match(last_reply, "^(%d+) (%d+) (.*)"))
+  elseif last + 1 ~= number + 0 then
+    return false
+  end
+
+  local last_list, is_deleted, fetches = prefix .. last_queue, ARGV[9] == "all done", first_text > FIRST_QUEUE
+  -- Only a fetch adds to that list, and the number shows that there has been no other. A full Redis lets a script
+  -- write once it has removed something, or nothing.
+  call("DEL", is_deleted and last_list or KEYS[1])
+  call("HSET", sessions, session, last .. " " .. last_fetch .. " failed") -- Which stands if this script stops part way.
+  local reply, jobs, turn, kinds = {}, {}, 0, nil
+  if next(request) then
+    carry_out(request, reply, is_deleted)
+  end
+
+  if fetches then
+    for _ = 1, last_queue ~= "" and not is_deleted and call("LLEN", last_list) or 0 do -- They have not started.
+      require("moves").give_back_newest({ kind = "working", key = last_list, queue = last_queue })
+    end
+    jobs, turn, kinds = fetch(request.room)
+    last_fetch, reply.kinds = number, kinds and table.concat(kinds)
+  end
+  for at = 1, ARGV[8] == "1" and #jobs or 0 do
+    if string.find(jobs[at], '^{"class":"[^"]*","forkfetch":') then
+      local queue = ARGV[FIRST_QUEUE + turn]
+      local list = { kind = "working", key = prefix .. queue, queue = queue }
+      reply.admitted = require("admission").admit_fetched(identity .. ":" .. session, number, list, jobs, last_queue ~= "")
+      break
+    end
+  end
+
+  reply.problems = opened.base and opened.base.problems[1] and opened.base.problems
+  reply.woke_waiter = opened.limits and next(opened.limits.has_woken) and true
+  local reply_text = ""
+  if next(reply) then
+    reply.turn = turn
+    reply_text = cjson.encode(reply)
+  end
+  call("HSET", sessions, session, string.format("%s %s %d %d ", number, last_fetch, turn, #jobs) .. reply_text)
+  jobs[#jobs + 1] = reply_text == "" and turn or reply_text
+  return jobs
+end

@@ -1,0 +1,163 @@
+-- What falls due with time.
+local base = require("base")
+local call, call_if_right_type, exact, whole, now = base.call, base.call_if_right_type, base.exact, base.whole, base.now
+
+local MOST_LIMITS = 100
+
+-- Up to `most` members of a sorted set with scores up to `latest`, lowest first.
+-- It reads a few at a time and stops at a megabyte, so that large jobs do not hold Redis.
+local function oldest(key, latest, most)
+  local LONGEST_STEP, MOST_BYTES = 20, 1048576
+  local members, bytes = {}, 0
+  repeat
+    local step = math.min(#members + 1, LONGEST_STEP, most - #members)
+    local found = call("ZRANGEBYSCORE", key, "-inf", exact(latest), "LIMIT", whole(#members), whole(step))
+    for _, member in ipairs(found) do
+      if bytes < MOST_BYTES then
+        members[#members + 1], bytes = member, bytes + #member
+      end
+    end
+  until #found < step or #members >= most or bytes >= MOST_BYTES
+  return members
+end
+
+-- All that an idle housekeeper needs to know.
+-- request  within, how many seconds to look ahead
+-- Returns  the time; the size of the dead set; whether a running job is cancelled; when schedule, retry, the limits,
+--          the work on batches and the schedules are next due ("inf": not so soon)
+function scripts.next_due(request)
+  local horizon = now() + request.within
+  local reply = { exact(now()), call_if_right_type("ZCARD", $DEAD) or 0, call("EXISTS", $CANCELLING) }
+  for _, key in ipairs({ $SCHEDULE, $RETRY, $LIMITS, $BATCH_WORK, $SCHEDULES }) do
+    local first = call_if_right_type("ZRANGEBYSCORE", key, "-inf", exact(horizon), "WITHSCORES", "LIMIT", "0", "1")
+    reply[#reply + 1] = first and first[2] or "inf"
+  end
+  return reply
+end
+
+-- Read the first jobs that are due. A job that is too large to read goes to its queue here, to be judged when fetched.
+-- request  source, a sorted set; most, to return; largest, the size that can be read
+-- Returns  the jobs; then the problems
+function scripts.due_jobs(request)
+  local jobs = {}
+  for _, text in ipairs(oldest(request.source.key, now(), request.most)) do
+    if #text <= request.largest then
+      jobs[#jobs + 1] = text
+    else
+      local job = require("payloads").describe(text)
+      local move = { to = "back", queue = job.queue or "default", jid = job.jid, name = job.name }
+      base.allow_writes_when_full()
+      require("moves").make(request.source, move, text, "", "")
+    end
+  end
+  return { jobs, base.problems }
+end
+
+-- Drop some of the oldest dead jobs that are over the cap.
+-- request  cap
+-- Returns  the jobs dropped, abridged
+function scripts.trim_dead(request)
+  local over = call("ZCARD", $DEAD) - request.cap
+  if over <= 0 then
+    return {}
+  end
+  local dropped = oldest($DEAD, math.huge, math.min(over, base.budget))
+  call("ZREMRANGEBYRANK", $DEAD, "0", whole(#dropped - 1))
+  for position, text in ipairs(dropped) do
+    require("endings").forget_dead(text)
+    dropped[position] = require("payloads").abridged(text, 65536)
+  end
+  return dropped
+end
+
+-- `scan` has the lanes that are left of a page of them, and the cursor of the next page.
+local function recheck_waiters(id, after, scan)
+  after = require("limits").return_all(id, scan.lanes[#scan.lanes], after)
+  if after then
+    return call("HSET", $LIMIT .. id, "recheck_after", after .. "")
+  end
+  table.remove(scan.lanes)
+  while not scan.lanes[1] and scan.cursor ~= "0" do
+    local page = call("ZSCAN", $WAITING_TURNS .. id, scan.cursor or "0", "COUNT", "20")
+    scan.cursor = page[1]
+    for at = 1, #page[2], 2 do
+      scan.lanes[#scan.lanes + 1] = page[2][at] ~= $PLAIN_LANE and page[2][at] or nil
+    end
+  end
+  if scan.lanes[1] then
+    call("HSET", $LIMIT .. id, "recheck_after", "-inf", "recheck_lanes", cjson.encode(scan))
+  else
+    call("HDEL", $LIMIT .. id, "recheck_after", "recheck_lanes")
+  end
+end
+
+-- Look at the limits that are due: wake the waiters that fit, or send all of them back to be judged anew.
+-- Returns  nothing; then the problems
+function scripts.wake_limits()
+  local function look_at(id)
+    local after, scan = unpack(call("HMGET", $LIMIT .. id, "recheck_after", "recheck_lanes"))
+    if after then
+      recheck_waiters(id, after, scan and cjson.decode(scan) or { lanes = { $PLAIN_LANE } })
+    end
+    require("limits").wake(id, math.huge)
+  end
+
+  base.allow_writes_when_full()
+  for _, id in ipairs(call("ZRANGEBYSCORE", $LIMITS, "-inf", exact(now()), "LIMIT", "0", whole(MOST_LIMITS))) do
+    if base.budget > 0 and not base.try_or_report("wake the jobs that wait on " .. id, look_at, id) then
+      call("ZADD", $LIMITS, exact(now() + 5), id)
+    end
+  end
+  return { false, base.problems }
+end
+
+-- Have every waiter of these limits judged anew.
+-- ARGV[2..]  the limits' ids
+function scripts.recheck_limits()
+  base.allow_writes_when_full()
+  for at = 2, #ARGV do
+    local id = ARGV[at]
+    if call("EXISTS", $WAITING .. id, $WAITING_TURNS .. id) > 0 then
+      call("HSET", $LIMIT .. id, "recheck_after", "-inf")
+      call("HDEL", $LIMIT .. id, "recheck_lanes")
+      call("ZADD", $LIMITS, exact(now()), id)
+    end
+  end
+end
+
+-- Note that a master with this set of limits is running.
+-- request  hash, of those limits; ttl, for how many seconds that holds
+-- Returns  the versions that no running master has any more
+function scripts.renew_version(request)
+  base.allow_writes_when_full()
+  require("limits").renew_version(request)
+  return (call("ZRANGEBYSCORE", $LIMIT_VERSIONS, "-inf", exact(now())))
+end
+
+-- The running jobs of one master that are to be stopped. It also drops the marks of plain jobs that have succeeded.
+-- request    lists, the prefix of that master's working lists
+-- ARGV[2..]  the jids that the last look did not find on their lists
+-- Returns    each one's jid, then its working list
+function scripts.cancelling_here(request)
+  local prefix, found, exists = request.lists, {}, {}
+  local function unmark(jid)
+    if call_if_right_type("HEXISTS", $RECORDS, jid) ~= 1 then -- Else its ending does this.
+      call("HDEL", $CANCELLING, jid)
+    end
+  end
+
+  for at = 2, #ARGV do
+    unmark(ARGV[at])
+  end
+  local marks = call("HGETALL", $CANCELLING)
+  for at = 1, #marks, 2 do
+    local jid, list = marks[at], marks[at + 1]
+    exists[list] = exists[list] or call("EXISTS", list)
+    if exists[list] == 0 then
+      unmark(jid)
+    elseif string.sub(list, 1, #prefix) == prefix then
+      found[#found + 1] = { jid, list }
+    end
+  end
+  return found
+end

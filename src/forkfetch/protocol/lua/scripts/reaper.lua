@@ -1,0 +1,106 @@
+-- The reaper lists the ids of all records and tombstones, strikes off each id that it finds in a place, and ends the rest.
+-- With `in_redis`, the ids that it has yet to find are in the set `unseen`. Otherwise they go to the housekeeper.
+local base, records = require("base"), require("records")
+local call, call_if_right_type, exact, whole = base.call, base.call_if_right_type, base.exact, base.whole
+
+local UNSEEN_SECONDS, MOST_IN_COMMAND = "86400", 1000
+
+local function hand_over(request, command, ids)
+  if not request.in_redis then
+    return ids
+  end
+  base.allow_writes_when_full()
+  for first = 1, #ids, MOST_IN_COMMAND do
+    call(command, $UNSEEN, unpack(ids, first, math.min(first + MOST_IN_COMMAND - 1, #ids)))
+  end
+  call("EXPIRE", $UNSEEN, UNSEEN_SECONDS)
+  return {}
+end
+
+-- One page of the ids.
+-- request  cursor, count, in_redis; of_tombstones, for those and not the records
+-- Returns  the next cursor; how many ids there were; how many of those have no token; the ids
+function scripts.list_ids(request)
+  local command, key = request.of_tombstones and "ZSCAN" or "HSCAN", request.of_tombstones and $TOMBSTONES or $RECORDS
+  local scan = call_if_right_type(command, key, request.cursor, "COUNT", whole(request.count)) or { "0", {} }
+  local ids, without_token = {}, 0
+  for at = 1, #scan[2], 2 do
+    local token = string.match(scan[2][at + 1], "^%x*")
+    ids[#ids + 1] = request.of_tombstones and scan[2][at] or records.id({ token = token, jid = scan[2][at] })
+    without_token = without_token + (token == "" and 1 or 0)
+  end
+  return { scan[1], #ids, without_token, hand_over(request, "SADD", ids) }
+end
+
+-- One page of the look through the places.
+-- request  places, cursor and count, as paging.lua takes them; in_redis; decodes, if some record has no token
+-- Returns  how many places it has finished; the next cursor; the ids of the jobs seen
+function scripts.look(request)
+  local payloads, places, ids = require("payloads"), require("places"), {}
+  local finished, cursor = require("paging").read(request, function(position, entry)
+    local place = request.places[position + 1]
+    local job = (request.decodes and payloads.job or payloads.header)((places.read_entry(place, entry)))
+    -- Another program may have buried a job, and then the job has yet to be ended.
+    local record = job and place.kind == "dead" and records.of(job)
+    if job and job.jid and not (record and record.state ~= "dead") then
+      ids[#ids + 1] = records.id(job)
+    end
+  end)
+  return { finished, cursor, hand_over(request, "SREM", ids) }
+end
+
+-- Returns what the log says of the job, if it was lost.
+local function reap(id, began)
+  local token, jid = string.match(id, "^(%x*)|(.*)")
+  if tonumber(call_if_right_type("ZSCORE", $TOMBSTONES, id) or began) < began then
+    call("ZREM", $TOMBSTONES, id)
+  end
+  local record = records.of({ token = token, jid = jid })
+  if not record or select(2, records.place(record)) >= began then
+    return nil
+  end
+  local details, text = records.details(record), records.payload(record)
+  base.spend(text or "")
+  local only_has_checkpoint = token == "" and record.lock == "" and not details.ttl -- Its success may not have said so.
+  if record.state == "dead" or only_has_checkpoint then
+    return records.delete_each({ record })
+  end
+  local ending = { status = "cancelled", value = "it was lost: something other than forkfetch took it from Redis" }
+  local held_lock = record.lock ~= "" and require("locks").release(record.lock, jid)
+  require("endings").end_job(text and require("payloads").job(text) or record, record, text, ending)
+  require("waiters").wake_all()
+  return { jid, details.name, held_lock and 1 or 0 }
+end
+
+-- End the jobs that a pass did not find, unless they moved after it began.
+-- request    began, when the pass did; in_redis
+-- ARGV[2..]  the ids, unless they are in Redis
+-- Returns    how many ids it got through, and for each job ended: jid, name, 1 if it held a lock; then the problems
+function scripts.reap(request)
+  local count, ended = 0, {}
+  base.allow_writes_when_full()
+  while base.budget > 0 do
+    local id = request.in_redis and call("SRANDMEMBER", $UNSEEN) or ARGV[count + 2]
+    if not id then
+      break
+    end
+    count, base.budget = count + 1, base.budget - 1
+    base.try_or_report("end a lost job", function()
+      ended[#ended + 1] = reap(id, request.began)
+    end)
+    if request.in_redis then
+      call("SREM", $UNSEEN, id)
+    end
+  end
+  return { { count, ended }, base.problems }
+end
+
+-- Take some locks whose ttl has run out off the list of locks.
+-- Returns  1 if there may be more
+function scripts.unlist_lapsed_locks()
+  local lapsed = call_if_right_type("ZCOUNT", $LOCKS, "-inf", exact(base.now())) or 0
+  if lapsed > 0 then
+    call("ZREMRANGEBYRANK", $LOCKS, "0", whole(math.min(lapsed, MOST_IN_COMMAND) - 1))
+  end
+  return lapsed > MOST_IN_COMMAND and 1 or 0
+end

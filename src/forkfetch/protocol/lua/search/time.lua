@@ -1,3 +1,0 @@
--- Returns  the server's time, as every script sees it
--- uses: base
-return exact(now())
