@@ -1,4 +1,4 @@
-"""The last release and the working tree, on one project and one Redis."""
+"""Earlier releases and the working tree, on one project and one Redis."""
 
 import json
 import sys
@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from harness import release
-from harness.waiting import wait_for
 
 
 class Release:
@@ -44,29 +43,18 @@ class Release:
         return json.loads(done.stdout)
 
 
-def assert_nothing_is_left(project):
-    """The last release leaves the index as it is when it ends a job. The reaper clears that, and must end nothing."""
-    wait_for(lambda: not project.redis.exists("forkfetch:sampler"), "a lease that the last release ignores to lapse")
-    assert project.leftovers() in ([], ["forkfetch:index"])
-    if project.leftovers():
-        master = project.start("--queues", "spare", "--reaper-interval", 0.05)
-        wait_for(lambda: not project.redis.exists("forkfetch:index"), "the reaper to clear the index")
-        assert master.stop() == 0
-        assert "as cancelled" not in master.log
-    assert project.leftovers() == []
+def installed(project, stored_format):
+    folder = release.folder_of(release.COMMITS[stored_format])
+    assert (folder / "installed").exists(), "Run this through `make test-upgrade`."
+    return Release(project, folder)
 
 
 @pytest.fixture
 def old(project):
-    assert (release.FOLDER / "installed").exists(), "Run this through `make test-upgrade`."
-    return Release(project, release.FOLDER)
+    """The last release."""
+    return installed(project, 2)
 
 
 @pytest.fixture
 def new(project):
     return Release(project, None)
-
-
-@pytest.fixture(params=["old then new", "new then old"])
-def both(request, old, new):
-    return (old, new) if request.param == "old then new" else (new, old)
