@@ -3,7 +3,7 @@
 from forkfetch.protocol import cancels
 from forkfetch.protocol.payloads import readable
 from forkfetch.redis import Connection
-from forkfetch.system._progress import hash_of
+from forkfetch.system._table import hash_of
 from forkfetch.system.process_context import ProcessContext
 
 
@@ -25,6 +25,6 @@ class Cancels:
                     self._hashes[key, job.jid] = hash_of(text)
         hashes, running = set(self._hashes.values()), set[int]()
         for slot in self._slots:
-            running |= (slot.runs or slot.table).cancel(hashes)
+            running |= slot.table.cancel(hashes)
         self._gone = [jid for _, jid in wanted - self._hashes.keys()]
         self._hashes = {job: text_hash for job, text_hash in self._hashes.items() if text_hash in running}

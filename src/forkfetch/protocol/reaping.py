@@ -24,13 +24,12 @@ class Lost(NamedTuple):
 class Unseen:
     """The records and tombstones whose jobs a pass has yet to find. Each generator makes one short call in a step.
 
-    If they are kept `in_redis`, no id crosses the network. Ids that an unfinished pass has left there do no harm, since
-    only a pass that has looked everywhere ends a job.
+    `began` is when the pass did, by Redis's clock. If the ids are kept `in_redis`, none crosses the network.
     """
 
-    def __init__(self, connection: Connection, count: int, *, in_redis: bool) -> None:
+    def __init__(self, connection: Connection, began: float, count: int, *, in_redis: bool) -> None:
         self._connection = connection
-        self._request = {"count": count, "in_redis": in_redis}
+        self._request = {"began": began, "count": count, "in_redis": in_redis}
         self._ids: set[bytes] = set()
         self._some_lack_token = False
         self.count = 0
@@ -56,10 +55,10 @@ class Unseen:
             self._ids.difference_update(ids)
             yield
 
-    def reap(self, began: float) -> Iterator[list[Lost]]:
-        ids, done, request = [*self._ids], 0, self._request | {"began": began}
+    def reap(self) -> Iterator[list[Lost]]:
+        ids, done = [*self._ids], 0
         while True:
-            count, lost = problems.run(self._connection, _REAP, request, *ids[done : done + JOBS_PER_SCRIPT])
+            count, lost = problems.run(self._connection, _REAP, self._request, *ids[done : done + JOBS_PER_SCRIPT])
             if not count:
                 return
             done += count

@@ -1,24 +1,36 @@
 -- The reaper lists the ids of all records and tombstones, strikes off each id that it finds in a place, and ends the rest.
--- With `in_redis`, the ids that it has yet to find are in the set `unseen`. Otherwise they go to the housekeeper.
+-- With `in_redis`, the ids that it has yet to find are in the sorted set `unseen`. Otherwise they go to the housekeeper.
+-- Two passes overlap if a master stalls past its lease, so an id's score there is when the pass that listed it `began`.
 local base, records = require("base"), require("records")
 local call, call_if_right_type, exact, whole = base.call, base.call_if_right_type, base.exact, base.whole
 
 local UNSEEN_SECONDS, MOST_IN_COMMAND = "86400", 1000
 
-local function hand_over(request, command, ids)
+local function add_unseen(request, ids)
+  for _, id in ipairs(ids) do
+    call("ZADD", $UNSEEN, exact(request.began), id)
+  end
+  call("EXPIRE", $UNSEEN, UNSEEN_SECONDS)
+end
+
+local function strike_off(_, ids)
+  for first = 1, #ids, MOST_IN_COMMAND do
+    call("ZREM", $UNSEEN, unpack(ids, first, math.min(first + MOST_IN_COMMAND - 1, #ids)))
+  end
+end
+
+-- Returns the ids that the housekeeper is to get.
+local function hand_over(request, store, ids)
   if not request.in_redis then
     return ids
   end
   base.allow_writes_when_full()
-  for first = 1, #ids, MOST_IN_COMMAND do
-    call(command, $UNSEEN, unpack(ids, first, math.min(first + MOST_IN_COMMAND - 1, #ids)))
-  end
-  call("EXPIRE", $UNSEEN, UNSEEN_SECONDS)
+  store(request, ids)
   return {}
 end
 
 -- One page of the ids.
--- request  cursor, count, in_redis; of_tombstones, for those and not the records
+-- request  cursor, count, in_redis, began; of_tombstones, for those and not the records
 -- Returns  the next cursor; how many ids there were; how many of those have no token; the ids
 function scripts.list_ids(request)
   local command, key = request.of_tombstones and "ZSCAN" or "HSCAN", request.of_tombstones and $TOMBSTONES or $RECORDS
@@ -29,7 +41,7 @@ function scripts.list_ids(request)
     ids[#ids + 1] = request.of_tombstones and scan[2][at] or records.id({ token = token, jid = scan[2][at] })
     without_token = without_token + (token == "" and 1 or 0)
   end
-  return { scan[1], #ids, without_token, hand_over(request, "SADD", ids) }
+  return { scan[1], #ids, without_token, hand_over(request, add_unseen, ids) }
 end
 
 -- One page of the look through the places.
@@ -46,7 +58,7 @@ function scripts.look(request)
       ids[#ids + 1] = records.id(job)
     end
   end)
-  return { finished, cursor, hand_over(request, "SREM", ids) }
+  return { finished, cursor, hand_over(request, strike_off, ids) }
 end
 
 -- Returns what the log says of the job, if it was lost.
@@ -80,16 +92,19 @@ function scripts.reap(request)
   local count, ended = 0, {}
   base.allow_writes_when_full()
   while base.budget > 0 do
-    local id = request.in_redis and call("SRANDMEMBER", $UNSEEN) or ARGV[count + 2]
+    local id, listed_by = ARGV[count + 2], request.began
+    if request.in_redis then
+      id, listed_by = unpack(call("ZRANGEBYSCORE", $UNSEEN, "-inf", exact(request.began), "WITHSCORES", "LIMIT", "0", "1"))
+    end
     if not id then
       break
     end
     count, base.budget = count + 1, base.budget - 1
     base.try_or_report("end a lost job", function()
-      ended[#ended + 1] = reap(id, request.began)
+      ended[#ended + 1] = tonumber(listed_by) == request.began and reap(id, request.began) or nil
     end)
     if request.in_redis then
-      call("SREM", $UNSEEN, id)
+      call("ZREM", $UNSEEN, id)
     end
   end
   return { { count, ended }, base.problems }
