@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypedDict, TypeVar, 
 
 from msgspec import UNSET
 
-from forkfetch.api import counterparts, doubts, shapes
+from forkfetch.api import boot_warnings, counterparts, shapes
 from forkfetch.api.batch import Batch, start_batch
 from forkfetch.api.calls import Call
 from forkfetch.api.context import JobContext
@@ -188,7 +188,7 @@ class App:
         self._registry.import_included()
 
     def _doubts(self) -> list[str]:
-        return list(doubts.of_app(self._registry))
+        return list(boot_warnings.of_app(self._registry))
 
     def _with_defaults(self, function: Callable[..., Any], options: dict[str, Any]) -> Definition:
         try:
@@ -355,7 +355,7 @@ class App:
 
     def on_finish(self, hook: FinishHook, /) -> FinishHook:
         """`hook(job, outcome)` runs in a worker, at least once, after a job has ended in any way."""
-        try:  # Or every job's notice would fail, and be retried for weeks.
+        try:  # Or every hook job would fail, and be retried for weeks.
             signatures.signature(hook).bind(None, "")
         except TypeError:
             raise TypeError(f"An on_finish hook takes two arguments, (job, outcome), and {hook!r} does not.") from None

@@ -85,8 +85,8 @@ class Batch:
 
     def cancel(self) -> bool:
         """Stop every member, running ones too. False if the batch had ended."""
-        was_withdrawn = self._client.uncommitted_batches.withdraw(self.id) is not None
-        return filling.cancel(self._client, self.id) or was_withdrawn
+        was_uncommitted = self._client.uncommitted_batches.cancel(self.id) is not None
+        return filling.cancel(self._client, self.id) or was_uncommitted
 
     def add(self, calls: Iterable[Call[Any]], /, *, then: Call[Any] | None = None) -> None:
         """In a member: have these join the batch when this run succeeds. With `then`, they are an inner batch."""

@@ -10,13 +10,15 @@ from typing import Any, Literal, cast
 
 from msgspec import UnsetType
 
-from forkfetch.api import shapes
+from forkfetch.api import rules, shapes
 from forkfetch.api.rules import Concurrency, Debounce, Key, Rate, Unique, check_key
 from forkfetch.api.values import Duration, moment, queue_name, seconds, whole_number
 from forkfetch.arguments import signatures
+from forkfetch.arguments.arguments import Call
 from forkfetch.arguments.conversions import AppCodecs
 from forkfetch.arguments.loose_arguments import arguments_of
 from forkfetch.protocol.enqueue import Expiry
+from forkfetch.protocol.header import Limit, limits_text
 from forkfetch.protocol.lane_ids import HIGHEST_PRIORITY, LOWEST_PRIORITY
 from forkfetch.protocol.payloads import Payload, PayloadLimits
 
@@ -109,18 +111,35 @@ class Definition:
         for rule in (unique, *limits):
             if rule is not None:
                 check_key(rule.key, self.arguments)
+        self.excludes_duplicates = unique is not None and "while_executing" in unique.type
+        self._limits_and_keys = [(rules.limit_without_key(rule, at, name), rule.key) for at, rule in enumerate(limits)]
+        keys: list[Key] = [rule.key for rule in limits if rule.key is not None]
+        if unique is not None and self.excludes_duplicates:
+            keys.append(unique.key)
+        self.has_limit_key_function = any(map(callable, keys))
+        # The limits as a header has them, or None if they depend on the arguments.
+        self.fixed_limits_text = None if keys else limits_text(self.limits_for(((), {})))
 
     def add_async_form(self, function: Callable[..., Any]) -> "Definition":
-        """For a job that stands for many functions. A payload asks for it in a field, which older workers ignore."""
+        """For a job that stands for many functions. A payload asks for the async form by a flag in its header."""
         form = self.async_form = copy.copy(self)
         form.function, form.is_async, form.async_form = function, True, form
         form.codes = {function.__code__}
         return form
 
+    def limits_for(self, call: Call) -> list[Limit]:
+        """Key functions run in here. A lock that lasts while the job runs is a limit of one, and comes first."""
+        limits = [
+            limit if key is None else rules.limit_with_key(limit, key, self.arguments, call)
+            for limit, key in self._limits_and_keys
+        ]
+        if self.unique is not None and self.excludes_duplicates:
+            limits.insert(0, Limit(f"unique {rules.lock_digest(self.unique, self.arguments, call)}", 1))
+        return limits
+
     def result_ttl_of(self, job: Payload) -> float | None:
         """A payload's own wins, since its producer is waiting on that."""
-        ttl = job.get("result_ttl", float)
-        return ttl if ttl and 0 < ttl < 1e10 else self.result_ttl
+        return job.result_ttl or self.result_ttl
 
     def encode_result(self, result: object, limits: PayloadLimits) -> bytes:
         text = self.arguments.result.encode(result, "Its result")

@@ -14,7 +14,7 @@ from forkfetch.arguments.codecs import PLAIN
 from forkfetch.errors import ConfigError, JobFailed, ResultTimeout
 from forkfetch.producer.client import Client
 from forkfetch.producer.transactions import Uncommitted
-from forkfetch.protocol.status import Record, Status
+from forkfetch.protocol.status import Report, Status
 from forkfetch.redis.errors import Unavailable
 
 R_co = TypeVar("R_co", covariant=True)
@@ -79,14 +79,14 @@ class Handle(Generic[R_co]):
         if self._untracked:
             raise ConfigError(f"{self._untracked} keeps no status or result. Add result_ttl=SECONDS to its @app.job.")
 
-    def _record(self) -> Record:
+    def _report(self) -> Report:
         self._check_tracked()
-        if self._uncommitted is not None and self._uncommitted.is_withdrawn:
-            return Record("cancelled", "The job", b"it was cancelled before its transaction was committed")
+        if self._uncommitted is not None and self._uncommitted.is_cancelled:
+            return Report("cancelled", "The job", b"it was cancelled before its transaction was committed")
         return self._client.read_status(self.jid)
 
     def status(self) -> Status:
-        return self._record().status
+        return self._report().status
 
     @overload
     def result(self: "Handle[Coroutine[Any, Any, T]]", timeout: Duration | None = None) -> T: ...
@@ -96,19 +96,19 @@ class Handle(Generic[R_co]):
         """Wait for the job to end. Raises JobFailed if it has no result, and ResultTimeout if time runs out."""
         began, deadline = time.monotonic(), deadline_after(timeout)
         with waiting() as (block, still_queued):
-            record = first_answer(self._record, self._client, deadline)
-            while record.status != "succeeded":
-                left = self._time_left(record, deadline)
+            report = first_answer(self._report, self._client, deadline)
+            while report.status != "succeeded":
+                left = self._time_left(report, deadline)
                 running.raise_if_interrupted()
                 try:
-                    self._client.wait_for_end(self.jid, began, min(left, block), is_member=record.is_member)
-                    record = self._record()
+                    self._client.wait_for_end(self.jid, began, min(left, block))
+                    report = self._report()
                 except Unavailable:  # The job outlasts a restart or a failover, and so does the wait.
                     time.sleep(min(left, _PAUSE_WHILE_AWAY))
                 else:
-                    if record.status == "queued" and left > block:
-                        still_queued(f"{record.name} jid={self.jid}")
-        return self._value(record)
+                    if report.status == "queued" and left > block:
+                        still_queued(f"{report.name} jid={self.jid}")
+        return self._value(report)
 
     @overload
     async def aresult(self: "Handle[Coroutine[Any, Any, T]]", timeout: Duration | None = None) -> T: ...
@@ -123,37 +123,37 @@ class Handle(Generic[R_co]):
             async with _capture_locks.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
                 return await asyncio.to_thread(self.result, timeout)
         with waiting() as (block, still_queued):
-            record = None
-            while record is None:
+            report = None
+            while report is None:
                 try:
-                    record = await self._client.aread_status(self.jid)
+                    report = await self._client.aread_status(self.jid)
                 except Unavailable as error:
                     await asyncio.sleep(_pause_for(error, self._client, deadline))
-            while record.status != "succeeded":
-                left = self._time_left(record, deadline)
+            while report.status != "succeeded":
+                left = self._time_left(report, deadline)
                 with contextlib.suppress(Unavailable):
-                    record = await self._client.batcher.watch(self.jid, began, min(left, block))
-                    if record.status == "queued" and left > block:
-                        still_queued(f"{record.name} jid={self.jid}")
-        return self._value(record)
+                    report = await self._client.batcher.watch(self.jid, began, min(left, block))
+                    if report.status == "queued" and left > block:
+                        still_queued(f"{report.name} jid={self.jid}")
+        return self._value(report)
 
-    def _time_left(self, record: Record, deadline: float) -> float:
+    def _time_left(self, report: Report, deadline: float) -> float:
         """Raises if a job that has not succeeded is not to be waited for any longer."""
-        if record.status == "unknown":
+        if report.status == "unknown":
             raise JobFailed(
                 f"Nothing is known of jid={self.jid}. Its job has no result_ttl, or that has passed, or it has not "
                 "been enqueued, like a chain's later step."
             )
-        if record.status in ("dead", "cancelled", "expired"):
-            raise JobFailed(f"{record.name} jid={self.jid} is {record.status}: {record.value.decode()}")
+        if report.status in ("dead", "cancelled", "expired"):
+            raise JobFailed(f"{report.name} jid={self.jid} is {report.status}: {report.value.decode()}")
         left = deadline - time.monotonic()
         if left <= 0:
-            raise ResultTimeout(f"{record.name} jid={self.jid} is still {record.status}.")
+            raise ResultTimeout(f"{report.name} jid={self.jid} is still {report.status}.")
         return left
 
-    def _value(self, record: Record) -> Any:
-        job = self._client.registry.find(record.name)
-        return (job.arguments.result if job else PLAIN).decode(record.value)
+    def _value(self, report: Report) -> Any:
+        job = self._client.registry.find(report.name)
+        return (job.arguments.result if job else PLAIN).decode(report.value)
 
     def cancel(self, *, running: bool = False) -> bool:
         """True if the job was waiting and now never will run or, with `running`, if it is being stopped.

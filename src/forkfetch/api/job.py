@@ -16,6 +16,7 @@ from forkfetch.errors import EnqueueError
 from forkfetch.producer.client import Client, Using
 from forkfetch.producer.transactions import at_commit, from_django
 from forkfetch.protocol.enqueue import CHUNK_BYTES, MAX_CHUNK, PreparedJob
+from forkfetch.protocol.keys import JOBS_PER_SCRIPT
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -139,7 +140,7 @@ class Job(Generic[P, R]):
             raise ValueError("Many jobs cannot share a jid. Give each its own, as job.using(jid=...).bind(...).")
         encode, chosen = definition.arguments.encode, options.chosen_for(definition)
         chunk: list[PreparedJob] = []
-        size, chunk_waits_for = 0, options.on_commit
+        size, chunk_waits_for, is_one_push = 0, options.on_commit, True
         for call in calls:
             if isinstance(call, (tuple, list)):
                 prepared = prepare(definition, options, encode(call, {}), None, (call, {}))
@@ -150,9 +151,11 @@ class Job(Generic[P, R]):
             else:
                 kind = type(call).__name__
                 raise TypeError(f"enqueue_many takes a tuple of arguments or a bound call for each job, not a {kind}.")
-            if waits_for != chunk_waits_for and chunk:
+            # Anything but one push takes Redis a step for each job, so fewer of those jobs share a script.
+            is_one_push = prepared.options is None and (not chunk or (is_one_push and prepared.queue == chunk[0].queue))
+            if chunk and (waits_for != chunk_waits_for or (not is_one_push and len(chunk) >= JOBS_PER_SCRIPT)):
                 yield chunk, chunk_waits_for
-                chunk, size = [], 0
+                chunk, size, is_one_push = [], 0, prepared.options is None
             chunk.append(prepared)
             size, chunk_waits_for = size + len(prepared.text), waits_for
             if len(chunk) == MAX_CHUNK or size > CHUNK_BYTES:

@@ -11,7 +11,7 @@ from forkfetch.api.definition import Definition
 from forkfetch.api.rules import short_hash
 from forkfetch.api.schedules import Timing
 from forkfetch.arguments.conversions import AppCodecs
-from forkfetch.protocol.notices import Heard
+from forkfetch.protocol.finish_hooks import FinishHooks
 from forkfetch.protocol.payloads import PayloadLimits
 
 Hook = Callable[..., Any]
@@ -77,8 +77,8 @@ class JobRegistry:
         ]
         return short_hash(repr(declared).encode())
 
-    def heard(self, job: Definition | None) -> Heard | None:
-        """None for a job of another program's, whose workers could not run a notice."""
+    def finish_hooks(self, job: Definition | None) -> FinishHooks | None:
+        """None for a job of another program's, whose workers could not run a hook job."""
         if job is None:
             return None
         return "all" if self.on_finish else "unannounced" if job.announce_ending else None

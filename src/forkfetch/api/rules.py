@@ -11,13 +11,13 @@ from forkfetch.arguments.codecs import PLAIN
 from forkfetch.arguments.comparing import same
 from forkfetch.arguments.conversions import AppCodecs
 from forkfetch.arguments.converter import encode
-from forkfetch.protocol.keys import LONGEST_READABLE_KEY
-from forkfetch.protocol.limits import KeyParameter, Limit, LimitPattern
+from forkfetch.protocol.header import Limit
 from forkfetch.protocol.payloads import Lock, LockType, OnConflict
 
 Key = str | tuple[str, ...] | Callable[..., object] | None
 
 _LARGEST_SIZE = 10**12  # As good as none. Lua's JSON has only 14 digits.
+LONGEST_READABLE_KEY = 64  # In a limit's id, a longer key is hashed.
 
 
 def _choose(rule: object, field: str, choices: Any) -> None:
@@ -165,35 +165,26 @@ def _if_given(duration: Duration | None) -> float | None:
     return None if duration is None else seconds(duration, "A duration")
 
 
+def lock_digest(unique: Unique | Debounce, arguments: Arguments, call: Call) -> str:
+    return short_hash(encode(unique.name or arguments.job_name) + _key_text(unique.key, arguments, call))
+
+
 def lock_for(unique: Unique | Debounce, arguments: Arguments, call: Call) -> Lock:
-    digest = short_hash(encode(unique.name or arguments.job_name) + _key_text(unique.key, arguments, call))
+    digest = lock_digest(unique, arguments, call)
     if isinstance(unique, Debounce):
         return Lock(digest, unique.type, unique.on_conflict, None, _if_given(unique.wait), _if_given(unique.max_wait))
     return Lock(digest, unique.type, unique.on_conflict, _if_given(unique.ttl))
 
 
-def _without_key(rule: Concurrency | Rate, position: int, job_name: str) -> Limit:
+def limit_without_key(rule: Concurrency | Rate, position: int, job_name: str) -> Limit:
     """The size is no part of the id, so that old and new code share permits during a deploy."""
     per = seconds(rule.per, "per") if isinstance(rule, Rate) else None
     kind = "concurrency" if per is None else f"rate/{per:g}s"
     return Limit(f"{kind} {rule.name or f'{job_name}#{position}'}", min(rule.limit, _LARGEST_SIZE), per)
 
 
-def limit_for(rule: Concurrency | Rate, position: int, arguments: Arguments, call: Call) -> Limit:
-    limit = _without_key(rule, position, arguments.job_name)
-    if rule.key is None:
-        return limit
-    key = _key_text(rule.key, arguments, call)
+def limit_with_key(limit: Limit, key: Key, arguments: Arguments, call: Call) -> Limit:
+    text = _key_text(key, arguments, call)
     # A waiter's payload names its limit, and Sidekiq's pages show that field unescaped.
-    readable = len(key) <= LONGEST_READABLE_KEY and b"<" not in key
-    return Limit(f"{limit.id} {key.decode() if readable else short_hash(key)}", limit.size, limit.per)
-
-
-def limit_pattern(rule: Concurrency | Rate, position: int, arguments: Arguments) -> LimitPattern:
-    """How Redis can work out `limit_for`, for a key that is not a function."""
-    limit = _without_key(rule, position, arguments.job_name)
-    if not isinstance(rule.key, str | tuple):
-        return LimitPattern(limit)
-    positions = {name: at for at, name in enumerate(arguments.positional, 1)}
-    names = names_in(rule.key)
-    return LimitPattern(limit, [KeyParameter(name, positions.get(name)) for name in names], isinstance(rule.key, tuple))
+    is_readable = len(text) <= LONGEST_READABLE_KEY and b"<" not in text
+    return Limit(f"{limit.id} {text.decode() if is_readable else short_hash(text)}", limit.size, limit.per)

@@ -25,7 +25,7 @@ from forkfetch.producer.client import Using
 from forkfetch.protocol import notes
 from forkfetch.protocol.enqueue import PreparedJob
 from forkfetch.protocol.payloads import encode
-from forkfetch.protocol.status import Record
+from forkfetch.protocol.status import Report
 from forkfetch.redis.errors import StoreError
 
 __all__ = ["ForkfetchBackend"]
@@ -80,7 +80,7 @@ class ForkfetchBackend(BaseTaskBackend):
         app._registry.extra_queues.update(queues)
 
     def _register(self) -> None:
-        """Beside on_finish hooks that are all async, a plain one would put every notice on a thread."""
+        """Beside on_finish hooks that are all async, a plain one would put every hook job on a thread."""
         hooks = app._registry.on_finish
         is_async = hooks and all(map(inspect.iscoroutinefunction, hooks))
         announce = sync_to_async(self._announce_ending) if is_async else self._announce_ending
@@ -112,16 +112,16 @@ class ForkfetchBackend(BaseTaskBackend):
 
     def get_result(self, result_id: str) -> "TaskResult[..., Any]":
         jid = str(result_id).strip()
-        record = app._client.read_status(jid)  # Before the notes, which are written before the status they explain.
-        return self._result(result_id, record, app._client.pool.read(notes.read, jid))
+        report = app._client.read_status(jid)  # Before the notes, which are written before the status they explain.
+        return self._result(result_id, report, app._client.pool.read(notes.read, jid))
 
     async def aget_result(self, result_id: str) -> "TaskResult[..., Any]":
         if type(self).get_result is not ForkfetchBackend.get_result:
             return await super().aget_result(result_id)
         jid = str(result_id).strip()
-        record = await app._client.aread_status(jid)
+        report = await app._client.aread_status(jid)
         history = await app._client.aread_notes(jid)
-        return await sync_to_async(self._result)(result_id, record, history)  # It may import the task's module.
+        return await sync_to_async(self._result)(result_id, report, history)  # It may import the task's module.
 
     def _prepare(self, task: "Task[P, R]", args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Call, PreparedJob]:
         self.validate_task(task)
@@ -132,21 +132,24 @@ class ForkfetchBackend(BaseTaskBackend):
             after = timezone.make_aware(after, timezone.get_default_timezone())
         options = Using(queue, at=None if after is None else after.timestamp(), priority=call.priority or None)
         definition = self._async_form if inspect.iscoroutinefunction(task.func) else self._definition
-        return call, app._client.prepare(definition, options, (call,), {})
+        job = app._client.prepare(definition, options, (call,), {})
+        assert job.options is not None  # Every task keeps a result.
+        job.options.has_notes = True
+        return call, job
 
-    def _result(self, result_id: str, record: Record, history: list[bytes]) -> "TaskResult[..., Any]":
+    def _result(self, result_id: str, report: Report, history: list[bytes]) -> "TaskResult[..., Any]":
         jid, events = str(result_id).strip(), [decode_event(note) for note in history]
         call = next((event for event in events if isinstance(event, Call)), None)
-        if call is None or record.name != self._definition.name:
+        if call is None or report.name != self._definition.name:
             raise TaskResultDoesNotExist(result_id)
-        state = _STATUSES.get(record.status, TaskResultStatus.READY)
-        if state == TaskResultStatus.FAILED and not _explains(events[-1], record):
-            events.append(Raised(events[-1].at, "forkfetch.JobFailed", record.value.decode()))
-        value = msgspec.json.decode(record.value) if state == TaskResultStatus.SUCCESSFUL else None
+        state = _STATUSES.get(report.status, TaskResultStatus.READY)
+        if state == TaskResultStatus.FAILED and not _explains(events[-1], report):
+            events.append(Raised(events[-1].at, "forkfetch.JobFailed", report.value.decode()))
+        value = msgspec.json.decode(report.value) if state == TaskResultStatus.SUCCESSFUL else None
         return task_result(call.task(), jid, call, events, state, value)
 
     def _announce_ending(self, job: JobContext, outcome: str) -> None:
-        """From a notice, for an ending that no run of the task could announce."""
+        """From a hook job, for an ending that no run of the task could announce."""
         if (result := self._failure_of(job, outcome)) is None:
             log.warning("No task_finished is sent for jid=%s: its result is gone, and its call is unreadable.", job.jid)
         else:
@@ -163,9 +166,9 @@ class ForkfetchBackend(BaseTaskBackend):
         return task_result(call.task(), job.jid, call, [call, reason], TaskResultStatus.FAILED)
 
 
-def _explains(last: Event, record: Record) -> bool:
+def _explains(last: Event, report: Report) -> bool:
     """Not after a crash, nor when a task is cancelled or deleted while it waits for a retry."""
-    return isinstance(last, Raised) and (record.status == "dead" or last.exception_class_path == _CANCELLATION)
+    return isinstance(last, Raised) and (report.status == "dead" or last.exception_class_path == _CANCELLATION)
 
 
 def _send_failure(result: "TaskResult[..., Any]", error: BaseException) -> None:

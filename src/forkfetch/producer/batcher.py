@@ -17,7 +17,7 @@ from forkfetch.producer.polls import Polls
 from forkfetch.producer.requests import Ask, Enqueue, ForEach, Request, Watch, wake
 from forkfetch.protocol import notes, status
 from forkfetch.protocol.enqueue import CHUNK_BYTES, MAX_CHUNK, PreparedJob, enqueue_each
-from forkfetch.protocol.status import PENDING, Record
+from forkfetch.protocol.status import PENDING, Report
 from forkfetch.redis.errors import StoreError, Unavailable
 from forkfetch.redis.pool import Pool
 
@@ -67,10 +67,10 @@ class Batcher:
     async def ask(self, for_each: ForEach, item: object, size: int = 0) -> Any:
         return await self._outcome(Ask(for_each, item, size=size, waiter=_future()))
 
-    async def watch(self, jid: str, began: float, seconds: float) -> Record:
-        """The job's record, once it has ended or after `seconds`. Polls slow down as `began` recedes."""
+    async def watch(self, jid: str, began: float, seconds: float) -> Report:
+        """The job's report, once it has ended or after `seconds`. Polls slow down as `began` recedes."""
         jid.encode()  # One that cannot be sent must fail here, and not its whole batch.
-        return cast(Record, await self._outcome(Watch(jid, began, time.monotonic() + seconds, waiter=_future())))
+        return cast(Report, await self._outcome(Watch(jid, began, time.monotonic() + seconds, waiter=_future())))
 
     def watch_from_thread(self, jid: str, began: float, seconds: float) -> None:
         """Return once the job has ended, or after `seconds`."""
@@ -164,7 +164,7 @@ class Batcher:
         wake(asks)
 
     def _poll(self, watches: list[Watch]) -> None:
-        outcomes: Sequence[Record | Exception]
+        outcomes: Sequence[Report | Exception]
         try:
             self.pool.check_wait(watches[-1].due)
             running.acknowledge_finished()
@@ -174,7 +174,7 @@ class Batcher:
         now, answered = time.monotonic(), []
         for watch, outcome in zip(watches, outcomes, strict=True):
             is_away = isinstance(outcome, Unavailable)
-            if now < watch.until and (is_away or (isinstance(outcome, Record) and outcome.status in PENDING)):
+            if now < watch.until and (is_away or (isinstance(outcome, Report) and outcome.status in PENDING)):
                 self._polls.repeat(watch, now, redis_is_away=is_away)
             else:
                 watch.outcome = outcome

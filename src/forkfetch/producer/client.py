@@ -1,5 +1,6 @@
 """An app's producer side: turning calls into payloads, and handing them to Redis."""
 
+import contextlib
 import os
 import time
 from collections.abc import Sequence
@@ -14,17 +15,19 @@ from forkfetch.api.context import JobContext
 from forkfetch.api.definition import Definition
 from forkfetch.api.registry import JobRegistry
 from forkfetch.api.rules import fair_key_for, lock_for
+from forkfetch.arguments.arguments import Call
 from forkfetch.arguments.codecs import PLAIN
 from forkfetch.errors import DuplicateJob, EnqueueError
 from forkfetch.logs.logger import log
 from forkfetch.producer.batcher import Batcher
 from forkfetch.producer.transactions import AwaitingCommit
-from forkfetch.protocol import cancels, notes, status
-from forkfetch.protocol.enqueue import REJECTED, EnqueueOptions, Expiry, PreparedJob, enqueue, set_terms
+from forkfetch.protocol import cancels, locks, notes, status
+from forkfetch.protocol.enqueue import REJECTED, EnqueueOptions, Expiry, PreparedJob, enqueue
+from forkfetch.protocol.header import ASYNC_FORM, MUST_ASK, NAMED_BY_CALLER, Header, limits_text, new_token
 from forkfetch.protocol.lane_ids import Lane
-from forkfetch.protocol.payloads import BatchRef, Lock, NewPayload, encode, new_jid, without_markup
+from forkfetch.protocol.payloads import BatchRef, NewPayload, encode, new_jid, without_markup
 from forkfetch.redis.choices import RedisChoice, resolve
-from forkfetch.redis.errors import Misconfigured, OlderMaster, Redirected, Refused, StoreError, is_full
+from forkfetch.redis.errors import Misconfigured, Redirected, Refused, StoreError, is_full
 from forkfetch.redis.pool import Pool, Unreachable
 
 Texts = tuple[Raw, Raw | None]  # The JSON of a call's positional arguments, and of its keywords.
@@ -58,7 +61,7 @@ class Using:
 
 
 def enqueue_error(error: StoreError) -> EnqueueError:
-    if isinstance(error, Unreachable | Misconfigured | OlderMaster):
+    if isinstance(error, Unreachable | Misconfigured):
         return EnqueueError(f"Nothing was enqueued. {error}")
     if isinstance(error, Redirected):
         return EnqueueError(f"Nothing was enqueued: {error}.")
@@ -69,12 +72,49 @@ def enqueue_error(error: StoreError) -> EnqueueError:
     return EnqueueError(f"Redis refused the enqueue: {error}")
 
 
-def _set_lock(payload: NewPayload, stored: EnqueueOptions, lock: Lock) -> None:
-    payload.unique_lock = lock
-    stored.lock = None if lock.type == "while_executing" else lock
-    stored.rejection = str(REJECTED) if lock.on_conflict == "reject" else None
+def _as_received(job: Definition, texts: Texts) -> Call:
+    """Locks and limits go by what the job will receive, so that 1 and 1.0 for a float are one key."""
+    if texts[1] is None:
+        with contextlib.suppress(ValueError):
+            return job.arguments.decode_positional(texts[0]), {}
+    return job.arguments.decode(*texts)
+
+
+def _limits_hint(job: Definition, texts: Texts) -> str | None:
+    """None if only a worker can work the limits out."""
+    if job.fixed_limits_text is not None or job.has_limit_key_function:
+        return job.fixed_limits_text
+    try:
+        return limits_text(job.limits_for(_as_received(job, texts)))
+    except Exception:  # The worker will meet the same error, and fail the job with it.
+        return None
+
+
+def _add_lock(job: Definition, texts: Texts, payload: NewPayload, stored: EnqueueOptions) -> None:
+    assert job.unique is not None
+    lock = payload.unique_lock = lock_for(job.unique, job.arguments, _as_received(job, texts))
+    if lock.type != "while_executing":
+        stored.claim = locks.claim(lock, job.name, *texts)
+    if lock.on_conflict == "reject":
+        stored.rejection = str(REJECTED)
     if lock.debounce:
-        stored.needs_format, payload.enqueued_at = True, None
+        payload.enqueued_at = None
+
+
+def _header(job: Definition, texts: Texts, payload: NewPayload, stored: EnqueueOptions | None, lane: str) -> str | None:
+    """None for a plain job."""
+    limits, lock = _limits_hint(job, texts), payload.unique_lock
+    has_record = stored is not None and (
+        stored.result_ttl or stored.is_named or stored.claim or payload.forkfetch_batch
+    )
+    flags = ASYNC_FORM if job.async_form is job else ""
+    if stored is not None and stored.is_named:
+        flags += NAMED_BY_CALLER
+    if limits is None or (lock is not None and lock.is_settled_at_start):
+        flags += MUST_ASK
+    if not (has_record or lane or flags or limits):
+        return None
+    return Header(new_token() if has_record else "", payload.jid, lane, flags, limits or "").written()
 
 
 def _lane(job: Definition, options: Using, texts: Texts, given: Given | None) -> Lane:
@@ -126,31 +166,31 @@ class Client:
         with_hooks: bool = True,
     ) -> PreparedJob:
         """A job of a `batch` gets its `enqueued_at` from Redis, when it is released."""
-        jid, now, queue, (args_text, kwargs_text) = options.jid or new_jid(), time.time(), options.queue, texts
+        jid, now, queue = options.jid or new_jid(), time.time(), options.queue
         later = options.delay or options.at is not None or batch is not None
         enqueued_at = None if later else now
-        payload = NewPayload(job.name, UNSET, args_text, queue, jid, job.retry_field, now, enqueued_at, kwargs_text)
-        payload.forkfetch_async = job.async_form is job
+        payload = NewPayload(job.name, UNSET, queue, jid, job.retry_field, now, enqueued_at)
+        payload.args, payload.kwargs = texts
         if options.meta or self.registry.on_enqueue:
             meta, (args, kwargs) = dict(options.meta or {}), given or job.arguments.decode(*texts)
             context = JobContext(jid=jid, name=job.name, queue=queue, args=tuple(args), kwargs=kwargs, meta=meta)
             for hook in self.registry.on_enqueue if with_hooks else ():
                 hook(context)
             payload.meta = Raw(PLAIN.encode(context.meta, f"The meta of {job.name}")) if context.meta else None
-        stored, has_own_terms = None, job.has_lane_or_expiry or options.overrides_job
+        stored, lane, has_own_terms = None, "", job.has_lane_or_expiry or options.overrides_job
         if later or job.unique or job.result_ttl or options.jid or self.registry.on_finish or has_own_terms:
             payload.result_ttl, payload.forkfetch_batch = job.result_ttl, batch
-            payload.forkfetch_nonce = options.jid and new_jid()
-            ttl = job.result_ttl or (0 if options.jid or batch else None)
-            stored = EnqueueOptions(queue, jid, job.name, options.delay or None, options.at, None, ttl)
-            stored.is_named, stored.heard = bool(options.jid), self.registry.heard(self.registry.jobs.get(job.name))
+            stored = EnqueueOptions(queue, jid, job.name, options.delay or None, options.at, job.result_ttl)
+            stored.is_named = bool(options.jid)
+            stored.finish_hooks = self.registry.finish_hooks(self.registry.jobs.get(job.name))
             if job.unique:
-                # From what the job will receive, so that 1 and 1.0 for a float are one key.
-                _set_lock(payload, stored, lock_for(job.unique, job.arguments, job.arguments.decode(*texts)))
+                _add_lock(job, texts, payload, stored)
             if has_own_terms:
-                lane = _lane(job, options, texts, given)
-                set_terms(payload, stored, lane, options.expiry or job.expiry, options.timeout)
+                lane = _lane(job, options, texts, given).id or ""
+                stored.expiry, payload.run_timeout = options.expiry or job.expiry, options.timeout
                 payload.retry = job.retry_field if options.retries is None else options.retries
+        if stored is not None or job.limits or job.async_form is job:
+            payload.header = _header(job, texts, payload, stored, lane) or UNSET
         text = encode(payload)
         breach = self.registry.payload_limits.breach(text)
         if (payload.kwargs or payload.meta) and not breach and b"<" in text:
@@ -184,17 +224,17 @@ class Client:
             self._report_duplicates((job,), [holder])
         return holder
 
-    def read_status(self, jid: str) -> status.Record:
+    def read_status(self, jid: str) -> status.Report:
         running.acknowledge_finished()
         return self.pool.read(status.read, jid)
 
     def cancel(self, jid: str, if_running: bool, *, may_search: bool = True) -> bool:
-        if (withdrawn := self.uncommitted_jobs.withdraw(jid)) and not withdrawn.is_named:
+        if (uncommitted := self.uncommitted_jobs.cancel(jid)) and not uncommitted.is_named:
             return True
         running.acknowledge_finished()  # A job of a caller's jid may be in Redis as well.
-        return self.pool.use(cancels.cancel, jid, if_running, may_search) or bool(withdrawn)
+        return self.pool.use(cancels.cancel, jid, if_running, may_search) or bool(uncommitted)
 
-    async def aread_status(self, jid: str) -> status.Record:
+    async def aread_status(self, jid: str) -> status.Report:
         return self.read_status(jid) if self.is_captured else await self.batcher.watch(jid, time.monotonic(), 0)
 
     async def aadd_note(self, jid: str, note: bytes) -> list[bytes]:
@@ -208,11 +248,11 @@ class Client:
         jid.encode()  # One that cannot be sent must fail here, and not its whole batch.
         return cast(list[bytes], await self.batcher.ask(notes.read_each, jid))
 
-    def wait_for_end(self, jid: str, began: float, seconds: float, *, is_member: bool) -> None:
+    def wait_for_end(self, jid: str, began: float, seconds: float) -> None:
         """Return when the job ends, or after `seconds`. The caller has been waiting for it since `began`."""
         if self.is_captured:
             self.pool.use(status.wait_for_end, jid, seconds)
-        elif is_member or not self.pool.try_blocking(status.wait_for_end, jid, seconds):
+        elif not self.pool.try_blocking(status.wait_for_end, jid, seconds):
             self.batcher.watch_from_thread(jid, began, seconds)
 
     def pause(self, seconds: float) -> None:
@@ -224,9 +264,9 @@ class Client:
 
     def _report_duplicates(self, jobs: Sequence[PreparedJob], holders: list[bytes]) -> None:
         for job, holder in zip(jobs, holders, strict=False):
-            if holder and job.options and job.options.lock and holder.decode() != job.jid:
+            if holder and job.options and job.options.claim and holder.decode() != job.jid:
                 message = f"{job.options.name} was not enqueued: jid={holder.decode()} holds its unique lock"
-                if job.options.lock.on_conflict == "raise":
+                if job.options.claim.lock.on_conflict == "raise":
                     error = DuplicateJob(f"{message}.")
                     error.enqueued = holders.count(b"")
                     raise error

@@ -52,7 +52,7 @@ class Ask(Request):
 
 @dataclass(slots=True)
 class Watch(Request):
-    """Its outcome is the job's record, once the job has ended or the time is `until`."""
+    """Its outcome is the job's Report, once the job has ended or the time is `until`."""
 
     jid: str
     began: float

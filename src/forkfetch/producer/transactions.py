@@ -33,7 +33,7 @@ class Uncommitted:
         return self._fate.setdefault("is_sent", is_sent) is is_sent
 
     @property
-    def is_withdrawn(self) -> bool:
+    def is_cancelled(self) -> bool:
         return self._fate.get("is_sent") is False
 
 
@@ -46,15 +46,15 @@ class AwaitingCommit:
     def defer(self, name: str, alias: bool | str, send: Callable[[], object]) -> Uncommitted:
         entry = self._waiting.setdefault(name, Uncommitted())
 
-        def send_unless_withdrawn() -> None:
+        def send_unless_cancelled() -> None:
             if entry.decide(is_sent=True):
                 self._waiting.pop(name, None)
                 send()
 
-        at_commit(alias, send_unless_withdrawn)
+        at_commit(alias, send_unless_cancelled)
         return entry
 
-    def withdraw(self, name: str) -> Uncommitted | None:
+    def cancel(self, name: str) -> Uncommitted | None:
         """None unless it was waiting, and now will not be sent."""
         entry = self._waiting.pop(name, None)
         return entry if entry is not None and entry.decide(is_sent=False) else None

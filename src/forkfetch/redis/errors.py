@@ -64,10 +64,6 @@ class BadLogin(Misconfigured):
     pass
 
 
-class OlderMaster(Refused):
-    """A master of an earlier release is registered, and would get this wrong. Nothing was written."""
-
-
 class Forbidden(Refused):
     """The user lacks a right, or the server a command. A script that met this may have done part of its work."""
 
@@ -142,12 +138,6 @@ def explain(error: Exception, address: Address) -> StoreError:
     text = str(error).partition(", with args beginning with")[0] or type(error).__name__
     if reply := _OF_CLUSTER.match(text):
         return _of_cluster(reply, address)
-    if text.startswith("OLDERMASTER "):
-        return OlderMaster(
-            f"The master {text.partition(' ')[2]} runs an earlier release, which knows nothing of batches, jids that "
-            "you choose, cancelling a running job, priorities, fair keys, expiry, debouncing or a call's own timeout. "
-            "Upgrade it. If it is dead, a running master soon unregisters it."
-        )
     if "WRONGTYPE" in text:  # First, since it may name a key, and a queue can be called BUSY.
         return Refused(f"{text}. Rename or delete that key; `forkfetchctl doctor` lists such keys.")
     forbidden = Forbidden if _IN_SCRIPT.search(text) else ForbiddenOutright

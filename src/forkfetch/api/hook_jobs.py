@@ -1,4 +1,4 @@
-"""The job that calls the on_finish hooks. Redis enqueues one in the step that ends a job which is heard."""
+"""The hook job, which calls the on_finish hooks. Redis enqueues it in the step that ends a job that has hooks."""
 
 import contextlib
 import inspect
@@ -8,7 +8,7 @@ from forkfetch.api.context import JobContext, batch_of, current_job
 from forkfetch.api.definition import Definition
 from forkfetch.api.registry import Hook, JobRegistry
 from forkfetch.errors import Discard, Requeue, Retry
-from forkfetch.protocol import notices
+from forkfetch.protocol import finish_hooks
 from forkfetch.protocol.keys import HOOK_JOB
 from forkfetch.protocol.payloads import Payload, Unreadable, readable
 
@@ -26,12 +26,12 @@ def _arguments(registry: JobRegistry, job: Payload) -> tuple[tuple[Any, ...], di
 
 
 def _hooks_and_job(name: str, jid: str, was_announced: bool) -> tuple[list[Hook], JobContext]:
-    """The notice's own context becomes that of the job, for `current_job()` in a hook too."""
+    """The hook job's own context becomes that of the job, for `current_job()` in a hook too."""
     context = current_job()
     assert context._run is not None
     executor = context._run.executor
     client = executor.client
-    if not (executor.registry.on_finish or client.is_captured) and client.pool.read(notices.are_all_heard, name):
+    if not (executor.registry.on_finish or client.is_captured) and client.pool.read(finish_hooks.are_elsewhere, name):
         raise Requeue(_PAUSE_FOR_HOOKS)  # In a deploy, another master has the hooks that this one lacks.
     job = readable(context._run.job.object_text("ended_job"))
     context.name, context.jid = name, jid
@@ -44,7 +44,7 @@ def _hooks_and_job(name: str, jid: str, was_announced: bool) -> tuple[list[Hook]
 
 
 def _call_hooks(name: str, jid: str, outcome: str, was_announced: bool) -> None:
-    """One that raises keeps none of the others from hearing. The notice is then retried."""
+    """If a hook raises, the other hooks still run, and then the hook job is retried."""
     (hooks, job), errors = _hooks_and_job(name, jid, was_announced), []
     for hook in hooks:
         try:
