@@ -4,7 +4,7 @@ import re
 
 # The last two are the reaper's, which would otherwise hide a lock that an ending forgot, or a job that was lost.
 _SIGNS = ("cannot go on", "Redis refuses", "is failing", "whose job is gone", "took it from Redis")
-_TICK_REFUSED = re.compile(r"(The cron of|Firing schedules) .* OOM .*")  # By a full Redis. It fires later.
+_TICK_REFUSED = re.compile(r"(The schedule|Firing schedules) .* OOM .*")  # By a full Redis. It fires later.
 _FROZEN = re.compile(r"\(pid (\d+)\) was killed, as it had not answered")
 
 

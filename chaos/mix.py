@@ -50,6 +50,6 @@ MIX = {
 }
 
 
-@app.cron("* * * * * *", queue=terms.CRON_QUEUE)
+@app.cron(terms.CRON_EXPRESSION, name=terms.CRON_NAME, queue=terms.CRON_QUEUE)
 def tick() -> None:
     jobs.succeed(Kind.CRON, terms.tick_number(current_job().jid))

@@ -15,12 +15,14 @@ from chaos.journal import Event
 from chaos.terms import Kind
 from forkfetch.protocol.history import FIRST_OUTCOME, HOUR
 from forkfetch.protocol.keys import ALL_NAMES
+from forkfetch.protocol.schedules import id_in_code
 from forkfetch.system.shared_state import Outcome
 from harness.namespaced import prefix_of
 
 _TICKS = f"queue:{terms.CRON_QUEUE}"  # One may fire as the fleet stops.
+_CRON = "forkfetch:schedule:" + id_in_code(terms.CRON_NAME, terms.CRON_EXPRESSION, "UTC")
 _LASTING_KEYS = ("stat:", "queues", "dead", "forkfetch:format", "forkfetch:rulebooks", "forkfetch:removals")
-_LASTING_KEYS += ("forkfetch:cron", "forkfetch:heard", _TICKS)
+_LASTING_KEYS += ("forkfetch:schedules", _CRON, "forkfetch:heard", _TICKS)
 # These stay if they have a TTL. The last is what a producer or a member set aside, and never got to release.
 _RECORDS = tuple(
     f"forkfetch:{name}"
@@ -78,7 +80,9 @@ def _monotonic(wall_time: float) -> float:
 
 
 def _last_tick(client: redis.Redis) -> float | None:
-    return next(map(float, client.hvals("forkfetch:cron")), None)
+    """Before the first tick, the whole second in which the cron began."""
+    last = client.hget(_CRON, "last")
+    return None if last is None else float(last) // 1
 
 
 def cron_began(client: redis.Redis, journal_path: Path) -> float | None:

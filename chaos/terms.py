@@ -24,6 +24,7 @@ AMPLE_TIMEOUT = 60  # For jobs that must never meet it, whatever times out besid
 ORDERED_QUEUE, ORDERED_PREFETCH = "ordered", 16
 NAMESPACE = "chaos"  # On a Cluster.
 CRON_QUEUE = "cron"
+CRON_NAME, CRON_EXPRESSION = "tick", "* * * * * *"
 FAIR_QUEUE, FAIR_KEYS, ORDERED_KEYS = "fair", 40, 2
 EXPIRY, AMPLE_EXPIRY = 0.3, 86400
 INTERVAL = 0.25

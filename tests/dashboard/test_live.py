@@ -120,14 +120,13 @@ def test_only_current_schedules_show_with_the_overdue_and_the_never_run_marked(p
         for expression in ("0 3 1 1 *", "0 4 1 1 *"):
             jobs = project.define(source.format(expression))
             master = project.start()
-            wait_for(lambda now=expression: [each.cron for each in admin.schedules() if each.job] == [now])
+            wait_for(lambda now=expression: [each.cron for each in admin.schedules()] == [now])
             assert master.stop() == 0
     jobs.app.schedule("sync", jobs.quick.bind("synced"), every=3600)
     page.goto(f"{url}/cron")
     expect(rows(page).locator(".tag")).to_have_text(["0 4 1 1 * (UTC)", "every 3,600 s"])
     expect(page.locator(".badge")).to_have_text(["never run"] * 2)
-    field = json.dumps(["jobs.nightly", "0 4 1 1 *", "UTC"], separators=",:")
-    project.redis.hset("forkfetch:cron", field, int(time.time()) - 400 * 86400)
+    project.redis.hset(schedule_in_code("jobs.nightly", "0 4 1 1 *"), "last", int(time.time()) - 400 * 86400)
     expect(page.locator(".badge")).to_have_text(["overdue", "never run"])
 
     rows(page).last.get_by_role("button", name="Run now").click()

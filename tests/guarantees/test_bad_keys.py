@@ -196,12 +196,12 @@ def test_subclasses_of_retry_and_requeue_may_set_their_delay_to_anything(project
     ("script", "header", "file", "text"),
     [
         ("jobs/note", {"jid": []}, "jobs/note.lua", "request.jid"),
-        ("schedule/start_cron", {"cron": "a"}, "schedule/start_cron.lua", "HSETNX"),
+        ("schedule/set_schedule", {"id": "a"}, "schedule/set_schedule.lua", "HMGET"),
         ("schedule/trim_dead", {"cap": None}, "schedule/trim_dead.lua", "request.cap"),
     ],
 )
 def test_a_scripts_error_names_its_file_and_line(project, script, header, file, text):
-    project.redis.set("forkfetch:cron", "?")
+    project.redis.set("forkfetch:schedule:a", "?")
     with connect(project.url) as connection, pytest.raises(Refused) as error:
         connection.run(scripts.Script(script), header)
     [line] = re.findall(rf"{file}:(\d+)", str(error.value))[:1]

@@ -479,7 +479,7 @@ def test_a_run_is_read_back_with_what_its_processes_wrote_after_it(story, tmp_pa
 
 def test_a_full_redis_may_refuse_only_cron_ticks():
     lines = [
-        f"{duty} is failing: Redis refuses it: OOM command not allowed" for duty in ("The cron of x", "The reaper")
+        f"{duty} is failing: Redis refuses it: OOM command not allowed" for duty in ("The schedule x", "The reaper")
     ]
     assert logs.errors("\n".join(lines)) == lines[1:]
 

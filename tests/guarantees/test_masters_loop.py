@@ -183,7 +183,7 @@ def failing(project):
 
 def test_a_duty_that_fails_stops_no_other_and_shows_until_it_works_again(project):
     jobs = project.define("""
-        from forkfetch.housekeeper.cron import Cron
+        from forkfetch.housekeeper.schedules import Schedules
         from forkfetch.master.recovery import Recovery
 
         def break_until_gate(owner, name):
@@ -192,7 +192,7 @@ def test_a_duty_that_fails_stops_no_other_and_shows_until_it_works_again(project
 
         if "REDIS_URL" in os.environ:
             break_until_gate(Recovery, "check_peers")
-            break_until_gate(Cron, "fire")
+            break_until_gate(Schedules, "fire_declared")
         app.cron("* * * * * *", name="ticks")(lambda: note("tick"))
     """)
     probe = Probe()
@@ -201,7 +201,7 @@ def test_a_duty_that_fails_stops_no_other_and_shows_until_it_works_again(project
     project.wait_for("done")
     of_master, of_housekeeper = wait_for(lambda: len(found := failing(project)) == 2 and found)
     assert "looking for dead masters is failing: ZeroDivisionError" in of_master
-    assert "the cron of ticks is failing" in of_housekeeper
+    assert "the schedule ticks is failing" in of_housekeeper
     assert probe.metrics()["failing_duties",] == 2
     project.open_gate()
     project.wait_for("tick")

@@ -1,6 +1,7 @@
 """Each tick is enqueued once, whatever the clocks and the masters do."""
 
 import itertools
+import math
 import random
 import time
 from datetime import datetime, timezone
@@ -11,11 +12,11 @@ import pytest
 from forkfetch import App
 from forkfetch.admin import Admin
 from forkfetch.api.schedules import Crontab
-from forkfetch.housekeeper.cron import Cron
-from forkfetch.protocol.keys import Keys
+from forkfetch.housekeeper.schedules import Schedules
 from forkfetch.testing import capture
 from harness.waiting import wait_for
 from tests.support.connecting import connect
+from tests.support.state import schedule_in_code
 
 NEW_YORK, LORD_HOWE = "America/New_York", "Australia/Lord_Howe"
 
@@ -69,6 +70,13 @@ def test_of_the_ticks_missed_while_everything_was_down_only_the_latest_fires():
     assert Crontab("*/20 * * * * *", "UTC").due(last, now) == [now - 40, now - 20, now]
 
 
+def take_turn(schedules, connection, now):
+    """As a housekeeper does, for whom no run-time schedule is due."""
+    for _, wait, step in list(schedules.duties(now, math.inf)):
+        if wait <= 0:
+            step(connection)
+
+
 # The moment of each change in UTC, and the ticks from three hours before it until two hours after.
 CHANGES = {
     (NEW_YORK, "2026-03-08 07:00"): {
@@ -98,20 +106,19 @@ CHANGES = {
 
 @pytest.mark.parametrize(("zone", "change"), CHANGES)
 def test_each_tick_fires_once_over_a_clock_change_while_five_housekeepers_come_and_go(project, zone, change):
-    """Redis's clock cannot be set, so the housekeepers' cron duty is told the time."""
+    """Redis's clock cannot be set, so the housekeepers' duties are told the time."""
     chance, start = random.Random(change), epoch(change) - 3 * 3600
     with connect(project.url) as connection:
         for expression, expected in CHANGES[zone, change].items():
             app = App()
             job = app.cron(expression, tz=zone)(lambda: None)
-            parts = app._client, job._definition, app._registry.crons[job.name]
-            crons, fired = [Cron(*parts) for _ in range(5)], []
-            project.redis.hset(Keys().cron, crons[0].field, start)
+            keepers, fired = [Schedules(app._client, []) for _ in range(5)], []
+            take_turn(Schedules(app._client, []), connection, 0)
+            project.redis.hset(schedule_in_code(job.name, expression, zone), "last", start)
             for minute in range(start, start + 5 * 3600 + 1, 300):
-                crons[chance.randrange(5)] = Cron(*parts)
-                for cron in chance.sample(crons, 5):
-                    if cron.due_at <= minute:
-                        cron.fire(connection, minute + chance.random())
+                keepers[chance.randrange(5)] = Schedules(app._client, [])
+                for keeper in chance.sample(keepers, 5):
+                    take_turn(keeper, connection, minute + chance.random())
                 while project.redis.rpop("queue:default"):
                     fired.append(local(minute, zone))
             assert " ".join(fired) == expected, expression
@@ -119,12 +126,13 @@ def test_each_tick_fires_once_over_a_clock_change_while_five_housekeepers_come_a
 
 @pytest.mark.long
 def test_each_tick_fires_once_while_five_masters_are_killed_at_random(project):
-    project.define("app.cron('* * * * * *', queue='ticks')(lambda: None)")
+    project.define("app.cron('* * * * * *', name='tick', queue='ticks')(lambda: None)")
+    record = schedule_in_code("tick", "* * * * * *")
 
     def ticks():
         """The last one claimed, and how many were enqueued."""
-        claimed, enqueued = project.redis.pipeline().hvals(Keys().cron).llen("queue:ticks").execute()
-        return int(claimed[0]), enqueued
+        claimed, enqueued = project.redis.pipeline().hget(record, "last").llen("queue:ticks").execute()
+        return int(claimed), enqueued
 
     chance = random.Random(5)
     masters = [project.start("--queues", "default") for _ in range(5)]
@@ -151,10 +159,11 @@ def test_a_new_cron_owes_nothing_and_a_missed_tick_runs_once_with_its_jobs_optio
             note("ran", [current_job().queue, current_job().meta])
     """)
     master = project.start()
-    [field] = wait_for(lambda: project.redis.hkeys(Keys().cron))
+    record = schedule_in_code("jobs.yearly", "0 3 1 1 *", "Europe/Paris")
+    wait_for(lambda: project.redis.exists(record))
     assert master.stop() == 0
     assert project.events() == project.queued("reports") == []
-    project.redis.hset(Keys().cron, field, int(time.time()) - 3 * 366 * 86400)
+    project.redis.hset(record, "last", int(time.time()) - 3 * 366 * 86400)
     master = project.start()
     project.wait_for("ran")
     assert master.stop() == 0
@@ -167,13 +176,14 @@ def test_a_new_cron_owes_nothing_and_a_missed_tick_runs_once_with_its_jobs_optio
 def test_a_tick_at_a_round_time_fires_and_is_read_however_a_server_wrote_it(project, stored):
     app, round_time = App(), 1_800_000_000
     job = app.cron("0 * * * *")(lambda: None)
-    cron = Cron(app._client, job._definition, app._registry.crons[job.name])
-    project.redis.hset(Keys().cron, cron.field, stored)
+    schedules, record = Schedules(app._client, []), schedule_in_code(job.name, "0 * * * *")
     with connect(project.url) as connection, Admin(project.url) as admin:
-        cron.fire(connection, round_time)
-        assert project.redis.hget(Keys().cron, cron.field) == (b"1.8e+9" if "e" in stored else b"1800000000")
+        take_turn(Schedules(app._client, []), connection, 0)
+        project.redis.hset(record, "last", stored)
+        take_turn(schedules, connection, round_time)
+        assert project.redis.hget(record, "last") == (b"1.8e+9" if "e" in stored else b"1800000000")
         assert [each.last_at for each in admin.crons()] == [round_time]
-        cron.fire(connection, round_time + 3600)
+        take_turn(schedules, connection, round_time + 3600)
     assert len(project.queued()) == (1 if "e" in stored else 2)
 
 

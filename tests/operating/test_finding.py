@@ -167,20 +167,23 @@ def test_a_cron_that_a_deploy_removes_is_gone_at_once_and_for_good_but_not_anoth
     def names():
         return sorted(each.name for each in admin.schedules())
 
+    def is_retired():
+        return project.redis.hexists(schedule_in_code("jobs.yearly", "0 3 1 1 *"), "retired")
+
     other = deploy(
         "@app.cron('0 3 1 1 *', name='other', queue='elsewhere')\ndef other(): pass", "--queues", "elsewhere"
     )
-    wait_for(lambda: names() == ["other"] and admin.schedule("other").job)
+    wait_for(lambda: names() == ["other"])
     old = deploy("@app.cron('0 3 1 1 *')\ndef yearly(): pass")
     wait_for(lambda: names() == ["jobs.yearly", "other"])
     assert other.stop() == 0
     new = deploy("")
-    wait_for(lambda: project.redis.scard("forkfetch:cron-retired"))
+    wait_for(is_retired)
     assert names() == ["jobs.yearly", "other"]  # The old master still ticks.
     assert (old.stop(), names()) == (0, ["other"])
     assert (new.stop(), names(), [each.name for each in admin.crons()]) == (0, ["other"], ["other"])
     assert deploy("@app.cron('0 3 1 1 *')\ndef yearly(): pass").wait_until_idle()
-    wait_for(lambda: not project.redis.scard("forkfetch:cron-retired"))
+    wait_for(lambda: not is_retired())
 
 
 def test_a_killed_masters_jobs_wait_for_recovery_in_status_and_in_lists(project, admin, ctl):

@@ -10,6 +10,7 @@ import pytest
 from forkfetch import App, ForkfetchError
 from forkfetch.api.schedules import Interval
 from harness.waiting import wait_for
+from tests.support.state import schedule_in_code
 
 SOURCE = """
     from decimal import Decimal
@@ -63,7 +64,7 @@ def test_a_schedule_is_set_replaced_and_removed_while_masters_run(project):
     assert (jobs.app.unschedule("s"), jobs.app.unschedule("s")) == (True, False)
     assert master.stop() == 0
     project.burst("--queues", "sync")
-    assert project.leftovers() == []
+    assert project.leftovers() == project.redis.keys("forkfetch:schedule*") == []
 
 
 def test_setting_it_again_keeps_its_next_tick_unless_its_timing_changes(project, admin):
@@ -180,7 +181,64 @@ def test_one_in_code_is_listed_again_after_redis_has_lost_it(project, admin):
     project.start()
     for _ in range(2):
         wait_for(lambda: admin.schedule("poll"), "it to be listed")
-        project.redis.delete("forkfetch:cron", "forkfetch:cron-jobs")
+        project.redis.delete("forkfetch:schedules", schedule_in_code("poll", "every 0.05 s"))
+
+
+def test_one_in_code_is_fired_only_by_the_masters_that_declare_it(project, admin):
+    source = "poll = app.{}name='poll', queue='unserved')(lambda: None)"
+    project.define(source.format("every(0.05, "))
+    master = project.start("--queues", "default")
+    wait_for(lambda: project.queued("unserved"), "a tick")
+    assert master.stop() == 0
+    ticked = project.queued("unserved")
+    jobs = project.define(source.format("job("))
+    jobs.app.schedule("beat", jobs.quick.bind(), every=0.05)
+    project.start("--queues", "default")
+    project.wait_for("done", 10)
+    assert project.queued("unserved") == ticked
+    assert [each.name for each in admin.schedules()] == ["beat"]
+
+
+def test_in_a_deploy_each_timing_ticks_until_its_masters_stop(project, admin):
+    def deploy(interval, queue):
+        project.define(f"app.every({interval}, name='poll', queue={queue!r}, expires=600)(lambda: None)")
+        master = project.start("--queues", "spare")
+        wait_for(lambda: project.queued(queue), "a tick")
+        return master
+
+    def steps(queue):
+        moments = sorted(job.expires_at for job in admin.jobs("queued", queue=queue))
+        return [round(later - earlier, 3) for earlier, later in pairwise(moments)]
+
+    old, new = deploy(0.05, "old"), deploy(0.07, "new")
+    count = len(steps("old"))
+    wait_for(lambda: len(steps("old")) > count + 3 and len(steps("new")) > 3, "ticks of both")
+    assert [each.every for each in admin.schedules()] == [0.07]
+    assert (old.stop(), new.stop()) == (0, 0)
+    assert (set(steps("old")), set(steps("new"))) == ({0.05}, {0.07})
+    assert [(each.every, each.job.queue) for each in admin.schedules()] == [(0.07, "new")]
+
+
+def test_another_apps_run_time_schedule_of_the_same_name_leaves_one_in_code_alone(project, admin):
+    project.define("for n in range(60): app.every(600, name=f's{n}')(lambda: None)")
+    master = project.start()
+    wait_for(lambda: len(admin.crons()) == 60)
+    assert master.stop() == 0
+    other = project.define()
+    other.app.schedule("s0", other.quick.bind(), every=900)
+    assert [each.in_code for each in admin.schedules()] == [True] * 60 + [False]
+    assert [admin.unschedule(name) for name in ("s0", "s0", "s0\nevery 600 s\nUTC")] == [True, False, False]
+    assert admin.schedule("s0").every == 600
+
+
+@pytest.mark.parametrize("field", ["job", "last", "began", "version"])
+def test_one_in_code_mends_its_record_and_ticks_on(project, admin, field):
+    project.define("app.every(0.05, name='poll')(lambda: note('tick'))")
+    project.start()
+    project.wait_for("tick")
+    project.redis.hset(schedule_in_code("poll", "every 0.05 s"), field, b"\xff")
+    project.wait_for("tick", len(project.values("tick")) + 10)
+    assert admin.schedule("poll").every == 0.05
 
 
 def test_a_bad_schedule_raises_where_it_is_written(project):

@@ -162,7 +162,7 @@ class Project:
         lasting = ("stat:", "queues", "queue:", "schedule", "retry", "dead", "forkfetch:format", "forkfetch:rulebooks")
         lasting += (
             "forkfetch:removals",
-            "forkfetch:cron",
+            "forkfetch:schedules",
             "forkfetch:status:",
             "forkfetch:ended:",
             "forkfetch:bad-jobs",
@@ -173,4 +173,6 @@ class Project:
             "forkfetch:ended-batches",
             "forkfetch:results:",
         )
-        return sorted(key.decode() for key in self.redis.keys("*") if not key.decode().startswith(lasting))
+        in_code = self.redis.keys("forkfetch:schedule:*\n*")
+        keys = (key.decode() for key in self.redis.keys("*") if key not in in_code)
+        return sorted(key for key in keys if not key.startswith(lasting))

@@ -15,3 +15,8 @@ def waiting(project):
 
 def make_due(project, key):
     project.redis.zadd(key, dict.fromkeys(project.redis.zrange(key, 0, -1), 0))
+
+
+def schedule_in_code(name, expression, tz="UTC"):
+    """The key of its record."""
+    return f"forkfetch:schedule:{name}\n{expression}\n{tz}"

@@ -8,11 +8,10 @@ import msgspec
 from forkfetch.admin import paging
 from forkfetch.admin.job_info import JobInfo
 from forkfetch.api.schedules import ON_TIME_SECONDS, Interval, read_timing
-from forkfetch.protocol import crons, schedules, stats
+from forkfetch.protocol import schedules, stats
 from forkfetch.protocol.browsing import Mark
-from forkfetch.protocol.history import DAY
 from forkfetch.protocol.places import Place
-from forkfetch.protocol.schedules import Template
+from forkfetch.protocol.schedules import Record, Template
 from forkfetch.protocol.search import Found
 from forkfetch.redis import Connection
 from forkfetch.redis.pool import Pool
@@ -23,12 +22,12 @@ LOCKED_OUT = "another job holds its unique lock."
 class ScheduleInfo(msgspec.Struct, frozen=True):
     """It has `every`, in seconds, or else `cron` and `tz`. `job` is like each one that it enqueues, but for its jid.
 
-    `job` is None if only masters of an earlier release have it, and `last_at` if it has never ticked.
+    `last_at` is None if it has never ticked.
     `next_at` is None if it never fires again, or this host lacks its time zone.
     """
 
     name: str
-    job: JobInfo | None
+    job: JobInfo
     every: float | None
     cron: str | None
     tz: str | None
@@ -50,9 +49,9 @@ class CronInfo(msgspec.Struct, frozen=True):
     overdue: bool = False
 
 
-def _info(name: str, record: schedules.Record | crons.Record, now: float) -> ScheduleInfo:
-    job = JobInfo("scheduled", Found(Place("schedule", ""), bytes(record.job.payload), None)) if record.job else None
-    last_at, in_code = None if record.last == record.began else record.last, isinstance(record, crons.Record)
+def _info(record: Record, now: float) -> ScheduleInfo:
+    name, job = record.name, JobInfo("scheduled", Found(Place("schedule", ""), bytes(record.job.payload), None))
+    last_at, in_code = None if record.last == record.began else record.last, schedules.is_in_code(record.id)
     try:
         timing = read_timing(record.expression, record.tz)
     except ValueError:
@@ -61,44 +60,35 @@ def _info(name: str, record: schedules.Record | crons.Record, now: float) -> Sch
     next_at, overdue = tick if tick < math.inf else None, tick < now - ON_TIME_SECONDS
     if isinstance(timing, Interval):
         return ScheduleInfo(name, job, timing.seconds, None, None, last_at, next_at, overdue, in_code)
-    if record.began is None and timing.next_after(record.last - 1) != record.last:  # Then that was no tick.
-        last_at = None
     return ScheduleInfo(name, job, None, timing.expression, timing.tz, last_at, next_at, overdue, in_code)
 
 
-def _current(connection: Connection, now: float) -> dict[str, crons.Record]:
-    """For each job, the record by which it ticks, or would if its master were running."""
-    masters = [each for each in stats.processes(connection, with_work=False) if each.entry]
-    lists = stats.declared_crons(connection, (each.identity for each in masters))
-    live = {field for fields in lists for field in fields}
-    has_older = any(each.entry and each.entry.format == 1 and each.beat for each in masters)  # Those list none.
-
-    def is_current(record: crons.Record) -> bool:
-        if record.field in live or not record.is_retired:
-            return True
-        return has_older and (_info(record.name, record, now).next_at or 0) > now - DAY
-
-    current = filter(is_current, crons.records(connection))
-    return {each.name: each for each in sorted(current, key=lambda one: (one.field in live, one.is_latest, one.last))}
+def _current(connection: Connection) -> dict[str, Record]:
+    """For each schedule in code, the record by which it ticks, or would tick if its master were running."""
+    masters = [each.identity for each in stats.processes(connection, with_work=False) if each.entry]
+    running = {id for ids in stats.declared_crons(connection, masters) for id in ids}
+    current = [record for record in schedules.in_code(connection) if record.id in running or not record.is_retired]
+    current.sort(key=lambda record: (record.id in running, not record.is_retired, record.last))
+    return {record.name: record for record in current}
 
 
 def in_code(connection: Connection) -> list[ScheduleInfo]:
     now = stats.time(connection)
-    found = (_info(name, record, now) for name, record in _current(connection, now).items())
+    found = (_info(record, now) for record in _current(connection).values())
     return sorted(found, key=lambda each: (each.next_at or math.inf, each.name))
 
 
 def cron_infos(connection: Connection) -> list[CronInfo]:
     now, found = stats.time(connection), []
-    for name, record in _current(connection, now).items():
-        if (info := _info(name, record, now)).next_at is not None:
+    for name, record in _current(connection).items():
+        if (info := _info(record, now)).next_at is not None:
             times = record.last, info.next_at, info.last_at is not None, info.overdue
             found.append(CronInfo(name, record.expression, record.tz, *times))
     return sorted(found, key=lambda cron: (cron.next_at, cron.name))
 
 
-def _record(connection: Connection, name: str) -> schedules.Record | crons.Record | None:
-    return schedules.read(connection, [name])[0] or _current(connection, stats.time(connection)).get(name)
+def _record(connection: Connection, name: str) -> Record | None:
+    return schedules.read(connection, [name])[0] or _current(connection).get(name)
 
 
 def template(connection: Connection, name: str) -> Template | None:
@@ -106,7 +96,7 @@ def template(connection: Connection, name: str) -> Template | None:
 
 
 def find(connection: Connection, name: str) -> ScheduleInfo | None:
-    return _info(name, record, stats.time(connection)) if (record := _record(connection, name)) else None
+    return _info(record, stats.time(connection)) if (record := _record(connection, name)) else None
 
 
 def set_at_run_time(connection: Connection, text: str, after: Mark | None) -> tuple[list[ScheduleInfo], Mark | None]:
@@ -114,8 +104,8 @@ def set_at_run_time(connection: Connection, text: str, after: Mark | None) -> tu
     names, cursor = schedules.names(connection, after)
     if not (names := [name for name in names if text.lower() in name.lower()]):
         return [], cursor
-    now, read = stats.time(connection), zip(names, schedules.read(connection, names), strict=True)
-    return [_info(name, record, now) for name, record in read if record], cursor
+    now = stats.time(connection)
+    return [_info(record, now) for record in schedules.read(connection, names) if record], cursor
 
 
 def listed(pool: Pool) -> Iterator[ScheduleInfo]:

@@ -6,10 +6,10 @@ from functools import partial
 
 from forkfetch.housekeeper import scheduler
 from forkfetch.housekeeper.cancels import Cancels
-from forkfetch.housekeeper.cron import Cron, RetiredCrons, Schedules
 from forkfetch.housekeeper.key_types import KeyTypes
 from forkfetch.housekeeper.limit_changes import LimitChanges
 from forkfetch.housekeeper.reaper import Reaper
+from forkfetch.housekeeper.schedules import Schedules
 from forkfetch.logs import output
 from forkfetch.protocol import batches, limits, policy, schedule
 from forkfetch.redis import Connection
@@ -33,13 +33,11 @@ class Housekeeper:
         self.connection = Connection(context.address, timeout=context.settings.redis_patience)
         self.promote = partial(scheduler.promote, largest=context.largest_stored)
         self.max_dead = app._registry.max_dead
-        self.crons = [Cron(app._client, app._registry.jobs[name], tab) for name, tab in app._registry.crons.items()]
-        self.schedules = Schedules(app._client)
-        self.chores: dict[str, Reaper | LimitChanges | KeyTypes | RetiredCrons] = {
+        self.schedules = Schedules(app._client, context.queues.names)
+        self.chores: dict[str, Reaper | LimitChanges | KeyTypes] = {
             "reaping locks": Reaper(context.settings, context.identity, self.master_state),
             "following changes of limits": LimitChanges(app._registry, context.settings.heartbeat_ttl),
             "checking the keys": KeyTypes(context.queues.names),
-            "noting the crons that are gone from the code": RetiredCrons(context),
         }
         self.slots, self.cancels = context.shared.slots, Cancels(context)
         self.duties = Duties(context.shared.failing_in_housekeeper)
@@ -70,9 +68,8 @@ class Housekeeper:
             ("moving retries", next_due.retry_due - now, partial(self.promote, name="retry")),
             ("waking jobs that wait on limits", next_due.limits_due - now, limits.wake_due),
             ("releasing or cancelling the members of batches", next_due.batches_due - now, batches.advance_due),
-            ("firing schedules", next_due.schedules_due - now, partial(self.schedules.fire_due, now=now)),
             ("trimming the dead set", 0 if next_due.dead > self.max_dead else LONGEST_NAP, trim_dead),
-            *((f"the cron of {cron.job.name}", cron.due_at - now, partial(cron.fire, now=now)) for cron in self.crons),
+            *self.schedules.duties(now, next_due.schedules_due),
         ]
         # Jobs that have just moved often lead to more that are soon due: a quick retry, a rate's next opening.
         self.quiet_turns = 0 if min(wait for _, wait, _ in duties[:4]) <= 0 else self.quiet_turns + 1

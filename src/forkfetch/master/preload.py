@@ -11,7 +11,7 @@ from forkfetch.errors import ConfigError
 from forkfetch.logs import log_queues
 from forkfetch.master import inheritance
 from forkfetch.master.children import Forker
-from forkfetch.protocol import crons
+from forkfetch.producer import scheduling
 from forkfetch.protocol.notices import Heard
 from forkfetch.redis.address import Address
 from forkfetch.redis.choices import RedisChoice, resolve
@@ -47,8 +47,8 @@ def _import(target: App | str) -> tuple[App, Manifest]:
     largest = app._registry.payload_limits.largest_stored
     heard = {name: app._registry.heard(job) for name, job in jobs.items()}
     declared, redis, doubts = {name: jobs[name].queue for name in sorted(jobs)}, app._client.redis, app._doubts()
-    fields = [crons.field(name, timing.expression, timing.tz) for name, timing in app._registry.crons.items()]
-    return app, Manifest(declared, sorted(queues) or ["default"], redis, largest, heard, doubts, variables, fields)
+    crons = list(scheduling.declared_ids(app._registry).values())
+    return app, Manifest(declared, sorted(queues) or ["default"], redis, largest, heard, doubts, variables, crons)
 
 
 def _path_of(function: Credentials) -> str:

@@ -1,4 +1,4 @@
-"""Setting a schedule at run time."""
+"""Storing a schedule, whether the code declares it or it is set at run time."""
 
 import time
 from typing import Any
@@ -7,27 +7,40 @@ from msgspec import Raw
 
 from forkfetch.api.calls import Call, checked
 from forkfetch.api.definition import Definition
+from forkfetch.api.registry import JobRegistry
 from forkfetch.api.schedules import Timing
 from forkfetch.logs.logger import log
 from forkfetch.producer.client import Client, Texts, Using
 from forkfetch.protocol import schedules
 from forkfetch.protocol.enqueue import EnqueueOptions
 from forkfetch.protocol.schedules import Template
+from forkfetch.redis import Connection
 from forkfetch.redis.errors import Refused, is_full
 
 MAX_BYTES = 64 * 1024
 
 
-def template(client: Client, job: Definition, options: Using, texts: Texts) -> Template:
+def _template(client: Client, job: Definition, options: Using, texts: Texts) -> Template:
     """No on_enqueue hook runs, since nothing is enqueued yet."""
     prepared = client.prepare_encoded(job, options, texts, None, with_hooks=False)
     stored = prepared.options or EnqueueOptions(prepared.queue, prepared.jid, job.name)
     return Template(Raw(prepared.text), stored, options.chosen_for(job))
 
 
+def declared_ids(registry: JobRegistry) -> dict[str, str]:
+    """The id of each schedule in the code, by its name."""
+    return {name: schedules.id_in_code(name, timing.expression, timing.tz) for name, timing in registry.crons.items()}
+
+
+def declare(connection: Connection, client: Client, name: str) -> None:
+    job, timing = client.registry.jobs[name], client.registry.crons[name]
+    template = _template(client, job, Using(job.queue), job.arguments.encode((), {}))
+    schedules.declare(connection, name, timing.expression, timing.tz, template)
+
+
 def set_schedule(client: Client, name: str, call: Call[Any], timing: Timing) -> None:
     call = checked(call, client, "What app.schedule runs")
-    job = template(client, call._definition, call._options, call._texts)
+    job = _template(client, call._definition, call._options, call._texts)
     for option in job.chosen.keys() & {"jid", "at", "on_commit"}:
         raise ValueError(f"A schedule makes many jobs, so its call can have no {option}. Leave that out.")
     if job.options.expiry and job.options.expiry.at is not None:

@@ -35,9 +35,8 @@ class Expiry(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class ScheduleTick(msgspec.Struct, gc=False):
-    name: str
+    id: str
     version: str
-    next_tick: float
 
 
 class EnqueueOptions(msgspec.Struct, omit_defaults=True, gc=False):
@@ -57,8 +56,7 @@ class EnqueueOptions(msgspec.Struct, omit_defaults=True, gc=False):
     expiry: Expiry | None = None
     batch: str | None = None  # A member names its batch if that is an inner one.
     inner: InnerBatch | None = None  # The callback that comes before an inner batch's members describes that batch.
-    tick: float | None = None  # It is claimed with the job, for a `cron` or a `schedule`.
-    cron: str | None = None
+    tick: float | None = None  # A tick of the `schedule`, which is claimed with the job.
     schedule: ScheduleTick | None = None
 
 

@@ -49,10 +49,6 @@ class Keys:
         self.nothing = ours + "nothing"  # Never written.
         self.clock = ours + "clock"
         self.paused = ours + "paused"
-        self.cron = ours + "cron"
-        self.cron_jobs = ours + "cron-jobs"
-        self.cron_began = ours + "cron-began"
-        self.cron_retired = ours + "cron-retired"
         self.schedules = ours + "schedules"
         self.schedule_record = ours + "schedule:"
         self.bad_jobs = ours + "bad-jobs"
@@ -116,11 +112,8 @@ class Keys:
         of_workflows = (self.tombstones, self.open_batches, self.ended_batches, self.batch_work)
         by_type = {
             "zset": (*of_jobs, self.schedules, self.locks, self.limits, self.limit_versions, *of_workflows),
-            "set": (self.queues, self.processes, self.paused, self.cron_retired),
+            "set": (self.queues, self.processes, self.paused),
             "hash": (
-                self.cron,
-                self.cron_jobs,
-                self.cron_began,
                 self.lane_counts,
                 self.registry,
                 self.missing,

@@ -1,4 +1,4 @@
-"""What falls due with time: scheduled and retrying jobs, cron ticks, and the oldest of the dead."""
+"""What falls due with time: scheduled and retrying jobs, and the oldest of the dead."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,7 +11,6 @@ from forkfetch.redis import Connection
 _NEXT_DUE = Script("scripts/housekeeping", "next_due")
 _DUE = Script("scripts/housekeeping", "due_jobs")
 _TRIM_DEAD = Script("scripts/housekeeping", "trim_dead")
-_START_CRON = Script("scripts/schedules", "start_cron")
 _BACKLOG = Script("inspect/state", "backlog")
 
 
@@ -39,10 +38,6 @@ def due(connection: Connection, place: Place, most: int, largest: int) -> list[b
 
 def trim_dead(connection: Connection, cap: int) -> list[bytes]:
     return list(connection.run(_TRIM_DEAD, {"cap": cap}))
-
-
-def last_tick(connection: Connection, cron: str, *, is_exact: bool = False) -> float:
-    return float(connection.run(_START_CRON, {"cron": cron, "is_exact": is_exact}))
 
 
 def backlog(connection: Connection, queues: Sequence[str]) -> int:

@@ -1,4 +1,9 @@
-"""Schedules that are set at run time."""
+"""The records of schedules, whether the code declares them or they are set at run time.
+
+A run-time schedule's id is its name, and its score in `schedules` is when any housekeeper is to look at it next.
+A schedule in code has a record for each timing, since two versions of the code may run side by side. Its score is
+infinite, so that only the housekeepers that declare it ever look at it.
+"""
 
 import time
 from collections.abc import Sequence
@@ -9,9 +14,9 @@ from msgspec import Raw
 
 from forkfetch.protocol import browsing
 from forkfetch.protocol.browsing import Mark, Reader
-from forkfetch.protocol.enqueue import EnqueueOptions, PreparedJob
-from forkfetch.protocol.payloads import Payload, encode, new_jid
+from forkfetch.protocol.enqueue import EnqueueOptions, PreparedJob, ScheduleTick, enqueue_each
 from forkfetch.protocol.header import new_token
+from forkfetch.protocol.payloads import Payload, encode, new_jid
 from forkfetch.protocol.scripts import Script
 from forkfetch.redis import Connection
 from forkfetch.redis.errors import StoreError
@@ -20,7 +25,11 @@ _SET = Script("scripts/schedules", "set")
 _REMOVE = Script("scripts/schedules", "remove")
 _PUT_OFF = Script("scripts/schedules", "put_off")
 
-_FIELDS = ("version", "expression", "tz", "last", "job", "began")
+CODE_VERSION = "code"  # A record in code keeps its timing, and each master brings its own job, so none is outdated.
+
+_SEPARATOR = "\n"  # No run-time schedule has this in its name.
+_NEVER = 2.0**40  # JSON has no infinity, and that score is for the schedules in code.
+_FIELDS = ("version", "expression", "tz", "began", "last", "job", "retired")
 
 
 class Template(msgspec.Struct):
@@ -39,27 +48,76 @@ class Template(msgspec.Struct):
 
 
 class Record(NamedTuple):
-    """`last` is its last tick or, before the first, when it `began`."""
+    """`last` is the schedule's last tick or, before the first, when it `began`.
 
+    A schedule in code `is_retired` once a master has started without it. The masters that have it still fire it.
+    """
+
+    id: str
     version: str
     expression: str
     tz: str
+    began: float
     last: float
     job: Template
-    began: float | None
+    is_retired: bool
+
+    @property
+    def name(self) -> str:
+        return self.id.rsplit(_SEPARATOR, 2)[0]
+
+
+class Tick(NamedTuple):
+    schedule: Record
+    at: float
+    job: PreparedJob
+
+
+def id_in_code(name: str, expression: str, tz: str) -> str:
+    return _SEPARATOR.join((name, expression, tz))
+
+
+def is_in_code(id: str) -> bool:
+    return _SEPARATOR in id
 
 
 def store(connection: Connection, name: str, expression: str, tz: str, first_in: float, job: Template) -> None:
-    request = {"name": name, "version": new_jid(), "expression": expression, "tz": tz, "first_in": first_in}
+    """Set a run-time schedule, whose first tick is in `first_in` seconds."""
+    request = {"id": name, "version": new_jid(), "expression": expression, "tz": tz, "first_in": first_in}
+    connection.run(_SET, request, encode(job))
+
+
+def declare(connection: Connection, name: str, expression: str, tz: str, job: Template) -> None:
+    request = {"id": id_in_code(name, expression, tz), "version": CODE_VERSION, "expression": expression, "tz": tz}
     connection.run(_SET, request, encode(job))
 
 
 def remove(connection: Connection, name: str) -> bool:
-    return bool(connection.run(_REMOVE, {"name": name}))
+    """Remove a run-time schedule."""
+    return not is_in_code(name) and bool(connection.run(_REMOVE, {"id": name}))
 
 
-def put_off(connection: Connection, name: str, version: str | None, until: float) -> None:
-    connection.run(_PUT_OFF, {"name": name, "until": until} | ({"version": version} if version else {}))
+def retire(connection: Connection, id: str) -> None:
+    connection.call("HSET", connection.keys.schedule_record + id, "retired", 1)
+
+
+def fire(connection: Connection, ticks: Sequence[Tick]) -> list[bytes | StoreError]:
+    """Claim each tick and enqueue its job. Returns for each the jid that holds its lock, b"", or Redis's refusal."""
+    for schedule, at, job in ticks:
+        job.options = job.options or EnqueueOptions(job.queue, job.jid, "")
+        job.options.tick, job.options.schedule = at, ScheduleTick(schedule.id, schedule.version)
+    outcomes: dict[int, bytes | StoreError] = {}
+    enqueue_each(connection, [tick.job for tick in ticks], outcomes)
+    return [outcomes[position] for position in range(len(ticks))]
+
+
+def put_off(connection: Connection, looks: Sequence[tuple[str, Record | None, float]]) -> None:
+    """Say when to look at run-time schedules next. Each comes with its name and its record as that was read."""
+    request = [
+        {"id": name, "at": min(moment, _NEVER)} | ({"version": record.version} if record else {})
+        for name, record, moment in looks
+    ]
+    connection.run(_PUT_OFF, {"looks": request})
 
 
 def due(connection: Connection, now: float, most: int) -> list[str]:
@@ -68,22 +126,29 @@ def due(connection: Connection, now: float, most: int) -> list[str]:
 
 
 def names(connection: Connection, after: Mark | None) -> tuple[list[str], Mark | None]:
-    """Some, soonest first, and where to go on."""
-    return browsing.names(connection, Reader(connection.keys.schedules, "earliest"), after)
+    """Some run-time schedules, soonest first, and where to go on."""
+    ids, cursor = browsing.names(connection, Reader(connection.keys.schedules, "earliest"), after)
+    found = [id for id in ids if not is_in_code(id)]
+    return found, cursor if found == ids else None
 
 
-def _record(reply: list[Any] | StoreError) -> Record | None:
+def in_code(connection: Connection) -> list[Record]:
+    ids = connection.call("ZRANGEBYSCORE", connection.keys.schedules, "+inf", "+inf")
+    return [record for record in read(connection, [id.decode() for id in ids]) if record]
+
+
+def _record(id: str, reply: list[Any] | StoreError) -> Record | None:
     if isinstance(reply, StoreError) or None in reply[:-1]:
         return None
-    version, expression, tz, last, job, began = reply
+    version, expression, tz, began, last, job, retired = reply
     try:
-        template = msgspec.json.decode(job, type=Template)
-        return Record(version.decode(), expression.decode(), tz.decode(), float(last), template, began and float(began))
+        texts, template = (version.decode(), expression.decode(), tz.decode()), msgspec.json.decode(job, type=Template)
+        return Record(id, *texts, float(began), float(last), template, retired is not None)
     except ValueError:
         return None
 
 
-def read(connection: Connection, wanted: Sequence[str]) -> list[Record | None]:
-    """None for one that is gone or damaged."""
-    commands = (("HMGET", connection.keys.schedule_record + name, *_FIELDS) for name in wanted)
-    return [_record(reply) for reply in connection.try_each_unless_away(commands)]
+def read(connection: Connection, ids: Sequence[str]) -> list[Record | None]:
+    """None stands for a record that is gone or damaged."""
+    commands = (("HMGET", connection.keys.schedule_record + id, *_FIELDS) for id in ids)
+    return [_record(id, reply) for id, reply in zip(ids, connection.try_each_unless_away(commands), strict=True)]

@@ -126,7 +126,7 @@ def open_batches(connection: Connection) -> int:
 
 def schedule_count(connection: Connection) -> int:
     """Of those that were set at run time."""
-    return int(connection.call("ZCARD", connection.keys.schedules))
+    return int(connection.call("ZCOUNT", connection.keys.schedules, "-inf", "(+inf"))
 
 
 def stored_format(connection: Connection) -> int:
@@ -219,7 +219,7 @@ def declared_jobs(connection: Connection, identities: Iterable[str]) -> list[dic
 
 
 def declared_crons(connection: Connection, identities: Iterable[str]) -> list[list[str]]:
-    """The fields of each master's schedules."""
+    """The ids of the schedules in each master's code."""
     texts = connection.pipeline(("HGET", connection.keys.heartbeat + each, "crons") for each in identities)
     return [_decoded(text, list[str]) for text in texts]
 

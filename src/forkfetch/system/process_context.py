@@ -24,7 +24,7 @@ class ProcessContext:
     largest_stored: int  # The size of the largest entry that any of these processes reads.
     heard: dict[str, Heard | None] = field(default_factory=dict)  # By the job's name.
     jobs: dict[str, str] = field(default_factory=dict)  # Each one's queue.
-    crons: list[str] = field(default_factory=list)  # The fields of their records.
+    crons: list[str] = field(default_factory=list)  # The ids of the schedules in the code.
 
     def session(self, serial: str) -> Session:
         return Session(self.address.keys, self.identity, serial, self.queues.names)

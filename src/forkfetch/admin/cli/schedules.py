@@ -27,7 +27,7 @@ def _run_now(invocation: Invocation, found: list[ScheduleInfo]) -> bool:
     jids = {each.name: invocation.admin.run_schedule(each.name) for each in found}
     for each in found:
         if jids[each.name] is None:
-            remark(f"{each.name} was not enqueued: {LOCKED_OUT if each.job else 'only an earlier release has it.'}")
+            remark(f"{each.name} was not enqueued: {LOCKED_OUT}")
     enqueued = [jid for jid in jids.values() if jid]
     invocation.report({"jids": enqueued}, lambda: "\n".join(f"Enqueued jid={jid}" for jid in enqueued))
     return len(enqueued) == len(jids)

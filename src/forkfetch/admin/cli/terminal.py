@@ -175,12 +175,10 @@ def batch_details(batch: BatchInfo, members: Sequence[MemberInfo], now: float) -
 
 def _schedule_row(each: ScheduleInfo, now: float) -> Sequence[object]:
     due = formatting.relative(each.next_at, now) or "-"
-    job = each.job
-    queue, name, arguments = (job.queue, job.name, formatting.arguments(job)) if job else ("-", each.name, "")
     return (
         each.name, formatting.timing(each), formatting.relative(each.last_at, now) or "never",
         f"overdue: {due}" if each.overdue else due, "code" if each.in_code else "app.schedule",
-        queue, name, formatting.clipped(arguments, 30),
+        each.job.queue, each.job.name, formatting.clipped(formatting.arguments(each.job), 30),
     )  # fmt: skip
 
 

@@ -1,53 +1,52 @@
--- Setting, removing and putting off schedules.
+-- Setting, removing and putting off schedules. schedules.py says how those in code differ from those set at run time.
 local base = require("base")
-local call, call_if_right_type, exact, whole, now = base.call, base.call_if_right_type, base.exact, base.whole, base.now
+local call, exact, now = base.call, base.exact, base.now
 
--- Store a schedule, in place of any of that name. A full Redis refuses this.
--- request  name, version, expression, tz; first_in, the seconds until its first tick
--- ARGV[2]  its job
+-- Store a schedule, in place of any with that id. A full Redis refuses only a run-time schedule.
+-- request    id, version, expression, tz; for a run-time schedule first_in, the seconds until its first tick
+-- ARGV[2]    its job
+-- Invariant  a schedule whose timing is the same keeps its next tick, so it is safe to set at every start
 function scripts.set(request)
-  local key = $SCHEDULE_RECORD .. request.name
-  local expression, tz = unpack(call("HMGET", key, "expression", "tz"))
-  -- One whose timing is the same keeps its next tick, so that setting it at every start does not put it off for ever.
-  if expression ~= request.expression or tz ~= request.tz then
-    call("ZADD", $SCHEDULES, exact(now() + request.first_in), request.name)
+  local key, is_in_code = $SCHEDULE_RECORD .. request.id, not request.first_in
+  if is_in_code then
+    base.allow_writes_when_full()
+  end
+  local expression, tz, began, last = unpack(call("HMGET", key, "expression", "tz", "began", "last"))
+  local goes_on = expression == request.expression and tz == request.tz and tonumber(began) and tonumber(last)
+  if is_in_code then
+    call("ZADD", $SCHEDULES, "+inf", request.id)
+  elseif goes_on then
+    call("ZADD", $SCHEDULES, "NX", exact(now()), request.id)
+  else
+    call("ZADD", $SCHEDULES, exact(now() + request.first_in), request.id)
+  end
+  if not goes_on then
     call("HSET", key, "expression", request.expression, "tz", request.tz, "last", exact(now()), "began", exact(now()))
   end
   call("HSET", key, "version", request.version, "job", ARGV[2])
-  call("ZADD", $SCHEDULES, "NX", exact(now()), request.name)
+  call("HDEL", key, "retired")
   return 1
 end
 
 -- Remove a schedule.
--- request  name
+-- request  id
 -- Returns  1, or 0 if there was none
 function scripts.remove(request)
-  local name = request.name
-  call("DEL", $SCHEDULE_RECORD .. name)
-  return (call("ZREM", $SCHEDULES, name))
+  call("DEL", $SCHEDULE_RECORD .. request.id)
+  return (call("ZREM", $SCHEDULES, request.id))
 end
 
--- Say when to look at a schedule next, unless it has been replaced since it was read. One with no record is dropped.
--- request  name, version, until
+-- Say when to look at run-time schedules next. An id with no record is dropped.
+-- request  looks, each with an id; at, the time; and the version that was read, so that a newer schedule is left alone
 function scripts.put_off(request)
-  local key = $SCHEDULE_RECORD .. request.name
   base.allow_writes_when_full()
-  if call("EXISTS", key) == 0 then
-    call("ZREM", $SCHEDULES, request.name)
-  elseif not request.version or call("HGET", key, "version") == request.version then
-    call("ZADD", $SCHEDULES, "XX", exact(request["until"]), request.name)
+  for _, look in ipairs(request.looks) do
+    local key = $SCHEDULE_RECORD .. look.id
+    if call("EXISTS", key) == 0 then
+      call("ZREM", $SCHEDULES, look.id)
+    elseif not look.version or call("HGET", key, "version") == look.version then
+      call("ZADD", $SCHEDULES, "XX", exact(look.at), look.id)
+    end
   end
   return 1
-end
-
--- Start a cron's record at the present moment, unless it has one.
--- request  cron, its field; is_exact, if its ticks need not be whole seconds
--- Returns  the last tick claimed, or when the record began
-function scripts.start_cron(request)
-  base.allow_writes_when_full()
-  local value = request.is_exact and exact(now()) or whole(math.floor(now()))
-  if call("HSETNX", $CRON, request.cron, value) == 1 then
-    call_if_right_type("HSET", $CRON_BEGAN, request.cron, value)
-  end
-  return (call("HGET", $CRON, request.cron))
 end
