@@ -1,6 +1,5 @@
 """Every page is live or says why not, and a refresh takes nothing from its reader."""
 
-import json
 import signal
 import time
 
@@ -9,6 +8,7 @@ from playwright.sync_api import expect
 from forkfetch.admin import Admin
 from harness.waiting import wait_for
 from tests.dashboard.using import expect_live, expect_notice, follow, press, rows
+from tests.support.state import schedule_in_code
 from tests.support.stock import payload
 
 

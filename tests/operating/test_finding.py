@@ -7,6 +7,7 @@ import pytest
 
 from forkfetch.admin import paging
 from harness.waiting import wait_for
+from tests.support.state import schedule_in_code
 from tests.support.stock import failed, fill_queue, payload, store
 
 
