@@ -11,6 +11,7 @@ from pathlib import Path
 from harness.fleet import COMMAND, MasterProcess, clean_environment
 from harness.namespaced import prefix_of
 from harness.waiting import wait_for
+from tests.support.state import record_states
 
 PRELUDE = '''
 import asyncio, ctypes, json, os, signal, sys, time
@@ -159,20 +160,14 @@ class Project:
 
     def leftovers(self):
         """Keys that a clean stop with nothing to do must not leave."""
-        lasting = ("stat:", "queues", "queue:", "schedule", "retry", "dead", "forkfetch:format", "forkfetch:rulebooks")
-        lasting += (
-            "forkfetch:removals",
-            "forkfetch:schedules",
-            "forkfetch:status:",
-            "forkfetch:ended:",
-            "forkfetch:bad-jobs",
-            "forkfetch:heard",
-            "forkfetch:history",
-            "forkfetch:change:",
-            "forkfetch:batch:",
-            "forkfetch:ended-batches",
-            "forkfetch:results:",
-        )
+        ours = "format removals schedules result: notes: ended: bad-jobs finish-hooks history change:"
+        of_batches = "batch: ended-batches results:"
+        lasting = ("stat:", "queues", "queue:", "schedule", "retry", "dead")
+        lasting += tuple(f"forkfetch:{name}" for name in f"{ours} {of_batches}".split())
+        dead = {jid for jid, state in record_states(self).items() if state == "dead"}
+        for key in ("forkfetch:records", "forkfetch:payloads"):  # A dead job keeps its record.
+            if {jid.decode() for jid in self.redis.hkeys(key)} <= dead:
+                lasting += (key,)
         in_code = self.redis.keys("forkfetch:schedule:*\n*")
         keys = (key.decode() for key in self.redis.keys("*") if key not in in_code)
         return sorted(key for key in keys if not key.startswith(lasting))

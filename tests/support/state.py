@@ -1,12 +1,18 @@
-"""Locks, waiters and due times, read and set straight in Redis."""
+"""Locks, records, waiters and due times, read and set straight in Redis."""
 
 
 def locks(project):
     """The holders' jids. The index must name exactly the locks that exist."""
     with project.redis.pipeline() as step:
-        held, indexed = step.keys("forkfetch:lock:*").zrange("forkfetch:locks", 0, -1).execute()
+        held, indexed = step.keys("forkfetch:unique:*").zrange("forkfetch:unique-locks", 0, -1).execute()
     assert sorted(key.rpartition(b":")[2] for key in held) == sorted(indexed)
-    return [jid.decode() for key in held if (jid := project.redis.hget(key, "jid"))]
+    return [lock.partition(b"\n")[2].decode() for key in held if (lock := project.redis.get(key))]
+
+
+def record_states(project):
+    """By jid, the state that each job's record gives."""
+    records = project.redis.hgetall("forkfetch:records")
+    return {jid.decode(): text.partition(b"\n")[2].split()[0].decode() for jid, text in records.items()}
 
 
 def waiting(project):
