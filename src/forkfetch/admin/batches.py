@@ -13,7 +13,6 @@ from forkfetch.admin.queries.batch_listing import Record
 from forkfetch.protocol.batches import INNER_BATCH, BatchState
 from forkfetch.protocol.browsing import Mark
 from forkfetch.protocol.enqueue import EnqueueOptions
-from forkfetch.protocol.search import Found
 from forkfetch.redis import Connection
 from forkfetch.redis.pool import Pool
 
@@ -71,16 +70,17 @@ def _member(connection: Connection, jid: str) -> MemberInfo:
         return MemberInfo(jid.removeprefix(INNER_BATCH), "batch")
     if (seen := whereabouts.locate(connection, jid, doubts=False)) is None:
         return MemberInfo(jid, "missing")
-    job = JobInfo(STATE_IN[seen.place.kind], Found(seen.place, seen.text, seen.score))
+    job = JobInfo(STATE_IN[seen.found.place.kind], seen.found)
     if seen.verdict == "gone":
         return MemberInfo(jid, "missing", job.name, job.queue)
     if job.state == "running":
-        return MemberInfo(jid, "cancelling" if seen.is_cancelling else "running", job.name, job.queue)
-    return MemberInfo(jid, job.state, job.name, job.queue, seen.score or seen.moved_at)
+        (is_cancelling,) = whereabouts.being_cancelled(connection, [jid])
+        return MemberInfo(jid, "cancelling" if is_cancelling else "running", job.name, job.queue)
+    return MemberInfo(jid, job.state, job.name, job.queue, seen.found.score or seen.moved_at)
 
 
 def _second_look(connection: Connection, batch_id: str, jid: str) -> MemberInfo | None:
-    """Most that seem to be missing have just moved, or ended, or been fetched, which the index does not hear of."""
+    """Most that seem to be missing have just moved, or ended, or been fetched and not yet admitted."""
     if not batch_listing.is_pending(connection, batch_id, jid):
         return None
     if job := listing.held(connection, jid):

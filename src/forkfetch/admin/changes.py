@@ -105,10 +105,7 @@ def retry(pool: Pool, jobs: Iterable[JobInfo]) -> Iterator[Step]:
 
 
 def _deletion(job: JobInfo) -> Move:
-    place = job._found.place
-    if place.kind == "dead":  # It has ended already, and its status says why.
-        return moves.removal(place, job.raw)
-    return moves.move_entry(place, job.raw, "nowhere", reason="it was deleted")
+    return moves.move_entry(job._found.place, job.raw, "nowhere", reason="it was deleted")
 
 
 def _purge(pool: Pool, queue: Place, jobs: list[JobInfo]) -> Iterator[Step]:
@@ -135,8 +132,8 @@ def delete(pool: Pool, jobs: Iterable[JobInfo]) -> Iterator[Step]:
         else:
             for some in _in_steps(group):
                 yield from _steps(pool.use(moves.apply, [_deletion(job) for job in some]))
-    with suppress(StoreError):  # No list shows them, and they would keep a cleared queue from being empty.
-        pool.use(search.drop_withdrawn)
+    with suppress(StoreError):  # No list shows a payload with a tombstone, which would keep a queue from emptying.
+        pool.use(search.drop_ended)
 
 
 def _requeue(place: Place, text: bytes) -> Move:
@@ -149,6 +146,6 @@ def _requeue(place: Place, text: bytes) -> Move:
 def requeue_orphans(connection: Connection) -> int:
     moved = 0
     for place in repairs.unnamed_lists(connection):
-        newest_first = [found.text for found in search.scan_matching(connection, place, with_withdrawn=True)]
+        newest_first = [found.text for found in search.scan_matching(connection, place, with_ended=True)]
         moved += moves.apply(connection, [_requeue(place, text) for text in newest_first]).count(Answer.MOVED)
     return moved

@@ -10,7 +10,8 @@ from msgspec import UNSET, Raw
 
 from forkfetch.api.definition import checked_expiry, checked_priority
 from forkfetch.api.values import MAX_SECONDS, queue_name, seconds
-from forkfetch.protocol.enqueue import EnqueueOptions, Expiry, PreparedJob, set_terms
+from forkfetch.protocol.enqueue import EnqueueOptions, Expiry, PreparedJob
+from forkfetch.protocol.header import Header
 from forkfetch.protocol.lane_ids import Lane
 from forkfetch.protocol.payloads import NO_ARGS, NewPayload, PayloadLimits, encode, new_jid, without_markup
 
@@ -103,12 +104,14 @@ def _prepared(text: bytes, default_queue: str) -> PreparedJob:
     retries = fields.get("retries", bool | int)
     if retries is not None and not 0 <= retries < 2**31:
         raise fields.wrong("retries")
-    args, enqueued_at = fields.checked("args", list) or NO_ARGS, None if delay or at else now
-    payload = NewPayload(name, UNSET, args, queue, jid, UNSET if retries is None else retries, now, enqueued_at)
+    payload = NewPayload(name, UNSET, queue, jid, UNSET if retries is None else retries, now)
+    payload.args, payload.enqueued_at = fields.checked("args", list) or NO_ARGS, None if delay or at else now
     payload.kwargs, payload.meta = (without_markup(fields.checked(field, dict)) for field in ("kwargs", "meta"))
-    options, timeout = EnqueueOptions(queue, jid, name, delay, at), fields.get("timeout", float)
-    timeout = None if timeout is None else seconds(timeout, "timeout", positive=True)
-    set_terms(payload, options, _lane(fields), _expiry(fields), timeout)
+    if (timeout := fields.get("timeout", float)) is not None:
+        payload.run_timeout = seconds(timeout, "timeout", positive=True)
+    if lane := _lane(fields).id:
+        payload.header = Header(jid=jid, lane=lane).written()
+    options = EnqueueOptions(queue, jid, name, delay, at, expiry=_expiry(fields))
     return PreparedJob(encode(payload), queue, jid, options)
 
 

@@ -61,7 +61,7 @@ def _places(connection: Connection, state: State, wanted: Filter) -> list[Place]
         found = (place for place in lists if not place.lane or wanted.admits_lane(Lane.read(place.lane)))
     elif state == "running":
         held = list(places.working_lists(connection, overview.silent(connection) if wanted.awaits_recovery else None))
-        found = compress(held, places.sizes(connection, held))  # Most are empty: each run with a permit has one.
+        found = compress(held, places.sizes(connection, held))
     else:
         found = [places.of_set(connection.keys, _SETS[state])] if state in _SETS else places.waiting_sets(connection)
     return sorted(set(found), key=_order)

@@ -6,6 +6,7 @@ from msgspec import Raw
 from forkfetch.admin import formatting
 from forkfetch.admin.queries import lock_listing
 from forkfetch.protocol.browsing import Mark
+from forkfetch.protocol.locks import Label
 from forkfetch.redis import Connection
 
 
@@ -20,26 +21,26 @@ class LockInfo(msgspec.Struct, frozen=True):
     arguments: str = ""
 
 
-def _arguments(record: lock_listing.Record) -> str:
+def _arguments(label: Label) -> str:
     try:
-        args = msgspec.json.decode(f"[{record.args}]", type=list[Raw])
-        return formatting.listed_arguments(args, msgspec.json.decode(record.kwargs or "{}", type=dict[str, Raw]))
-    except (ValueError, RecursionError):
-        return f"{record.args} {record.kwargs}".strip() + "..."
+        args = msgspec.json.decode(label.args, type=list[Raw])
+        return formatting.listed_arguments(args, msgspec.json.decode(label.kwargs, type=dict[str, Raw]))
+    except (ValueError, RecursionError):  # They were cut short.
+        return f"{label.args[1:].removesuffix(']')} {'' if label.kwargs == '{}' else label.kwargs}".strip() + "..."
 
 
-def _info(record: lock_listing.Record) -> LockInfo:
-    return LockInfo(record.digest, record.jid, record.name, record.type, record.expires_in, _arguments(record))
+def _info(lock: lock_listing.HeldLock) -> LockInfo:
+    return LockInfo(lock.digest, lock.jid, lock.label.name, lock.label.type, lock.expires_in, _arguments(lock.label))
 
 
 def find(connection: Connection, digest: str) -> LockInfo | None:
-    return next(map(_info, lock_listing.records(connection, [digest])), None)
+    return next(map(_info, lock_listing.held(connection, [digest])), None)
 
 
 def step(connection: Connection, text: str, after: Mark | None) -> tuple[list[LockInfo], Mark | None]:
     """Some that have `text`, in any letter case, in their job's name, arguments or jid, or in their digest."""
     digests, cursor = lock_listing.digests(connection, after)
-    found, text = map(_info, lock_listing.records(connection, digests)), text.strip().lower()
+    found, text = map(_info, lock_listing.held(connection, digests)), text.strip().lower()
     return [
         lock
         for lock in found

@@ -1,4 +1,4 @@
-"""Finding jobs by jid: through the index where it knows them, and else by a search."""
+"""Finding jobs by jid: by their records if they have any, and else by a search."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from forkfetch.admin.filters import Filter
 from forkfetch.admin.job_info import STATE_IN, JobInfo, State
 from forkfetch.admin.queries import whereabouts
 from forkfetch.protocol import status
-from forkfetch.protocol.search import Found
+from forkfetch.protocol.header import NAMED_BY_CALLER
 from forkfetch.redis import Connection
 
 _GENERATED = re.compile("[0-9a-fA-F]{24}")
@@ -34,28 +34,27 @@ def as_generated(jid: str) -> str:
 
 def ignores_case(job: JobInfo) -> bool:
     """Not so a jid of the caller's, where "A" and "a" are two jobs."""
-    return job._payload is None or job._payload.nonce is None
+    header = job._payload.header if job._payload else None
+    return header is None or NAMED_BY_CALLER not in header.flags
 
 
-def _indexed(connection: Connection, jids: list[str]) -> dict[str, JobInfo | None]:
-    """Those that the index knows. None stands for one that is not where it says."""
+def _by_record(connection: Connection, jids: list[str]) -> dict[str, JobInfo | None]:
+    """The jobs that have records. None stands for a job that is not where its record says."""
     located = ((jid, whereabouts.locate(connection, jid, doubts=True)) for jid in jids)
     return {
-        jid: JobInfo(STATE_IN[seen.place.kind], Found(seen.place, seen.text, seen.score))
-        if seen.verdict == "there"
-        else None
+        jid: JobInfo(STATE_IN[seen.found.place.kind], seen.found) if seen.verdict == "there" else None
         for jid, seen in located
         if seen
     }
 
 
 def _tracked(connection: Connection, jids: frozenset[str]) -> dict[str, JobInfo | None]:
-    """As `_indexed`, by the jid as it was given."""
-    found = _indexed(connection, sorted(filter(str.isprintable, jids)))
+    """As `_by_record`, by the jid as it was given."""
+    found = _by_record(connection, sorted(filter(str.isprintable, jids)))
     capitals = {jid: lower for jid in jids - found.keys() if (lower := as_generated(jid)) != jid}
-    others = _indexed(connection, list(capitals.values()))
+    others = _by_record(connection, list(capitals.values()))
     found |= {jid: job for jid, lower in capitals.items() if (job := others.get(lower)) and ignores_case(job)}
-    # A fetch does not write to the index, and the working lists are short.
+    # A record hears of a fetch only when its job is admitted. The working lists are short.
     if moved := frozenset(jid for jid, job in found.items() if job is None):
         found |= {
             job.jid: job for job in listing.matches(connection, "running", Filter(jids=moved)) if job.jid in moved
@@ -97,6 +96,6 @@ def first(connection: Connection, jid: str) -> JobInfo | None:
 
 def ended(connection: Connection, jid: str) -> EndedJob | None:
     for each in dict.fromkeys((jid, as_generated(jid))) if jid.isprintable() else ():
-        if (record := status.read(connection, each)).status not in (*status.PENDING, "unknown"):
-            return EndedJob(each, record.name, record.status, record.value.decode(errors="backslashreplace"))
+        if (report := status.read(connection, each)).status not in (*status.PENDING, "unknown"):
+            return EndedJob(each, report.name, report.status, report.value.decode(errors="backslashreplace"))
     return None

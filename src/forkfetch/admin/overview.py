@@ -108,6 +108,6 @@ def overview(connection: Connection, *, in_full: bool = True) -> Overview:
     recovering = sum(master.held for master in masters if master.state == "silent")
     fetched = sum(max(master.held - master.busy, 0) for master in masters if master.state != "silent")
     return Overview(
-        now, totals.scheduled, totals.retrying, totals.dead, lock_listing.count(connection), totals.processed,
+        now, totals.scheduled, totals.retrying, totals.dead, lock_listing.count(connection, now), totals.processed,
         totals.failed, queues, unserved, masters, running, connection.address.namespace, recovering, fetched,
     )  # fmt: skip

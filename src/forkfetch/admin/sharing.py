@@ -100,7 +100,7 @@ def apps_on_one_queue(connection: Connection) -> list[Finding]:
     codes = {
         (master.advert.queues, frozenset(jobs.items())): _Code(master.identity, master.advert.queues, jobs)
         for master, jobs in zip(masters, declared, strict=True)
-        if jobs  # An earlier release does not say.
+        if jobs
     }
     findings = [finding for pair in combinations(codes.values(), 2) for finding in _compare(*pair)]
     return sorted(findings, key=lambda finding: finding.level != "problem")[:_MOST_SHOWN]

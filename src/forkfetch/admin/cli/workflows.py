@@ -22,7 +22,6 @@ from forkfetch.admin.cli.invocation import (
     with_limit,
     with_yes,
 )
-from forkfetch.redis.errors import OlderMaster
 
 
 def _list(invocation: Invocation, ended: bool, limit: int) -> None:
@@ -87,12 +86,8 @@ def batches(invocation: Invocation, ids: tuple[str, ...], ended: bool, limit: in
 
 def _cancel_job(invocation: Invocation, jid: str) -> str | None:
     """Why it was skipped, if it was."""
-    try:
-        if invocation.admin.cancel(jid):
-            return None
-    except OlderMaster as error:
-        remark(f"The job {jid} is left running. {error}")
-        return "a master is of an earlier release"
+    if invocation.admin.cancel(jid):
+        return None
     remark(
         f"No waiting or running job has the jid {jid}. For a batch, or a step that is not enqueued yet, "
         "use `forkfetchctl batches ID --cancel`."

@@ -1,51 +1,37 @@
 """What an operator reads of the unique locks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+import msgspec
 
 from forkfetch.protocol import browsing
 from forkfetch.protocol.browsing import Mark, Reader
-from forkfetch.protocol.scripts import Script
+from forkfetch.protocol.locks import Label
 from forkfetch.redis import Connection
 
-_COUNT = Script("search/count_locks")
 
-_MOST_COUNTED = 10_000
-
-
-class Record(NamedTuple):
-    """`args` and `kwargs` are its job's JSON, which may be cut short."""
-
+class HeldLock(NamedTuple):
     digest: str
     jid: str
-    name: str
-    type: str
-    args: str
-    kwargs: str
+    label: Label
     expires_in: float | None
 
 
-def count(connection: Connection) -> int:
-    return int(connection.run(_COUNT, {"most": _MOST_COUNTED}))
-
-
-def is_count_estimated(connection: Connection) -> bool:
-    return bool(connection.call("ZCARD", connection.keys.locks) > _MOST_COUNTED)
+def count(connection: Connection, now: float) -> int:
+    return int(connection.call("ZCOUNT", connection.keys.locks, now, "+inf"))
 
 
 def digests(connection: Connection, after: Mark | None) -> tuple[list[str], Mark | None]:
-    """Those whose jobs moved longest ago come first."""
+    """The first to lapse comes first. Those with no ttl come last, oldest first."""
     return browsing.names(connection, Reader(connection.keys.locks, "earliest"), after)
 
 
-def records(connection: Connection, wanted: Sequence[str]) -> list[Record]:
-    """Of those that are held."""
+def held(connection: Connection, wanted: Sequence[str]) -> Iterator[HeldLock]:
     keys = [connection.keys.lock + digest for digest in wanted]
-    fields = connection.pipeline(("HMGET", key, *Record._fields[1:-1]) for key in keys)
+    locks = connection.pipeline(("GET", key) for key in keys)
     lives = connection.pipeline(("PTTL", key) for key in keys)
-    found = []
-    for digest, reply, life in zip(wanted, fields, lives, strict=True):
-        jid, name, kind, args, kwargs = ((text or b"").decode(errors="ignore") for text in reply)
-        if jid and life != -2:
-            found.append(Record(digest, jid, name, kind, args, kwargs, life / 1000 if life >= 0 else None))
-    return found
+    for digest, lock, life in zip(wanted, locks, lives, strict=True):
+        if lock and life != -2:
+            label, _, jid = lock.decode().partition("\n")
+            yield HeldLock(digest, jid, msgspec.json.decode(label, type=Label), life / 1000 if life >= 0 else None)

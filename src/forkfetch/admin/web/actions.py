@@ -23,7 +23,7 @@ from forkfetch.admin.web.views import View
 from forkfetch.protocol.browsing import digest
 from forkfetch.protocol.keys import DIGEST_LENGTH
 from forkfetch.redis import Connection
-from forkfetch.redis.errors import OlderMaster, StoreError
+from forkfetch.redis.errors import StoreError
 
 _SAMPLE = 5
 _DIGEST_BYTES = DIGEST_LENGTH // 2
@@ -178,13 +178,6 @@ def release_lock(request: Request) -> Response:
     return form.ask(f"Release the lock of {held.name}({held.arguments})?", consequence, "Release")
 
 
-def _cancelled(cancel: Callable[[str], bool], name: str) -> bool:
-    try:
-        return cancel(name)
-    except OlderMaster as error:
-        raise Failed(f"Nothing was cancelled. {error}") from None
-
-
 def _fingerprint(job: JobInfo, *more: object) -> str:
     """Tells it from a later one that has taken its jid, or its schedule's name."""
     return digest(repr((job.name, formatting.arguments(job), *more)).encode())
@@ -201,7 +194,7 @@ def cancel_job(request: Request) -> Response:
 
     if form.is_confirmed:
         seen = form.fields.get("seen")
-        return form.carry_out(lambda _: done if find()[1] == seen and _cancelled(admin.cancel, jid) else too_late)
+        return form.carry_out(lambda _: done if find()[1] == seen and admin.cancel(jid) else too_late)
     job, seen = find()
     if job is None or job.state == "dead":
         return form.answer(too_late)
@@ -217,7 +210,7 @@ def cancel_batch(request: Request) -> Response:
     batch = admin.batch(name)
     if form.is_confirmed:
         is_same = batch is not None and str(batch.created_at) == form.fields.get("seen")
-        return form.carry_out(lambda _: done if is_same and _cancelled(admin.cancel_batch, name) else too_late)
+        return form.carry_out(lambda _: done if is_same and admin.cancel_batch(name) else too_late)
     if batch is None or batch.state != "running":
         return form.answer(too_late)
     question = f"Cancel the {batch.kind} {name}, with {formatting.counted(batch.pending, 'pending member')}?"

@@ -16,7 +16,6 @@ from starlette.responses import HTMLResponse, Response
 from forkfetch.admin import formatting, listing, overview
 from forkfetch.admin.api import Admin
 from forkfetch.admin.changes import DELETABLE, RETRIABLE
-from forkfetch.admin.queries import lock_listing
 from forkfetch.admin.web import once
 from forkfetch.admin.web.views import Pager
 from forkfetch.errors import ForkfetchError
@@ -110,7 +109,6 @@ def render(request: Request, template: str, *, status: int = 200, **values: Any)
         "done": done,
         "notice": once.notice(pool, done, state.time) if done and state else None,
         "open_batches": state and pool.read(stats.open_batches),
-        "locks_are_estimated": state and pool.read(lock_listing.is_count_estimated),
         "poll": here(request, done=done),
         "not_live": None,
         "trouble": None,
