@@ -10,7 +10,7 @@ from forkfetch.admin.formatting import clipped, counted
 from forkfetch.admin.overview import overview
 from forkfetch.admin.queries import namespaces
 from forkfetch.protocol import stats
-from forkfetch.redis import Connection, cluster
+from forkfetch.redis import Connection
 from forkfetch.redis.errors import StoreError, Unavailable
 
 _MOST_SHOWN = 3
@@ -33,7 +33,7 @@ def _unserved(connection: Connection) -> str | None:
 
 def _others(connection: Connection, warnings: list[str]) -> list[str]:
     names: set[str] = set()
-    for address in cluster.primaries(connection):
+    for address in connection.primaries():
         try:
             names |= namespaces.on_server(address)
         except Unavailable as error:

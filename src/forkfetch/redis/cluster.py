@@ -6,15 +6,13 @@ slot is worked out here: whichever node answers says where to go.
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from forkfetch.redis.address import Address, no_such_database
-from forkfetch.redis.errors import Migrating, Misconfigured, Moved, Redirected, StoreError, Unavailable
+from forkfetch.redis.errors import Misconfigured, Moved, Redirected, StoreError, Unavailable
 from forkfetch.redis.memory import Endpoint, Memory
-
-if TYPE_CHECKING:
-    from forkfetch.redis.connection import Connection
 
 _SECONDS_EACH = 1.0  # While there is another node to ask.
 _NODES_HOLD = 60.0
@@ -46,7 +44,7 @@ def _by_range(slots: list[Any], asked: Endpoint) -> list[list[Endpoint]]:
     return [[_endpoint(node[0] and node[0].decode(), node[1], asked) for node in nodes] for _, _, *nodes in slots]
 
 
-def _learn_nodes(address: Address, asked: Endpoint, slots: Any) -> None:
+def learn_nodes(address: Address, asked: Endpoint, slots: Any) -> None:
     """So that a URL which names one node outlasts that node. A user who may not ask has only the URL's."""
     memory = address.memory
     if isinstance(slots, list):
@@ -64,28 +62,14 @@ def _learn_nodes(address: Address, asked: Endpoint, slots: Any) -> None:
     memory.nodes_hold_until = time.monotonic() + _NODES_HOLD
 
 
-def _check_node(connection: "Connection", node: Endpoint, timeout: float) -> None:
-    """Raise unless it has the slot, since a command with no key would not be redirected."""
-    address = connection.address
-    commands: list[tuple[str, ...]] = [("EXISTS", connection.keys.nothing)]
-    if time.monotonic() > address.memory.nodes_hold_until:
-        commands.append(("CLUSTER", "SLOTS"))
-    probe, *slots = connection.try_once(commands, timeout)
-    if slots and not isinstance(slots[0], Unavailable):
-        _learn_nodes(address, node, slots[0])
-    if isinstance(probe, Redirected) and not isinstance(probe, Migrating):
-        raise connection.failed(probe)
-
-
-def connect(connection: "Connection", login: dict[str, Any]) -> None:
+def connect(address: Address, seconds: float, open_node: Callable[[Endpoint, float], None]) -> None:
     """To the first node that answers. Raises Redirected, having noted where to go next, if that lacks the slot."""
-    address, deadline = connection.address, time.monotonic() + connection.timeout
+    deadline = time.monotonic() + seconds
     nodes, problems = _in_order(address), dict[Endpoint, StoreError]()
-    timeout = min(connection.timeout, _SECONDS_EACH if len(nodes) > 1 else math.inf)
+    timeout = min(seconds, _SECONDS_EACH if len(nodes) > 1 else math.inf)
     for node in nodes:
         try:
-            connection.open(node, login, timeout)
-            return _check_node(connection, node, timeout)
+            return open_node(node, timeout)
         except Moved as moved:
             if problem := problems.get(primary := _endpoint(moved.host, moved.port, node)):
                 raise Redirected(f"the namespace's primary, {primary}, does not answer ({problem})") from None
@@ -94,19 +78,12 @@ def connect(connection: "Connection", login: dict[str, Any]) -> None:
             problems[node] = error
             if time.monotonic() > deadline:
                 break
-        except BaseException:
-            connection.close()
-            raise
     raise next(iter(problems.values()))
 
 
-def primaries(connection: "Connection") -> list[Address]:
-    """An address for each, by which commands with no key reach it. Just the connection's own if that is all."""
-    address = connection.address
-    [slots] = connection.try_each([("CLUSTER", "SLOTS")]) if address.memory.is_cluster else [None]
-    if not isinstance(slots, list) or connection.endpoint is None:
-        return [address]
-    found = dict.fromkeys(nodes[0] for nodes in _by_range(slots, connection.endpoint))
+def primaries(address: Address, asked: Endpoint, slots: list[Any]) -> list[Address]:
+    """From the reply to CLUSTER SLOTS: an address for each primary, by which commands with no key reach it."""
+    found = dict.fromkeys(nodes[0] for nodes in _by_range(slots, asked))
     return [
         replace(address, label=str(node), options=address.options | node._asdict(), memory=Memory(is_cluster=False))
         for node in found

@@ -1,5 +1,6 @@
 """The one way to reach Redis: a connection that redis-py opens and that never resends in doubt."""
 
+import functools
 import math
 import random
 import time
@@ -82,13 +83,13 @@ class Connection:
             primary = self._sentinels.find_primary(min(self.timeout, 1)) if self._sentinels else None
             login = opening.fetch_login(self.address)
             if cluster.is_possible(self.address):
-                cluster.connect(self, login)
+                cluster.connect(self.address, self.timeout, functools.partial(self._open_node, login))
             else:
-                self.open(primary, login, self.timeout)
+                self._open(primary, login, self.timeout)
         assert self.resp is not None
         return self.resp
 
-    def open(self, endpoint: Endpoint | None, login: dict[str, Any], timeout: float) -> None:
+    def _open(self, endpoint: Endpoint | None, login: dict[str, Any], timeout: float) -> None:
         """One try, at one server."""
         self.endpoint = endpoint
         try:
@@ -101,6 +102,29 @@ class Connection:
         self.resp = RespSocket(self._opened._sock, self.spins)
         if login:
             self._renew_at = time.monotonic() + _RENEW_WITHIN * _JITTER.uniform(0.75, 1)
+
+    def _open_node(self, login: dict[str, Any], node: Endpoint, timeout: float) -> None:
+        """Raises unless the node has the namespace's slot, since a command with no key would not be redirected."""
+        commands: list[tuple[str, ...]] = [("EXISTS", self.keys.nothing)]
+        if time.monotonic() > self.address.memory.nodes_hold_until:
+            commands.append(("CLUSTER", "SLOTS"))
+        try:
+            self._open(node, login, timeout)
+            probe, *slots = self.try_once(commands, timeout)
+            if slots and not isinstance(slots[0], Unavailable):
+                cluster.learn_nodes(self.address, node, slots[0])
+        except BaseException:
+            self.close()
+            raise
+        if isinstance(probe, Redirected) and not isinstance(probe, Migrating):
+            raise self.failed(probe)
+
+    def primaries(self) -> list[Address]:
+        """The address of each primary of a Cluster, or else just this connection's own."""
+        [slots] = self.try_each([("CLUSTER", "SLOTS")]) if self.address.memory.is_cluster else [None]
+        if not isinstance(slots, list) or self.endpoint is None:
+            return [self.address]
+        return cluster.primaries(self.address, self.endpoint, slots)
 
     def check_before_sending(self) -> None:
         """Raises Demoted if Sentinel now names another server than the one that this is connected to."""

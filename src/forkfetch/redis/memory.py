@@ -2,10 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from forkfetch.redis.connection import Connection
+from typing import Any, NamedTuple, Protocol
 
 
 class Endpoint(NamedTuple):
@@ -14,6 +11,16 @@ class Endpoint(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"
+
+
+class SentinelConnection(Protocol):
+    """The part of a Connection that asking a Sentinel takes."""
+
+    @property
+    def address(self) -> object: ...
+    def call(self, *command: object, timeout: float | None = None) -> Any: ...
+    def is_closed_by_peer(self) -> bool: ...
+    def close(self) -> None: ...
 
 
 @dataclass
@@ -28,7 +35,7 @@ class Memory:
     ask_at: float = 0.0
     asking_until: float = 0.0
     unanswered: int = 0  # Checks in a row.
-    idle_sentinels: list[tuple[int, "Connection"]] = field(default_factory=list)  # Each with its owner's pid.
+    idle_sentinels: list[tuple[int, SentinelConnection]] = field(default_factory=list)  # With its owner's pid.
 
     # On a Cluster.
     is_cluster: bool | None = None  # Until a server has said.

@@ -9,15 +9,11 @@ import math
 import os
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from forkfetch.logs.logger import log
 from forkfetch.redis.address import Address
 from forkfetch.redis.errors import Misconfigured, Refused, StoreError, Unavailable
-from forkfetch.redis.memory import Endpoint
-
-if TYPE_CHECKING:
-    from forkfetch.redis.connection import Connection
+from forkfetch.redis.memory import Endpoint, SentinelConnection
 
 _ANSWER_HOLDS = 0.1
 _CHECK_SECONDS = 0.5  # In all. A master's heartbeat waits for this.
@@ -26,7 +22,7 @@ _LONGEST_REST = 30.0
 _UNANSWERED_BEFORE_WARNING = 3
 
 
-def _ask(sentinel: "Connection", service: str, timeout: float) -> Endpoint:
+def _ask(sentinel: SentinelConnection, service: str, timeout: float) -> Endpoint:
     try:
         found = sentinel.call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", service, timeout=timeout)
     except Refused as error:
@@ -63,7 +59,7 @@ def _summary(problems: list[StoreError]) -> StoreError:
 class Sentinels:
     """Its state is the address's, so a process has one answer and one connection to a Sentinel."""
 
-    def __init__(self, address: Address, connection_to: Callable[..., "Connection"]) -> None:
+    def __init__(self, address: Address, connection_to: Callable[..., SentinelConnection]) -> None:
         self._address = address
         self._memory = address.memory
         self._connection_to = connection_to
@@ -128,7 +124,7 @@ class Sentinels:
                 return primary
         raise _summary(problems) if problems else Unavailable("there was no time to ask a Sentinel")
 
-    def _take_kept(self) -> "Connection | None":
+    def _take_kept(self) -> SentinelConnection | None:
         with contextlib.suppress(IndexError):
             while True:
                 owner, sentinel = self._memory.idle_sentinels.pop()
@@ -137,7 +133,7 @@ class Sentinels:
                 sentinel.close()
         return None
 
-    def _keep(self, sentinel: "Connection") -> None:
+    def _keep(self, sentinel: SentinelConnection) -> None:
         for other in self._address.sentinels:  # The URL is right, and a check has no time to probe a silent one.
             other.memory.has_worked = True
         self._memory.close_sentinels()
