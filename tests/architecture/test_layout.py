@@ -27,21 +27,27 @@ def test_a_producer_imports_none_of_the_server(module):
     assert [name for name in imported if name.startswith(server)] == []
 
 
-def test_no_imports_go_in_a_circle():
-    def name(path):
-        return ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
+def import_graph(package):
+    """For each Python module, what it imports anywhere: also inside a function, or only for type checkers."""
 
-    sources = {name(path): ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py")}
-    graph = {
-        module: {
-            f"{node.module}.{each.name}" if f"{node.module}.{each.name}" in sources else node.module
-            for node in tree.body
-            if isinstance(node, ast.ImportFrom)
-            for each in node.names
-        }
-        for module, tree in sources.items()
-    }
+    def name(path):
+        return ".".join(path.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__")
+
+    def imported_by(node):
+        if isinstance(node, ast.ImportFrom):
+            assert node.level == 0, "a relative import"
+            return [full if (full := f"{node.module}.{each.name}") in sources else node.module for each in node.names]
+        return [each.name for each in node.names] if isinstance(node, ast.Import) else []
+
+    sources = {name(path): ast.parse(path.read_text()) for path in package.rglob("*.py")}
+    return {module: {each for node in ast.walk(tree) for each in imported_by(node)} for module, tree in sources.items()}
+
+
+def test_no_imports_go_in_a_circle():
+    graph = import_graph(PACKAGE)
     assert "forkfetch.api.app" in graph["forkfetch"]
+    assert "forkfetch.master.process" in graph["forkfetch.api.master"]  # Inside a function.
+    assert "forkfetch._fast" in graph["forkfetch.api.running"]  # Only for type checkers.
     graphlib.TopologicalSorter(graph).prepare()
 
 

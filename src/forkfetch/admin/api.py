@@ -31,6 +31,7 @@ from forkfetch.admin.overview import Overview
 from forkfetch.admin.paging import once_each, paged
 from forkfetch.admin.queries import repairs
 from forkfetch.admin.schedules import CronInfo, ScheduleInfo
+from forkfetch.api.context import call_enqueue_hooks
 from forkfetch.api.registry import JobRegistry
 from forkfetch.api.values import own_name, queue_name, whole_number
 from forkfetch.errors import DuplicateJob, EnqueueError
@@ -58,7 +59,7 @@ class Admin:
         namespace: str | None = None,
         credentials: Credentials | str | None = None,
     ) -> None:
-        self._client = Client(JobRegistry())
+        self._client = Client(JobRegistry(), call_enqueue_hooks)
         self._client.redis = RedisChoice().changed(redis_url, namespace, credentials)
         self._pool = self._client.pool
 

@@ -15,7 +15,7 @@ from msgspec import UNSET
 from forkfetch.api import boot_warnings, counterparts, shapes
 from forkfetch.api.batch import Batch, start_batch
 from forkfetch.api.calls import Call
-from forkfetch.api.context import JobContext
+from forkfetch.api.context import JobContext, call_enqueue_hooks
 from forkfetch.api.definition import Backoff, Definition, RetryOn
 from forkfetch.api.handle import Handle
 from forkfetch.api.job import Job
@@ -137,7 +137,7 @@ class App:
     ) -> None:
         caller = sys._getframe(1)
         self._registry = JobRegistry(f"{caller.f_code.co_filename}:{caller.f_lineno}")
-        self._client = Client(self._registry)
+        self._client = Client(self._registry, call_enqueue_hooks)
         self._defaults: dict[str, Any] = {}
         self._declared: list[tuple[Job[..., Any], dict[str, Any]]] = []  # Each with its own options.
         self.configure(

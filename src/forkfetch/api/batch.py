@@ -15,7 +15,7 @@ from forkfetch.producer import filling
 from forkfetch.producer.client import Client
 from forkfetch.protocol import batches
 from forkfetch.protocol.batches import BatchStatus, Fill
-from forkfetch.protocol.payloads import BatchRef, new_jid
+from forkfetch.protocol.payloads import BatchRef, Payload, new_jid
 from forkfetch.redis.errors import Unavailable
 
 if TYPE_CHECKING:
@@ -104,6 +104,10 @@ class Batch:
         run = running.find_run()
         ref = run.job.batch if run is not None and not run.is_over else None
         return run if ref is not None and ref.name == self.id and not ref.is_callback else None
+
+
+def batch_of(client: Client, job: Payload) -> Batch | None:
+    return None if (ref := job.batch) is None else Batch(client, ref.name)
 
 
 def start_batch(

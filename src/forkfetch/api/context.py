@@ -5,18 +5,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from forkfetch.api import checkpoints, running
-from forkfetch.protocol.payloads import Payload
+from forkfetch.api.batch import Batch, batch_of
+from forkfetch.api.registry import Hook
+from forkfetch.producer.client import NewJob
 
 if TYPE_CHECKING:
     from forkfetch._fast import Run
-    from forkfetch.api.batch import Batch
-    from forkfetch.producer.client import Client
-
-
-def batch_of(client: "Client", job: Payload) -> "Batch | None":
-    from forkfetch.api.batch import Batch  # Here, since that needs the client, which needs this module.
-
-    return None if (ref := job.batch) is None else Batch(client, ref.name)
 
 
 @dataclass(kw_only=True)
@@ -31,10 +25,10 @@ class JobContext:
     attempt: int = 1
     meta: dict[str, Any] = field(default_factory=dict)
     _run: "Run | None" = field(default=None, repr=False, compare=False)
-    _batch: "Batch | None" = field(default=None, repr=False, compare=False)
+    _batch: Batch | None = field(default=None, repr=False, compare=False)
 
     @property
-    def batch(self) -> "Batch | None":
+    def batch(self) -> Batch | None:
         """A member's batch or, in a callback, the batch that ended."""
         if self._batch is None and self._run is not None:
             self._batch = batch_of(self._run.executor.client, self._run.job)
@@ -86,6 +80,14 @@ class _FromPayload:
 
 for _name in ("jid", "attempt", "meta"):
     setattr(JobContext, _name, _FromPayload(_name))
+
+
+def call_enqueue_hooks(hooks: list[Hook], job: NewJob) -> dict[str, Any]:
+    """Returns the job's meta, as the hooks leave it."""
+    context = JobContext(**job._asdict())
+    for hook in hooks:
+        hook(context)
+    return context.meta
 
 
 def current_job() -> JobContext:

@@ -4,7 +4,8 @@ import contextlib
 import inspect
 from typing import Any
 
-from forkfetch.api.context import JobContext, batch_of, current_job
+from forkfetch.api.batch import batch_of
+from forkfetch.api.context import JobContext, current_job
 from forkfetch.api.definition import Definition
 from forkfetch.api.registry import Hook, JobRegistry
 from forkfetch.errors import Discard, Requeue, Retry

@@ -3,17 +3,16 @@
 import contextlib
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from msgspec import UNSET, Raw
 
 from forkfetch.api import running
-from forkfetch.api.context import JobContext
 from forkfetch.api.definition import Definition
-from forkfetch.api.registry import JobRegistry
+from forkfetch.api.registry import Hook, JobRegistry
 from forkfetch.api.rules import fair_key_for, lock_for
 from forkfetch.arguments.arguments import Call
 from forkfetch.arguments.codecs import PLAIN
@@ -58,6 +57,20 @@ class Using:
         """Those that are not the defaults."""
         defaults, own = vars(Using(job.queue)), vars(self)
         return {name: own[name] for name, default in defaults.items() if own[name] != default}
+
+
+class NewJob(NamedTuple):
+    """What an on_enqueue hook is told."""
+
+    jid: str
+    name: str
+    queue: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    meta: dict[str, Any]
+
+
+CallEnqueueHooks = Callable[[list[Hook], NewJob], dict[str, Any]]  # It gives the job's meta.
 
 
 def enqueue_error(error: StoreError) -> EnqueueError:
@@ -126,8 +139,9 @@ def _lane(job: Definition, options: Using, texts: Texts, given: Given | None) ->
 
 
 class Client:
-    def __init__(self, registry: JobRegistry) -> None:
+    def __init__(self, registry: JobRegistry, call_enqueue_hooks: CallEnqueueHooks) -> None:
         self.registry = registry
+        self._call_enqueue_hooks = call_enqueue_hooks
         self.redis = RedisChoice()
         self.connections: Pool | None = None
         self._batcher: Batcher | None = None
@@ -171,12 +185,13 @@ class Client:
         enqueued_at = None if later else now
         payload = NewPayload(job.name, UNSET, queue, jid, job.retry_field, now, enqueued_at)
         payload.args, payload.kwargs = texts
-        if options.meta or self.registry.on_enqueue:
-            meta, (args, kwargs) = dict(options.meta or {}), given or job.arguments.decode(*texts)
-            context = JobContext(jid=jid, name=job.name, queue=queue, args=tuple(args), kwargs=kwargs, meta=meta)
-            for hook in self.registry.on_enqueue if with_hooks else ():
-                hook(context)
-            payload.meta = Raw(PLAIN.encode(context.meta, f"The meta of {job.name}")) if context.meta else None
+        meta = options.meta
+        if self.registry.on_enqueue and with_hooks:
+            args, kwargs = given or job.arguments.decode(*texts)
+            new_job = NewJob(jid, job.name, queue, tuple(args), kwargs, dict(meta or {}))
+            meta = self._call_enqueue_hooks(self.registry.on_enqueue, new_job)
+        if meta:
+            payload.meta = Raw(PLAIN.encode(meta, f"The meta of {job.name}"))
         stored, lane, has_own_terms = None, "", job.has_lane_or_expiry or options.overrides_job
         if later or job.unique or job.result_ttl or options.jid or self.registry.on_finish or has_own_terms:
             payload.result_ttl, payload.forkfetch_batch = job.result_ttl, batch
