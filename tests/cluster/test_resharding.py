@@ -136,8 +136,8 @@ def test_a_reaper_whose_scan_the_slot_leaves_behind_ends_no_live_job(project):
         reaped = list(itertools.islice(reaping, steps - 15))  # Half way through the schedule.
         move(project)
         reaped += reaping
-    assert [each for each in reaped if each.locks or each.jobs] == []
-    assert set(map(bytes.decode, project.redis.hkeys("forkfetch:index"))) == jids
+    assert not any(reaped)
+    assert set(map(bytes.decode, project.redis.hkeys("forkfetch:records"))) == jids
 
 
 def test_a_search_that_the_slot_leaves_behind_misses_no_job(project):

@@ -148,7 +148,7 @@ def test_lapsed_locks_are_in_no_count_or_row_and_a_lock_is_found_by_its_argument
     for n in range(70):
         jobs.brief.enqueue(n), jobs.charge.enqueue(order=70000 + n)
     project.burst("--reaper", "none")
-    wait_for(lambda: len(project.redis.keys("forkfetch:lock:*")) == 70)
+    wait_for(lambda: len(project.redis.keys("forkfetch:unique:*")) == 70)
     page.goto(f"{url}/locks")
     expect(page.locator("#count-locks")).to_have_text("70")
     shown = page.locator("td.main small").all_inner_texts()

@@ -80,7 +80,7 @@ def test_a_job_in_every_state_is_seen_and_deleting_it_frees_its_lock(project, ad
     project.open_gate()
     assert master.stop() == 0
     assert project.values("done") == [1]
-    assert project.redis.keys("forkfetch:lock*") == []
+    assert project.redis.keys("forkfetch:unique*") == []
 
 
 def test_clearing_a_queue_frees_its_locks_and_no_others(project, admin):
@@ -92,7 +92,7 @@ def test_clearing_a_queue_frees_its_locks_and_no_others(project, admin):
     assert sum(steps) == 2500 and len(steps) > 1
     assert project.queued() == []
     assert [lock.jid for lock in admin.locks()] == [kept]
-    assert len(project.redis.keys("forkfetch:lock:*")) == 1
+    assert len(project.redis.keys("forkfetch:unique:*")) == 1
     assert not jobs.flaky.enqueue(7).duplicate
 
 

@@ -32,10 +32,6 @@ def slow_to_stop():
 """
 
 
-def register_older_master(project):
-    project.redis.hset("forkfetch:registry", "old:1:abc", json.dumps({"host": "old", "pid": 1, "ttl": 600}))
-
-
 def findings(admin, check):
     return [(each.level, each.message) for each in admin.doctor() if each.check == check]
 
@@ -153,7 +149,7 @@ def test_large_members_are_read_only_as_they_are_asked_for(project, admin):
         assert project.redis.info("stats")["total_net_output_bytes"] < 3 * 2**20
 
 
-def test_cancel_stops_waiting_and_running_jobs_but_none_under_an_older_master(project, admin, ctl):
+def test_cancel_stops_waiting_and_running_jobs(project, admin, ctl):
     jobs = project.define()
     running = jobs.gated.enqueue().jid
     project.start("--queues", "default")
@@ -163,12 +159,9 @@ def test_cancel_stops_waiting_and_running_jobs_but_none_under_an_older_master(pr
     assert len(project.queued("idle")) == 2
     assert ctl("cancel", waiting[0], waiting[0]).stdout == "Cancelled 1 job.\n"
 
-    register_older_master(project)
-    refused = ctl("cancel", running, *waiting, "--yes", "--json", status=1)
-    skipped = {"a master is of an earlier release": 1, "not waiting or running": 1}
-    assert json.loads(refused.stdout) == {"done": 1, "skipped": skipped}
-    assert f"The job {running} is left running. The master old:1:abc runs an earlier release" in refused.stderr
-    project.redis.hdel("forkfetch:registry", "old:1:abc")
+    some = ctl("cancel", *waiting, "--yes", "--json", status=1)
+    assert json.loads(some.stdout) == {"done": 1, "skipped": {"not waiting or running": 1}}
+    assert f"No waiting or running job has the jid {waiting[0]}." in some.stderr
     assert ctl("cancel", running).stdout == "Cancelled 1 job.\n"
     wait_for(lambda: not project.working(), "the job to stop")
     assert project.queued() == project.queued("idle") == project.values("done") == []
@@ -191,19 +184,9 @@ def test_bad_input_changes_nothing(project, ctl):
     assert batch.status().pending == 1
 
 
-def test_the_doctor_names_an_older_master_once_the_format_has_risen(project, admin):
-    project.define().app.batch([])
-    assert [level for level, _ in findings(admin, "format")] == ["ok"]
-    register_older_master(project)
-    project.redis.hset("forkfetch:registry", "new:1:abc", json.dumps({"format": 2}))
-    ((level, message),) = findings(admin, "format")
-    assert level == "problem" and "old:1:abc" in message
-    project.redis.set("forkfetch:format", 1)
-    assert [level for level, _ in findings(admin, "format")] == ["ok"]
-
-
 def test_the_doctor_names_each_key_of_workflows_that_has_the_wrong_type(project, admin, ctl):
-    names = ("index", "withdrawn", "cancelling", "heard", "checkpoints", "open-batches", "ended-batches", "batch-work")
+    of_jobs = "records", "payloads", "tombstones", "cancelling", "finish-hooks"
+    names = *of_jobs, "open-batches", "ended-batches", "batch-work"
     jid = project.push()
     for name in names:
         project.redis.rpush(f"forkfetch:{name}", "junk")

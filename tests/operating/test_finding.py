@@ -6,7 +6,9 @@ import random
 import pytest
 
 from forkfetch.admin import paging
+from forkfetch.protocol import places, search
 from harness.waiting import wait_for
+from tests.support.connecting import connect
 from tests.support.state import schedule_in_code
 from tests.support.stock import failed, fill_queue, payload, store
 
@@ -67,6 +69,18 @@ def test_a_cursor_skips_no_lane_as_they_take_turns(project, admin):
             project.open_gate(running["args"][1])
             wait_for(lambda running=running: running not in project.working())
     assert {job.args[1] for job in admin.jobs("queued")} <= seen
+
+
+def test_a_search_misses_no_job_among_identical_entries_as_their_queue_drains(project):
+    same = '{"class": "same"}'
+    fill_queue(project.redis, [*[same] * 1500, wanted := payload("wanted"), *[same] * 1500])
+    with connect(project.url) as connection:
+        found = search.scan_matching(connection, places.of_queue(connection.keys, "default"))
+        texts = [next(found).text]
+        project.redis.rpop("queue:default", 1400)
+        project.redis.lpush("queue:default", *[same] * 1400)
+        texts += (each.text for each in found)
+    assert texts.count(wanted.encode()) == 1
 
 
 def test_text_is_found_where_a_person_reads_and_search_keeps_its_meaning(project, ctl):
@@ -151,13 +165,15 @@ def test_a_lock_is_found_by_its_jobs_arguments(project, admin, ctl, kind):
     assert [lock.arguments for lock in admin.locks()] == [long]
 
 
-def test_past_ten_thousand_locks_the_count_is_close(project, admin):
-    project.redis.zadd("forkfetch:locks", {str(n): n for n in range(12_000)})
-    with project.redis.pipeline(transaction=False) as step:
-        for n in range(9000, 12_000):
-            step.hset(f"forkfetch:lock:{n}", "jid", n)
-        step.execute()
-    assert admin.status().locks == pytest.approx(3000, abs=300)
+def test_past_ten_thousand_locks_the_count_is_exact(project, admin):
+    jobs = project.define("""
+        brief = app.job(name="brief", unique=Unique(type="until_expired", ttl=0.05))(lambda n: None)
+        lasting = app.job(name="lasting", unique=Unique())(lambda n: None)
+    """)
+    jobs.brief.enqueue_many((n,) for n in range(9000))
+    jobs.lasting.enqueue_many((n,) for n in range(3001))
+    wait_for(lambda: len(project.redis.keys("forkfetch:unique:*")) == 3001)
+    wait_for(lambda: admin.status().locks == 3001)
 
 
 def test_a_cron_that_a_deploy_removes_is_gone_at_once_and_for_good_but_not_another_apps(project, admin):

@@ -1,4 +1,4 @@
-"""Finding jobs by jid: the index, letter case, and the entries that cancelled jobs leave behind."""
+"""Finding jobs by jid: records, letter case, and the entries that cancelled jobs leave behind."""
 
 import html
 import json
@@ -126,10 +126,10 @@ def test_what_a_cancelled_job_leaves_in_a_queue_is_neither_shown_nor_counted(pro
     assert "it was cancelled" in ended.text and "doomed" not in ended.text
     assert admin.delete(read_before[:1]) == Changes(0, {"no longer there": 1})
     assert ctl("delete", "--state", "queued", "--all", "--yes").stdout == "Deleted 2,401 jobs.\n"
-    assert project.queued() == project.redis.keys("forkfetch:withdrawn") == []
+    assert project.queued() == project.redis.keys("forkfetch:tombstones") == []
 
 
-def test_a_withdrawn_entry_on_an_orphaned_list_is_dropped_and_not_requeued(project, admin):
+def test_a_payload_with_a_tombstone_on_an_orphaned_list_is_dropped_and_not_requeued(project, admin):
     jobs = project.define()
     handle = jobs.quick.using(jid="a").enqueue()
     project.redis.lmove("queue:default", "forkfetch:working:gone:1:x:0.1:default")
@@ -138,7 +138,7 @@ def test_a_withdrawn_entry_on_an_orphaned_list_is_dropped_and_not_requeued(proje
     assert project.queued() == project.working() == []
 
 
-def test_the_dashboard_opens_and_changes_members_notices_and_jobs_with_odd_jids(project, server, admin):
+def test_the_dashboard_opens_and_changes_members_hook_jobs_and_jobs_with_odd_jids(project, server, admin):
     jobs = project.define("app.on_finish(lambda job, outcome: None)")
     batch = jobs.app.batch([jobs.noop.using(jid=jid, delay=600).bind() for jid in ODD_JIDS], id="<i>x</i>")
     visitor = Visitor(dashboard(server.url))
@@ -154,11 +154,11 @@ def test_the_dashboard_opens_and_changes_members_notices_and_jobs_with_odd_jids(
     assert batch.status().failed == 5
 
     assert [visitor.get(path).status_code for path in PAGES] == [200] * len(PAGES)
-    notices = visitor.get("/jobs/queued", params={"name": "forkfetch.on_finish"})
-    assert len(values(notices, "job")) == 5 and "<b>" not in notices.text
-    shown = visitor.get(job_links(notices)[0])
+    hook_jobs = visitor.get("/jobs/queued", params={"name": "forkfetch.on_finish"})
+    assert len(values(hook_jobs, "job")) == 5 and "<b>" not in hook_jobs.text
+    shown = visitor.get(job_links(hook_jobs)[0])
     assert "cancelled" in shown.text
-    assert admin.jobs(jids=ODD_JIDS) == []  # A notice names its job, and is not taken for it.
+    assert admin.jobs(jids=ODD_JIDS) == []  # A hook job names its job, and is not taken for it.
     assert "Deleted 5 jobs." in visitor.confirm("/jobs/queued/delete", all=1).text
     assert project.queued() == []
 

@@ -71,7 +71,23 @@ def test_a_python_job_comes_through_rubys_scheduler_whole(project, ruby):
     project.burst()
     assert repr(project.values("python ran")) == repr([[VALUES, "<b>", {"a": 1}]])
     assert handle.result() == Decimal("1.10")
-    assert project.redis.keys("forkfetch:lock:*") == []
+    assert project.redis.keys("forkfetch:unique*") == []
+
+
+def test_a_job_that_rubys_scheduler_has_moved_is_still_replaced_and_cancelled(project, ruby):
+    jobs = project.define("""
+        @app.job(result_ttl=60, unique=Unique(key="name", on_conflict="replace"))
+        def latest(name, version):
+            note("python ran", [name, version])
+    """)
+    replaced, cancelled = (jobs.latest.using(delay=0.1).enqueue(name, 1) for name in "ab")
+    sidekiq = ruby.serve()
+    wait_for(lambda: len(project.queued()) == 2, "Ruby to move the jobs", timeout=60)
+    sidekiq.kill_tree()
+    assert not jobs.latest.enqueue("a", 2).duplicate and cancelled.cancel()
+    project.burst()
+    assert project.values("python ran") == [["a", 2]]
+    assert (replaced.status(), cancelled.status(), project.leftovers()) == ("cancelled", "cancelled", [])
 
 
 def test_a_ruby_job_comes_through_our_scheduler_and_runs_in_ruby(project, ruby):

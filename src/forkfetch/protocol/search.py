@@ -1,6 +1,7 @@
-"""Listing and searching stored jobs, a page at a time, so that Redis is never held for long.
+"""Searching stored jobs, a page at a time, so that Redis is never held for long. Payloads with tombstones are left out.
 
-A payload that has a tombstone is no job, and is left out.
+The reaper and `cancel` must miss no job, so a search reads a queue from its back, where a fetch shifts nothing.
+browsing.py reads from the front, as people want. It cannot tell how far a row of identical entries has drained.
 """
 
 from collections import Counter
