@@ -9,11 +9,11 @@ from forkfetch.producer.client import Client
 from forkfetch.producer.filling import Added
 from forkfetch.protocol.payloads import Payload
 from forkfetch.protocol.places import Place
-from forkfetch.system._progress import Timer
+from forkfetch.system._table import Row
 from forkfetch.worker.admission import Admission
+from forkfetch.worker.driver import Driver
 from forkfetch.worker.outcomes import Outcomes
 from forkfetch.worker.result_waits import ResultWaits
-from forkfetch.worker.serial.fetcher import Holder
 
 _T = TypeVar("_T")
 
@@ -36,7 +36,11 @@ class Run:
     executor: Executor
     text: bytes
     queue: str
-    position: int
+    admitted: str
+    header_limits: str | None
+    has_token: bool
+    is_ordinary: bool
+    lacks_own_ttl: bool
     args: tuple[Any, ...] | None
     kwargs: dict[str, Any] | None
     was_called: bool
@@ -46,7 +50,6 @@ class Run:
     is_cancelled: bool
     timeout_ns: int
     result_ttl: float | None
-    record_ttl: float | None
     resumed_from: bytes | None
     additions: Added | None
     stored_result: bytes
@@ -77,7 +80,7 @@ class Executor:
     def __init__(
         self,
         client: Client,
-        timer: Timer,
+        row: Row,
         wait: Callable[[Awaitable[Any]], Any],
         *,
         admission: Admission | None = None,
@@ -85,22 +88,22 @@ class Executor:
         default_timeout: float = 0,
         plans: dict[str, Any] | None = None,
     ) -> None: ...
-    def new_run(self, text: bytes, queue: str, position: int = 0) -> Run: ...
+    def new_run(self, text: bytes, queue: str, admitted: str = "n") -> Run: ...
     def perform(self, run: Run, has_permits: bool = False) -> bool: ...
     def read(self, run: Run) -> None: ...
     def decode(self, run: Run) -> None: ...
 
 class Settler:
     on_success: Callable[[Run, int], None] | None
-    def __init__(self, executor: Executor, fetcher: Holder, outcomes: Outcomes) -> None: ...
+    def __init__(self, executor: Executor, driver: Driver, outcomes: Outcomes) -> None: ...
 
 class SingleRun(Settler):
-    def begin(self, text: bytes, queue: str, start_task: Callable[[Awaitable[Any]], None] | None) -> bool | None: ...
+    def begin(self, text: bytes, queue: str, admitted: str, start_task: Callable[[Awaitable[Any]], None] | None) -> bool | None: ...
     def end(self, result: object, error: BaseException | None) -> bool: ...
     def forget_run(self) -> None: ...
 
 class Loop(Settler):
     fetch_size: int
     jobs_run: int
-    def __init__(self, executor: Executor, fetcher: Holder, outcomes: Outcomes, prefetch: int) -> None: ...
-    def run(self, jobs: list[bytes], queue: str) -> None: ...
+    def __init__(self, executor: Executor, driver: Driver, outcomes: Outcomes, prefetch: int) -> None: ...
+    def run(self, jobs: list[bytes], queue: str, admitted: str) -> None: ...

@@ -4,23 +4,25 @@
 cimport cython
 from cpython.contextvars cimport PyContext_CopyCurrent, PyContext_Enter, PyContext_Exit, PyContextVar_Set
 from libc.stdint cimport int64_t
+from libc.string cimport strchr, strncmp
 
 from forkfetch.protocol._depth cimport nested_past
 from forkfetch.system._atomics cimport load
-from forkfetch.system._progress cimport JobMetrics, Mark, ProgressTable, Timer, hash_of
+from forkfetch.system._metrics cimport JobMetrics
+from forkfetch.system._table cimport Cursor, Mark, Row, hash_of
 
 import time
 from inspect import isawaitable, iscoroutinefunction
 from logging import WARNING
 
-from forkfetch.api import notices
+from forkfetch.api import hook_jobs, running
 from forkfetch.api.context import JobContext
-from forkfetch.protocol import payloads
-from forkfetch.protocol.payloads import Payload, PlainEnvelope, Unreadable
 from forkfetch.errors import TIMED_OUT, WAS_CANCELLED, Expired, JobCancelled, JobTimeout, UnknownJob
-from forkfetch.api import running
 from forkfetch.logs.logger import log_job
-from forkfetch.protocol.keys import NOTICE_JOB
+from forkfetch.protocol import payloads
+from forkfetch.protocol.header import ASYNC_FORM, FIELD
+from forkfetch.protocol.keys import HOOK_JOB
+from forkfetch.protocol.payloads import Envelope, HeadedEnvelope, Payload, Unreadable
 from forkfetch.worker.forks import exit_child
 
 cdef extern from "<pthread.h>":
@@ -41,8 +43,10 @@ cdef enum:
 
 ctypedef object (*Step)(Run, object)
 
-cdef object current_run = running.current_run, decode_plain = payloads.decode_plain
-cdef object NAME = PlainEnvelope.name, ARGS = PlainEnvelope.args, KWARGS = PlainEnvelope.kwargs
+cdef object current_run = running.current_run
+cdef object decode_plain = payloads.decode_plain, decode_headed = payloads.decode_headed
+cdef object NAME = Envelope.name, ARGS = Envelope.args, KWARGS = Envelope.kwargs
+cdef object HEADER = HeadedEnvelope.forkfetch, RESULT_TTL = HeadedEnvelope.result_ttl
 cdef int64_t forks = 0
 
 
@@ -52,6 +56,12 @@ cdef void count_fork() noexcept:
 
 
 pthread_atfork(NULL, NULL, count_fork)
+
+
+cdef bint has_header_in_place(bytes text) noexcept:
+    """It only chooses the decoder. One that is wrong fails, and the payload is then read the long way."""
+    cdef const char *name_end = strchr(<const char *>text + 10, b'"') if len(text) > 10 else NULL
+    return name_end != NULL and strncmp(name_end, b'","forkfetch":"', 15) == 0
 
 
 cpdef int64_t next_fetch_size(int64_t size, int64_t ran, int64_t elapsed_ns, int64_t span_ns, int64_t most) noexcept:
@@ -64,9 +74,9 @@ cpdef int64_t next_fetch_size(int64_t size, int64_t ran, int64_t elapsed_ns, int
 cdef class Plan:
     """What the runs of one job need, worked out once from its definition."""
 
-    cdef object definition, function, decode_positional
+    cdef object definition, function, decode_positional, result_ttl
     cdef double timeout
-    cdef bint has_options, checks_body
+    cdef bint has_options, has_limits, has_finish_hooks, checks_body
     cdef JobMetrics metrics
     cdef list middleware
     cdef set async_depths
@@ -74,7 +84,7 @@ cdef class Plan:
     cdef Plan async_form
     cdef bint only_awaits  # No plain middleware has to be suspended while it runs.
 
-    def __init__(self, definition, middleware, double default_timeout, bint is_heard):
+    def __init__(self, definition, middleware, double default_timeout, bint has_finish_hooks):
         self.middleware = [hook for hook in middleware if definition.is_async or not iscoroutinefunction(hook)]
         self.async_depths = {depth for depth, hook in enumerate(self.middleware) if iscoroutinefunction(hook)}
         self.only_awaits = definition.is_async and (not self.middleware or 0 in self.async_depths)
@@ -82,13 +92,15 @@ cdef class Plan:
             from forkfetch.worker.async_middleware import call_from  # Here, so that no other app loads greenlet.
             self.call_async = call_from
         if definition.async_form not in (None, definition):
-            self.async_form = Plan(definition.async_form, middleware, default_timeout, is_heard)
+            self.async_form = Plan(definition.async_form, middleware, default_timeout, has_finish_hooks)
         self.definition = definition
         self.function = definition.function
         self.checks_body = definition.body_check.is_always_needed
         self.decode_positional = definition.arguments.decode_positional
         self.timeout = default_timeout if definition.timeout is None else definition.timeout
-        self.has_options = bool(definition.result_ttl or definition.unique or definition.limits or is_heard)
+        self.result_ttl, self.has_finish_hooks = definition.result_ttl, has_finish_hooks
+        self.has_limits = bool(definition.limits or definition.excludes_duplicates)
+        self.has_options = bool(definition.result_ttl or definition.unique or definition.limits or has_finish_hooks)
 
 
 @cython.final
@@ -99,7 +111,11 @@ cdef class Run:
     cdef readonly Executor executor
     cdef readonly bytes text, stored_result
     cdef readonly str queue
-    cdef readonly Py_ssize_t position
+    cdef readonly Py_UCS4 admitted  # Its letter in the reply to its fetch.
+    cdef readonly str header_limits
+    cdef readonly bint has_token
+    cdef readonly bint is_ordinary  # Its payload has no field that an Envelope refuses.
+    cdef readonly bint lacks_own_ttl  # It keeps a result, though its producer did not know that.
     cdef readonly bint was_called, has_returned, timed_out
     cdef double own_timeout  # Its payload's, or 0.
     cdef public bint is_over  # Its job has returned or raised.
@@ -138,13 +154,8 @@ cdef class Run:
         return self._job_context
 
     @property
-    def record_ttl(self):
-        """0 if it has a status and keeps no result. None if it has neither."""
-        return self.result_ttl or (0 if self.job.is_tracked else None)
-
-    @property
     def is_cancelled(self):
-        cdef int64_t text_hash = load(self.executor.timer.cancelled)
+        cdef int64_t text_hash = load(&self.executor.row.entry.cancelled)
         return text_hash != 0 and text_hash == hash_of(self.text)
 
     def interruption(self):
@@ -201,7 +212,7 @@ cdef class Run:
         cdef int64_t forks_before = forks
         cdef bint is_job = step == <Step>call_job, has_deadline = is_job or timeout != 0
         if has_deadline:
-            self.executor.timer.set_deadline(timeout, is_job)
+            self.executor.row.set_deadline(timeout, is_job)
         try:
             return step(self, argument)
         except BaseException as error:
@@ -211,13 +222,18 @@ cdef class Run:
         finally:
             if forks != forks_before:
                 exit_child(None)
-            if has_deadline and self.executor.timer.clear_deadline():
+            if has_deadline and self.executor.row.clear_deadline():
                 self.timed_out = True
 
     cpdef object awaited(self, value):
         if not (may_await(value) and isawaitable(value)):
             return value
         return self.executor.wait(value) if self.wait_instead is None else self.wait_instead(self, value)
+
+
+cdef inline bint needs_nothing_more(Run run) noexcept:
+    """Whether its fetch has admitted it, and this worker's code asks for no more than its header did."""
+    return run.admitted == "y" and run.is_ordinary and not (run.plan.has_limits or run.lacks_own_ttl)
 
 
 cdef object decode_arguments(Run run, _):
@@ -266,7 +282,7 @@ cdef class CallNext:
 cdef class Executor:
     """Takes a run as far as its job's return, in a worker and in `capture` alike. It needs no Redis."""
 
-    cdef Timer timer
+    cdef Row row
     cdef dict plans
     cdef object admission
     cdef double default_timeout
@@ -275,24 +291,24 @@ cdef class Executor:
     cdef public object on_start, clock
     cdef public Run current
 
-    def __init__(self, client, timer, wait, *, admission=None, host=None, default_timeout=0, plans=None):
+    def __init__(self, client, row, wait, *, admission=None, host=None, default_timeout=0, plans=None):
         """The executors of one worker share their `plans`."""
         registry = client.registry
-        self.client, self.registry, self.timer, self.wait = client, registry, timer, wait
+        self.client, self.registry, self.row, self.wait = client, registry, row, wait
         self.admission, self.host, self.default_timeout = admission, host, default_timeout
         self.clock = time.time
         self.plans = {} if plans is None else plans
         self.max_bytes, self.max_nesting = registry.payload_limits.max_bytes, registry.payload_limits.max_nesting
 
-    cpdef Run new_run(self, bytes text, str queue, Py_ssize_t position=0):
+    cpdef Run new_run(self, bytes text, str queue, Py_UCS4 admitted="n"):
         cdef Run run = Run.__new__(Run)
-        run.executor, run.text, run.queue, run.position, run.stored_result = self, text, queue, position, b""
+        run.executor, run.text, run.queue, run.admitted, run.stored_result = self, text, queue, admitted, b""
         return run
 
     cpdef bint perform(self, Run run, bint has_permits=False) except -1:
         """False if the job was not admitted. Raises what it does, or Unreadable if it can never run.
 
-        `has_permits` says that the worker holds some, which this job must either need or free.
+        `has_permits` says that the worker holds some that the last job asked for, and must free them first.
         """
         context = run.enter_context()
         try:
@@ -304,18 +320,18 @@ cdef class Executor:
             PyContext_Exit(context)
 
     cdef bint prepare(self, Run run, bint has_permits) except -1:
-        cdef bint admits = self.admission is not None
         self.read(run)
+        cdef bint admits = self.admission is not None
         # One whose worker was killed for its timeout has yet to have that failure stored.
         if run.may_expire and run.job.start_by < self.clock() and "killed_for_timeout" not in run.job.fields:
             raise Expired
-        if admits and run.has_options and not self.admission.before_decoding(run):
+        if admits and not run.is_ordinary and not self.admission.before_decoding(run):
             return False
         self.decode(run)
-        if admits and (run.has_options or has_permits):
+        if admits and (has_permits or run.has_options and not needs_nothing_more(run)):
             if not self.admission.before_calling(run):
                 return False
-            self.timer.lap()
+            self.row.lap()
         if self.on_start is not None:
             self.on_start(run)
         run.was_called = True
@@ -335,33 +351,47 @@ cdef class Executor:
 
     cpdef read(self, Run run):
         """Find the job's plan, and the texts of its arguments."""
-        envelope = None
+        cdef bint is_headed = has_header_in_place(run.text)
+        envelope = header = None
         if len(run.text) <= self.max_bytes and not nested_past(run.text, self.max_nesting):
             try:
-                envelope = decode_plain(run.text)
+                envelope = decode_headed(run.text) if is_headed else decode_plain(run.text)
             except ValueError:
                 pass
         if envelope is None:
             name, run.has_options = run.job.name, True
             run.args_text, run.kwargs_texts = run.job.argument_texts(self.registry.payload_limits)
+            header, run.result_ttl = run.job.get(FIELD, str), run.job.result_ttl
             run.may_expire = "start_by" in run.job.fields
             if "run_timeout" in run.job.fields:
                 run.own_timeout = run.job.own_timeout or 0
         else:
-            name = read_field(NAME, envelope)
+            name, run.is_ordinary = read_field(NAME, envelope), True
             run.args_text, run.kwargs_texts = read_field(ARGS, envelope), read_field(KWARGS, envelope)
+            if is_headed:
+                header, run.result_ttl = read_field(HEADER, envelope), read_field(RESULT_TTL, envelope)
         run.plan = self.plans.get(name)
-        if run.plan is None and (name in self.registry.jobs or name == NOTICE_JOB):
+        if run.plan is None and (name in self.registry.jobs or name == HOOK_JOB):
             run.plan = self.plans[name] = self.plan_for(name)
-        if envelope is None and run.plan is not None and run.plan.async_form is not None:
-            run.plan = run.plan.async_form if run.job.get("forkfetch_async", bool) else run.plan
-        if run.plan is not None and (run.has_options or run.plan.has_options):
-            run.has_options, run.result_ttl = True, run.plan.definition.result_ttl_of(run.job)
+        if header is not None:
+            self.read_header(run, header)
+        if run.plan is not None and run.plan.has_options:
+            run.has_options = True
+            if run.result_ttl is None and run.plan.result_ttl:
+                run.result_ttl, run.lacks_own_ttl = run.plan.result_ttl, True
+
+    cdef read_header(self, Run run, str header):
+        cdef list parts = header.split("|")
+        if len(parts) == 5:
+            run.has_token, run.header_limits = parts[0] != "", parts[4]
+            if run.plan is not None and run.plan.async_form is not None and ASYNC_FORM in parts[3]:
+                run.plan = run.plan.async_form
+        run.has_options |= run.has_token or bool(run.header_limits) or run.result_ttl is not None
 
     cdef Plan plan_for(self, name):
         registry = self.registry
-        if name == NOTICE_JOB:
-            return Plan(notices.definition_for(registry), registry.around_on_finish, self.default_timeout, False)
+        if name == HOOK_JOB:
+            return Plan(hook_jobs.definition_for(registry), registry.around_on_finish, self.default_timeout, False)
         return Plan(registry.jobs[name], registry.middleware, self.default_timeout, bool(registry.on_finish))
 
     cpdef decode(self, Run run):
@@ -381,19 +411,18 @@ cdef class Settler:
     """Tells Redis how each run ended, or leaves that to the next exchange."""
 
     cdef Executor executor
-    cdef object fetcher, outcomes
-    # The fetcher's, which change only in an exchange. Looking them up would slow each plain job.
-    cdef list done
-    cdef bint has_permits
+    cdef object driver, outcomes
+    cdef list done, succeeded  # The driver's.
     cdef public object on_success
 
-    def __init__(self, executor, fetcher, outcomes):
-        self.executor, self.fetcher, self.outcomes, self.done = executor, fetcher, outcomes, fetcher.done
+    def __init__(self, executor, driver, outcomes):
+        self.executor, self.driver, self.outcomes = executor, driver, outcomes
+        self.done, self.succeeded = driver.done, driver.succeeded
 
     cdef bint raised(self, Run run, error) except -1:
         run.is_over = True
         self.executor.host.end_leftovers(run, error)
-        self.outcomes.raised(run, error, self.executor.timer.lap())
+        self.outcomes.raised(run, error, self.executor.row.lap())
         return False
 
     cdef bint returned(self, Run run) except -1:
@@ -401,15 +430,22 @@ cdef class Settler:
         cdef int64_t elapsed_ns
         if run.timed_out:
             self.executor.host.end_leftovers(run, None)
-        elapsed_ns = self.executor.timer.lap()
+        elapsed_ns = self.executor.row.lap()
         if run.plan.metrics is None:
             run.plan.metrics = self.outcomes.metrics_of(run.plan.definition)
         run.plan.metrics.record(SUCCEEDED, elapsed_ns)
         if self.on_success is not None:
             self.on_success(run, elapsed_ns)
-        if run.has_options or self.has_permits:
+        if not run.has_options:
+            self.done.append(run.text)
+        elif run.plan.has_finish_hooks or run.additions is not None:
             return self.outcomes.succeeded(run)
-        self.done.append(run.text)
+        elif run.has_token and self.executor.row.keep_result(run.stored_result):
+            self.succeeded.append((run.text, run.stored_result))
+        elif run.is_ordinary and not (run.has_token or run.result_ttl or run.resumed_from):
+            self.done.append(run.text)
+        else:
+            return self.outcomes.succeeded(run)
         return True
 
 
@@ -417,9 +453,9 @@ cdef class Settler:
 cdef class SingleRun(Settler):
     """One of the many that a worker has at once. It returns as `Loop.carry_out` does, or None while a task goes on."""
 
-    def begin(self, bytes text, str queue, start_task):
+    def begin(self, bytes text, str queue, Py_UCS4 admitted, start_task):
         """Given `start_task`, it leaves to that a job that only needs awaiting. The task's outcome goes to `end`."""
-        cdef Run run = self.executor.new_run(text, queue, 0)
+        cdef Run run = self.executor.new_run(text, queue, admitted)
         self.executor.current = run
         try:
             context = run.enter_context()
@@ -428,7 +464,7 @@ cdef class SingleRun(Settler):
                     return False
                 if start_task is not None and run.plan.only_awaits:
                     start_task(run.plan.call_async(run, 0) if run.plan.middleware else run.call_function())
-                    self.executor.timer.set_deadline(run.timeout(), True)
+                    self.executor.row.set_deadline(run.timeout(), True)
                     return None
                 self.executor.call(run)
             finally:
@@ -439,7 +475,7 @@ cdef class SingleRun(Settler):
 
     def end(self, result, error):
         cdef Run run = self.executor.current
-        if self.executor.timer.clear_deadline():
+        if self.executor.row.clear_deadline():
             run.timed_out = True
         if error is not None:
             return self.raised(run, error)
@@ -458,43 +494,42 @@ cdef class SingleRun(Settler):
 
 @cython.final
 cdef class Loop(Settler):
-    """Runs the jobs of one fetch, marking each in the progress table."""
+    """Runs the jobs of one fetch, marking each in the job table."""
 
     cdef int64_t prefetch
+    cdef bint has_permits  # The driver's, which changes only in an exchange. Looking it up would slow each plain job.
     cdef readonly int64_t fetch_size, jobs_run
 
-    def __init__(self, executor, fetcher, outcomes, prefetch):
-        super().__init__(executor, fetcher, outcomes)
+    def __init__(self, executor, driver, outcomes, prefetch):
+        super().__init__(executor, driver, outcomes)
         self.prefetch, self.fetch_size = prefetch, 1
 
-    def run(self, list jobs, str queue):
-        """Whatever this leaves unstarted, the next fetch gives back."""
-        cdef ProgressTable table = self.executor.timer
-        cdef int64_t ran = 0, span_ns = self.fetcher.span_ns
+    def run(self, list jobs, str queue, str admitted):
+        """Whatever this leaves unstarted, the next fetch gives back. `admitted` has a letter for each job, or none."""
+        cdef Cursor cursor = self.executor.row
+        cdef int64_t ran = 0, span_ns = self.driver.span_ns
         cdef bint succeeded
         cdef Run run
-        self.follow_fetcher()
+        self.has_permits = False
         for text in jobs:
-            if not table.start(ran):
+            if not cursor.start(ran):
                 break
-            run = self.executor.current = self.executor.new_run(text, queue, ran)
+            run = self.executor.new_run(text, queue)
+            if admitted:
+                run.admitted = admitted[ran]
+            self.executor.current = run
             succeeded = self.carry_out(run)
-            if run.has_options or self.has_permits or not succeeded:
-                self.follow_fetcher()
+            if run.has_options or self.has_permits:
+                self.has_permits = self.driver.has_permits
             self.executor.current = run._job_context = None  # The context refers back to its run.
-            table.finish(ran, Mark.DONE if succeeded else Mark.MOVED)
+            cursor.finish(Mark.DONE if succeeded else Mark.MOVED)
             ran += 1
             if not succeeded:
-                table.lap()
-                if not self.fetcher.has_session:
-                    break
-            if table.fetch_ns() > 2 * span_ns:
+                cursor.lap()
+            if cursor.fetch_ns() > 2 * span_ns:
                 break
         self.jobs_run += ran
-        self.fetch_size = next_fetch_size(self.fetch_size, ran, table.fetch_ns(), span_ns, self.prefetch)
-
-    cdef follow_fetcher(self):
-        self.done, self.has_permits = self.fetcher.done, self.fetcher.last_reply.has_permits
+        self.fetch_size = next_fetch_size(self.fetch_size, ran, cursor.fetch_ns(), span_ns, self.prefetch)
 
     cdef bint carry_out(self, Run run) except -1:
         """True if the job succeeded and the next exchange is to say so. Else Redis has been told what happened."""

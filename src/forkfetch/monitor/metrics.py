@@ -12,7 +12,7 @@ from forkfetch.monitor import health
 from forkfetch.protocol import stats
 from forkfetch.redis.errors import StoreError
 from forkfetch.redis.pool import Pool
-from forkfetch.system._progress import BUCKET_BOUNDS
+from forkfetch.system._metrics import BUCKET_BOUNDS
 from forkfetch.system.process_context import ProcessContext
 from forkfetch.system.shared_state import Outcome, SharedState
 
@@ -53,7 +53,7 @@ class Exporter(Collector):
 
     def _of_master(self) -> Iterator[Metric]:
         master_state, slots = self.context.shared.master_state, self.context.shared.slots
-        running, settings = [slot.running for slot in slots], self.context.settings
+        running, settings = [slot.table.running for slot in slots], self.context.settings
         yield GaugeMetricFamily("forkfetch_ready", "1 if /readyz passes.", not health.unreadiness(self.context))
         yield GaugeMetricFamily("forkfetch_workers", "Workers that this master keeps.", settings.workers)
         yield GaugeMetricFamily("forkfetch_workers_busy", "Workers that are running a job.", sum(map(bool, running)))

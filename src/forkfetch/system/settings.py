@@ -15,7 +15,7 @@ from forkfetch.redis.choices import RedisChoice, checked_namespace
 from forkfetch.redis.credentials import Credentials
 from forkfetch.redis.credentials import checked as checked_credentials
 from forkfetch.system import portable
-from forkfetch.system._progress import MAX_FETCH
+from forkfetch.system._table import MAX_FETCH
 
 Parser = Callable[[Any], Any]
 

@@ -6,8 +6,8 @@ import mmap
 from collections.abc import Iterator
 
 from forkfetch.protocol.keys import NAME_BYTES, OTHER_NAMES
-from forkfetch.system._progress import METRIC_WORDS, TABLE_BYTES, JobMetrics, ProgressTable
-from forkfetch.system._runs import RunTable, table_bytes
+from forkfetch.system._metrics import METRIC_WORDS, JobMetrics
+from forkfetch.system._table import MAX_FETCH, JobTable, table_bytes
 
 _FEWEST_SPARE = 3
 _MAX_NAMES = 1024
@@ -60,13 +60,10 @@ class MasterState(ctypes.Structure):
 
 class WorkerState(ctypes.Structure):
     _fields_ = (
-        ("session", ctypes.c_int64),  # Counts up, and is set before Redis hears of the session.
+        ("session", ctypes.c_int64),  # Counts the workers that have had this slot.
         ("is_kept", ctypes.c_bool),  # The master keeps a worker here. The other slots are spare, or being left.
         ("can_fetch", ctypes.c_bool),
         ("awaits_result", ctypes.c_bool),  # It has no room, as its jobs are blocked in result().
-        ("progress_of", ctypes.c_int64),  # The hash of the payload whose progress follows.
-        ("progress_done", ctypes.c_double),
-        ("progress_total", ctypes.c_double),
     )
 
 
@@ -116,12 +113,11 @@ class MetricsByName:
 
 
 class WorkerSlot:
-    """One worker's share, which its replacement takes over. One that runs many jobs at once has `runs`."""
+    """One worker's share, which its replacement takes over. `most_runs` is for a worker with many jobs at once."""
 
     def __init__(self, number: int, most_runs: int = 0) -> None:
         self.number = number
-        self.runs = RunTable(_shared(table_bytes(most_runs))) if most_runs else None
-        self.table = ProgressTable(_shared(TABLE_BYTES))
+        self.table = JobTable(_shared(table_bytes(most_runs or MAX_FETCH)))
         self.state = WorkerState.from_buffer(_shared(ctypes.sizeof(WorkerState)))
         self.metrics = MetricsByName()
 
@@ -129,11 +125,6 @@ class WorkerSlot:
     def serial(self) -> str:
         """Names its current session, and no other of this master."""
         return f"{self.number}.{self.state.session}"
-
-    @property
-    def running(self) -> int:
-        """How many jobs."""
-        return int(self.table.running is not None) if self.runs is None else self.runs.running
 
 
 class SharedState:

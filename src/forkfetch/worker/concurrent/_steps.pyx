@@ -10,7 +10,7 @@ from posix.unistd cimport getpid
 
 from forkfetch._clock cimport clock_ns
 from forkfetch.system._atomics cimport store
-from forkfetch.system._runs cimport Header, RunTable
+from forkfetch.system._table cimport JobTable, Summary
 
 from asyncio import _get_running_loop, _set_running_loop
 
@@ -31,19 +31,19 @@ cdef extern from *:
 
 CANNOT_AWAIT = "A process that an async job has forked cannot await on the worker's loop."
 
-cdef Header *header = NULL  # NULL in a process that a job has forked.
+cdef Summary *summary = NULL  # NULL in a process that a job has forked.
 cdef sigaction_t earlier_handlers[32]
 
 
 cdef void forget_table() noexcept:
-    global header
-    header = NULL
+    global summary
+    summary = NULL
 
 
 cdef void note_culprit(int code) noexcept nogil:
-    if header != NULL and running:
-        header.culprit_code = code
-        store(&header.culprit, running)
+    if summary != NULL and running:
+        summary.culprit_code = code
+        store(&summary.culprit, running)
 
 
 cdef void on_exit() noexcept nogil:
@@ -58,11 +58,11 @@ cdef void on_fatal_signal(int number, siginfo_t *info, void *_) noexcept nogil:
         send_to_this_thread(number)
 
 
-def install(RunTable table):
-    global header
+def install(JobTable table):
+    global summary
     cdef sigaction_t action
     cdef int number
-    header = table.header
+    summary = table.summary
     pthread_atfork(NULL, NULL, forget_table)
     atexit(on_exit)
     action.sa_sigaction, action.sa_flags = on_fatal_signal, SA_SIGINFO | SA_ONSTACK
@@ -86,10 +86,10 @@ cdef inline int64_t enter(int64_t serial) noexcept:
     global running
     cdef int64_t outer = running
     running = serial
-    if header != NULL and serial and not outer:
-        store(&header.step_started, clock_ns())
-    if header:
-        store(&header.on_loop, serial)
+    if summary != NULL and serial and not outer:
+        store(&summary.step_started, clock_ns())
+    if summary:
+        store(&summary.on_loop, serial)
     return outer
 
 
@@ -143,7 +143,7 @@ cdef class Steps:
         except BaseException as raised:
             ending = raised
         enter(outer)
-        if not header:  # Its copy of the loop would run the other jobs a second time.
+        if not summary:  # Its copy of the loop would run the other jobs a second time.
             ending = RuntimeError(CANNOT_AWAIT) if ending is None else ending
             exit_child(None if type(ending) is StopIteration else ending)
         return waiting_for if ending is None else self.end(ending)

@@ -1,0 +1,6 @@
+METRIC_WORDS: int
+BUCKET_BOUNDS: tuple[float, ...]
+
+class JobMetrics:
+    def __init__(self, words: memoryview) -> None: ...
+    def record(self, outcome: int, elapsed_ns: int) -> None: ...
