@@ -74,8 +74,9 @@ def prepare(run: "Run | None", value: object) -> Checkpoint:
         raise RuntimeError("Only a job that is running can store a checkpoint, and not one of its hooks.")
     if not run.job.has_jid:
         raise RuntimeError("This job has no jid to keep a checkpoint under. Have its producer give it one.")
-    working_list = "" if run.executor.host is None else run.executor.host.place.key
-    return Checkpoint(run.job.jid, run.text, working_list, time.monotonic_ns() // 1000, encoded(value))
+    assert run.executor.host is not None
+    number = time.monotonic_ns() // 1000
+    return Checkpoint(run.job.jid, run.job.name, run.text, run.executor.host.place, number, encoded(value))
 
 
 def store(run: "Run", point: Checkpoint) -> None:

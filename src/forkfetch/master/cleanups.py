@@ -3,6 +3,7 @@
 import math
 import time
 from collections import deque
+from functools import partial
 
 from forkfetch.logs.logger import log
 from forkfetch.master.children import Forker
@@ -11,11 +12,20 @@ from forkfetch.master.slices import for_a_slice
 from forkfetch.master.worker_handle import WorkerHandle
 from forkfetch.master.workers import Workers
 from forkfetch.protocol.keys import SUSPECTS_SESSION
-from forkfetch.protocol.session_cleanup import SessionCleanup, SlowFetchRelease, Snapshot
+from forkfetch.protocol import cleanup
+from forkfetch.protocol.cleanup import Remains
 from forkfetch.redis import Connection
 from forkfetch.system.process_context import ProcessContext
 
 SLOW_FETCH = 0.05
+
+
+def _ending(*ended: Remains) -> Task:
+    return Task(partial(cleanup.end_sessions, ended))
+
+
+def _last_fetch(workers: tuple[WorkerHandle, ...]) -> float:
+    return max((job.fetched_at for each in workers if each.unsettled for job in each.unsettled.jobs), default=math.inf)
 
 
 class Cleanups:
@@ -24,6 +34,7 @@ class Cleanups:
         self.workers = workers
         self.child = MovingChild("cleanup", context, forker)
         self.requeued = 0
+        self._endings: dict[tuple[WorkerHandle, ...], Task] = {}
         self._strays: dict[str, Task] = {}
         # By worker: the session and fetch that were last released, and the task that does so.
         self._releases: dict[WorkerHandle, tuple[tuple[str, int], Task]] = {}
@@ -40,24 +51,31 @@ class Cleanups:
         if self.workers.has_suspects:
             ours.add(SUSPECTS_SESSION)
         for serial in set(serials) - ours - self._strays.keys():
-            self._strays[serial] = Task(SessionCleanup(self.context.session(serial)).carry_out)
+            self._strays[serial] = _ending(Remains(self.context.session(serial)))
+
+    def _plan_endings(self) -> None:
+        """The jobs of workers that each ran many are in order only if they go back together."""
+        self._endings = {workers: task for workers, task in self._endings.items() if task.needs_child}
+        planned = {worker for workers in self._endings for worker in workers}
+        owing = [worker for worker in self.workers.all if worker.unsettled and worker not in planned]
+        for workers in [tuple(owing)] if owing and self.context.settings.is_concurrent else zip(owing):
+            self._endings[workers] = _ending(*(worker.unsettled for worker in workers if worker.unsettled))
 
     def settle_dead_workers(self, connection: Connection) -> float:
         """What was fetched last goes back first, so that the earliest ends up in front."""
-        owing = [worker for worker in self.workers.all if worker.unsettled]
-        owing.sort(key=lambda worker: worker.slot.table.fetch_age)
         held_up = False
 
-        def settle(worker: WorkerHandle) -> None:
+        def settle(workers: tuple[WorkerHandle, ...]) -> None:
             nonlocal held_up
-            if worker.unsettled and not held_up:
-                if self.child.carry_out(worker.unsettled, connection):
-                    self.requeued += worker.unsettled.count or 0
+            if not held_up and self.child.carry_out(self._endings[workers], connection):
+                self.requeued += self._endings.pop(workers).count or 0
+                for worker in workers:
                     worker.unsettled = None
-                else:  # In a stop the order matters more than one job's wait.
-                    held_up = self.context.shared.master_state.stopping
+            else:  # In a stop the order matters more than one job's wait.
+                held_up = self.context.shared.master_state.stopping
 
-        return for_a_slice(owing, settle)
+        self._plan_endings()
+        return for_a_slice(sorted(self._endings, key=_last_fetch, reverse=True), settle)
 
     def settle_strays(self, connection: Connection) -> float:
         def settle(serial: str) -> None:
@@ -74,7 +92,7 @@ class Cleanups:
             elif worker.alive and time.monotonic() > worker.answer_due_at:
                 self._release_unread(worker, connection)
 
-        return for_a_slice(list(self._in_turn), release)
+        return for_a_slice(list(self._in_turn), release) if not self.context.settings.is_concurrent else math.inf
 
     def _release_unread(self, worker: WorkerHandle, connection: Connection) -> None:
         """Redis hands a job to a worker that is watching even if that has been stopped since."""
@@ -83,7 +101,7 @@ class Cleanups:
             worker.halt()
             if not worker.slot.table.count:  # It had not read the job when it was halted, so it will not start it.
                 log.warning("The %s has not answered, so the job that it was handed goes back.", worker.supervised.role)
-                self._strays[session.serial] = Task(SessionCleanup(session).carry_out)
+                self._strays[session.serial] = _ending(Remains(session))
         worker.answer_due_at = math.inf
 
     def _release(self, worker: WorkerHandle, connection: Connection) -> None:
@@ -95,7 +113,6 @@ class Cleanups:
         # If it found more than one job, look again: the worker may have been between two.
         if task is None or released != (serial, fetch_number) or (task.count or 0) > 1:
             table.reclaim_unstarted(fetch_number)
-            release = SlowFetchRelease(self.context.session(serial), fetch_number, table.queue, Snapshot.of(table))
-            task = Task(release.carry_out)
+            task = Task(partial(cleanup.release_slow_fetch, self.context.session(serial), fetch_number, table.jobs()))
             self._releases[worker] = (serial, fetch_number), task
         self.child.carry_out(task, connection)

@@ -7,16 +7,16 @@ import time
 
 from forkfetch.logs.logger import log
 from forkfetch.master.children import Forker
-from forkfetch.master.moving_child import Task
 from forkfetch.master.worker_handle import KILL_GRACE, WorkerHandle
 from forkfetch.protocol.payloads import readable
-from forkfetch.protocol.runs_cleanup import RunsCleanup
-from forkfetch.system._runs import MOST_RUNS, Look
+from forkfetch.protocol.cleanup import Remains
+from forkfetch.protocol.interruptions import Crash
+from forkfetch.system._table import MOST_ROWS, Look
 from forkfetch.system.process_context import ProcessContext
 from forkfetch.system.shared_state import WorkerSlot
 from forkfetch.worker.channel import HAS_ROOM, IDLE, LEAVING, PAST_TIMEOUT, SUSPECT_WAITS, TIMEOUT_SIGNAL
 from forkfetch.worker.concurrent.process import ConcurrentWorker
-from forkfetch.worker.process import SuspectsWorker
+from forkfetch.worker.serial.process import SuspectsWorker
 
 _BLOCKED_AFTER = 0.1  # A step that takes longer is not waiting its turn.
 _NAMED_AFTER = 1.0
@@ -58,8 +58,7 @@ class ConcurrentHandle(WorkerHandle):
         suspects: SuspectsHandle,
     ) -> None:
         super().__init__(context, slot, forker, selector)
-        assert slot.runs is not None
-        self.runs = slot.runs
+        self.table = slot.table
         self.suspects = suspects
         self.kill_at = math.inf
         self.named_at = -math.inf  # When a job was last named for blocking the loop.
@@ -82,14 +81,14 @@ class ConcurrentHandle(WorkerHandle):
             super().hear(words)
 
     def _name(self, serial: int) -> str:
-        record = self.runs.record(serial)
-        return str((record and readable(record.text)) or "A job")
+        job = self.table.running_job(serial)
+        return str((job and readable(job.text)) or "A job")
 
     def enforce_timeout(self) -> None:
         child = self.supervised.child
         if child is None or self.killed_for:
             return
-        look = self.runs.look(_BLOCKED_AFTER, KILL_GRACE)
+        look = self.table.look(_BLOCKED_AFTER, KILL_GRACE)
         if look.interrupted:
             self._tell(PAST_TIMEOUT)
         if look.blocker:
@@ -106,7 +105,7 @@ class ConcurrentHandle(WorkerHandle):
     def _runs_plain_jobs(self) -> bool:
         """One may hold the GIL, and the loop would then seem to be blocked by whichever job it was in."""
         threads = self.context.settings.threads  # They have the first rows.
-        return any(run.serial % MOST_RUNS < threads and not run.is_done for run in self.runs.records())
+        return any(job.serial % MOST_ROWS < threads for job in self.table.oldest_running(MOST_ROWS))
 
     def _name_blocker(self, look: Look) -> None:
         now = time.monotonic()
@@ -126,11 +125,11 @@ class ConcurrentHandle(WorkerHandle):
             "or make it a plain job.%s", self._name(look.blocker), self.supervised.role, how_long, doubt,
         )  # fmt: skip
 
-    def _stop_blocker(self, look: Look, late_by: float, has_heard: bool) -> None:
+    def _stop_blocker(self, look: Look, late_by: float, has_noticed: bool) -> None:
         if late_by <= KILL_GRACE or look.blocked_for <= _NAMED_AFTER:
-            if not has_heard and self.supervised.child is not None:
+            if not has_noticed and self.supervised.child is not None:
                 self.supervised.child.send(TIMEOUT_SIGNAL)
-        elif not has_heard and self._runs_plain_jobs():
+        elif not has_noticed and self._runs_plain_jobs():
             self.kill(_FROZEN)
         else:
             message = "Killing %s, where %s blocks the event loop %g s past its timeout or cancellation."
@@ -147,24 +146,23 @@ class ConcurrentHandle(WorkerHandle):
                 self._name(look.one_stuck), self.supervised.role, allowed,
             )  # fmt: skip
             self.halt()
-        if self.runs.running <= look.stuck or time.monotonic() > self.kill_at:
+        if self.table.running <= look.stuck or time.monotonic() > self.kill_at:
             self.kill("timeout")
 
     def note_exit(self, pid: int, ending: str, exit_code: int | None) -> None:
-        culprit, likely, crash = self.runs.culprit(exit_code), self.runs.on_loop, None
+        culprit, likely, crash = self.table.culprit(exit_code), self.table.on_loop, None
         if self.killed_for == _FROZEN:
             ending, culprit = f"was killed, as it had not answered for {KILL_GRACE:g} s", 0
         if self.killed_for == _FROZEN or not (self.killed_for or self.last_word == LEAVING):
-            crash, running = f"its worker {ending}", self.runs.running
-            if culprit and self.runs.record(culprit):
+            crash, running = Crash(f"its worker {ending}", self.context.settings.max_crashes), self.table.running
+            if culprit and self.table.running_job(culprit):
                 ending += f", caused by {self._name(culprit)}"
-            elif self.runs.record(likely):
+            elif self.table.running_job(likely):
                 ending, culprit = f"{ending} while its loop was in {self._name(likely)}, one of {running} jobs", 0
             else:
                 ending, culprit = f"{ending} with {running} jobs running", 0
             self.note_crash(pid, ending, had_job=bool(running))
         else:
             self.supervised.forget_child(pause=0)
-        session, most = self.context.session(self.slot.serial), self.context.settings.max_crashes
-        self.unsettled = Task(RunsCleanup(session, self.runs.records(), crash, most, culprit, likely).carry_out)
-        self.runs.reset()
+        self.unsettled = Remains(self.context.session(self.slot.serial), self.table.jobs(), crash, culprit, likely)
+        self.table.clear()

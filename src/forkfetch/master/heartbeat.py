@@ -7,8 +7,8 @@ import time
 
 from forkfetch.master.signals import Signals
 from forkfetch.master.work_report import WorkReport
-from forkfetch.protocol import notices, registry
-from forkfetch.protocol.keys import NEWEST_FORMAT
+from forkfetch.protocol import finish_hooks, registry
+from forkfetch.protocol.keys import FORMAT_NUMBER
 from forkfetch.protocol.payloads import encode
 from forkfetch.protocol.registry import Counts, Entry
 from forkfetch.redis import Connection
@@ -26,7 +26,7 @@ class Heartbeat:
         settings, pid, host, now = context.settings, os.getpid(), socket.gethostname(), time.time()
         self.entry = Entry(
             host, pid, settings.name, portable.pid_space(), portable.start_time(pid), now, settings.heartbeat_ttl,
-            settings.is_concurrent, int(NEWEST_FORMAT), "all" in context.heard.values(),
+            settings.is_concurrent, int(FORMAT_NUMBER), "all" in context.finish_hooks.values(),
         )  # fmt: skip
         info = {
             "hostname": host,
@@ -49,14 +49,13 @@ class Heartbeat:
     def beat(self, connection: Connection) -> list[str]:
         """Returns the sessions that Redis has for this master."""
         shared, started = self.context.shared, time.monotonic()
-        running = {slot: text_hash for slot in shared.slots if (text_hash := slot.table.running) is not None}
         counts = Counts(
             sum(slot.metrics.total(*Outcome) for slot in shared.slots),
             sum(slot.metrics.total(Outcome.RETRIED, Outcome.DEAD) for slot in shared.slots),
         )
         fields = {
             "info": self.info,
-            "busy": sum(slot.running for slot in shared.slots),
+            "busy": sum(slot.table.running for slot in shared.slots),
             "quiet": "true" if shared.master_state.quiet else "false",
             "concurrency": self.context.settings.concurrency,
             "rss": portable.rss_bytes() // 1024,
@@ -75,6 +74,6 @@ class Heartbeat:
         self.has_listed_jobs = "jobs" in fields or not is_new
         self.has_declared &= not is_new  # Redis may have lost its data.
         if not self.has_declared:
-            self.has_declared = notices.declare(connection, self.context.heard)
-        self.work_report.begin(running)
+            self.has_declared = finish_hooks.declare(connection, self.context.finish_hooks)
+        self.work_report.begin()
         return sessions

@@ -12,7 +12,7 @@ from forkfetch.logs import log_queues
 from forkfetch.master import inheritance
 from forkfetch.master.children import Forker
 from forkfetch.producer import scheduling
-from forkfetch.protocol.notices import Heard
+from forkfetch.protocol.finish_hooks import FinishHooks
 from forkfetch.redis.address import Address
 from forkfetch.redis.choices import RedisChoice, resolve
 from forkfetch.redis.credentials import Credentials
@@ -31,7 +31,7 @@ class Manifest(msgspec.Struct):
     queues: list[str]
     redis: RedisChoice
     largest_stored: int
-    heard: dict[str, Heard | None]
+    finish_hooks: dict[str, FinishHooks | None]
     doubts: list[str]
     variables: dict[str, str]  # Those of ours that the import has set.
     crons: list[str]
@@ -45,10 +45,10 @@ def _import(target: App | str) -> tuple[App, Manifest]:
     jobs = app._registry.jobs
     queues = {job.queue for job in jobs.values()} | app._registry.extra_queues
     largest = app._registry.payload_limits.largest_stored
-    heard = {name: app._registry.heard(job) for name, job in jobs.items()}
+    finish_hooks = {name: app._registry.finish_hooks(job) for name, job in jobs.items()}
     declared, redis, doubts = {name: jobs[name].queue for name in sorted(jobs)}, app._client.redis, app._doubts()
     crons = list(scheduling.declared_ids(app._registry).values())
-    return app, Manifest(declared, sorted(queues) or ["default"], redis, largest, heard, doubts, variables, crons)
+    return app, Manifest(declared, sorted(queues) or ["default"], redis, largest, finish_hooks, doubts, variables, crons)
 
 
 def _path_of(function: Credentials) -> str:

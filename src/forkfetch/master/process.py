@@ -69,7 +69,7 @@ def _assemble(settings: Settings, target: App | str, manifest: preload.Manifest,
         master_pid=os.getpid(),
         shared=SharedState(settings.workers, settings.threads + settings.coroutines if settings.is_concurrent else 0),
         largest_stored=manifest.largest_stored,
-        heard=manifest.heard,
+        finish_hooks=manifest.finish_hooks,
         jobs=manifest.jobs,
         crons=manifest.crons,
     )

@@ -6,12 +6,14 @@ from functools import partial
 from forkfetch.logs.logger import log
 from forkfetch.master.children import Forker
 from forkfetch.master.moving_child import MovingChild, Task
-from forkfetch.protocol import places, registry
+from forkfetch.protocol import cleanup, interruptions, places, registry
+from forkfetch.protocol.cleanup import Source
+from forkfetch.protocol.interruptions import Crash, Step
 from forkfetch.protocol.moves import Guard
-from forkfetch.protocol.payloads import readable
-from forkfetch.protocol.registry import PeerStatus
-from forkfetch.protocol.session_cleanup import MovePlan, Scene
-from forkfetch.protocol.working_lists import Held, ListReader
+from forkfetch.protocol.payloads import Payload, readable
+from forkfetch.protocol.places import Place
+from forkfetch.protocol.registry import Estate, PeerStatus
+from forkfetch.protocol.working_lists import ListReader
 from forkfetch.redis import Connection
 from forkfetch.redis.errors import Refused
 from forkfetch.system import marks, portable
@@ -23,11 +25,21 @@ _LONGEST_HEAD_START = 0.5
 _CAUSE = "its master and workers all died"
 
 
-def _newest_first(connection: Connection, lists: list[Held]) -> list[Held]:
-    """So that their jobs return to the front in the order that they were fetched."""
-    oldest = (readable(each.text or b"") for each in places.oldest(connection, [h.place.key.encode() for h in lists]))
-    times = [(job.timestamp("enqueued_at") if job else None) or 0 for job in oldest]
-    return [lists[position] for position in sorted(range(len(lists)), key=lambda position: -times[position])]
+def _enqueued_at(job: Payload | None) -> float:
+    return (job.timestamp("enqueued_at") if job else None) or 0
+
+
+def _sources(connection: Connection, estate: Estate, crash: Crash) -> list[Source]:
+    """No table says when the jobs were fetched, so they go back in the order that they were enqueued."""
+
+    def judge(place: Place, text: bytes) -> tuple[float, Step]:
+        job = readable(text)
+        seen = job is not None and job.jid == estate.suspect
+        return _enqueued_at(job), interruptions.blame(place, text, crash, seen=seen)
+
+    newest = places.ends(connection, [held.place.key.encode() for held in estate.lists], newest=True)
+    times = [_enqueued_at(readable(end.text or b"")) for end in newest]
+    return [Source(held.place, moment, judge) for held, moment in zip(estate.lists, times, strict=True)]
 
 
 class Recovery:
@@ -108,27 +120,17 @@ class Recovery:
         return len(dead)
 
     def _recover(self, connection: Connection, reader: ListReader, peer: PeerStatus, known_gone: bool) -> None:
-        lists = registry.fence_dead_master(connection, peer, known_gone=known_gone)
-        if lists is None:
+        estate = registry.fence_dead_master(connection, peer, known_gone=known_gone)
+        if estate is None:
             return
         if known_gone:
             marks.kill_all_of_master(peer.identity)  # Its keeper may have been killed with it.
-        requeued, guard = 0, Guard(silent=peer.identity)
-        scene = Scene(sum(held.length for held in lists)) if peer.entry.is_concurrent else None
-        for held in _newest_first(connection, lists):
-            for jobs in reader.pieces(connection, held.place, guard):
-                count = self._plan(held, jobs, scene).carry_out(connection, guard)
-                self.context.shared.master_state.recovered_jobs += count
-                requeued += count
+        suspects = sum(held.length for held in estate.lists) if peer.entry.is_concurrent else 0
+        crash, guard = Crash(_CAUSE, self.context.settings.max_crashes, suspects), Guard(silent=peer.identity)
+        requeued = cleanup.empty_lists(connection, reader, _sources(connection, estate, crash), estate.holders, guard)
+        self.context.shared.master_state.recovered_jobs += requeued
+        crash.log_groups()
         if requeued:
             log.warning("Re-queued %d orphaned jobs from %s", requeued, peer.identity)
         if registry.unregister(connection, peer.identity, only_if_silent=True):
             log.info("Unregistered %s, which is dead.", peer.identity)
-
-    def _plan(self, held: Held, jobs: list[bytes], scene: Scene | None) -> MovePlan:
-        plan = MovePlan(held.place)
-        for text in jobs:
-            job = readable(text) if held.suspect else None
-            seen = job is not None and job.jid == held.suspect
-            plan.blame(text, _CAUSE, self.context.settings.max_crashes, seen=seen, among=scene)
-        return plan

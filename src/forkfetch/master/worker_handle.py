@@ -9,13 +9,14 @@ from collections.abc import Callable
 
 from forkfetch.logs.logger import log
 from forkfetch.master.children import Forker
-from forkfetch.master.moving_child import Task
 from forkfetch.master.supervised_child import SupervisedChild
-from forkfetch.protocol.session_cleanup import SessionCleanup, Snapshot
+from forkfetch.protocol.cleanup import Remains
+from forkfetch.protocol.interruptions import Crash
+from forkfetch.system._table import Mark
 from forkfetch.system.process_context import ProcessContext
 from forkfetch.system.shared_state import WorkerSlot
 from forkfetch.worker.channel import FOUND_WORK, IDLE, LEAVING, READY, THREAD_RUNS_ON, TIMEOUT_SIGNAL, to_watch
-from forkfetch.worker.process import Worker
+from forkfetch.worker.serial.process import SerialWorker
 
 KILL_GRACE = 5.0
 PAUSE_AFTER_BAD_JOB = 0.1
@@ -38,7 +39,7 @@ class WorkerHandle:
         self.on_answer: OnAnswer | None = None
         self.is_watching = False  # It waits for a job in Redis, and is idle until it says that it has one.
         self.answer_due_at = math.inf  # After a watch, even one that has been called off.
-        self.unsettled: Task | None = None  # What its last worker held. No other starts until that is moved.
+        self.unsettled: Remains | None = None  # What its last worker held. No other starts until that is moved.
 
     @property
     def alive(self) -> bool:
@@ -62,7 +63,7 @@ class WorkerHandle:
 
     def run_worker(self, channel: socket.socket) -> None:
         """In the child."""
-        Worker(self.context, self.slot, channel).run()
+        SerialWorker(self.context, self.slot, channel).run()
 
     def start(self) -> None:
         ours, theirs = socket.socketpair()
@@ -180,16 +181,16 @@ class WorkerHandle:
         self.note_exit(child.pid, ending, child.exit_code)
 
     def note_exit(self, pid: int, ending: str, exit_code: int | None) -> None:
-        snapshot, was_running = Snapshot.of(self.slot.table), self.slot.table.running is not None
-        self.slot.table.forget_fetch()
-        crash, timed_out = None, self.killed_for == "timeout" or self.last_word == THREAD_RUNS_ON
+        timed_out = self.killed_for == "timeout" or self.last_word == THREAD_RUNS_ON
+        jobs = [job._replace(timed_out=timed_out) for job in self.slot.table.jobs()]
+        culprit, crash = next((job.serial for job in jobs if job.mark == Mark.RUNNING), 0), None
         if self.last_word == LEAVING or self.killed_for or timed_out:
             self.supervised.forget_child(pause=0)
         else:
-            crash = f"its worker {ending}"
-            self.note_crash(pid, ending, had_job=was_running)
-        session, settings = self.context.session(self.slot.serial), self.context.settings
-        self.unsettled = Task(SessionCleanup(session, snapshot, crash, settings.max_crashes, timed_out).carry_out)
+            crash = Crash(f"its worker {ending}", self.context.settings.max_crashes, suspects=0)
+            self.note_crash(pid, ending, had_job=bool(culprit))
+        self.unsettled = Remains(self.context.session(self.slot.serial), jobs, crash, culprit)
+        self.slot.table.clear()
 
     def note_crash(self, pid: int, ending: str, *, had_job: bool) -> None:
         self.context.shared.master_state.crashes += 1

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from forkfetch.api.app import App
-from forkfetch.protocol.notices import Heard
+from forkfetch.protocol.finish_hooks import FinishHooks
 from forkfetch.protocol.sessions import Session
 from forkfetch.redis.address import Address
 from forkfetch.system.settings import Queues, Settings
@@ -22,7 +22,7 @@ class ProcessContext:
     master_pid: int
     shared: SharedState
     largest_stored: int  # The size of the largest entry that any of these processes reads.
-    heard: dict[str, Heard | None] = field(default_factory=dict)  # By the job's name.
+    finish_hooks: dict[str, FinishHooks | None] = field(default_factory=dict)  # By the job's name.
     jobs: dict[str, str] = field(default_factory=dict)  # Each one's queue.
     crons: list[str] = field(default_factory=list)  # The ids of the schedules in the code.
 

@@ -11,7 +11,7 @@ from forkfetch.protocol.payloads import new_jid
 from forkfetch.redis.errors import StoreError
 
 
-def set_aside(run: Run) -> Additions:
+def hand_over(run: Run) -> Additions:
     """It waits while Redis is away. If Redis then lacks some entries, the acknowledgement gives the job back."""
     assert run.additions is not None and run.job.batch is not None
     request, failures = Fill(new_jid(), 0), 0

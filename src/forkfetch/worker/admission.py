@@ -1,4 +1,4 @@
-"""What a fetched job needs before it may start: its turn as the suspect, its lock, its permits and its status."""
+"""What a fetched job needs before it may start: its turn as the suspect, its lock, its permits and its record."""
 
 import copy
 import logging
@@ -8,37 +8,25 @@ import time
 from forkfetch._fast import Run
 from forkfetch.api.definition import Definition
 from forkfetch.api.registry import JobRegistry
-from forkfetch.api.rules import limit_for, limit_pattern, lock_for
 from forkfetch.errors import DuplicateJob, JobTimeout
 from forkfetch.logs.logger import log_job
-from forkfetch.protocol import limits, moves, policy
+from forkfetch.protocol import limits, locks, moves, policy, records
 from forkfetch.protocol.enqueue import REJECTED
-from forkfetch.protocol.limits import JobNeeds, Limit, Start, Verdict, Version, Wait
+from forkfetch.protocol.exchange import ADMITTED_WITH_PERMITS, NOT_ADMITTED
+from forkfetch.protocol.header import FIELD, MUST_ASK, Limit, limits_text
+from forkfetch.protocol.limits import Needs, Verdict, Version, Wait
 from forkfetch.protocol.moves import Answer
 from forkfetch.protocol.payloads import Payload
 from forkfetch.system.process_context import ProcessContext
-from forkfetch.worker.serial.fetcher import Holder
+from forkfetch.worker.driver import Driver
 
 # A waiter that this worker woke may be another's to run. This lets an idle one get to the room first.
 _HEAD_START = 0.002
 
 
-def known_needs(registry: JobRegistry) -> list[JobNeeds]:
-    """Of the jobs that Redis can admit as it fetches them: those whose limits need none of the app's code."""
-    known = []
-    for job in registry.jobs.values():
-        locks_at_start = job.unique and (
-            job.unique.type not in ("until_executed", "until_expired") or job.unique.on_conflict == "reschedule"
-        )
-        if (job.result_ttl or job.limits) and not locks_at_start and not any(callable(r.key) for r in job.limits):
-            patterns = [limit_pattern(rule, position, job.arguments) for position, rule in enumerate(job.limits)]
-            known.append(JobNeeds(job.name, patterns, job.result_ttl))
-    return known
-
-
 def _first_wait(job: Payload) -> float:
     """In a lane it is placed by when it was enqueued, so one that was interrupted is ahead of those that followed."""
-    enqueued_at = "queue_lane" in job.fields and job.timestamp("enqueued_at")
+    enqueued_at = job.timestamp("enqueued_at") if (header := job.header) and header.lane else None
     return min(enqueued_at or math.inf, time.time())
 
 
@@ -46,23 +34,21 @@ def _has_run(job: Payload) -> bool:
     return bool(job.attempt > 1 or job.crashes or job.get("resumed", bool))
 
 
-def _excludes_duplicates(definition: Definition) -> bool:
-    return definition.unique is not None and "while_executing" in definition.unique.type
-
-
 def _limits_of(run: Run, definition: Definition) -> list[Limit]:
-    """Key functions run in here. A lock that lasts while the job runs is a limit of one, and comes first."""
-    call, arguments = (run.args or (), run.kwargs or {}), definition.arguments
-    found = [limit_for(rule, position, arguments, call) for position, rule in enumerate(definition.limits)]
-    if definition.unique is not None and _excludes_duplicates(definition):
-        found.insert(0, Limit(f"unique {lock_for(definition.unique, arguments, call).digest}", 1))
-    return found
+    """Key functions run in here."""
+    return definition.limits_for((run.args or (), run.kwargs or {}))
+
+
+def _with_flag_to_ask(job: Payload) -> str | None:
+    """For a header whose limits are not this worker's. Each fetch would take those, and wake another waiter for them."""
+    header = job.header
+    return header._replace(flags=header.flags.replace(MUST_ASK, "") + MUST_ASK).written() if header else None
 
 
 class Admission:
     """Each step returns whether the run may go on. If not, its job has been moved, or was gone."""
 
-    _holder: Holder
+    _driver: Driver
 
     def __init__(self, context: ProcessContext, registry: JobRegistry) -> None:
         self._identity = context.identity
@@ -70,9 +56,9 @@ class Admission:
         self._suspect_limit = limits.suspect_limit(context.identity)
         self._version = Version(registry.limits_version(), context.settings.heartbeat_ttl)
 
-    def for_holder(self, holder: Holder) -> "Admission":
+    def for_driver(self, driver: Driver) -> "Admission":
         other = copy.copy(self)
-        other._holder = holder
+        other._driver = driver
         return other
 
     def before_decoding(self, run: Run) -> bool:
@@ -80,8 +66,8 @@ class Admission:
         job = run.job
         if not policy.is_suspect(job.crashes, self._max_crashes):
             return True
-        start = Start([self._suspect_limit], job.jid, job.name, woken_by=job.get("waiting_on", str), nonce=job.nonce)
-        verdict = self._holder.admit(start, run.text)
+        needs = Needs([self._suspect_limit], job.jid, job.name, woken_by=job.get("waiting_on", str))
+        verdict = self._driver.admit(needs, run.text)
         if isinstance(verdict, Limit):
             self._put_off(run, policy.crash_pause())
         return verdict == "go"
@@ -90,63 +76,67 @@ class Admission:
         """Raises what a key function does, and the failures that a job can have without running."""
         definition = run.definition
         assert definition is not None
-        if run.job.get("killed_for_timeout", bool):
+        if not run.is_ordinary and run.job.get("killed_for_timeout", bool):
             raise JobTimeout(
                 "the job ran past its timeout, and its worker was ended because the job, or a thread, ran on"
             )
-        start = self._start(run, definition)
-        if self._has_all(run, start):
-            self._holder.unused_rates = None
+        own = run.call(_limits_of, run, definition) if definition.limits or definition.excludes_duplicates else []
+        is_foreseen = limits_text(own) == (run.header_limits or "")
+        if is_foreseen and self._has_all(run, own):
             return True
-        verdict = self._ask(start, run.text)
+        needs = self._needs(run, own)
+        verdict = self._ask(needs, run.text)
         if verdict == "locked":
             self._put_off(run, policy.RESCHEDULE_SECONDS)
         elif isinstance(verdict, Limit):
-            is_duplicate = _excludes_duplicates(definition) and verdict is start.limits[0]
-            self._turn_away(run, definition, verdict, is_duplicate=is_duplicate)
+            is_duplicate = definition.excludes_duplicates and verdict is needs.limits[0]
+            self._turn_away(run, definition, verdict, is_duplicate=is_duplicate, is_foreseen=is_foreseen)
         return verdict == "go"
 
-    def _start(self, run: Run, definition: Definition) -> Start:
-        job = run.job
-        start = Start([], job.jid, job.name, run.record_ttl, job.get("waiting_on", str), job.nonce)
-        if definition.limits or _excludes_duplicates(definition):
-            start.limits = run.call(_limits_of, run, definition)
-            start.lane = job.get("queue_lane", str) if "queue_lane" in job.fields else None
-            if start.woken_by and not (job.lock and job.lock.max_wait):  # That one waits from when it was overdue.
-                start.since = job.timestamp("waiting_since")
+    def _has_all(self, run: Run, own: list[Limit]) -> bool:
+        """Whether a job with the limits of its header needs nothing of Redis, or just what its fetch gave it."""
+        if run.lacks_own_ttl or self._driver.has_permits:
+            return False
+        if not run.is_ordinary and policy.is_suspect(run.job.crashes, self._max_crashes):
+            return False
+        if own:
+            return run.admitted == ADMITTED_WITH_PERMITS and self._driver.use_fetched_permits()
+        if run.admitted != NOT_ADMITTED:
+            return run.is_ordinary or "waiting_on" not in run.job.fields
+        is_unknown_to_redis = not (run.has_token or run.result_ttl)
+        return is_unknown_to_redis and (run.is_ordinary or not (run.job.lock or "waiting_on" in run.job.fields))
+
+    def _needs(self, run: Run, own: list[Limit]) -> Needs:
+        job, lock = run.job, run.job.lock
+        needs = Needs(own, job.jid, job.name, woken_by=job.get("waiting_on", str))
+        if own and needs.woken_by and not (lock and lock.max_wait):  # That one waits from when it was overdue.
+            needs.since = job.timestamp("waiting_since")
         if policy.is_suspect(job.crashes, self._max_crashes):
-            start.limits.append(self._limit_of_suspect(job))
-        if (lock := job.lock) and lock.type != "while_executing":
-            start.unlock = lock.digest if lock.ends_at_start else None
+            needs.limits.append(self._limit_of_suspect(job))
+        if lock and lock.type != "while_executing":
+            needs.unlock = lock.digest if lock.ends_at_start else None
             if lock.on_conflict == "reschedule":
-                start.claim, start.locked_since = lock, job.timestamp("created_at") if _has_run(job) else None
-        return start
+                needs.claim = locks.claim_again(job, lock, job.timestamp("created_at") if _has_run(job) else None)
+        if job.has_jid and (run.has_token or run.result_ttl or (lock and lock.ends_with_job)):
+            needs.record = records.wanted_for(job, run.result_ttl)
+        return needs
 
     def _limit_of_suspect(self, job: Payload) -> Limit:
         return self._suspect_limit
 
-    def _has_all(self, run: Run, start: Start) -> bool:
-        """Whether it needs nothing of Redis, or just what its fetch gave it."""
-        reply, admitted = self._holder.last_reply, run.position in self._holder.admitted
-        if start.claim or start.unlock:
-            return False
-        if start.limits:  # Any exchange since the fetch has freed what that granted.
-            return admitted and tuple(start.limits) == reply.granted
-        return not reply.has_permits and (admitted or (start.record_ttl is None and not start.woken_by))
-
-    def _ask(self, start: Start, text: bytes) -> Verdict | Limit:
+    def _ask(self, needs: Needs, text: bytes) -> Verdict | Limit:
         while True:
-            if self._holder.last_reply.woke_waiter and not start.woken_by:
+            if self._driver.woke_waiter and not needs.woken_by:
                 time.sleep(_HEAD_START)
-            if (verdict := self._holder.admit(start, text)) != "again":
+            if (verdict := self._driver.admit(needs, text)) != "again":
                 return verdict
 
     def _put_off(self, run: Run, delay: float) -> None:
         text = run.job.edited(queue=run.queue)
-        self._holder.move(moves.move(self._holder.place, run.job, "schedule", text=text, delay=delay))
+        self._driver.move(moves.move(self._driver.place, run.job, "schedule", text=text, delay=delay))
 
-    def _turn_away(self, run: Run, definition: Definition, limit: Limit, *, is_duplicate: bool) -> None:
-        job, place, unique = run.job, self._holder.place, definition.unique
+    def _turn_away(self, run: Run, definition: Definition, limit: Limit, *, is_duplicate: bool, is_foreseen: bool) -> None:
+        job, place, unique = run.job, self._driver.place, definition.unique
         # Only a newcomer is a duplicate. One that was let in before waits its turn.
         is_duplicate = is_duplicate and not (_has_run(job) or "waiting_on" in job.fields)
         on_conflict = unique.on_conflict if unique and unique.type == "while_executing" and is_duplicate else None
@@ -159,8 +149,9 @@ class Admission:
             move = moves.move(place, job, "nowhere", reason=REJECTED.message, is_skipped=True)
         else:
             since = job.timestamp("waiting_since") or _first_wait(job)
-            text = job.edited(queue=run.queue, waiting_on=limit.id, waiting_since=since)
+            header = {FIELD: _with_flag_to_ask(job)} if run.header_limits and not is_foreseen else {}
+            text = job.edited(queue=run.queue, waiting_on=limit.id, waiting_since=since, **header)
             wait = Wait(limit, since, self._version, lost_race="waiting_on" in job.fields)
             move = moves.move(place, job, "waiting", text=text, wait=wait)
-        if self._holder.move(move) is Answer.MOVED and move.how.to != "waiting":
+        if self._driver.move(move) is Answer.MOVED and move.how.to != "waiting":
             log_job(logging.INFO, job, "not run: %s", REJECTED.message)

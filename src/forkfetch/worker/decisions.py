@@ -12,12 +12,12 @@ from forkfetch.api.registry import Hook, JobRegistry
 from forkfetch.api.values import seconds
 from forkfetch.arguments.arguments import fits
 from forkfetch.errors import Discard, Expired, JobCancelled, JobTimeout, Requeue, Retry
-from forkfetch.protocol import moves, policy
+from forkfetch.protocol import moves, policy, records
 from forkfetch.protocol.cancels import CANCELLED
 from forkfetch.protocol.failures import Failure, start_at_job
 from forkfetch.protocol.keys import HOOK_JOB
 from forkfetch.protocol.moves import Move
-from forkfetch.protocol.notices import Heard
+from forkfetch.protocol.finish_hooks import FinishHooks
 from forkfetch.protocol.payloads import CRASH_FIELDS, Payload, Unreadable
 from forkfetch.protocol.places import Place
 from forkfetch.system.shared_state import Outcome
@@ -82,10 +82,10 @@ def retry_delay(run: Run, error: BaseException) -> float:
     return policy.retry_delay(run.job.attempt)
 
 
-def _heard(run: Run) -> Heard | None:
-    """A job that the app lacks is heard too, since this worker serves its queue."""
+def _finish_hooks(run: Run) -> FinishHooks | None:
+    """They are for a job that the app lacks too, since this worker serves its queue."""
     registry = run.executor.registry
-    return "all" if registry.on_finish else registry.heard(run.definition)
+    return "all" if registry.on_finish else registry.finish_hooks(run.definition)
 
 
 def decide(run: Run, place: Place, error: BaseException, delay_of: DelayOf) -> Decision:
@@ -97,15 +97,16 @@ def decide(run: Run, place: Place, error: BaseException, delay_of: DelayOf) -> D
     how = decision.move.how
     if decision.job.name == HOOK_JOB:  # Those hooks are for the app's jobs.
         return replace(decision, calls_on_error=False, calls_on_dead=False)
-    how.name, how.record_ttl = decision.job.name, run.record_ttl  # It may have failed before it was given a status.
-    how.heard, how.calls_on_dead = _heard(run), decision.calls_on_dead
+    if run.result_ttl and decision.job.has_jid:  # It may have failed before it was given a record.
+        how.record = records.wanted_for(decision.job, run.result_ttl)
+    how.finish_hooks, how.calls_on_dead = _finish_hooks(run), decision.calls_on_dead
     return decision
 
 
 def success(run: Run, place: Place) -> Move:
-    ending = moves.success(place, run.job, run.stored_result)
-    if (heard := _heard(run)) and run.job.name != HOOK_JOB:
-        ending.how.name, ending.how.heard = run.job.name, heard
+    ending = moves.success(place, run.text, run.stored_result, run.job)
+    if run.job.name != HOOK_JOB:
+        ending.how.finish_hooks = _finish_hooks(run)
     return ending
 
 

@@ -16,10 +16,10 @@ from forkfetch.protocol.failures import Failure
 from forkfetch.protocol.keys import HOOK_JOB, OTHER_NAMES
 from forkfetch.protocol.moves import Additions, Answer
 from forkfetch.protocol.payloads import Unreadable
-from forkfetch.system._progress import JobMetrics
+from forkfetch.system._metrics import JobMetrics
 from forkfetch.system.shared_state import WorkerSlot
 from forkfetch.worker import additions, decisions
-from forkfetch.worker.serial.fetcher import Holder
+from forkfetch.worker.driver import Driver
 
 LEAST_HOOK_TIMEOUT = 5.0  # A job's short timeout must not cut off the report of that timeout.
 
@@ -54,37 +54,35 @@ def _retry_delay(run: Run, error: BaseException) -> float:
 
 
 class Outcomes:
-    _holder: Holder
-    _keep_result: Callable[[int, bytes], bool]
+    _driver: Driver
 
     def __init__(self, registry: JobRegistry, slot: WorkerSlot) -> None:
         self._registry = registry
         names = [OTHER_NAMES, *registry.jobs]
-        if any(map(registry.heard, registry.jobs.values())):
+        if any(map(registry.finish_hooks, registry.jobs.values())):
             names.append(HOOK_JOB)
         self._metrics = {name: slot.metrics.of_job(name) for name in names}
 
-    def for_holder(self, holder: Holder, keep_result: Callable[[int, bytes], bool]) -> "Outcomes":
-        """`keep_result` puts a run's result where the master would find it, and says whether there was room."""
+    def for_driver(self, driver: Driver) -> "Outcomes":
         other = copy.copy(self)
-        other._holder, other._keep_result = holder, keep_result
+        other._driver = driver
         return other
 
     def metrics_of(self, definition: Definition | None) -> JobMetrics:
         return self._metrics.get(definition.name if definition else OTHER_NAMES, self._metrics[OTHER_NAMES])
 
     def succeeded(self, run: Run) -> bool:
-        """For a job whose ending may be more than its removal. True if the next exchange is to carry that."""
-        ending = decisions.success(run, self._holder.place)
+        """For a success that the compiled loop cannot settle. True if the next exchange is to carry it."""
+        ending = decisions.success(run, self._driver.place)
         how = ending.how
         if run.additions is not None and run.additions.entries:
-            how.adds = self._wait_for_redis(run, partial(additions.set_aside, run))
-        if not (how.unlock or how.status or how.heard or run.resumed_from):
-            self._holder.done.append(run.text)
-        elif run.job.has_jid and not how.adds and self._keep_result(run.position, ending.value):
-            self._holder.endings.append(ending)
+            how.adds = self._wait_for_redis(run, partial(additions.hand_over, run))
+        if not (run.has_token or run.result_ttl or run.resumed_from or run.job.lock or how.finish_hooks):
+            self._driver.done.append(run.text)
+        elif run.job.has_jid and not how.adds and self._driver.keep_result(ending.value):
+            self._driver.endings.append(ending)
         else:  # The master could not make this ending in our place.
-            self._holder.move(ending)
+            self._driver.move(ending)
             return False
         return True
 
@@ -92,8 +90,8 @@ class Outcomes:
         return action()
 
     def raised(self, run: Run, error: BaseException, elapsed_ns: int) -> None:
-        decision = decisions.decide(run, self._holder.place, error, _retry_delay)
-        answer = self._holder.move(decision.move)
+        decision = decisions.decide(run, self._driver.place, error, _retry_delay)
+        answer = self._driver.move(decision.move)
         if answer is Answer.CANCELLED:
             decision = decisions.cancelled(decision.move, decision.job, error)
         elif answer is Answer.REPLACED:

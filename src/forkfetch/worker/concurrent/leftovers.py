@@ -13,7 +13,7 @@ from forkfetch._fast import Run
 from forkfetch.logs import output
 from forkfetch.logs.logger import log_job
 from forkfetch.system import marks, portable
-from forkfetch.system._progress import ProgressTable
+from forkfetch.system._table import JobTable
 from forkfetch.worker import threads
 from forkfetch.worker.concurrent import ownership
 from forkfetch.worker.concurrent.runners import Runner
@@ -50,7 +50,7 @@ def _working_thread(run: Run, own: list[threading.Thread]) -> threading.Thread |
 
 
 class RunLeftovers:
-    def __init__(self, of_worker: Leftovers, count_runs: Callable[[], int], table: ProgressTable) -> None:
+    def __init__(self, of_worker: Leftovers, count_runs: Callable[[], int], table: JobTable) -> None:
         self._of_worker, self._count_runs, self._table = of_worker, count_runs, table
         self._ending = 0  # How many runs are in `end`.
         self._next: asyncio.Future[_Survey] | None = None

@@ -12,8 +12,8 @@ from types import FrameType
 
 from forkfetch.errors import ConfigError
 from forkfetch.logs.logger import log
-from forkfetch.protocol.exchange_many import Kind
-from forkfetch.system._runs import MOST_RUNS
+from forkfetch.protocol.exchange import Kind
+from forkfetch.system._table import MOST_ROWS
 from forkfetch.worker.channel import PAST_TIMEOUT, READY, TIMEOUT_SIGNAL
 from forkfetch.worker.concurrent import _steps, ownership
 from forkfetch.worker.concurrent.dispatcher import Dispatcher
@@ -39,8 +39,7 @@ class ConcurrentWorker(WorkerProcess):
 
     def _work(self) -> None:
         context, slot, settings = self.context, self.slot, self.context.settings
-        assert slot.runs is not None
-        self._runs, self._loop, self._has_ended = slot.runs, self.event_loop.loop, False
+        self._table, self._loop, self._has_ended = slot.table, self.event_loop.loop, False
         self._runners: list[Runner] = []  # By row.
         leftovers = RunLeftovers(Leftovers(self.event_loop), lambda: len(self._dispatcher.busy), slot.table)
         common = Common(
@@ -61,7 +60,7 @@ class ConcurrentWorker(WorkerProcess):
                 f"({error}). Lower --threads, or raise the limit on threads or on memory."
             ) from None
         common.report = self._dispatcher.report
-        _steps.install(self._runs)
+        _steps.install(self._table)
         ownership.install(self._loop)
         signal.signal(TIMEOUT_SIGNAL, self._on_timeout)
         threshold = gc.get_threshold()[0]
@@ -76,7 +75,7 @@ class ConcurrentWorker(WorkerProcess):
         self._loop.remove_reader(self.channel)
 
     def _add_runner(self, kind: type[Runner], common: Common) -> Runner:
-        self._runners.append(kind(common, self._runs.add_row()))
+        self._runners.append(kind(common, self._table.add_row()))
         return self._runners[-1]
 
     def _end(self) -> None:
@@ -88,15 +87,15 @@ class ConcurrentWorker(WorkerProcess):
         if not (words := self.channel.listen()):
             os._exit(1)  # The master has died. Closing the loop would cancel the jobs, and they would count as failed.
         if PAST_TIMEOUT in words:
-            for number in self._runs.unheard_timeouts():
-                if self._runners[number].row.hear_timeout():
+            for number in self._table.unnoticed_timeouts():
+                if self._runners[number].row.notice_timeout():
                     self._runners[number].cancel_for_timeout()
         if words.strip(PAST_TIMEOUT):
             self._dispatcher.wake()
 
     def _on_timeout(self, _: int, frame: FrameType | None) -> None:
         """A run that blocks the loop is past its timeout. The master signals again until this has acted."""
-        if serial := self._runs.on_loop:
-            runner = self._runners[serial % MOST_RUNS]
-            if runner.serial == serial and not schedules_tasks(frame) and runner.row.hear_timeout():
+        if serial := self._table.on_loop:
+            runner = self._runners[serial % MOST_ROWS]
+            if runner.serial == serial and not schedules_tasks(frame) and runner.row.notice_timeout():
                 runner.interrupt()

@@ -13,19 +13,19 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextvars import Context
 from dataclasses import dataclass, field
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from greenlet import getcurrent, greenlet
 
 from forkfetch._fast import Executor, Run, SingleRun
 from forkfetch.logs.logger import log
 from forkfetch.producer.client import Client
-from forkfetch.protocol.exchange import Reply
-from forkfetch.protocol.exchange_many import Kind
-from forkfetch.protocol.limits import Limit, Start, Verdict
+from forkfetch.protocol.exchange import NOT_ADMITTED, Kind
+from forkfetch.protocol.header import Limit
+from forkfetch.protocol.limits import Needs, Verdict
 from forkfetch.protocol.moves import Answer, Move
 from forkfetch.protocol.places import Place
-from forkfetch.system._runs import RunRow
+from forkfetch.system._table import Mark, Row
 from forkfetch.system.shared_state import MasterState
 from forkfetch.worker.concurrent import _steps
 from forkfetch.worker.concurrent.settling import ConcurrentAdmission, ConcurrentOutcomes
@@ -33,8 +33,10 @@ from forkfetch.worker.event_loop import as_cancellation, jobs_error
 from forkfetch.worker.outcomes import log_start, log_success
 from forkfetch.worker.result_waits import ResultWaits
 
-if TYPE_CHECKING:
-    from forkfetch.worker.concurrent.leftovers import RunLeftovers
+
+class _Leftovers(Protocol):
+    async def end(self, runner: "Runner", run: Run) -> None: ...
+    async def kill_own_processes(self, run: Run) -> None: ...
 
 
 @dataclass
@@ -47,7 +49,7 @@ class Common:
     master_state: MasterState
     admission: ConcurrentAdmission
     outcomes: ConcurrentOutcomes
-    leftovers: "RunLeftovers"
+    leftovers: _Leftovers
     result_waits: ResultWaits
     default_timeout: float
     logs_each_job: bool
@@ -72,35 +74,35 @@ async def _awaiting(awaitable: Awaitable[Any]) -> Any:
 
 
 class Runner(ABC):
-    """To its job's steps it is the worker, and the fetcher too."""
+    """To its job's steps it is the worker, and the driver too."""
 
     __slots__ = (
-        "_common", "_run", "_steps", "_task", "_timeout", "done", "endings", "executor", "has_ended",
-        "has_permits", "in_doubt", "on_timeout", "place", "request", "row", "serial", "tasks", "text", "unused_rates",
+        "_common", "_run", "_steps", "_task", "_timeout", "admitted", "done", "endings", "executor", "has_ended",
+        "has_unused_permits", "holder", "on_timeout", "place", "request", "row", "serial", "succeeded", "tasks", "text",
     )  # fmt: skip
 
     kind: ClassVar[Kind]
-    # No fetch admits its jobs.
-    last_reply = Reply()
-    admitted: frozenset[int] = frozenset()
+    has_permits = woke_waiter = False  # No job came before its own.
 
-    def __init__(self, common: Common, row: RunRow) -> None:
+    def __init__(self, common: Common, row: Row) -> None:
         self._common, self.row = common, row
         self.done: list[bytes] = []
+        self.succeeded: list[tuple[bytes, bytes]] = []
         self.endings: list[Move] = []
         self.executor = Executor(
-            common.client, row, self.wait, admission=common.admission.for_holder(self), host=self,
+            common.client, row, self.wait, admission=common.admission.for_driver(self), host=self,
             default_timeout=common.default_timeout, plans=common.plans,
         )  # fmt: skip
-        self._run = SingleRun(self.executor, self, common.outcomes.for_holder(self, row.keep_result))
+        self._run = SingleRun(self.executor, self, common.outcomes.for_driver(self))
         if common.logs_each_job:
             self.executor.on_start, self._run.on_success = log_start, log_success
         self.text: bytes | None = None  # Of its job, until that has left the working list.
         self.place: Place
         self.serial = 0
-        self.request: Start | Move | None = None  # What it is suspended for.
-        self.has_permits = self.in_doubt = self.has_ended = False
-        self.unused_rates: list[str] | None = None
+        self.request: Needs | Move | None = None  # What it is suspended for.
+        self.admitted = NOT_ADMITTED  # By its fetch.
+        self.holder: str | None = None  # Of its job's permits.
+        self.has_unused_permits = self.has_ended = False
         self.tasks: set[asyncio.Task[Any]] | None = None  # Those that its run has started.
         self.on_timeout: Callable[[], None] | None = None  # Its run may set one, which must neither block nor raise.
         self._task: asyncio.Task[Any] | None = None
@@ -122,22 +124,28 @@ class Runner(ABC):
 
     def _finish(self, succeeded: bool | None) -> None:
         if succeeded:
-            self.row.finish(self.endings[0].value if self.endings else b"")
+            self.row.finish(Mark.DONE)
         self._run.forget_run()
         self.tasks, self.on_timeout, self.has_ended = None, None, True
         self._common.report(self)
 
-    def _ask(self, request: Start | Move) -> Any:
+    def _ask(self, request: Needs | Move) -> Any:
         self.request = request
         self._common.report(self)
         return self._suspend()
 
-    def admit(self, start: Start, text: bytes) -> Verdict | Limit:
-        """Raises Refused if Redis met an error on this job's keys."""
-        verdict: Verdict | int | Exception = self._ask(start)
+    def use_fetched_permits(self) -> bool:
+        had_them, self.has_unused_permits = self.has_unused_permits, False
+        return had_them
+
+    def keep_result(self, result: bytes) -> bool:
+        return self.row.keep_result(result)
+
+    def admit(self, needs: Needs, text: bytes) -> Verdict | Limit:
+        verdict: Verdict | Limit | Exception = self._ask(needs)
         if isinstance(verdict, Exception):
             raise verdict
-        return start.limits[verdict] if isinstance(verdict, int) else verdict
+        return verdict
 
     def move(self, move: Move) -> Answer:
         answer: Answer = self._ask(move)
@@ -209,7 +217,7 @@ class CoroutineRunner(Runner):
 
     kind = "c"
 
-    def __init__(self, common: Common, row: RunRow) -> None:
+    def __init__(self, common: Common, row: Row) -> None:
         super().__init__(common, row)
         self._greenlet: greenlet | None = None
 
@@ -223,7 +231,7 @@ class CoroutineRunner(Runner):
             _steps.switch_to(self._greenlet, value, self.serial)
 
     def _begin(self, text: bytes) -> None:
-        if (succeeded := self._run.begin(text, self.place.queue or "", self._start_task)) is not None:
+        if (succeeded := self._run.begin(text, self.place.queue or "", self.admitted, self._start_task)) is not None:
             self._finish(succeeded)
 
     def _end(self, outcome: tuple[object, BaseException | None]) -> None:
@@ -260,7 +268,7 @@ class ThreadRunner(Runner):
 
     kind = "t"
 
-    def __init__(self, common: Common, row: RunRow) -> None:
+    def __init__(self, common: Common, row: Row) -> None:
         super().__init__(common, row)
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         name = f"forkfetch-job-{row.number}"
@@ -271,7 +279,7 @@ class ThreadRunner(Runner):
             while True:
                 text = self._inbox.get()
                 _steps.set_running(self.serial)
-                self._finish(self._run.begin(text, self.place.queue or "", None))
+                self._finish(self._run.begin(text, self.place.queue or "", self.admitted, None))
                 del text
 
     def start(self, text: bytes) -> None:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from forkfetch._fast import Run
 from forkfetch.errors import Requeue
 from forkfetch.protocol import moves, policy
-from forkfetch.protocol.limits import Limit, crash_group_limit
+from forkfetch.protocol.header import Limit
+from forkfetch.protocol.limits import crash_group_limit
 from forkfetch.protocol.moves import Additions
 from forkfetch.protocol.payloads import Payload
 from forkfetch.worker.admission import Admission
@@ -19,9 +20,9 @@ class ConcurrentAdmission(Admission):
     def before_decoding(self, run: Run) -> bool:
         if not policy.is_suspect(run.job.crashes, self._max_crashes) or run.job.crash_group:
             return True
-        move = moves.move(self._holder.place, run.job, "suspects")
+        move = moves.move(self._driver.place, run.job, "suspects")
         move.how.identity = self._identity
-        self._holder.move(move)
+        self._driver.move(move)
         return False
 
     def _limit_of_suspect(self, job: Payload) -> Limit:

@@ -1,261 +1,224 @@
-"""A worker's side of the exchange: what it still has to tell Redis, and what it does when Redis does not answer."""
+"""The driver of a worker that runs one job at a time: what it has yet to tell Redis, and what it does with no answer."""
 
 import contextlib
 import sys
 import time
 from collections.abc import Callable, Sequence
 from random import Random
-from typing import Protocol, TypeVar
 
 from forkfetch.protocol import exchange, moves, policy
-from forkfetch.protocol.exchange import Exchange, Reply, Request
-from forkfetch.protocol.limits import JobNeeds, Limit, Start, Verdict
+from forkfetch.protocol.exchange import (
+    ADMITTED_WITH_PERMITS,
+    NO_FETCH_YET,
+    Ask,
+    Exchange,
+    Fetch,
+    Refund,
+    Reply,
+    Settled,
+    fetch_holder,
+)
+from forkfetch.protocol.header import Limit
+from forkfetch.protocol.keys import JOBS_PER_SCRIPT
+from forkfetch.protocol.limits import Needs, Verdict
 from forkfetch.protocol.moves import Answer, Move
 from forkfetch.protocol.payloads import PayloadLimits
 from forkfetch.protocol.places import Place
 from forkfetch.protocol.queue_watch import QueueWatch, wait_for_job
-from forkfetch.protocol.session_cleanup import SessionCleanup, Snapshot
-from forkfetch.protocol.sessions import Session
-from forkfetch.protocol.working_lists import ListReader
+from forkfetch.protocol.session_client import SessionClient
 from forkfetch.redis import Connection
 from forkfetch.redis.errors import Refused, StoreError, Unavailable
 from forkfetch.redis.pool import Pool
+from forkfetch.system._table import Cursor, Mark
 from forkfetch.system.process_context import ProcessContext
 from forkfetch.system.shared_state import WorkerSlot
 from forkfetch.worker.backoff import Backoff
 
-T = TypeVar("T")
-
-_MOST_ENDINGS = 100  # Those of one fetch come back together, and Redis makes them without a break.
-
-
-class Holder(Protocol):
-    """What holds a run's job, and speaks to Redis for it. Fetcher has the details."""
-
-    done: list[bytes]
-    endings: list[Move]
-    unused_rates: list[str] | None
-
-    @property
-    def place(self) -> Place: ...
-    @property
-    def last_reply(self) -> Reply: ...
-    @property
-    def admitted(self) -> frozenset[int]: ...
-    def admit(self, start: Start, text: bytes) -> Verdict | Limit: ...
-    def move(self, move: Move) -> Answer: ...
-
 
 class Fetcher:
-    """An exchange in doubt is sent again, so a session outlasts its connection.
-
-    It ends when its master is taken for dead, or Redis forgets or fails part way through an exchange. Its lists are
-    then emptied by the progress table, as those of a dead worker are, and a new one is opened.
-    """
+    """Every exchange frees the permits that it holds. Should one never be answered, the table has all its successes."""
 
     def __init__(
-        self,
-        context: ProcessContext,
-        slot: WorkerSlot,
-        pool: Pool,
-        known: list[JobNeeds],
-        limits: PayloadLimits,
-        fetched_from: str,
+        self, context: ProcessContext, slot: WorkerSlot, pool: Pool, limits: PayloadLimits, fetched_from: str
     ) -> None:
-        self.queue = context.queues.names[0]  # Of the last fetch.
-        self.has_session = False
-        self.span_ns = policy.fetch_span_ns(0)
-        self.last_reply = Reply()
-        self.admitted: frozenset[int] = frozenset()  # The positions of the jobs that the last fetch admitted.
-        # What the next exchange carries. The successes that need only be removed, and the others:
         self.done: list[bytes] = []
+        self.succeeded: list[tuple[bytes, bytes]] = []
         self.endings: list[Move] = []
-        # The rates that gave the last fetch's first job a start, until that job is sure to be called:
-        self.unused_rates: list[str] | None = None
+        self.has_permits = self.woke_waiter = False
+        self.cursor = Cursor(slot.table)
+        self.span_ns = policy.fetch_span_ns(0)
 
-        self._context = context
-        self._slot = slot
-        self._pool = pool
+        self._context, self._slot, self._pool = context, slot, pool
+        self._session = session = context.session(slot.serial)
+        self._client = SessionClient(session, exchange.script_for(limits, fetched_from=fetched_from), limits)
         self._connection = Connection(context.address, timeout=max(context.settings.redis_patience, 3))
-        self._queues = [name.encode() for name in context.queues.names]
-        self._order = list(range(len(self._queues)))  # In which the last fetch tried them.
-        self._position = 0
-        self._random = Random()
-        self._script = exchange.script_for(known, limits, fetched_from)
-        self._reader = ListReader(limits.largest_stored)
-        self._knows_needs = bool(known)
-        self._needed_admission = False  # Some job of the last fetch did.
-        self._session: Session | None = None
-        self._number = self._fetch_number = 0
-        self._unanswered_fetch: Exchange | None = None
-        self._in_doubt = False  # The last exchange was tried without an answer.
         self._backoff = Backoff(slot.state)
+        self._queues = [name.encode() for name in context.queues.names]
+        self._places = [session.place(position) for position in range(len(self._queues))]
+        self._no_fetch = Fetch(session.prefix().encode(), (), 0, admits=False)
+        self._order = list(range(len(self._queues)))  # In which the last fetch tried the queues.
+        self._random = Random()
+        self._last_queue, self._fetch_number = NO_FETCH_YET, 0
+        self._unanswered_fetch: Exchange | None = None
+        self._holder: str | None = None
+        self._not_yet_called: bytes | None = None  # The fetch's first job, which may have taken a start from a rate.
+        self._expects_headers = False
         self._quickest_trip_ns = sys.maxsize  # Load and large fetches only add to the others.
         self._trips_to_time = 32  # Before that is believed, since a start-up is slow.
+        self.place: Place = self._places[0]  # The working list of the last fetch.
 
-    @property
-    def place(self) -> Place:
-        """The working list of the last fetch."""
-        assert self._session is not None
-        return self._session.places[self._position]
-
-    def fetch(self, most: int) -> list[bytes] | None:
+    def fetch(self, most: int) -> Reply | None:
         """None, after a pause, if Redis could not be asked."""
         try:
-            if not self.has_session:
+            if not self._client.is_open:
                 self._open_session()
             if self._unanswered_fetch is None:
                 self._unanswered_fetch = self._next_fetch(most)
-                answered = self._send_timed(self._unanswered_fetch)
+                reply = self._send_timed(self._unanswered_fetch)
             else:
-                answered = self._send(self._unanswered_fetch)
-            if answered is None:
+                reply = self._client.send(self._connection, self._unanswered_fetch)
+            if reply is None:
                 raise Unavailable("this worker's session is over")
         except StoreError as error:
             self._backoff.pause(error)
             return None
-        reply, jobs = answered
-        self._position = self._order[reply.turn]
-        self.queue, self.admitted = self._context.queues.names[self._position], reply.admitted
-        self._unanswered_fetch, self._needed_admission, self._fetch_number = None, bool(reply.admitted), self._number
-        if reply.granted:
-            self.unused_rates = [limit.id for limit in reply.granted if limit.per] or None
-        if (distinct := self._slot.table.fill(jobs, self._number, self._position)) < len(jobs):
+        if (distinct := self._take_in(reply)) < len(reply.jobs):
             return self.fetch(distinct)  # A move names its job by its bytes, so one that is repeated would take a twin.
         if not self._slot.state.can_fetch:
             self._backoff.reset()
-        return jobs
+        return reply
 
     def wait_for_job(self, position: int, called_off_by: int) -> None:
         """Leave the next fetch with Redis until that queue has a job. It is an exchange in doubt, should this fail."""
-        if self.has_session:
+        if self._client.is_open:
             queue = self._context.queues.names[position]
             watch = QueueWatch(self._connection, wait_for_job(self._connection.keys, queue))
             self._unanswered_fetch = self._next_fetch(1)
-            self._unanswered_fetch.send_behind(watch, self._script, called_off_by)
+            self._client.send_behind(watch, self._unanswered_fetch, called_off_by)
 
-    def admit(self, start: Start, text: bytes) -> Verdict | Limit:
-        """Trade the permits held for those of `start`. Returns the limit that is full, if one is.
+    def use_fetched_permits(self) -> bool:
+        self._not_yet_called = None
+        return self._holder is not None and not self.has_permits
 
-        Raises Refused if Redis met an error on this job's keys, which is then the job's failure.
-        """
-        self._needed_admission = True
-        self._knows_needs |= start.record_ttl == 0  # A fetch can tell such a job by its payload.
-        reply = self._exchange_until_answered(self._next_exchange(admit=start, in_hand=text))
-        if reply is not None and reply.failure:
-            raise Refused(f"Redis could not admit it: {self._script.locate(reply.failure)}")
-        if reply is None or reply.verdict is None:
-            return "gone"
-        return start.limits[reply.verdict] if isinstance(reply.verdict, int) else reply.verdict
+    def keep_result(self, result: bytes) -> bool:
+        return self.cursor.keep_result(result)
+
+    def admit(self, needs: Needs, text: bytes) -> Verdict | Limit:
+        def ask(_: bool) -> Exchange:
+            asks = [(Ask(self.place, str(self._client.number + 1), needs), text)]
+            return self._next_exchange(self._no_fetch, asks=asks)
+
+        verdict = self._client.verdict(needs, self._exchange_until_answered(ask).verdicts[0])
+        self._expects_headers = True
+        if needs.limits and (verdict == "go" or isinstance(verdict, Refused)):
+            self._holder, self.has_permits = str(self._client.number), True
+        if isinstance(verdict, Refused):
+            raise verdict
+        return verdict
 
     def move(self, move: Move) -> Answer:
-        """Store the outcome of the job in hand, which is held for as long as that takes."""
-        reply = self._exchange_until_answered(self._next_exchange(move=move))
-        if reply is None or reply.first_move is None:
-            return self.retry_until_confirmed(lambda: self._move_without_session(move))
-        return reply.first_move
+        def make(is_repeat: bool) -> Exchange:
+            move.how.is_repeat = is_repeat
+            return self._next_exchange(self._no_fetch, made=[move])
+
+        return self._exchange_until_answered(make).answers[-1]
 
     def acknowledge_finished(self) -> None:
         """Free the locks and store the results of the jobs done, ahead of the exchange. Any thread may call it."""
-        session, fetch_number = self._session, self._fetch_number  # First, so that they are no newer than the endings.
-        if session is not None and (endings := self.endings[:]):
-            answers = self._pool.use(moves.apply, endings, session.still_at(fetch_number), list_in_use=True)
-            for ending, answer in zip(endings, answers, strict=True):
-                if answer is Answer.MOVED:
-                    with contextlib.suppress(ValueError):
-                        self.endings.remove(ending)
-
-    def retry_until_confirmed(self, action: Callable[[], T]) -> T:
-        while True:
-            try:
-                return action()
-            except StoreError as error:
-                self._backoff.pause(error)
+        fetch_number, place = self._fetch_number, self.place  # First, so that they are no newer than the successes.
+        succeeded, endings = self.succeeded[:], self.endings[:]
+        made = [*(moves.success(place, text, result, None) for text, result in succeeded), *endings]
+        answers = self._pool.use(moves.apply, made, self._session.still_at(fetch_number)) if made else []
+        for success, answer in zip([*succeeded, *endings], answers, strict=True):
+            if answer is Answer.MOVED:
+                with contextlib.suppress(ValueError):  # An exchange has taken it meanwhile.
+                    self.endings.remove(success) if isinstance(success, Move) else self.succeeded.remove(success)
 
     def check_after_sleep(self) -> None:
         if self._connection.is_closed_by_peer():
             self._connection.close()
 
     def end_session(self) -> None:
-        if self._session is not None:
-            SessionCleanup(self._session, Snapshot.of(self._slot.table)).carry_out(self._connection, self._reader)
-            self._slot.table.forget_fetch()
-            self._session = self._unanswered_fetch = None
-            self.has_session, self.last_reply, self.done, self.endings, self.unused_rates = False, Reply(), [], [], None
+        self._client.close(self._connection, self._slot.table.jobs())
+        self._slot.table.clear()
 
     def _open_session(self) -> None:
-        self.end_session()
+        """The clean-up settles the last fetch by the table, and leaves only the job that is running."""
+        table = self._slot.table
+        table.reclaim_unstarted(self._fetch_number)
+        jobs = table.jobs()
         self._connection.connect()
-        self._slot.state.session += 1
-        self._session = self._context.session(self._slot.serial)
-        if not self._session.open(self._connection, self._number):
-            raise Unavailable("this master is not registered")
-        self.has_session = True
+        self._client.open(self._connection, jobs, [job for job in jobs if job.mark == Mark.RUNNING], ())
+        self._forget_unsent()
+        self._last_queue, self._unanswered_fetch = NO_FETCH_YET, None
+
+    def _forget_unsent(self) -> None:
+        del self.done[:], self.succeeded[:], self.endings[:]
+        self._holder, self._not_yet_called, self.has_permits = None, None, False
+
+    def _take_in(self, reply: Reply) -> int:
+        """Returns how many of its jobs are distinct."""
+        position, number = self._order[reply.turn], self._client.number
+        self._unanswered_fetch, self.woke_waiter, self._expects_headers = None, reply.woke_waiter, bool(reply.admitted)
+        if reply.jobs:
+            self._last_queue, self.place = self._queues[position], self._places[position]
+        if ADMITTED_WITH_PERMITS in reply.admitted:
+            self._holder = fetch_holder(number)
+            self._not_yet_called = reply.jobs[0] if reply.admitted[0] == ADMITTED_WITH_PERMITS else None
+        self._fetch_number = number
+        return self.cursor.fill(reply.jobs, number, position)
 
     def _next_fetch(self, most: int) -> Exchange:
         order = self._queues
         if weights := self._context.queues.weights:
             self._order = policy.weighted_order(weights, self._random)
             order = [order[position] for position in self._order]
-        # Looking at each job's name would slow a stream of very short plain ones.
-        admits = self._knows_needs and (most == 1 or self._needed_admission)
-        if self._needed_admission and (self.endings or not self.done):
-            most = min(most, _MOST_ENDINGS)
-        return self._next_exchange(most=most, order=order, fetch_admits=admits)
+        if self._expects_headers or self.endings:
+            most = min(most, JOBS_PER_SCRIPT)  # Their endings come back together, in one script.
+        # Looking for a header in each job would slow a stream of very short plain ones.
+        sent = self._next_exchange(Fetch(self._no_fetch.prefix, order, most, most == 1 or self._expects_headers))
+        self._slot.table.note_all_sent(sent.number)
+        return sent
 
-    def _next_exchange(
-        self,
-        *,
-        move: Move | None = None,
-        admit: Start | None = None,
-        in_hand: bytes = b"",
-        most: int = 0,
-        order: Sequence[bytes] = (),
-        fetch_admits: bool = False,
-    ) -> Exchange:
-        """Should it never be answered, the progress table still has every success that it carries."""
-        assert self._session is not None
-        ready, queue = [move, *self.endings] if move else self.endings[:], self._queues[self._position]
-        done = None if self.done and len(self.done) == self._slot.table.count else self.done
-        request = Request(self.last_reply.has_permits, self.unused_rates, None, admit)
-        self.done, self.endings, self.unused_rates, self._in_doubt = [], [], None, False
-        self._number += 1
-        return Exchange(self._session, self._number, queue, request, ready, done, in_hand, most, order, fetch_admits)
+    def _next_exchange(self, fetch: Fetch, asks: Sequence[tuple[Ask, bytes]] = (), made: Sequence[Move] = ()) -> Exchange:
+        succeeded = self.succeeded[:]  # Another thread may be acknowledging them.
+        is_all_done = 0 < len(self.done) + len(succeeded) == self._slot.table.count and self._last_queue != NO_FETCH_YET
+        settled = Settled(self.place, () if is_all_done else self.done, succeeded, [*self.endings, *made])
+        holder, unused = self._holder, self._not_yet_called
+        sent = self._client.next_exchange(
+            self._last_queue,
+            fetch,
+            is_all_done=is_all_done,
+            refunds=[Refund.of_fetched(holder, unused)] if holder and unused else (),
+            asks=asks,
+            frees=[holder] if holder and not unused else (),
+            settled=[settled] if any(settled[1:]) else (),
+        )
+        self._forget_unsent()
+        return sent
 
-    def _send(self, sent: Exchange) -> tuple[Reply, list[bytes]] | None:
-        """None once the session is over."""
-        try:
-            answered = sent.send(self._connection, self._script) if self.has_session else None
-        except StoreError as error:
-            self._in_doubt = True
-            if isinstance(error, Refused) and not isinstance(error, Unavailable):
-                self.has_session = False  # The script may have stopped half way, and cannot be repeated.
-            raise
-        if answered is None:
-            self.has_session = False
-        else:
-            self.last_reply = answered[0]
-        return answered
-
-    def _send_timed(self, sent: Exchange) -> tuple[Reply, list[bytes]] | None:
+    def _send_timed(self, sent: Exchange) -> Reply | None:
         began = time.monotonic_ns()
-        answered = self._send(sent)
+        reply = self._client.send(self._connection, sent)
         trip_ns = time.monotonic_ns() - began
         if trip_ns < self._quickest_trip_ns or self._trips_to_time:
             self._quickest_trip_ns = min(trip_ns, self._quickest_trip_ns)
             self._trips_to_time = max(self._trips_to_time - 1, 0)
             self.span_ns = policy.fetch_span_ns(0 if self._trips_to_time else self._quickest_trip_ns)
-        return answered
+        return reply
 
-    def _exchange_until_answered(self, sent: Exchange) -> Reply | None:
-        answered = self.retry_until_confirmed(lambda: self._send(sent))
-        return None if answered is None else answered[0]
-
-    def _move_without_session(self, move: Move) -> Answer:
-        was_in_doubt, self._in_doubt = self._in_doubt, True
-        [answer] = moves.apply(self._connection, [move])
-        if answer is not Answer.GONE:
-            return answer
-        if not was_in_doubt:
-            return Answer.GONE
-        return Answer.MOVED if moves.has_arrived(self._connection, move) else Answer.IN_DOUBT
+    def _exchange_until_answered(self, make: Callable[[bool], Exchange]) -> Reply:
+        """After each opening of the session, `make` is called again, and told if an earlier try may have counted."""
+        sent, is_in_doubt = None, False
+        while True:
+            try:
+                if not self._client.is_open:
+                    self._open_session()
+                    sent = None
+                sent = sent or make(is_in_doubt)
+                if (reply := self._client.send(self._connection, sent)) is not None:
+                    self.woke_waiter = reply.woke_waiter
+                    return reply
+            except StoreError as error:
+                is_in_doubt |= sent is not None
+                self._backoff.pause(error)
