@@ -160,7 +160,7 @@ class Project:
 
     def leftovers(self):
         """Keys that a clean stop with nothing to do must not leave."""
-        ours = "format removals schedules result: notes: ended: bad-jobs finish-hooks history change:"
+        ours = "format removals schedules result: notes: ended: bad-jobs finish-hooks limit-versions history change:"
         of_batches = "batch: ended-batches results:"
         lasting = ("stat:", "queues", "queue:", "schedule", "retry", "dead")
         lasting += tuple(f"forkfetch:{name}" for name in f"{ours} {of_batches}".split())

@@ -12,7 +12,7 @@ from forkfetch.protocol import history, stats
 from forkfetch.protocol.history import DAY, HOUR, LEVELS, MINUTE, Bucket, Cell
 from forkfetch.protocol.keys import ALL_NAMES
 from forkfetch.redis import Connection
-from forkfetch.system._progress import BUCKET_BOUNDS
+from forkfetch.system._metrics import BUCKET_BOUNDS
 from forkfetch.system.shared_state import Outcome
 
 Period = Literal["1h", "24h", "30d"]

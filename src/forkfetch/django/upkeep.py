@@ -23,7 +23,7 @@ from forkfetch.django.connections import (
 from forkfetch.django.interrupter import Interrupter
 from forkfetch.django.overlap import OverlapUpkeep
 from forkfetch.errors import Interruption
-from forkfetch.worker.process import Worker
+from forkfetch.worker.serial.process import SerialWorker
 
 
 class Upkeep:
@@ -49,7 +49,7 @@ class Upkeep:
         if not self._one_at_a_time:
             if not self._in_worker or job._run is None or job._run.executor.host is None:
                 return call_next()
-            if not isinstance(job._run.executor.host, Worker):
+            if not isinstance(job._run.executor.host, SerialWorker):
                 return self._overlap.around(job._run, call_next)
             self._one_at_a_time = True
         self._on_each_thread(close_stale)
@@ -71,7 +71,7 @@ class Upkeep:
 
     def _call_hook(self, hook: Hook, job: JobContext, error: BaseException) -> Any:
         """Hooks run after the middleware. Where a thread's next job may never come, that cannot tidy up for them."""
-        if job._run is None or isinstance(job._run.executor.host, Worker | None):
+        if job._run is None or isinstance(job._run.executor.host, SerialWorker | None):
             return hook(job, error)
         return self._overlap.around_hook(job._run, partial(hook, job, error))
 

@@ -75,7 +75,7 @@ class Housekeeper:
         self.quiet_turns = 0 if min(wait for _, wait, _ in duties[:4]) <= 0 else self.quiet_turns + 1
         duties += [(name, chore.due_at - local, chore.step) for name, chore in self.chores.items()]
         due = [local + wait if wait > 0 else self._attempt(name, duty) for name, wait, duty in duties]
-        longest = NAP_WHILE_BUSY if any(slot.running for slot in self.slots) else LONGEST_NAP
+        longest = NAP_WHILE_BUSY if any(slot.table.running for slot in self.slots) else LONGEST_NAP
         nap = policy.doubling(self.quiet_turns, first=0.05, most=longest)
         return min(local + (nap or longest), *due)
 

@@ -11,9 +11,9 @@ from forkfetch.master.moving_child import MovingChild, Task
 from forkfetch.master.slices import for_a_slice
 from forkfetch.master.worker_handle import WorkerHandle
 from forkfetch.master.workers import Workers
-from forkfetch.protocol.keys import SUSPECTS_SESSION
 from forkfetch.protocol import cleanup
 from forkfetch.protocol.cleanup import Remains
+from forkfetch.protocol.keys import SUSPECTS_SESSION
 from forkfetch.redis import Connection
 from forkfetch.system.process_context import ProcessContext
 

@@ -8,9 +8,9 @@ import time
 from forkfetch.logs.logger import log
 from forkfetch.master.children import Forker
 from forkfetch.master.worker_handle import KILL_GRACE, WorkerHandle
-from forkfetch.protocol.payloads import readable
 from forkfetch.protocol.cleanup import Remains
 from forkfetch.protocol.interruptions import Crash
+from forkfetch.protocol.payloads import readable
 from forkfetch.system._table import MOST_ROWS, Look
 from forkfetch.system.process_context import ProcessContext
 from forkfetch.system.shared_state import WorkerSlot

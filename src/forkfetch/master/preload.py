@@ -48,7 +48,9 @@ def _import(target: App | str) -> tuple[App, Manifest]:
     finish_hooks = {name: app._registry.finish_hooks(job) for name, job in jobs.items()}
     declared, redis, doubts = {name: jobs[name].queue for name in sorted(jobs)}, app._client.redis, app._doubts()
     crons = list(scheduling.declared_ids(app._registry).values())
-    return app, Manifest(declared, sorted(queues) or ["default"], redis, largest, finish_hooks, doubts, variables, crons)
+    return app, Manifest(
+        declared, sorted(queues) or ["default"], redis, largest, finish_hooks, doubts, variables, crons
+    )
 
 
 def _path_of(function: Credentials) -> str:

@@ -32,7 +32,9 @@ class WorkReport:
         if running or self._has_shown_work:
             self._running, self._stand_ins = sorted(running, key=lambda each: -each[1].age)[:_MOST_SHOWN], {}
             self._known = {job.text_hash: text for _, job in running if (text := self._known.get(job.text_hash))}
-            self._unread = [(slot, job) for slot, job in self._running if not (job.text or job.text_hash in self._known)]
+            self._unread = [
+                (slot, job) for slot, job in self._running if not (job.text or job.text_hash in self._known)
+            ]
 
     def step(self, connection: Connection) -> float | None:
         if self._running is None:

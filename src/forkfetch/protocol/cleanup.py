@@ -189,7 +189,7 @@ def release_slow_fetch(
     if not jobs:
         return 0
     place, by_hash = session.place(jobs[0].queue), {job.text_hash: job for job in jobs}
-    texts, steps, kept = reader.of_fetch(connection, place), [], {}
+    texts, steps, kept = reader.of_fetch(connection, place), [], dict[str, bool]()
     for text in texts:
         job = by_hash.get(hash_of(text))
         if job and job.mark == Mark.DONE:

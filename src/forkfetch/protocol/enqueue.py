@@ -3,13 +3,11 @@
 from collections.abc import Container, Sequence
 
 import msgspec
-from msgspec import UNSET
 
 from forkfetch.protocol.failures import Failure
-from forkfetch.protocol.lane_ids import Lane
 from forkfetch.protocol.finish_hooks import FinishHooks
 from forkfetch.protocol.locks import Claim
-from forkfetch.protocol.payloads import Lock, NewPayload, Payload
+from forkfetch.protocol.payloads import Payload
 from forkfetch.protocol.scripts import Script, ScriptCall, pipelined
 from forkfetch.redis import Connection
 from forkfetch.redis.errors import Demoted, StoreError, Unavailable

@@ -1,4 +1,4 @@
-"""The history of runs and queues: a hash for each stretch of time, with a cell for each name (lua/features/history.lua)."""
+"""The history of runs and queues: a hash for each stretch of time, a cell for each name (lua/features/history.lua)."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

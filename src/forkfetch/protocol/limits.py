@@ -6,10 +6,10 @@ from typing import Literal
 import msgspec
 
 from forkfetch.protocol import problems, scans
-from forkfetch.protocol.keys import SUSPECT_LIMIT
-from forkfetch.protocol.payloads import CrashGroup
 from forkfetch.protocol.header import Limit
+from forkfetch.protocol.keys import SUSPECT_LIMIT
 from forkfetch.protocol.locks import Claim
+from forkfetch.protocol.payloads import CrashGroup
 from forkfetch.protocol.records import NewRecord
 from forkfetch.protocol.scripts import Script
 from forkfetch.redis import Connection

@@ -127,7 +127,7 @@ def move(
             how.relock = locks.claim_again(job, lock)
         elif lock and lock.ends_at_start and source.kind == "working":
             how.relock = locks.claim_again(job, lock, job.timestamp("created_at"))
-        how.record = how.relock and records.wanted_for(job, job.result_ttl)
+        how.record = records.wanted_for(job, job.result_ttl) if how.relock else None
     return Move(source, how, job.text, text, reason.encode())
 
 

@@ -9,7 +9,6 @@ import msgspec
 from forkfetch.protocol import problems
 from forkfetch.protocol.keys import SUSPECT_LIMIT
 from forkfetch.protocol.payloads import encode
-from forkfetch.protocol.places import Place
 from forkfetch.protocol.scripts import Script
 from forkfetch.protocol.working_lists import Held
 from forkfetch.redis import Connection

@@ -14,6 +14,7 @@ from forkfetch.protocol import limits, locks, moves, policy, records
 from forkfetch.protocol.enqueue import REJECTED
 from forkfetch.protocol.exchange import ADMITTED_WITH_PERMITS, NOT_ADMITTED
 from forkfetch.protocol.header import FIELD, MUST_ASK, Limit, limits_text
+from forkfetch.protocol.keys import RESCHEDULE_SECONDS
 from forkfetch.protocol.limits import Needs, Verdict, Version, Wait
 from forkfetch.protocol.moves import Answer
 from forkfetch.protocol.payloads import Payload
@@ -40,7 +41,7 @@ def _limits_of(run: Run, definition: Definition) -> list[Limit]:
 
 
 def _with_flag_to_ask(job: Payload) -> str | None:
-    """For a header whose limits are not this worker's. Each fetch would take those, and wake another waiter for them."""
+    """For a header whose limits are not this worker's. Each fetch would take those, and wake a waiter for them."""
     header = job.header
     return header._replace(flags=header.flags.replace(MUST_ASK, "") + MUST_ASK).written() if header else None
 
@@ -87,7 +88,7 @@ class Admission:
         needs = self._needs(run, own)
         verdict = self._ask(needs, run.text)
         if verdict == "locked":
-            self._put_off(run, policy.RESCHEDULE_SECONDS)
+            self._put_off(run, RESCHEDULE_SECONDS)
         elif isinstance(verdict, Limit):
             is_duplicate = definition.excludes_duplicates and verdict is needs.limits[0]
             self._turn_away(run, definition, verdict, is_duplicate=is_duplicate, is_foreseen=is_foreseen)
@@ -135,7 +136,9 @@ class Admission:
         text = run.job.edited(queue=run.queue)
         self._driver.move(moves.move(self._driver.place, run.job, "schedule", text=text, delay=delay))
 
-    def _turn_away(self, run: Run, definition: Definition, limit: Limit, *, is_duplicate: bool, is_foreseen: bool) -> None:
+    def _turn_away(
+        self, run: Run, definition: Definition, limit: Limit, *, is_duplicate: bool, is_foreseen: bool
+    ) -> None:
         job, place, unique = run.job, self._driver.place, definition.unique
         # Only a newcomer is a duplicate. One that was let in before waits its turn.
         is_duplicate = is_duplicate and not (_has_run(job) or "waiting_on" in job.fields)

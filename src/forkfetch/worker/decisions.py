@@ -15,9 +15,9 @@ from forkfetch.errors import Discard, Expired, JobCancelled, JobTimeout, Requeue
 from forkfetch.protocol import moves, policy, records
 from forkfetch.protocol.cancels import CANCELLED
 from forkfetch.protocol.failures import Failure, start_at_job
+from forkfetch.protocol.finish_hooks import FinishHooks
 from forkfetch.protocol.keys import HOOK_JOB
 from forkfetch.protocol.moves import Move
-from forkfetch.protocol.finish_hooks import FinishHooks
 from forkfetch.protocol.payloads import CRASH_FIELDS, Payload, Unreadable
 from forkfetch.protocol.places import Place
 from forkfetch.system.shared_state import Outcome

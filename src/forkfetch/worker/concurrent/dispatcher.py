@@ -245,7 +245,9 @@ class Dispatcher:
 
     def _start(self, reply: Reply) -> None:
         jobs, most = reply.jobs, self._context.settings.prefetch
-        self._fetch_size = min(max(2 * len(jobs), 1), most, _MOST_SETTLED // _PLAIN_PER_RECORD if reply.admitted else most)
+        self._fetch_size = min(
+            max(2 * len(jobs), 1), most, _MOST_SETTLED // _PLAIN_PER_RECORD if reply.admitted else most
+        )
         if not jobs:
             return
         self._expects_work = True

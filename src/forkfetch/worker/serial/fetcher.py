@@ -1,4 +1,4 @@
-"""The driver of a worker that runs one job at a time: what it has yet to tell Redis, and what it does with no answer."""
+"""The driver of a worker that runs one job at a time: what it has yet to tell Redis, and how it waits for it."""
 
 import contextlib
 import sys
@@ -126,13 +126,11 @@ class Fetcher:
     def acknowledge_finished(self) -> None:
         """Free the locks and store the results of the jobs done, ahead of the exchange. Any thread may call it."""
         fetch_number, place = self._fetch_number, self.place  # First, so that they are no newer than the successes.
-        succeeded, endings = self.succeeded[:], self.endings[:]
-        made = [*(moves.success(place, text, result, None) for text, result in succeeded), *endings]
+        made = [*(moves.success(place, text, result, None) for text, result in self.succeeded[:]), *self.endings]
         answers = self._pool.use(moves.apply, made, self._session.still_at(fetch_number)) if made else []
-        for success, answer in zip([*succeeded, *endings], answers, strict=True):
-            if answer is Answer.MOVED:
-                with contextlib.suppress(ValueError):  # An exchange has taken it meanwhile.
-                    self.endings.remove(success) if isinstance(success, Move) else self.succeeded.remove(success)
+        for move in (move for move, answer in zip(made, answers, strict=True) if answer is Answer.MOVED):
+            with contextlib.suppress(ValueError):  # An exchange has taken it meanwhile.
+                self.endings.remove(move) if move.how.jid else self.succeeded.remove((move.text, move.value))
 
     def check_after_sleep(self) -> None:
         if self._connection.is_closed_by_peer():
@@ -180,7 +178,9 @@ class Fetcher:
         self._slot.table.note_all_sent(sent.number)
         return sent
 
-    def _next_exchange(self, fetch: Fetch, asks: Sequence[tuple[Ask, bytes]] = (), made: Sequence[Move] = ()) -> Exchange:
+    def _next_exchange(
+        self, fetch: Fetch, asks: Sequence[tuple[Ask, bytes]] = (), made: Sequence[Move] = ()
+    ) -> Exchange:
         succeeded = self.succeeded[:]  # Another thread may be acknowledging them.
         is_all_done = 0 < len(self.done) + len(succeeded) == self._slot.table.count and self._last_queue != NO_FETCH_YET
         settled = Settled(self.place, () if is_all_done else self.done, succeeded, [*self.endings, *made])

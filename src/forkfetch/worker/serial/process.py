@@ -1,50 +1,40 @@
 """A worker process that runs one job at a time, on its main thread."""
 
 import contextlib
-import io
 import logging
 import os
 import signal
 import socket
-import sys
-from abc import ABC, abstractmethod
 from types import FrameType
 from typing import NoReturn
 
 from forkfetch._fast import Executor, Loop, Run
 from forkfetch.api import running
 from forkfetch.errors import Interruption
-from forkfetch.logs import logger, output
+from forkfetch.logs import output
 from forkfetch.logs.logger import log, log_job
 from forkfetch.protocol.failures import Failure
 from forkfetch.protocol.keys import SUSPECTS_SESSION
 from forkfetch.protocol.places import Place
 from forkfetch.redis.errors import StoreError
-from forkfetch.system import loader, portable
-from forkfetch.system._progress import hash_of
 from forkfetch.system.process_context import ProcessContext
 from forkfetch.system.shared_state import WorkerSlot
-from forkfetch.worker import forks, threads
+from forkfetch.worker import threads
 from forkfetch.worker.admission import Admission
 from forkfetch.worker.channel import (
     FOUND_WORK,
     IDLE,
-    LEAVING,
     READY,
     THREAD_RUNS_ON,
     TIMEOUT_SIGNAL,
-    Channel,
     queue_to_watch,
 )
-from forkfetch.worker.event_loop import EventLoop
 from forkfetch.worker.leftovers import Leftovers
 from forkfetch.worker.memory_cap import MemoryCap
 from forkfetch.worker.outcomes import LEAST_HOOK_TIMEOUT, Outcomes, log_start, log_success, why_interrupted
+from forkfetch.worker.process import WorkerProcess
 from forkfetch.worker.result_waits import ResultWaits
 from forkfetch.worker.serial.fetcher import Fetcher
-
-
-from forkfetch.worker.process import WorkerProcess
 
 
 class SerialWorker(WorkerProcess):
