@@ -308,7 +308,7 @@ cdef class Executor:
     cpdef bint perform(self, Run run, bint has_permits=False) except -1:
         """False if the job was not admitted. Raises what it does, or Unreadable if it can never run.
 
-        `has_permits` says that the worker holds some that the last job asked for, and must free them first.
+        `has_permits` says that the worker holds some, which this job must either use or free.
         """
         context = run.enter_context()
         try:
@@ -510,7 +510,7 @@ cdef class Loop(Settler):
         cdef int64_t ran = 0, span_ns = self.driver.span_ns
         cdef bint succeeded
         cdef Run run
-        self.has_permits = False
+        self.has_permits = self.driver.has_permits
         for text in jobs:
             if not cursor.start(ran):
                 break

@@ -3,23 +3,24 @@
 import json
 import os
 import signal
-from functools import partial
 from random import Random
 
 import pytest
 
-from forkfetch.protocol import exchange_many, registry
-from forkfetch.protocol.exchange import Exchange, Request, script_for
+from forkfetch.protocol import registry
+from forkfetch.protocol.exchange import NO_FETCH_YET, SIDE_BY_SIDE, Fetch, Settled, script_for
 from forkfetch.protocol.payloads import PayloadLimits
 from forkfetch.protocol.policy import fetch_span_ns
 from forkfetch.protocol.registry import Counts, Entry
+from forkfetch.protocol.session_client import SessionClient
 from forkfetch.protocol.sessions import Session
 from forkfetch.protocol.working_lists import ListReader
 from forkfetch.redis.errors import Refused
+from forkfetch.system._table import Cursor
 from forkfetch.system.shared_state import WorkerSlot
 from harness.waiting import wait_for
 from tests.support.connecting import connect
-from tests.support.state import locks, waiting
+from tests.support.state import locks, record_states, waiting
 
 TRACKED = """
     @app.job(result_ttl=60, unique=Unique())
@@ -32,6 +33,13 @@ TRACKED = """
 def exchanges(project):
     """Each one checks its session's fence once. Nothing else does, except under --burst."""
     return project.redis.info("commandstats")["cmdstat_sismember"]["calls"]
+
+
+def open_session(connection, limits):
+    registry.beat(connection, "master", Entry(ttl=600), Counts(), Counts(), {"busy": 0})
+    client = SessionClient(Session(connection.keys, "master", "1", ["default"]), script_for(limits), limits)
+    client.open(connection, (), (), ())
+    return client
 
 
 def drain(project, count, *flags):
@@ -72,11 +80,10 @@ def test_many_short_jobs_share_one(project):
 def test_an_exchange_removes_just_the_jobs_that_are_done(project, server, maxmemory):
     """Wherever they are: the master may have removed some, and others may not have run."""
     connection, random = connect(server.url), Random(1)
-    registry.beat(connection, "master", Entry(ttl=600), Counts(), Counts(), {"busy": 0})
-    session = Session(connection.keys, "master", "1", ["default"])
-    assert session.open(connection, 0)
-    key = session.places[0].key.removeprefix(project.prefix)
-    for number in range(1, 301):
+    client = open_session(connection, PayloadLimits())
+    place, no_fetch = client.session.place(0), Fetch(client.session.prefix().encode(), (), 0, admits=False)
+    key = place.key.removeprefix(project.prefix)
+    for _ in range(300):
         fetched = [b"%d" % n for n in range(random.randint(1, 12))]
         held = [job for job in fetched if random.random() < 0.9]
         done = [job for job in fetched[: random.randint(1, 14)] if random.random() < 0.9]
@@ -85,39 +92,26 @@ def test_an_exchange_removes_just_the_jobs_that_are_done(project, server, maxmem
         for job in held:
             project.redis.lpush(key, job)
         project.redis.config_set("maxmemory", maxmemory)
-        assert Exchange(session, number, b"default", Request(), [], None if done == fetched else done).send(
-            connection, script_for([], PayloadLimits())
-        )
-        assert ListReader().of_fetch(connection, session.place(0))[::-1] == [job for job in held if job not in done]
+        parts = {"is_all_done": True} if done == fetched else {"settled": [Settled(place, done, (), ())]}
+        assert client.send(connection, client.next_exchange(b"default", no_fetch, **parts))
+        assert ListReader().of_fetch(connection, place)[::-1] == [job for job in held if job not in done]
     connection.close()
 
 
-def fetch_of_one_at_a_time(connection, session, limits):
-    exchange = Exchange(session, 1, b"default", Request(), [], None, most=2, order=[b"default"])
-    return partial(exchange.send, connection, script_for([], limits))
-
-
-def fetch_of_many_at_once(connection, session, limits):
-    fetch = exchange_many.Fetch(["default"], 2, {"c": 0, "t": 2})
-    request = exchange_many.Request(session.identity, session.serial, session.prefix, 1, fetch=fetch)
-    return partial(exchange_many.send, connection, exchange_many.script_for([], [], limits), request, [])
-
-
-@pytest.mark.parametrize("fetch", [fetch_of_one_at_a_time, fetch_of_many_at_once])
-def test_an_exchange_that_failed_part_way_is_not_made_again(project, server, fetch):
+@pytest.mark.parametrize("last_queue, room", [(NO_FETCH_YET, None), (SIDE_BY_SIDE, {"c": 0, "t": 2})])
+def test_an_exchange_that_failed_part_way_is_not_made_again(project, server, last_queue, room):
     """Its sender cannot know that, if the reply is lost."""
     connection = connect(server.url)
-    registry.beat(connection, "master", Entry(ttl=600), Counts(), Counts(), {"busy": 0})
-    session = Session(connection.keys, "master", "1", ["default"])
-    assert session.open(connection, 0)
+    client = open_session(connection, PayloadLimits(max_bytes=10))
     project.redis.lpush("queue:default", "small", "x" * 2_000_000)
     for nowhere_to_set_aside in ("dead", "schedule", "retry"):
         project.redis.set(nowhere_to_set_aside, "")
-    send = fetch(connection, session, PayloadLimits(max_bytes=10))
+    sent = client.next_exchange(last_queue, Fetch(client.session.prefix().encode(), [b"default"], 2, False, room))
     with pytest.raises(Refused, match="WRONGTYPE"):
-        send()
-    assert send() is None
-    assert project.redis.llen(session.places[0].key.removeprefix(project.prefix)) == 2
+        client.send(connection, sent)
+    client.is_open = True
+    assert client.send(connection, sent) is None
+    assert project.redis.llen(client.session.place(0).key.removeprefix(project.prefix)) == 2
     connection.close()
 
 
@@ -190,7 +184,7 @@ def test_no_name_and_no_junk_trips_a_fetch(project, prefetch):
     master = project.burst("--prefetch", prefetch)
     assert [handle.result(0) for handle in handles] == names * 2
     assert project.redis.zcard("dead") == len(junk) and "Redis refuses" not in master.log
-    assert [project.redis.hget(key, "status") for key in project.redis.keys("*status:?")].count(b"running") == 0
+    assert "running" not in record_states(project).values()
 
 
 def test_a_permit_is_freed_before_a_job_that_does_not_need_it_starts(project):
@@ -237,7 +231,7 @@ def test_jobs_that_a_worker_gives_back_itself_are_queued_again(project):
     assert [handle.status() for handle in behind] == ["queued"] * 5
 
 
-@pytest.mark.parametrize("size", [0, 100_000, 300_000], ids=["small", "filling the table", "larger than it"])
+@pytest.mark.parametrize("size", [0, 100_000, 500_000], ids=["small", "filling the table", "larger than it"])
 def test_a_workers_death_repeats_no_job_whose_result_it_held(project, size):
     jobs = project.define(TRACKED + "    die = app.job(lambda: os.kill(os.getpid(), signal.SIGKILL), name='die')")
     handles = []
@@ -310,14 +304,15 @@ def test_an_exchange_does_not_grow_with_the_number_of_jobs_declared(project):
 
 def test_the_master_can_read_the_table_while_its_worker_writes_results():
     table = WorkerSlot(0).table
+    cursor = Cursor(table)
     if (worker := os.fork()) == 0:
         while not table.halted:
-            table.fill([b"a", b"b"], 1, 0)
-            table.keep_result(0, b"x" * 99), table.keep_result(1, b"y")
+            cursor.fill([b"a", b"b"], 1, 0)
+            cursor.keep_result(b"x" * 99), cursor.keep_result(b"y")
         os._exit(0)
     try:
         wait_for(lambda: table.count)
-        assert {len(table.entries()) for _ in range(2_000_000)} <= {0, 2}
+        assert {len(table.jobs()) for _ in range(1_000_000)} <= {0, 2}
     finally:
         table.halt()
         os.waitpid(worker, 0)

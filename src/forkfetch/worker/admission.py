@@ -96,12 +96,12 @@ class Admission:
 
     def _has_all(self, run: Run, own: list[Limit]) -> bool:
         """Whether a job with the limits of its header needs nothing of Redis, or just what its fetch gave it."""
-        if run.lacks_own_ttl or self._driver.has_permits:
-            return False
-        if not run.is_ordinary and policy.is_suspect(run.job.crashes, self._max_crashes):
+        if run.lacks_own_ttl or (not run.is_ordinary and policy.is_suspect(run.job.crashes, self._max_crashes)):
             return False
         if own:
             return run.admitted == ADMITTED_WITH_PERMITS and self._driver.use_fetched_permits()
+        if self._driver.has_permits:
+            return False
         if run.admitted != NOT_ADMITTED:
             return run.is_ordinary or "waiting_on" not in run.job.fields
         is_unknown_to_redis = not (run.has_token or run.result_ttl)

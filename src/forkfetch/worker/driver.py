@@ -22,7 +22,7 @@ class Driver(Protocol):
 
     @property
     def has_permits(self) -> bool:
-        """Whether it holds any that an earlier job asked for."""
+        """Whether it holds any, which this job must either use or free."""
 
     @property
     def woke_waiter(self) -> bool:

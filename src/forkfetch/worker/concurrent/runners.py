@@ -82,7 +82,7 @@ class Runner(ABC):
     )  # fmt: skip
 
     kind: ClassVar[Kind]
-    has_permits = woke_waiter = False  # No job came before its own.
+    woke_waiter = False  # By its own last job, that is.
 
     def __init__(self, common: Common, row: Row) -> None:
         self._common, self.row = common, row
@@ -133,6 +133,10 @@ class Runner(ABC):
         self.request = request
         self._common.report(self)
         return self._suspend()
+
+    @property
+    def has_permits(self) -> bool:
+        return self.holder is not None
 
     def use_fetched_permits(self) -> bool:
         had_them, self.has_unused_permits = self.has_unused_permits, False

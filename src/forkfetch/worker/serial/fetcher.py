@@ -98,7 +98,7 @@ class Fetcher:
 
     def use_fetched_permits(self) -> bool:
         self._not_yet_called = None
-        return self._holder is not None and not self.has_permits
+        return self._holder == fetch_holder(self._fetch_number)
 
     def keep_result(self, result: bytes) -> bool:
         return self.cursor.keep_result(result)
@@ -160,9 +160,8 @@ class Fetcher:
         self._unanswered_fetch, self.woke_waiter, self._expects_headers = None, reply.woke_waiter, bool(reply.admitted)
         if reply.jobs:
             self._last_queue, self.place = self._queues[position], self._places[position]
-        if ADMITTED_WITH_PERMITS in reply.admitted:
-            self._holder = fetch_holder(number)
-            self._not_yet_called = reply.jobs[0] if reply.admitted[0] == ADMITTED_WITH_PERMITS else None
+        if reply.admitted.startswith(ADMITTED_WITH_PERMITS):
+            self._holder, self.has_permits, self._not_yet_called = fetch_holder(number), True, reply.jobs[0]
         self._fetch_number = number
         return self.cursor.fill(reply.jobs, number, position)
 

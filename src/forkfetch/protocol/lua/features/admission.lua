@@ -130,10 +130,10 @@ local function has_rate(limits)
 end
 
 -- Admit the jobs of a fetch by their headers, which spares each a round trip. Returns a letter for each job.
--- Jobs that run one after another share a holder. A rate counts starts, so only the first of those can use one, and
--- the worker gives up the holder's permits when a job has to ask, so no job after that one takes any.
+-- Jobs that run one after another share a holder. A rate counts starts, so only the first of those can use one. The
+-- worker frees the holder's permits before any job that has none of them, so no job after that one takes any.
 function admission.admit_fetched(session, number, list, texts, run_in_turn)
-  local jobs, positions, letters, running, shared, takes_permits = {}, {}, {}, {}, nil, true
+  local jobs, positions, letters, running, shared = {}, {}, {}, {}, nil
   for position, text in ipairs(texts) do
     local job = payloads.header_in_place(text)
     letters[position] = NOT_ADMITTED
@@ -146,7 +146,7 @@ function admission.admit_fetched(session, number, list, texts, run_in_turn)
     local may_start = job.token == "" or record and record.state ~= "dead"
     if may_start and job.limits == "" then
       letters[position] = ADMITTED
-    elseif may_start and takes_permits then
+    elseif may_start and (not run_in_turn or position == 1 or letters[position - 1] == ADMITTED_WITH_PERMITS) then
       local needs = { limits = payloads.limits(job) }
       local holder = shared or new_holder(session, number .. "." .. (run_in_turn and 0 or position - 1), job.jid)
       shared = run_in_turn and holder
@@ -155,9 +155,7 @@ function admission.admit_fetched(session, number, list, texts, run_in_turn)
         letters[position] = ADMITTED_WITH_PERMITS
       end
     end
-    if letters[position] == NOT_ADMITTED then
-      takes_permits = not run_in_turn
-    elseif record then
+    if record and letters[position] ~= NOT_ADMITTED then
       running[#running + 1] = record
     end
   end

@@ -1,0 +1,57 @@
+"""The Lua's modules have no cycles, and each name that a file uses exists. Lua says so only on the path that gets there."""
+
+import graphlib
+import re
+
+from forkfetch.protocol.scripts import MODULES, SOURCES, required_by
+
+OF_LUA = """
+    and break do else elseif end false for function if in local nil not or repeat return then true until while
+    ARGV KEYS cjson error ipairs math next pairs pcall redis select string table tonumber tostring type unpack
+"""
+OF_THE_PRELUDE = "opened require scripts"
+
+
+def code_of(source):
+    return re.sub(r""""(?:\\.|[^"\\])*"|'[^']*'|--.*|\$\w+""", "", source)
+
+
+def undeclared(source):
+    code = code_of(source)
+    declarations = re.findall(r"local function (\w+)|local ([\w, ]+)|for ([\w, ]+)", code)
+    parameters = re.findall(r"function ?[\w.]*\(([^)]*)\)", code)
+    declared = re.findall(r"\w+", " ".join([*map(" ".join, declarations), *parameters, OF_LUA, OF_THE_PRELUDE]))
+    without_fields = re.sub(r"(?<!\.)\.\w+|(?<=[{,])\s*\w+ = ", " ", code)
+    return set(re.findall(r"\b[A-Za-z_]\w*", without_fields)) - set(declared)
+
+
+def members_used(source):
+    named = re.findall(r"(?<![.\w])(\w+)\.(\w+)", code_of(source))
+    opened = re.findall(r'require\("(\w+)"\)\.(\w+)', source)
+    return {(module, name) for module, name in named if module in required_by(source)} | set(opened)
+
+
+def members_of(module):
+    code = code_of(SOURCES[MODULES[module]])
+    return set(re.findall(rf"^(?:function |[\w., ]*\b)?{module}\.(\w+)", code, re.MULTILINE)) | set(
+        re.findall(rf"^{module}\.(\w+)", code, re.MULTILINE)
+    )
+
+
+def test_the_checks_find_a_name_and_a_member_that_are_missing():
+    source = 'local base = require("base")\nlocal function f(a) return { b = a, c = near(base.far) } end'
+    assert undeclared(source) == {"near"}
+    assert members_used(source) == {("base", "far")} and "far" not in members_of("base")
+
+
+def test_every_name_is_declared():
+    assert {file: names for file, source in SOURCES.items() if (names := undeclared(source))} == {}
+
+
+def test_every_member_of_a_module_that_is_used_exists():
+    used = {each for source in SOURCES.values() for each in members_used(source)}
+    assert [(module, name) for module, name in used if name not in members_of(module)] == []
+
+
+def test_no_module_needs_itself():
+    graphlib.TopologicalSorter({module: required_by(SOURCES[file]) for module, file in MODULES.items()}).prepare()
