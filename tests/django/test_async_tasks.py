@@ -26,7 +26,7 @@ def test_many_tasks_share_round_trips_and_each_has_its_own_outcome(site, tasks):
     def round_trips():
         return site.redis.info("stats")["total_writes_processed"]
 
-    site.redis.set("forkfetch:status:taken", "by another program")
+    site.redis.lpush("forkfetch:result:taken", "by another program")
     before = round_trips()
     *results, invalid = together([*map(tasks.echo.aenqueue, range(200)), tasks.echo.aenqueue({1})])
     *found, missing, taken = together(map(tasks.echo.aget_result, [*(each.id for each in results), "nobody", "taken"]))

@@ -41,7 +41,7 @@ def cancelled(result):
 def test_every_ending_is_announced_once(site, tasks, flags, hooks):
     waiting, deleted, expired = (tasks.echo.enqueue(name) for name in ("waiting", "deleted", "expired"))
     cancelled(waiting), cancelled(expired)
-    site.redis.delete(f"forkfetch:status:{expired.id}")
+    site.redis.delete(f"forkfetch:result:{expired.id}", f"forkfetch:notes:{expired.id}")
     with Admin(site.url) as admin:
         assert admin.delete(admin.jobs(jids=[deleted.id])).done == 1
     crashed = tasks.crash.enqueue()

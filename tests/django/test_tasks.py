@@ -53,13 +53,14 @@ def test_results_and_signals_match_those_of_the_immediate_backend(site, tasks, f
     ]
     results = [task.enqueue(*args, **kwargs) for task, args, kwargs in calls]
     assert {(result.status, result.attempts, result.started_at) for result in results} == {("READY", 0, None)}
-    assert site.redis.ttl(f"forkfetch:status:{results[0].id}") == -1
+    assert site.redis.ttl(f"forkfetch:notes:{results[0].id}") == site.redis.ttl("forkfetch:records") == -1
     assert site.manage("forkfetch", "--burst", *flags).wait(60) == 0
     for result, (task, args, kwargs) in zip(results, calls, strict=True):
         reference = task.using(backend="immediate", queue_name="default").enqueue(*args, **kwargs)
         assert summary(tasks, task.get_result(result.id)) == summary(tasks, reference)
     assert len(site.stored("dead")) == 3
-    assert all(86000 < site.redis.ttl(key) <= 86400 for key in site.redis.keys("forkfetch:status:*"))
+    kept = [f"forkfetch:{kind}:{result.id}" for result in results for kind in ("result", "notes")]
+    assert all(86000 < site.redis.ttl(key) <= 86400 for key in kept)
 
 
 def test_async_tasks_run_as_coroutines_with_no_thread_each(site, tasks):
@@ -127,7 +128,7 @@ def test_a_dead_task_can_be_retried_after_its_result_has_expired(site, tasks):
     result = tasks.fail.enqueue()
     site.manage("forkfetch")
     wait_for(lambda: "FAILED" in signals_of(tasks, result), "the failure")
-    site.redis.delete(f"forkfetch:status:{result.id}")
+    site.redis.delete(f"forkfetch:result:{result.id}", f"forkfetch:notes:{result.id}")
     with Admin(site.url) as admin:
         admin.retry(admin.jobs("dead"))
     wait_for(lambda: signals_of(tasks, result).count("FAILED") == 2, "the second failure")

@@ -216,5 +216,5 @@ def test_a_wait_that_starts_just_after_the_ending_does_not_block(project):
     project.burst()
     began = time.monotonic()
     for _ in range(2):  # The first must leave the second the same to see.
-        jobs.app._client.wait_for_end(handle.jid, began, 10, is_member=False)
+        jobs.app._client.wait_for_end(handle.jid, began, 10)
     assert time.monotonic() - began < 5

@@ -132,7 +132,7 @@ def test_each_wait_of_a_batch_ends_in_its_own_way(project, proxy):
     jobs = project.define(JOBS)
     cancelled, queued = jobs.double.enqueue(1), jobs.double.enqueue(2)
     cancelled.cancel()
-    project.redis.set("forkfetch:status:taken", "by another program")
+    project.redis.lpush("forkfetch:result:taken", "by another program")
     handles = [cancelled, queued, jobs.noop.enqueue(), *map(jobs.app.handle, ["nobody", "taken", "\ud800"])]
     errors = asyncio.run(outcomes_of_a_batch(proxy, jobs, *(handle.aresult(0.05) for handle in handles)))
     expected = [JobFailed, ResultTimeout, ConfigError, JobFailed, ForkfetchError, UnicodeError]

@@ -53,7 +53,7 @@ def use_every_feature(project, *flags):
     project.wait_for("start")
     assert running.cancel(running=True)
     failed = jobs.fail.enqueue()
-    wait_for(lambda: {"dead", "cancelled"} <= set(project.values("finished")), "the notices")
+    wait_for(lambda: {"dead", "cancelled"} <= set(project.values("finished")), "the hook jobs")
     wait_for(lambda: {"scheduled", "then"} <= set(project.values("done")), "the schedule and the callback")
     for event in ("tick", "debounced", "survived"):
         project.wait_for(event)

@@ -58,7 +58,7 @@ def test_the_time_without_time_is_the_servers(tmp_path):
     with RedisServer(tmp_path / "redis", "--rename-command", "TIME", "") as server, connect(server.url) as connection:
         for _ in range(2):
             before = time.time()
-            assert before - 0.002 <= float(connection.run(Script("search/time"), {})) <= time.time() + 0.002
+            assert before - 0.002 <= float(connection.run(Script("inspect/state", "time"), {})) <= time.time() + 0.002
             server.client().flushall()
 
 
@@ -83,10 +83,10 @@ def test_no_request_has_too_many_arguments(project, server):
     assert 1000 < max(map(len, requests)) <= MOST_ARGUMENTS
 
 
-def test_a_script_gets_its_arguments_whole_however_many_they_are(server, tmp_path, monkeypatch):
-    (tmp_path / "echo.lua").write_text("if ARGV[2] == 'fail' then\n  error('asked to')\nend\nreturn ARGV")
-    monkeypatch.setattr(scripts, "_FOLDER", tmp_path)
-    echo = Script("echo")
+def test_a_script_gets_its_arguments_whole_however_many_they_are(server, monkeypatch):
+    source = "function scripts.echo()\n  if ARGV[2] == 'fail' then error('asked to') end\n  return ARGV\nend\n"
+    monkeypatch.setitem(scripts.SOURCES, "echo.lua", source)
+    echo = Script("echo", "echo")
 
     @settings(derandomize=True, deadline=None, database=None, max_examples=15)
     @given(st.lists(st.binary(max_size=20), min_size=1, max_size=7), st.sampled_from([3990, 3991, 9000]))

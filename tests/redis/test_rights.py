@@ -28,7 +28,7 @@ def user(project, *rules):
 
 def test_the_table_has_every_command_in_the_store(server):
     folder = Path(rights.__file__).parent
-    source = "".join(path.read_text() for path in (*folder.glob("*.py"), *folder.glob("lua/*/*.lua")))
+    source = "".join(path.read_text() for path in (*folder.rglob("*.py"), *folder.rglob("*.lua")))
     with Connection(address.parse(server.url)) as connection:
         commands = {each[0].decode().upper() for each in connection.call("COMMAND")}
     used = set(re.findall(r"""["']([A-Z]+)["']""", source)) & commands
