@@ -342,7 +342,7 @@ cdef class Executor:
         self.note_return(run)
 
     cdef note_return(self, Run run):
-        if (run.plan.checks_body or is_lazy(run.result)) and run.plan.definition.body_check.is_doubtful(run.result):
+        if (run.plan.checks_body or is_lazy(run.result)) and run.plan.definition.body_check.is_unrun_code(run.result):
             message = "it returned a %s, which nothing runs. Run that in the job, or check its decorators."
             log_job(WARNING, run.job, message, type(run.result).__name__)
         run.has_returned = run.is_over = True

@@ -217,13 +217,13 @@ def test_the_spellings_of_celery_and_of_common_crons_mean_what_they_do_there(typ
 
 
 @pytest.mark.parametrize("expression", ["0 3 * * mon-Fri", "*/5 * * * * *", "0 0 L * *", "0 0 * * 5L", "0 0 * * 6-7"])
-def test_an_expression_that_needs_no_respelling_keeps_its_name_in_redis_and_raises_no_doubt(expression):
+def test_an_expression_that_needs_no_respelling_keeps_its_name_in_redis_and_gives_no_warning(expression):
     crontab = Crontab(expression, "UTC")
-    assert (crontab.expression, crontab.doubts) == (expression, [])
+    assert (crontab.expression, crontab.warnings) == (expression, [])
 
 
 @pytest.mark.parametrize(
-    ("expression", "doubt"),
+    ("expression", "warning"),
     [
         ("*/90 * * * *", "every 90 minutes"),
         ("*/45 * * * *", "every 45 minutes"),
@@ -237,9 +237,9 @@ def test_an_expression_that_needs_no_respelling_keeps_its_name_in_redis_and_rais
         ("0 0 1-7 * MON", "where Celery needs both"),
     ],
 )
-def test_a_schedule_that_is_not_what_it_seems_says_so(expression, doubt, caplog):
+def test_a_schedule_that_is_not_what_it_seems_says_so(expression, warning, caplog):
     app = App()
     with capture(app):
         app.schedule("doubtful", app.job(lambda: None).bind(), cron=expression)
     (record,) = caplog.records
-    assert record.levelname == "WARNING" and "doubtful" in record.message and doubt in record.message
+    assert record.levelname == "WARNING" and "doubtful" in record.message and warning in record.message

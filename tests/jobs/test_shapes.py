@@ -261,8 +261,8 @@ def test_a_key_may_be_the_decorators_own_parameter_and_one_that_it_may_have_move
     with capture(app) as jobs:
         by_tenant.enqueue("acme", ID), by_day.enqueue(order=ID)
         assert [job.fair_key for job in jobs.enqueued] == ["acme", None]
-    (doubt,) = app._doubts()
-    assert doubt.startswith("moved has the key 'order' and a decorator that moves")
+    (warning,) = app._warnings()
+    assert warning.startswith("moved has the key 'order' and a decorator that moves")
 
 
 def test_a_wrapper_without_wraps_is_named_as_the_cause():
@@ -347,7 +347,7 @@ def test_a_function_in_a_class_that_is_given_all_it_needs_still_runs():
         Shop.on_instance.enqueue("unused", "a", "b")
         assert jobs.drain() == 5
         assert [handle.result(0) for handle in handles] == [["tea", "a"], ["Tea", "nobody"], "a"]
-    assert [doubt.split()[0] for doubt in methods._doubts() if "is a method" in doubt] == [
+    assert [warning.split()[0] for warning in methods._warnings() if "is a method" in warning] == [
         f"{__name__}.Shop.on_instance", f"{__name__}.Shop.on_class"
     ]  # fmt: skip
 
@@ -445,7 +445,7 @@ def test_other_libraries_names_lead_to_their_counterparts():
     assert job.delay == job.enqueue
 
 
-DOUBTFUL = """
+WARNED_OF = """
 import functools
 
 def traced(function):
@@ -495,7 +495,7 @@ other[0].job(lambda: None, name="elsewhere")
 
 @pytest.mark.parametrize("flags", [(), ("--no-preload", "--coroutines", 2)], ids=["preloaded", "not preloaded"])
 def test_a_master_warns_at_boot_and_a_failure_names_its_cause(project, flags):
-    jobs = project.define(DOUBTFUL)
+    jobs = project.define(WARNED_OF)
     causes = {
         jobs.generator.enqueue().jid: "it is a generator",
         jobs.unawaited.enqueue().jid: "Put `await` before it",
@@ -519,5 +519,5 @@ def test_a_factory_of_apps_that_is_called_twice_is_named_at_boot():
 
     served, other = make_app(), make_app()
     other.job(no_session)
-    (doubt,) = served._doubts()
-    assert "no_session will not run here" in doubt and "has run twice" in doubt and "include" not in doubt
+    (warning,) = served._warnings()
+    assert "no_session will not run here" in warning and "has run twice" in warning and "include" not in warning

@@ -187,7 +187,7 @@ class App:
     def _import_included(self) -> None:
         self._registry.import_included()
 
-    def _doubts(self) -> list[str]:
+    def _warnings(self) -> list[str]:
         return list(boot_warnings.of_app(self._registry))
 
     def _with_defaults(self, function: Callable[..., Any], options: dict[str, Any]) -> Definition:

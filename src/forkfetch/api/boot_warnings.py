@@ -34,7 +34,7 @@ def _of_job(job: Definition, decorator: str) -> Iterator[str]:
     if shapes.is_unbound(job.function, arguments) and arguments.parameters[0].annotation is inspect.Parameter.empty:
         yield f"{job.name} is a method, so its first argument becomes {arguments.positional[0]!r}. {shapes.METHOD_FIX}."
     keys = (job.fair_by, *(rule.key for rule in (job.unique, *job.limits) if rule is not None))
-    for name in sorted({name for key in keys for name in names_in(key)} & arguments.doubtful_keys):
+    for name in sorted({name for key in keys for name in names_in(key)} & arguments.shifted_keys):
         yield (
             f"{job.name} has the key {name!r} and a decorator that moves its arguments, so another argument may be "
             "taken for it. Pass it by keyword, and put a * before it in the function's parameters."
@@ -46,7 +46,7 @@ def of_app(registry: JobRegistry) -> Iterator[str]:
         timing = registry.crons.get(name)
         yield from _of_job(job, "job" if timing is None else "cron" if isinstance(timing, Crontab) else "every")
         if timing is not None:
-            yield from (f"{name}: {doubt}" for doubt in timing.doubts)
+            yield from (f"{name}: {warning}" for warning in timing.warnings)
     for other in registry.others():
         missing = sorted(other.jobs.keys() - registry.jobs.keys())
         if missing and (other.made_at == registry.made_at or not registry.jobs):

@@ -77,7 +77,7 @@ def standard(expression: str) -> str:
     )
 
 
-def doubts(expression: str) -> Iterator[str]:
+def warnings(expression: str) -> Iterator[str]:
     """Where a valid expression, in standard spelling, fires at other times than it seems to say."""
     parts = expression.split()
     for part, field in zip(parts, _FIELDS[-len(parts) :], strict=True):

@@ -94,7 +94,7 @@ class Definition:
         self.retries = None if retries is None else whole_number(retries, "retries", least=0)
         self.retry_field: bool | int | UnsetType = True if self.retries is None else self.retries
         self.backoff = backoff
-        self.timeout: float | None = None  # Follows --timeout; 0 is unlimited.
+        self.timeout: float | None = None  # None leaves it to --timeout, and 0 is unlimited.
         if timeout is not OMITTED:
             self.timeout = 0 if timeout is None else seconds(timeout, "timeout", positive=True)
         self.result_ttl = None if result_ttl is None else seconds(result_ttl, "result_ttl", positive=True)

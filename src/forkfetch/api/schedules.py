@@ -53,8 +53,8 @@ class Crontab:
         self._seconds = sorted(parsed.seconds)
 
     @property
-    def doubts(self) -> list[str]:
-        return list(cron_spelling.doubts(self.expression))
+    def warnings(self) -> list[str]:
+        return list(cron_spelling.warnings(self.expression))
 
     def after(self, moment: float) -> Iterator[int]:
         minutes = CronSim(self._minutes, datetime.fromtimestamp(moment - 60, self.zone))
@@ -78,7 +78,7 @@ class Interval:
     """Ticks follow on from when the schedule began. They are whole milliseconds, so that every host gets the same."""
 
     tz = "UTC"
-    doubts: Sequence[str] = ()
+    warnings: Sequence[str] = ()
 
     def __init__(self, every: Duration) -> None:
         if seconds(every, "The interval", positive=True) < SHORTEST_INTERVAL:

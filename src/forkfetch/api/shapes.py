@@ -82,7 +82,7 @@ class BodyCheck:
         )
         self.is_always_needed = self._wraps_generator or self._is_dropped
 
-    def is_doubtful(self, result: object) -> bool:
+    def is_unrun_code(self, result: object) -> bool:
         """True for a generator or a function that the body has made. Raises TypeError if the body did not run."""
         if self._is_dropped:
             raise TypeError(

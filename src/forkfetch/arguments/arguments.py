@@ -62,7 +62,7 @@ class Arguments:
         self.parameters = list(self.signature.parameters.values())
         self.positional = [parameter.name for parameter in self.parameters if parameter.kind in _POSITIONAL]
         self.key_names = set(self.signature.parameters)
-        self.doubtful_keys: set[str] = set()  # Those that may not be at their own positions.
+        self.shifted_keys: set[str] = set()  # Those that may not be at their own positions.
         counts = range(len(self.positional) + 1)
         self.counts_that_fit = {count for count in counts if fits(self.signature, range(count), {})}
 

@@ -50,7 +50,7 @@ class LooseArguments(Arguments):
         self._wrappers = [Wrapper(outer, inner) for outer, inner in pairs if signatures.is_wrapper(outer)]
         self._are_moved = any(wrapper.moves_arguments for wrapper in self._wrappers)
         if self._are_moved:
-            self.doubtful_keys = set(self.positional) - self._wrappers_own
+            self.shifted_keys = set(self.positional) - self._wrappers_own
         counts = range(0 if self._are_moved else len(self.positional) + 1)
         self.counts_that_fit = {count for count in counts if fits(accepted, range(count), {})}
 

@@ -15,8 +15,8 @@ class _DjangoApp(App):
         super()._import_included()
         startup.prepare_to_run_jobs()
 
-    def _doubts(self) -> list[str]:
-        return [*super()._doubts(), *importlib.import_module("forkfetch.django.startup").modules_left_out()]
+    def _warnings(self) -> list[str]:
+        return [*super()._warnings(), *importlib.import_module("forkfetch.django.startup").modules_left_out()]
 
 
 app: App = _DjangoApp()

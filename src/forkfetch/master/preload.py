@@ -32,7 +32,7 @@ class Manifest(msgspec.Struct):
     redis: RedisChoice
     largest_stored: int
     finish_hooks: dict[str, FinishHooks | None]
-    doubts: list[str]
+    warnings: list[str]
     variables: dict[str, str]  # Those of ours that the import has set.
     crons: list[str]
 
@@ -46,10 +46,10 @@ def _import(target: App | str) -> tuple[App, Manifest]:
     queues = {job.queue for job in jobs.values()} | app._registry.extra_queues
     largest = app._registry.payload_limits.largest_stored
     finish_hooks = {name: app._registry.finish_hooks(job) for name, job in jobs.items()}
-    declared, redis, doubts = {name: jobs[name].queue for name in sorted(jobs)}, app._client.redis, app._doubts()
+    declared, redis, warnings = {name: jobs[name].queue for name in sorted(jobs)}, app._client.redis, app._warnings()
     crons = list(scheduling.declared_ids(app._registry).values())
     return app, Manifest(
-        declared, sorted(queues) or ["default"], redis, largest, finish_hooks, doubts, variables, crons
+        declared, sorted(queues) or ["default"], redis, largest, finish_hooks, warnings, variables, crons
     )
 
 

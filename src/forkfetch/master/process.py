@@ -50,8 +50,8 @@ def run(app: App | str, settings: Settings, given: Mapping[str, Any]) -> None:
         if to_reloader is not None:
             to_reloader.report(context.address.embedded)
         _announce(context, manifest)
-        for doubt in (*manifest.doubts, *context.queues.doubts(manifest.queues), *ignored, *misspelt_variables()):
-            log.warning("%s", doubt)
+        for warning in (*manifest.warnings, *context.queues.warnings(manifest.queues), *ignored, *misspelt_variables()):
+            log.warning("%s", warning)
         preload.prepare_to_fork(target, forker)
         cleanup.callback(gc.unfreeze)
         probes = cleanup.enter_context(Probes(context, forker)) if settings.http else None

@@ -52,8 +52,8 @@ def set_schedule(client: Client, name: str, call: Call[Any], timing: Timing) -> 
         )
     if name in client.registry.crons:
         raise ValueError(f"The code declares a schedule named {name!r}. Give this one another name.")
-    for doubt in timing.doubts:
-        log.warning("The schedule %s: %s", name, doubt)
+    for warning in timing.warnings:
+        log.warning("The schedule %s: %s", name, warning)
     now = time.time()
     try:
         client.pool.use(schedules.store, name, timing.expression, timing.tz, timing.next_after(now) - now, job)

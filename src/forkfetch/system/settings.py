@@ -32,8 +32,8 @@ class Queues:
             return ", ".join(self.names) + (" (strict order)" if len(self.names) > 1 else "")
         return ", ".join(f"{name}={weight}" for name, weight in zip(self.names, self.weights, strict=True))
 
-    def doubts(self, declared: Sequence[str]) -> Iterator[str]:
-        """A queue that no job names may be fed through `using`, so it is a doubt only if it looks like a slip."""
+    def warnings(self, declared: Sequence[str]) -> Iterator[str]:
+        """A queue that no job names may be fed through `using`, so it gets a warning only if it looks like a slip."""
         unserved = [name for name in declared if name not in self.names]
         by_lower = {each.lower(): each for each in unserved}
         for name in (name for name in self.names if name not in declared):
