@@ -126,7 +126,7 @@ def test_a_plain_job_has_no_header_and_no_record(project, options, using):
         ("unique=Unique(on_conflict='reschedule')", "", True, "", "?"),
         ("unique=Debounce(60)", "", True, "", "?"),
         ("priority=5", "", False, "5:", ""),
-        ("limits=[Concurrency(1, key=lambda **_: os._exit(1))]", "", False, "", "?"),
+        ("limits=[Concurrency(1, key=lambda *_: 1)]", "", False, "", "?"),
         ("limits=[Concurrency(1, key='odd')]", "", False, "", "?"),  # That key is no JSON value.
     ],
 )

@@ -122,5 +122,5 @@ def test_variables_that_the_import_sets_apply_below_the_flags_or_say_why_not(pro
 
 
 @pytest.mark.parametrize("queues", ["default", "default,slow", "mail=2,default=1"])
-def test_queues_that_look_meant_gives_no_warning(queues):
+def test_queues_that_look_meant_give_no_warning(queues):
     assert list(Settings.read({"queues": queues}).queues.warnings(["default", "mail", "reports"])) == []

@@ -116,14 +116,13 @@ def _add_lock(job: Definition, texts: Texts, payload: NewPayload, stored: Enqueu
 
 def _header(job: Definition, texts: Texts, payload: NewPayload, stored: EnqueueOptions | None, lane: str) -> str | None:
     """None for a plain job."""
-    limits, lock = _limits_hint(job, texts), payload.unique_lock
-    has_record = stored is not None and (
-        stored.result_ttl or stored.is_named or stored.claim or payload.forkfetch_batch
-    )
+    must_ask = payload.unique_lock is not None and payload.unique_lock.is_settled_at_start
+    limits = None if must_ask else _limits_hint(job, texts)
+    has_record = stored and (stored.result_ttl or stored.is_named or stored.claim or payload.forkfetch_batch)
     flags = ASYNC_FORM if job.async_form is job else ""
     if stored is not None and stored.is_named:
         flags += NAMED_BY_CALLER
-    if limits is None or (lock is not None and lock.is_settled_at_start):
+    if limits is None:
         flags += MUST_ASK
     if not (has_record or lane or flags or limits):
         return None
