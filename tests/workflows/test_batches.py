@@ -40,7 +40,7 @@ def test_nothing_expires_until_the_callback_has_ended(project):
     batch = jobs.app.batch([jobs.brief.bind()], then=jobs.gated.bind())
     project.start()
     project.wait_for("start")
-    wait_for(lambda: len(project.redis.keys("forkfetch:status:*")) == 1, "the member's own record to expire")
+    wait_for(lambda: not project.redis.keys("forkfetch:result:*"), "the member's own result to expire")
     assert list(batch.results()) == [7]
     assert {project.redis.ttl(key) for key in project.redis.keys("forkfetch:[br][ae][ts][cu][hl][:t]*")} == {-1}
 

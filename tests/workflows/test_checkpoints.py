@@ -106,7 +106,7 @@ def long():
     project.wait_for("start")
     project.open_gate("first")
     assert "RunReplaced" in project.wait_for("stopped")[0]["value"]
-    assert project.redis.hget(f"forkfetch:checkpoint:{handle.jid}", "value") == b'"second"'
+    assert project.redis.get(f"forkfetch:checkpoint:{handle.jid}") == b'"second"'
 
 
 def test_it_waits_for_a_redis_that_is_away(project, server):

@@ -101,7 +101,7 @@ def test_the_batch_ends_once_with_the_right_callback(project, way, flags):
     [callback] = project.values("callback")
     assert (callback["label"], callback["counts"][1:]) == ("on_failure" if counts[1] else "then", counts)
     assert sorted(outcome for name, outcome in project.values("finish") if name != "report") == outcomes
-    assert project.leftovers() == (["forkfetch:index"] if project.stored("dead") else [])
+    assert project.leftovers() == (["forkfetch:payloads", "forkfetch:records"] if project.stored("dead") else [])
 
 
 def test_dead_members_that_are_retried_or_dropped_by_the_cap_fire_nothing_again(project):
@@ -109,7 +109,7 @@ def test_dead_members_that_are_retried_or_dropped_by_the_cap_fire_nothing_again(
     batch = jobs.app.batch([jobs.fail.bind()] * 5, **callbacks(jobs))
     master = project.start()
     project.wait_for("finish", 6)
-    wait_for(lambda: project.redis.zcard("dead") == project.redis.hlen("forkfetch:index") == 2, "the cap")
+    wait_for(lambda: project.redis.zcard("dead") == project.redis.hlen("forkfetch:records") == 2, "the cap")
     with Admin(project.url) as admin:
         assert admin.retry(admin.jobs("dead")).done == 2
         project.wait_for("finish", 8)
@@ -174,10 +174,10 @@ def test_a_callback_that_is_a_duplicate_is_logged(project):
 
 
 @pytest.mark.parametrize("ending", ["failure", "cancel"])
-def test_a_callback_that_cannot_be_enqueued_is_buried_and_heard(project, ending):
+def test_a_callback_that_cannot_be_enqueued_is_buried_and_calls_the_hooks(project, ending):
     jobs = project.define(SOURCE + MEMBERS + HOOK)
     jobs.logged.enqueue()
-    [lock] = project.redis.keys("forkfetch:lock:*")
+    [lock] = project.redis.keys("forkfetch:unique:*")
     project.burst()
     project.redis.set(lock, "another program's")
     jobs.app.batch([jobs.fail.using(jid="member").bind()], on_failure=jobs.logged.bind())

@@ -41,19 +41,19 @@ def test_a_hook_gets_the_job_as_it_was_enqueued(project, flags, kind):
     assert project.values("middleware") == ["jobs.dated"] * 2
 
 
-def test_a_job_of_another_producer_is_heard_when_it_is_deleted_while_no_worker_is_up(project):
+def test_the_hooks_are_called_for_another_producers_job_that_is_deleted_while_no_worker_is_up(project):
     project.define(HOOK)
     project.burst()
     jid = project.push("jobs.quick", "<b>")
     with Admin(project.url) as admin:
         admin.delete([admin.job(jid)])
-    [notice] = project.queued()
-    assert "<" not in notice["ended_job"]
+    [hook_job] = project.queued()
+    assert "<" not in hook_job["ended_job"]
     project.burst()
     assert (project.values("finish"), project.values("done")) == ([["quick", "cancelled"]], [])
 
 
-def test_jobs_that_the_master_acknowledges_are_heard(project):
+def test_the_hooks_are_called_for_jobs_that_the_master_acknowledges(project):
     jobs = project.define(HOOK)
     jobs.noop.enqueue_many([()] * 200)
     jobs.gated.enqueue()
@@ -86,7 +86,7 @@ app.on_error(lambda job, error: note("error"))
     assert project.values("error") == []
 
 
-def test_a_job_at_the_size_limit_or_with_wrong_arguments_is_heard(project):
+def test_the_hooks_are_called_for_a_job_at_the_size_limit_or_with_wrong_arguments(project):
     source = 'app.on_finish(lambda job, outcome: note("args", [len(str(each)) for each in job.args]))\n'
     jobs = project.define(SOURCE + source, options="max_payload_bytes=4000")
     jobs.noop.enqueue("/" * 3800)
@@ -96,21 +96,21 @@ def test_a_job_at_the_size_limit_or_with_wrong_arguments_is_heard(project):
     assert sorted(project.values("args")) == [[9], [19], [3800]]
 
 
-def test_an_app_that_drops_its_hooks_gets_no_more_notices(project):
+def test_an_app_that_drops_its_hooks_gets_no_more_hook_jobs(project):
     project.define(HOOK).noop.enqueue()
     jobs = project.define()
     project.burst()
     assert jobs.noop.enqueue().cancel()
-    assert (project.queued(), project.redis.exists("forkfetch:heard")) == ([], 0)
+    assert (project.queued(), project.redis.exists("forkfetch:finish-hooks")) == ([], 0)
 
 
-def test_no_notice_goes_to_the_queue_of_another_programs_job(project):
+def test_no_hook_job_goes_to_the_queue_of_another_programs_job(project):
     jobs = project.define(HOOK)
     assert jobs.app.enqueue("Mail::WelcomeJob", queue="ruby", jid="theirs").cancel()
     assert project.queued("ruby") == []
 
 
-def test_a_master_without_the_hooks_leaves_notices_to_one_that_has_them(project):
+def test_a_master_without_the_hooks_leaves_hook_jobs_to_one_that_has_them(project):
     jobs = project.define(textwrap.indent(HOOK, "    ").join(['if os.environ.get("HAS_HOOKS"):', ""]))
     project.start("--queues", "other", env={"HAS_HOOKS": "1"}).wait_until_idle()
     without = project.start().wait_until_idle()
