@@ -5,6 +5,8 @@ local base, records = require("base"), require("records")
 local call, call_if_right_type, exact, whole = base.call, base.call_if_right_type, base.exact, base.whole
 
 local UNSEEN_SECONDS, MOST_IN_COMMAND = "86400", 1000
+local LOST = { status = "cancelled", value = "it was lost: something other than forkfetch took it from Redis" }
+local BURIED = { status = "dead", value = "something other than forkfetch moved it to the dead set" }
 
 local function add_unseen(request, ids)
   for _, id in ipairs(ids) do
@@ -77,11 +79,12 @@ local function reap(id, began)
   if record.state == "dead" or only_has_checkpoint then
     return records.delete_each({ record })
   end
-  local ending = { status = "cancelled", value = "it was lost: something other than forkfetch took it from Redis" }
+  local dead = text and call_if_right_type("ZSCORE", $DEAD, text) and { kind = "dead", key = $DEAD } or nil
+  local ending = dead and BURIED or LOST
   local held_lock = record.lock ~= "" and require("locks").release(record.lock, jid)
-  require("endings").end_job(text and require("payloads").job(text) or record, record, text, ending)
+  require("endings").end_job(text and require("payloads").job(text) or record, record, text, ending, dead)
   require("waiters").wake_all()
-  return { jid, details.name, held_lock and 1 or 0 }
+  return not dead and { jid, details.name, held_lock and 1 or 0 } or nil
 end
 
 -- End the jobs that a pass did not find, unless they moved after it began.
