@@ -79,7 +79,7 @@ def test_no_member_runs_if_the_iterable_raises(project):
 
     with pytest.raises(KeyError):
         jobs.app.batch(calls(), id="mine", **callbacks(jobs))
-    assert project.redis.keys("*") == [b"forkfetch:format"]
+    assert project.redis.keys("*") == []
 
 
 def test_no_member_runs_if_redis_loses_the_first_ones(project):
@@ -291,9 +291,9 @@ def test_a_full_redis_refuses_a_batch_and_finishes_one_that_is_in(project):
 
 def test_a_fill_that_comes_again_after_its_batch_has_opened_changes_nothing(project):
     jobs = project.define(SOURCE)
-    entries = list(member_entries(jobs.app._client, [jobs.noop.bind()] * 400, BatchRef("mine")))
-    fills = [(Fill("token", 0, "mine"), entries[:200]), (Fill("token", 200, "mine", 400), entries[200:])]
+    entries = list(member_entries(jobs.app._client, [jobs.noop.bind()] * 500, BatchRef("mine")))
+    fills = [(Fill("token", 0, "mine"), entries[:200]), (Fill("token", 200, "mine", 500), entries[200:])]
     for request, chunk in fills * 2:
         assert jobs.app._client.pool.use(batches.fill, request, chunk).answer == "done"
-    assert (project.redis.llen("forkfetch:unreleased:token"), len(project.queued())) == (300, 100)
+    assert (project.redis.llen("forkfetch:unreleased:token"), len(project.queued())) == (300, 200)
     assert project.redis.ttl("forkfetch:unreleased:token") == -1

@@ -231,7 +231,7 @@ def test_a_master_that_is_stopping_still_stops_a_cancelled_job(project):
     assert [job["args"][2] for job in project.queued()] == ["cancelled"]
 
 
-def test_a_job_on_a_working_list_with_a_long_name_is_found_and_its_record_stays_small(project):
+def test_a_job_on_a_working_list_with_a_long_name_is_found_and_leaves_only_its_result(project):
     queue, jobs = "q" * 40, project.define(RUNNING)
     handle = jobs.app.enqueue("tracked plain", args=["lets it through"], queue=queue)
     project.start("--queues", queue)
@@ -241,4 +241,5 @@ def test_a_job_on_a_working_list_with_a_long_name_is_found_and_its_record_stays_
     assert handle.cancel(running=True)
     with pytest.raises(JobFailed, match="is cancelled"):
         handle.result(30)
-    assert project.redis.object("encoding", f"forkfetch:status:{handle.jid}") != b"hashtable"
+    assert queue.encode() not in project.redis.get(f"forkfetch:result:{handle.jid}")
+    assert not project.redis.exists("forkfetch:records", "forkfetch:payloads")

@@ -1,9 +1,12 @@
 """However a member ends, its batch ends with the right callback, once, and on_finish hears of it."""
 
+import time
+
 import pytest
 
 from forkfetch.admin import Admin
 from harness.waiting import wait_for
+from tests.support.state import record_states
 from tests.workflows.conftest import HOOK, SOURCE, callbacks, labels, stop_when_drained
 
 MEMBERS = """
@@ -101,7 +104,8 @@ def test_the_batch_ends_once_with_the_right_callback(project, way, flags):
     [callback] = project.values("callback")
     assert (callback["label"], callback["counts"][1:]) == ("on_failure" if counts[1] else "then", counts)
     assert sorted(outcome for name, outcome in project.values("finish") if name != "report") == outcomes
-    assert project.leftovers() == (["forkfetch:payloads", "forkfetch:records"] if project.stored("dead") else [])
+    assert record_states(project) == {job["jid"]: "dead" for job in project.stored("dead")}
+    assert project.leftovers() == []
 
 
 def test_dead_members_that_are_retried_or_dropped_by_the_cap_fire_nothing_again(project):
@@ -152,17 +156,26 @@ def test_the_reaper_ends_no_member_that_is_somewhere(project, reaper):
     assert (batch.status().pending, batch.status().failed) == (4, 1)
 
 
-def test_the_reaper_tells_a_batch_of_members_that_ended_without_telling_it(project):
+@pytest.mark.parametrize("reaper", ["python", "lua"])
+def test_the_reaper_tells_a_batch_of_members_that_another_program_buried_or_deleted(project, reaper):
     jobs = project.define(SOURCE)
-    calls = [jobs.square.using(jid=jid).bind(3) for jid in ("succeeded", "buried", "no record")]
+    calls = [jobs.square.using(jid=jid).bind(3) for jid in ("deleted", "buried", "left alone")]
     jobs.app.batch(calls, id="a/b ü%", **callbacks(jobs))
-    project.redis.zadd("dead", {project.redis.lindex("queue:default", 1): 1})
-    project.redis.hset("forkfetch:status:succeeded", mapping={"status": "succeeded", "value": "9"})
-    project.redis.delete("queue:default", "forkfetch:status:no record")
-    project.start()
+    _, buried = project.redis.rpop("queue:default", 2)
+    project.redis.zadd("dead", {buried: time.time()})
+    project.start("--reaper", reaper)
     [callback] = project.wait_for("callback")
     assert callback["value"] == {"label": "on_failure", "state": "failed", "counts": [3, 1, 2, 0], "results": [9]}
-    assert project.redis.hexists("forkfetch:index", "buried")
+    assert [jobs.app.handle(jid).status() for jid in ("deleted", "buried")] == ["cancelled", "dead"]
+    assert record_states(project)["buried"] == "dead"
+
+
+def test_cancelling_ends_a_batch_whose_member_has_lost_its_record(project):
+    jobs = project.define(SOURCE)
+    batch = jobs.app.batch([jobs.noop.bind()], **callbacks(jobs))
+    project.redis.delete("queue:default", "forkfetch:records")
+    assert batch.cancel()
+    assert (batch.status().state, [job["args"] for job in project.queued()]) == ("cancelled", [["on_failure"]])
 
 
 def test_a_callback_that_is_a_duplicate_is_logged(project):
@@ -179,7 +192,7 @@ def test_a_callback_that_cannot_be_enqueued_is_buried_and_calls_the_hooks(projec
     jobs.logged.enqueue()
     [lock] = project.redis.keys("forkfetch:unique:*")
     project.burst()
-    project.redis.set(lock, "another program's")
+    project.redis.rpush(lock, "another program's")
     jobs.app.batch([jobs.fail.using(jid="member").bind()], on_failure=jobs.logged.bind())
     if ending == "cancel":
         with Admin(project.url) as admin:
