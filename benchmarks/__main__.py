@@ -9,7 +9,7 @@ from benchmarks import report, runner
 from benchmarks.chart import chart
 from benchmarks.contenders.ours import FORKFETCH
 from benchmarks.contenders.peers import NODE_PEERS, PEERS
-from benchmarks.measures import MEASURES, SLOW, drain
+from benchmarks.measures import MEASURES, NEED_LAST_RELEASE, SELECTIONS, SLOW, drain
 from benchmarks.results import Results
 from benchmarks.rows import Outcome, outcome
 from benchmarks.startup import prepare, unwind_on_signals
@@ -54,10 +54,10 @@ def main() -> int:
     unwind_on_signals()
     mode = QUICK if arguments.quick else FULL
     skipped = sorted(SLOW) if arguments.quick and not arguments.only else []
-    names = arguments.only or [name for name in MEASURES if name not in skipped]
+    names = arguments.only or [name for name in MEASURES if name not in {*skipped, *SELECTIONS}]
     rows = [row for name in names for row in MEASURES[name](mode)]
     trials = list({trial.name: trial for row in rows for trial in row.trials}.values())
-    prepare((trial.contender for trial in trials), last_release=any(name.startswith("release") for name in names))
+    prepare((trial.contender for trial in trials), last_release=not NEED_LAST_RELEASE.isdisjoint(names))
 
     results = runner.run(rows, mode.rounds)
     outcomes = [outcome(row, results) for row in rows]

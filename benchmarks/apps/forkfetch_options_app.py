@@ -41,5 +41,7 @@ def send_many(job: str, numbers: Iterable[int]) -> None:
         noop.enqueue_many(noop.using(jid=f"job-{n}").bind(n, n % TENANTS) for n in numbers)
     elif "on_finish" in OPTIONS:
         silent.enqueue_many((n,) for n in numbers)
+    elif "never-repeated" in OPTIONS:
+        noop.enqueue_many((n, n) for n in numbers)
     else:
         noop.enqueue_many((n, n % TENANTS) for n in numbers)

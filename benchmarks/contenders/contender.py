@@ -30,6 +30,10 @@ class Contender:
     def is_ours(self) -> bool:
         return self.name.startswith("forkfetch")
 
+    @property
+    def keeps_results(self) -> bool:
+        return "result" in self.env.get("BENCH_OPTIONS", "").split()
+
 
 def with_options(contender: Contender, options: str) -> Contender:
     """Its app reads them from the environment."""

@@ -28,7 +28,7 @@ def as_released(ours: Contender) -> Contender:
 
 FORKFETCH = forkfetch()
 ONE_AT_A_TIME = forkfetch("prefetch 1", "--prefetch", "1", backlog=25_000)
-KEEPING_RESULTS = using("result", backlog=50_000)
+KEEPING_RESULTS = using("result", backlog=150_000)
 WORKFLOWS = replace(forkfetch("workflows", app="forkfetch_workflows_app"), fills_with="fan_out")
 
 UNDER_DJANGO = Contender(

@@ -1,8 +1,10 @@
 """The peers at their best fair settings: results off unless stated, logging at WARNING, hiredis installed."""
 
+import re
 import shutil
 import subprocess
 from dataclasses import replace
+from functools import partial
 
 from benchmarks.contenders.contender import (
     DJANGO_PROJECT,
@@ -63,6 +65,18 @@ def rq(count: int, url: str) -> list[Command]:
 def sidekiq(count: int, url: str) -> list[Command]:
     threads = "1" if count > 2 else "5"  # For memory, each process runs one job, as the other peers' do.
     return [["sidekiq", "--require", SIDEKIQ_APP, "--concurrency", threads, "--environment", "production"]] * count
+
+
+def chasquimq(count: int, url: str, at_once: int) -> list[Command]:
+    jobs = "1" if count > 2 else str(at_once)  # For memory, each process runs one job.
+    return [[peer_program("chasquimq", "python"), "-m", "benchmarks.apps.chasquimq_app", jobs]] * count
+
+
+def redis_is_at_least(major: int, minor: int) -> bool:
+    if not shutil.which("redis-server"):
+        return False
+    found = re.match(r"Redis server v=(\d+)\.(\d+)", subprocess.check_output(["redis-server", "--version"], text=True))
+    return found is not None and (int(found[1]), int(found[2])) >= (major, minor)
 
 
 def ruby_has_yjit() -> bool:
@@ -140,8 +154,28 @@ SIDEKIQ = Contender(
     env={"RUBYOPT": "--yjit --yjit-exec-mem-size=8"} if ruby_has_yjit() else {},
 )
 RUBY_PEERS = [SIDEKIQ] if shutil.which("sidekiq") and shutil.which("ruby") else []
-PEERS = PYTHON_PEERS + RUBY_PEERS
+
+# Its engine is Rust, and its jobs are Python. docs/performance.md lists the settings that were tried.
+CHASQUIMQ = Contender(
+    "ChasquiMQ",
+    "concurrency 4000, reads of 1024, uvloop, no events, delays or schedules",
+    partial(chasquimq, at_once=4000),
+    producer("chasquimq_app", peer_program("chasquimq", "python")),
+    backlog=150_000,
+    fills_with="send_many",
+    requirements=("chasquimq", "uvloop", "aiohttp"),
+)
+CHASQUIMQ_KEEPING_RESULTS = replace(
+    with_options(CHASQUIMQ, "result"),
+    settings="concurrency 20, reads of 1024, uvloop, no events, delays or schedules",
+    workers=partial(chasquimq, at_once=20),
+    backlog=70_000,
+)
+RUST_PEERS = [CHASQUIMQ] if redis_is_at_least(8, 6) else []
+
+PEERS = RUST_PEERS + PYTHON_PEERS + RUBY_PEERS
 KEEPING_RESULTS = [with_options(replace(peer, backlog=peer.backlog // 2), "result") for peer in PYTHON_PEERS]
+RUST_KEEPING_RESULTS = [CHASQUIMQ_KEEPING_RESULTS] if RUST_PEERS else []
 
 BULLMQ = Contender(
     "BullMQ",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from benchmarks.contenders import peers
-from benchmarks.contenders.contender import LIBRARIES, Command, Contender, peer_program, producer
+from benchmarks.contenders.contender import LIBRARIES, Command, Contender, peer_program, producer, with_options
 from benchmarks.contenders.ours import forkfetch
 
 APPS = "benchmarks.apps.waiting"
@@ -16,6 +16,10 @@ class Entrant:
     first: int  # Where its sweep starts. A good guess only saves time.
     most: int = 10_000
     warm_up: float = 1  # Seconds from the first job's end until the rate is steady.
+
+
+def keeping_results(entrant: Entrant) -> Entrant:
+    return replace(entrant, contender=replace(with_options(entrant.contender, "result"), backlog=300_000))
 
 
 def taskiq(count: int, url: str) -> list[Command]:
@@ -55,8 +59,9 @@ COROUTINES = Entrant(
         libraries=("uvloop", "aiohttp"),
     ),
     "--coroutines",
-    first=2000,
+    first=5000,
 )
+COROUTINES_KEEPING_RESULTS = keeping_results(COROUTINES)
 THREADS = Entrant(
     forkfetch("threads", app="waiting.forkfetch_threads_app", backlog=100_000), "--threads", first=500, most=1000
 )
@@ -109,10 +114,27 @@ BULLMQ = Entrant(
     first=750,
     warm_up=3,  # Node compiles as it runs.
 )
+CHASQUIMQ = Entrant(
+    replace(
+        peers.CHASQUIMQ,
+        name="ChasquiMQ, waiting",
+        settings="reads of 1024, uvloop, no events, delays or schedules",
+        workers=lambda count, url: [[peer_program("chasquimq", "python"), "-m", f"{APPS}.chasquimq_app"]] * count,
+        producer=producer("waiting.chasquimq_app", peer_program("chasquimq", "python")),
+        backlog=300_000,
+    ),
+    "",
+    first=5000,
+)
+# It stores results slowly until its buffer of finished jobs is full, which takes longer the more jobs run at once.
+CHASQUIMQ_KEEPING_RESULTS = replace(keeping_results(CHASQUIMQ), first=2000, warm_up=2)
 
 ENTRANTS = {
     "coroutines": COROUTINES,
+    "coroutines-results": COROUTINES_KEEPING_RESULTS,
     "threads": THREADS,
+    "chasquimq": CHASQUIMQ,
+    "chasquimq-results": CHASQUIMQ_KEEPING_RESULTS,
     "bullmq": BULLMQ,
     "taskiq": TASKIQ,
     "saq": SAQ,
@@ -123,3 +145,5 @@ ENTRANTS = {
 THREADED_PEERS = [DRAMATIQ, CELERY_THREADS, CELERY_GEVENT]
 PYTHON_PEERS = [TASKIQ, SAQ, *THREADED_PEERS]
 NODE_PEERS = [BULLMQ] if peers.NODE_PEERS else []
+RUST_PEERS = [CHASQUIMQ] if peers.RUST_PEERS else []
+RUST_KEEPING_RESULTS = [CHASQUIMQ_KEEPING_RESULTS] if peers.RUST_PEERS else []

@@ -10,6 +10,7 @@ from benchmarks.measures import (
     enqueue,
     fairness,
     far,
+    headline,
     idle,
     masters,
     memory,
@@ -57,7 +58,12 @@ MEASURES: dict[str, Callable[[Mode], list[Row]]] = {
     "waiting-memory": waiting.memory,
     "backlog": backlog.tenfold,
     "crash": crash.survival,
+    "headline": headline.rows,
 }
+
+# A whole run leaves these out, since other measures have their rows.
+SELECTIONS = {"headline"}
+NEED_LAST_RELEASE = {"headline", "release", "release-results"}
 
 # Quick mode leaves these out, unless `--only` names them.
 SLOW = {

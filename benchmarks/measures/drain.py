@@ -57,7 +57,7 @@ def drain_keeping_results(rig: Rig) -> Readings:
 
 
 def drain(contender: Contender, mode: Mode) -> Trial:
-    probe = drain_keeping_results if contender in (KEEPING_RESULTS, *peers.KEEPING_RESULTS) else fill_and_drain
+    probe = drain_keeping_results if contender.keeps_results else fill_and_drain
     return Trial(TITLE, contender, mode.scaled(contender.backlog), probe)
 
 
@@ -65,9 +65,18 @@ def versus(label: str, ours: Contender, rivals: Sequence[Contender], target: Tar
     return Ratio(label, "jobs/s", drain(ours, mode), [drain(rival, mode) for rival in rivals], target)
 
 
+def noop_against_chasquimq(mode: Mode) -> Row:
+    return versus("no-op drain / ChasquiMQ", FORKFETCH, peers.RUST_PEERS, HIGHER, mode)
+
+
+def results_against_chasquimq(mode: Mode) -> Row:
+    return versus("results kept / ChasquiMQ", KEEPING_RESULTS, peers.RUST_KEEPING_RESULTS, at_least(3), mode)
+
+
 def noop(mode: Mode) -> list[Row]:
     return [
-        versus("no-op drain / fastest Python peer", FORKFETCH, PYTHON_PEERS, at_least(45), mode),
+        noop_against_chasquimq(mode),
+        versus("no-op drain / fastest pure-Python peer", FORKFETCH, PYTHON_PEERS, at_least(45), mode),
         versus("no-op drain / Celery with acks_late", FORKFETCH, [with_options(CELERY, "acks_late")], HIGHER, mode),
         versus("no-op drain / Sidekiq", FORKFETCH, RUBY_PEERS, at_least(6), mode),
         versus("no-op drain / BullMQ", FORKFETCH, NODE_PEERS, HIGHER, mode),
@@ -83,11 +92,14 @@ def yardsticks(mode: Mode) -> list[Row]:
 
 
 def one_at_a_time(mode: Mode) -> list[Row]:
-    return [versus("--prefetch 1 / fastest Python peer", ONE_AT_A_TIME, PYTHON_PEERS, at_least(3), mode)]
+    return [versus("--prefetch 1 / fastest pure-Python peer", ONE_AT_A_TIME, PYTHON_PEERS, at_least(3), mode)]
 
 
 def results_kept(mode: Mode) -> list[Row]:
-    return [versus("results kept / fastest Python peer", KEEPING_RESULTS, peers.KEEPING_RESULTS, at_least(8), mode)]
+    return [
+        results_against_chasquimq(mode),
+        versus("results kept / fastest pure-Python peer", KEEPING_RESULTS, peers.KEEPING_RESULTS, at_least(8), mode),
+    ]
 
 
 def under_django(mode: Mode) -> list[Row]:
@@ -97,7 +109,7 @@ def under_django(mode: Mode) -> list[Row]:
 def rich(mode: Mode) -> list[Row]:
     flags = ("--queues", "a=5,b=4,c=3,d=2,e=1")
     ours = forkfetch("annotated 1 KB jobs", *flags, app="forkfetch_rich_app", backlog=120_000)
-    return [versus("annotated, 1 KB, 5 queues / fastest Python peer", ours, PYTHON_PEERS, at_least(12), mode)]
+    return [versus("annotated, 1 KB, 5 queues / fastest pure-Python peer", ours, PYTHON_PEERS, at_least(12), mode)]
 
 
 def unique(mode: Mode) -> list[Row]:

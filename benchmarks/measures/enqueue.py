@@ -1,10 +1,10 @@
 """How fast one producer enqueues."""
 
 from benchmarks.contenders.ours import FORKFETCH
-from benchmarks.contenders.peers import PEERS
+from benchmarks.contenders.peers import PEERS, PYTHON_PEERS, RUBY_PEERS, RUST_PEERS
 from benchmarks.measures.drain import drain
 from benchmarks.rig import Rig
-from benchmarks.rows import Ratio, Row, at_least, in_every_round
+from benchmarks.rows import HIGHER, Ratio, Row, at_least, in_every_round
 from benchmarks.trials import Mode, Readings, Trial
 
 TITLE = "single enqueues"
@@ -26,6 +26,13 @@ def single(mode: Mode) -> list[Row]:
 
 
 def many(mode: Mode) -> list[Row]:
-    """The peers fill their backlogs a call at a time, so their drains tell."""
-    peers = [drain(peer, mode) for peer in PEERS]
-    return [Ratio("enqueue_many / fastest peer's enqueue", "enqueues/s", drain(FORKFETCH, mode), peers, at_least(20))]
+    """ChasquiMQ fills its backlog in bulk, and the other peers a call at a time, so their drains tell."""
+    cases = [
+        ("ChasquiMQ's add_bulk", RUST_PEERS, HIGHER),
+        ("fastest other peer's enqueue", PYTHON_PEERS + RUBY_PEERS, at_least(20)),
+    ]
+    ours = drain(FORKFETCH, mode)
+    return [
+        Ratio(f"enqueue_many / {label}", "enqueues/s", ours, [drain(peer, mode) for peer in peers], target)
+        for label, peers, target in cases
+    ]

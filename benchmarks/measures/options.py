@@ -1,9 +1,10 @@
 """What each option leaves of the plain no-op drain, and how many round trips a job with two of them takes."""
 
+from benchmarks.contenders.contender import Contender
 from benchmarks.contenders.ours import FORKFETCH, KEEPING_RESULTS, UNDER_DJANGO, using
 from benchmarks.measures.drain import drain, steady_rate
 from benchmarks.rig import Rig, staged
-from benchmarks.rows import Reading, Row, at_least, at_most
+from benchmarks.rows import Reading, Row, Target, at_least, at_most
 from benchmarks.trials import Mode, Readings, Trial
 
 TRIPS = "scripts called/job"  # By the whole fleet. A worker calls nothing else.
@@ -28,21 +29,27 @@ def between_plain_drains(ours: Rig) -> Readings:
     return {SHARE: 2 * rate / (first + last), "jobs/s": rate}
 
 
+def share(label: str, ours: Contender, target: Target | None, mode: Mode) -> Row:
+    return Reading(label, SHARE, Trial("share", ours, mode.scaled(ours.backlog), between_plain_drains), target)
+
+
+def new_limit_keys(mode: Mode) -> Row:
+    ours = using("limit key never-repeated", backlog=60_000)
+    return share("a Concurrency with a new key for each job", ours, at_least(0.2), mode)
+
+
 def shares(mode: Mode) -> list[Row]:
     cases = [
         ("one no-op middleware", using("middleware", backlog=250_000), at_least(0.6)),
         ("Django", UNDER_DJANGO, at_least(0.25)),
         ("a kept result", KEEPING_RESULTS, at_least(0.12)),
         ("a Concurrency that is never full", using("limit", backlog=50_000), at_least(0.05)),
-        ("the same, with another key for each job", using("limit key", backlog=15_000), at_least(0.05)),
+        ("the same, with 100 keys in turn", using("limit key", backlog=50_000), at_least(0.05)),
         ("a member of a batch", using("member", backlog=30_000), None),
         ("a caller's jid", using("jid", backlog=30_000), None),
         ("one on_finish hook", using("on_finish", backlog=30_000), None),
     ]
-    return [
-        Reading(label, SHARE, Trial("share", ours, mode.scaled(ours.backlog), between_plain_drains), target)
-        for label, ours, target in cases
-    ]
+    return [*(share(*case, mode) for case in cases), new_limit_keys(mode)]
 
 
 def round_trips(mode: Mode) -> list[Row]:

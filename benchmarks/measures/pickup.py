@@ -4,7 +4,7 @@ import statistics
 
 from benchmarks.contenders.contender import Contender, with_options
 from benchmarks.contenders.ours import FORKFETCH, forkfetch
-from benchmarks.contenders.peers import PYTHON_PEERS, RUBY_PEERS
+from benchmarks.contenders.peers import PYTHON_PEERS, RUBY_PEERS, RUST_PEERS
 from benchmarks.rig import Rig
 from benchmarks.rows import LOWER, Ratio, Row, Target, below
 from benchmarks.trials import Mode, Readings, Trial
@@ -26,7 +26,8 @@ def trickle(rig: Rig) -> Readings:
 
 def versus_peers(label: str, ours: Contender, target: Target, mode: Mode) -> list[Row]:
     jobs = WARM_UP + mode.scaled(300)
-    trial, *peers = (Trial("pickup", contender, jobs, trickle) for contender in (ours, *RUBY_PEERS, *PYTHON_PEERS))
+    contenders = [ours, *RUST_PEERS, *RUBY_PEERS, *PYTHON_PEERS]
+    trial, *peers = (Trial("pickup", contender, jobs, trickle) for contender in contenders)
     return [Ratio(f"{label}, {at} / best peer", f"ms at {at}", trial, peers, target) for at in ("p50", "p99")]
 
 

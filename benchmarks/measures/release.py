@@ -2,6 +2,7 @@
 
 import statistics
 
+from benchmarks.contenders.contender import Contender
 from benchmarks.contenders.ours import FORKFETCH, ONE_AT_A_TIME, as_released, using
 from benchmarks.measures.drain import steady_rate
 from benchmarks.measures.options import drain_rate
@@ -61,9 +62,13 @@ def with_a_result(mode: Mode) -> list[Row]:
     return [Reading("a kept result / the last release", unit, trial, at_least(1)) for unit in TIMES]
 
 
+def by_turns(label: str, ours: Contender, jobs: int) -> Row:
+    return Reading(f"{label} / the last release", "times", Trial("by turns", ours, jobs, take_turns), at_least(1))
+
+
+def plain_drain() -> Row:
+    return by_turns("no-op drain", FORKFETCH, 60_000)
+
+
 def no_slower(mode: Mode) -> list[Row]:
-    cases = {"no-op drain": (FORKFETCH, 60_000), "--prefetch 1": (ONE_AT_A_TIME, 5000)}
-    return [
-        Reading(f"{label} / the last release", "times", Trial("by turns", ours, jobs, take_turns), at_least(1))
-        for label, (ours, jobs) in cases.items()
-    ]
+    return [plain_drain(), by_turns("--prefetch 1", ONE_AT_A_TIME, 5000)]

@@ -4,16 +4,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from benchmarks.contenders.waiting import COROUTINES, NODE_PEERS, PYTHON_PEERS, THREADED_PEERS, THREADS, Entrant
+from benchmarks.contenders.waiting import (
+    COROUTINES,
+    COROUTINES_KEEPING_RESULTS,
+    NODE_PEERS,
+    PYTHON_PEERS,
+    RUST_KEEPING_RESULTS,
+    RUST_PEERS,
+    THREADED_PEERS,
+    THREADS,
+    Entrant,
+)
 from benchmarks.measures.waiting.running import memory
 from benchmarks.measures.waiting.scenarios import SCENARIOS, Scenario
 from benchmarks.measures.waiting.sweep import fastest, sweep
 from benchmarks.measures.waiting.watch import Sample, watch
 from benchmarks.rig import Rig
-from benchmarks.rows import Ratio, Row, at_least
+from benchmarks.rows import HIGHER, Ratio, Row, Target, at_least
 from benchmarks.trials import Mode, Readings, Trial
 
-__all__ = ["memory", "side_by_side"]
+__all__ = ["against_chasquimq", "memory", "results_against_chasquimq", "side_by_side"]
 
 ROUNDS = 3
 
@@ -41,20 +51,31 @@ class AtItsBest:
         }
 
 
-def rows_for(scenario: Scenario) -> list[Row]:
-    def trials(entrants: Sequence[Entrant]) -> list[Trial]:
+def versus(label: str, scenario: Scenario, ours: Entrant, rivals: Sequence[Entrant], target: Target) -> Ratio:
+    def trial(entrant: Entrant) -> Trial:
         # One job will do, since each sample brings its own backlog.
-        return [Trial(scenario.title, one.contender, 1, AtItsBest(one, scenario), rounds=ROUNDS) for one in entrants]
+        return Trial(scenario.title, entrant.contender, 1, AtItsBest(entrant, scenario), rounds=ROUNDS)
 
-    coroutines, threads = trials([COROUTINES, THREADS])
-    python, node, threaded = map(trials, (PYTHON_PEERS, NODE_PEERS, THREADED_PEERS))
-    comparisons = [
-        ("coroutines / fastest Python peer", "jobs/s", coroutines, python, at_least(4)),
-        ("coroutines / BullMQ", "jobs/s", coroutines, node, at_least(1.5)),
-        ("threads / Dramatiq or Celery", "jobs/s", threads, threaded, at_least(1.5)),
+    return Ratio(f"{scenario.title}: {label}", "jobs/s", trial(ours), list(map(trial, rivals)), target)
+
+
+def against_chasquimq(scenario: Scenario) -> Row:
+    return versus("coroutines / ChasquiMQ", scenario, COROUTINES, RUST_PEERS, HIGHER)
+
+
+def results_against_chasquimq() -> Row:
+    label = "coroutines / ChasquiMQ, results kept"
+    return versus(label, SCENARIOS["sleep"], COROUTINES_KEEPING_RESULTS, RUST_KEEPING_RESULTS, at_least(1))
+
+
+def rows_for(scenario: Scenario) -> list[Row]:
+    return [
+        against_chasquimq(scenario),
+        versus("coroutines / fastest pure-Python peer", scenario, COROUTINES, PYTHON_PEERS, at_least(4)),
+        versus("coroutines / BullMQ", scenario, COROUTINES, NODE_PEERS, at_least(1.5)),
+        versus("threads / Dramatiq or Celery", scenario, THREADS, THREADED_PEERS, at_least(1.5)),
     ]
-    return [Ratio(f"{scenario.title}: {label}", *rest) for label, *rest in comparisons]
 
 
 def side_by_side(mode: Mode) -> list[Row]:
-    return [row for scenario in SCENARIOS.values() for row in rows_for(scenario)]
+    return [*(row for scenario in SCENARIOS.values() for row in rows_for(scenario)), results_against_chasquimq()]

@@ -5,7 +5,16 @@ from bisect import bisect
 from functools import partial
 
 from benchmarks import processes
-from benchmarks.contenders.waiting import COROUTINES, NODE_PEERS, SAQ, TASKIQ, THREADED_PEERS, THREADS, Entrant
+from benchmarks.contenders.waiting import (
+    COROUTINES,
+    NODE_PEERS,
+    RUST_PEERS,
+    SAQ,
+    TASKIQ,
+    THREADED_PEERS,
+    THREADS,
+    Entrant,
+)
 from benchmarks.measures.waiting.watch import WORKERS, job_ends, start
 from benchmarks.network.launch import allow_many_sockets
 from benchmarks.rig import Rig, TrialFailed
@@ -38,6 +47,7 @@ def memory(mode: Mode) -> list[Row]:
     cases = [
         ("coroutines / Taskiq", COROUTINES, [TASKIQ], below(1)),
         ("coroutines / BullMQ", COROUTINES, NODE_PEERS, below(1)),
+        ("coroutines / ChasquiMQ", COROUTINES, RUST_PEERS, LOWER),
         ("coroutines / SAQ", COROUTINES, [SAQ], LOWER),
         ("threads / Dramatiq or Celery", THREADS, THREADED_PEERS, LOWER),
     ]

@@ -41,6 +41,16 @@ def slope(ends: list[float], first: float, last: float) -> float:
     return statistics.linear_regression(moments, [bisect(ends, moment) for moment in moments]).slope
 
 
+def storing_rate(rig: Rig, window: float) -> float:
+    """A job counts once its result has a key in Redis, since a worker may run far ahead of what it has stored."""
+    moments, keys, until = [], [], time.monotonic() + window
+    while time.monotonic() < until or len(keys) < 2:
+        keys.append(rig.redis.dbsize())
+        moments.append(time.monotonic())
+        time.sleep(0.02)
+    return statistics.linear_regression(moments, keys).slope
+
+
 def start(rig: Rig, entrant: Entrant, at_once: int) -> None:
     rig.env["BENCH_AT_ONCE"] = str(at_once)
     rig.start(WORKERS, *([entrant.flag, str(at_once)] if entrant.flag else []))
@@ -55,7 +65,8 @@ def observe(rig: Rig, entrant: Entrant, at_once: int, network: list[int], window
     groups = (pids, [rig.server.process.pid], network)
     before = list(map(processes.cpu_seconds, groups))
     first = time.monotonic()
-    time.sleep(window)
+    stored = storing_rate(rig, window) if entrant.contender.keeps_results else None
+    time.sleep(max(0, first + window - time.monotonic()))
     last = time.monotonic()
     after = list(map(processes.cpu_seconds, groups))
     cores = [(end - start) / (time.monotonic() - first) for start, end in zip(before, after, strict=True)]
@@ -64,7 +75,7 @@ def observe(rig: Rig, entrant: Entrant, at_once: int, network: list[int], window
     if pids - rig.pids() or re.search("Traceback|Error", rig.log.read_text(errors="replace")):
         raise TrialFailed(f"a process ended or logged an error, with {at_once:,} at once\n{rig.log_tail()}")
     rig.kill()
-    return Sample(at_once, slope(job_ends(rig), first, last), mib, *cores)
+    return Sample(at_once, slope(job_ends(rig), first, last) if stored is None else stored, mib, *cores)
 
 
 def watch(rig: Rig, entrant: Entrant, scenario: Scenario, at_once: int, window: float = WINDOW) -> Sample:
