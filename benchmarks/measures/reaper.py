@@ -19,7 +19,9 @@ def one_pass(rig: Rig) -> float:
     rig.redis.rpop("queue:default")  # One lock among them has no job.
     with Connection(address.parse(rig.url)) as connection:
         started = time.monotonic()
-        freed = sum(len(step.locks) for step in reap_pass(connection, time.time(), Settings.reaper_count))
+        freed = sum(
+            lost.held_lock for step in reap_pass(connection, time.time(), Settings.reaper_count) for lost in step
+        )
         seconds = time.monotonic() - started
     if freed != 1:
         raise TrialFailed(f"the pass freed {freed} locks, not 1")

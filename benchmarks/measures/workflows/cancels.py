@@ -22,13 +22,13 @@ class Kind(NamedTuple):
     cancels: int
 
 
-TRACKED = [
+WITH_RECORDS = [
     Kind("a job with result_ttl", "echo", "send_many", 60),
     Kind("a job with a caller's jid", "noop", "send_named", 60),
     Kind("a member", "noop", "fan_out", 60),
 ]
 PLAIN = Kind("a plain job", "noop", "send_many", 6)  # Few, since each is a search.
-KINDS = [*TRACKED, PLAIN]
+KINDS = [*WITH_RECORDS, PLAIN]
 
 
 def unit(kind: Kind, backlog: int) -> str:
@@ -36,7 +36,7 @@ def unit(kind: Kind, backlog: int) -> str:
 
 
 def fill(rig: Rig) -> dict[Kind, list[Handle[object]]]:
-    """The jobs on each side are tracked too, so the index is as big as the queue."""
+    """The jobs on each side have records too, so there are as many records as the queue has jobs."""
     app, handles = App(redis_url=rig.url), {}
     side = (rig.ran.count - sum(kind.cancels for kind in KINDS)) // 2
     rig.enqueue(side, job="echo", sender="send_many")
@@ -76,7 +76,7 @@ def in_any_backlog(mode: Mode) -> list[Row]:
     return [
         *(
             Ratio(f"{label}, {kind.name}", unit(kind, long), trial, [trial], SAME_TIME, unit(kind, SHORT))
-            for kind in TRACKED
+            for kind in WITH_RECORDS
         ),
         *(Reading("cancel by a search", unit(PLAIN, backlog), trial) for backlog in (long, SHORT)),
     ]
