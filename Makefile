@@ -84,6 +84,6 @@ $(VENV)/built: pyproject.toml setup.py $(CYTHON)
 # redis-py imports OpenTelemetry's SDK wherever it finds it, which would slow and swell every process under test.
 $(VENV)/dev: pyproject.toml setup.py $(CYTHON)
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --editable ".[dev,django,metrics,reload,web]"
+	$(VENV)/bin/pip install --quiet --editable ".[dev,django,metrics,reload,testing,web]"
 	$(VENV)/bin/pip install --quiet --upgrade --target $(VENV)/for-recipes opentelemetry-sdk
 	touch $(VENV)/built $@
