@@ -22,7 +22,6 @@ SCRIPTS = [
     "local ok, problem = pcall(cjson.decode, '{') return {ok, type(problem)}",
     "return {(pcall(cjson.decode, false)), (pcall(cjson.decode, '')), (pcall(cjson.encode, 1 / 0))}",
     r"""return (pcall(cjson.decode, [["\ud83d"]]))""",
-    "return cmsgpack.unpack(cmsgpack.pack({1, {ARGV[1], {}}, false, 2 ^ 53}))",
     "return {redis.call('SET', 'k', 1799094425.123456).ok, redis.call('GET', 'k'), redis.call('TYPE', 'k').ok}",
     "return {redis.call('GET', 'none') == false, redis.call('HMGET', 'none', 'a', 'b'), redis.call('SET', 'k', 1, 'NX')}",
     "local reply = redis.pcall('LPUSH', 'k', 1) return {type(reply.err), string.match(reply.err, '^%u+')}",

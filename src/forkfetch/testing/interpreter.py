@@ -1,4 +1,4 @@
-"""Lua 5.1, with the libraries that Redis gives a script.
+"""Lua 5.1, with the libraries of Redis that our scripts use.
 
 fakeredis has an EVAL too. It compiles a script for every call, and its cjson and its errors are not those of Redis.
 """
@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from hashlib import sha1
 from typing import Any
 
-import msgspec
 from hiredis import ReplyError
 from lupa import lua51
 
@@ -22,7 +21,7 @@ _ESCAPED = re.compile(rb'["\\/\0-\x1f\x7f]')
 _SHORT_ESCAPES = dict(zip(b'"\\/\b\f\n\r\t', b'"\\/bfnrt', strict=True))
 
 _SET_UP = b"""
-local run_command, sha1hex, encode, decode, pack, unpack, null = ...
+local run_command, sha1hex, encode, decode, null = ...
 
 -- Python returns its errors, since a script must get them as strings that name its own line.
 local function raising(python_function)
@@ -47,15 +46,14 @@ function redis.error_reply(text)
   return { err = text }
 end
 cjson = { encode = raising(encode), decode = raising(decode), null = null }
-cmsgpack = { pack = raising(pack), unpack = raising(unpack) }
 
 return function(script, keys, arguments)
   KEYS, ARGV = keys, arguments
   local succeeded, reply = pcall(script)
-  if succeeded or type(reply) == "userdata" then
+  if succeeded then
     return reply
   end
-  return type(reply) == "table" and reply or { err = "ERR " .. tostring(reply) }
+  return { err = "ERR " .. tostring(reply) }
 end
 """
 
@@ -94,8 +92,9 @@ class Interpreter:
         self._run_command = run_command
         self._lua = lua51.LuaRuntime(encoding=None, unpack_returned_tuples=True)
         self._null = object()
+        self._interruptions: list[BaseException] = []
         self._scripts: dict[bytes, Any] = {}
-        codecs = map(_returning_errors, (self._encode_json, self._decode_json, self._pack, self._unpack))
+        codecs = map(_returning_errors, (self._encode_json, self._decode_json))
         self._call = self._lua.execute(_SET_UP, self._command, self._sha1hex, *codecs, self._null)
 
     def load(self, source: bytes) -> bytes:
@@ -109,8 +108,8 @@ class Interpreter:
         if sha not in self._scripts:
             return ReplyError("NOSCRIPT No matching script.")
         reply = self._call(self._scripts[sha], self._lua.table_from(keys), self._lua.table_from(arguments))
-        if isinstance(reply, BaseException):  # Such as Ctrl-C, in a command.
-            raise reply
+        if self._interruptions:
+            raise self._interruptions.pop()
         return self._reply_of_script(reply)
 
     @staticmethod
@@ -121,7 +120,11 @@ class Interpreter:
         if not all(type(word) in (bytes, int, float) for word in words):
             return self._lua.table_from({b"err": b"ERR Lua redis lib command arguments must be strings or integers"})
         command = [word if isinstance(word, bytes) else b"%.17g" % word for word in words]  # type: ignore[str-format]
-        reply = self._run_command(command)
+        try:
+            reply = self._run_command(command)
+        except BaseException as error:  # Such as Ctrl-C, which a script's pcall would swallow.
+            self._interruptions[:] = [error]
+            raise
         if isinstance(reply, bytes) and command[0] in _ANSWERED_WITH_A_STATUS:
             return self._lua.table_from({b"ok": reply})
         return self._reply_for_script(reply)
@@ -168,12 +171,6 @@ class Interpreter:
         """As cjson does: every number is a float, and bytes that are not UTF-8 pass."""
         return self._to_lua(json.loads(text.decode(errors="surrogateescape"), parse_int=float, strict=False))
 
-    def _pack(self, value: Any) -> bytes:
-        return msgspec.msgpack.encode(self._from_lua(value))
-
-    def _unpack(self, packed: bytes) -> Any:
-        return self._to_lua(msgspec.msgpack.decode(packed))
-
     def _to_lua(self, value: Any) -> Any:
         if isinstance(value, str):
             return value.encode(errors="surrogateescape")
@@ -182,6 +179,3 @@ class Interpreter:
         if isinstance(value, dict):
             return self._lua.table_from({self._to_lua(key): self._to_lua(item) for key, item in value.items()})
         return self._null if value is None else value
-
-    def _from_lua(self, value: Any) -> Any:
-        return {key: self._from_lua(item) for key, item in value.items()} if _is_table(value) else value
