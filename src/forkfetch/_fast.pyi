@@ -10,7 +10,6 @@ from forkfetch.producer.filling import Added
 from forkfetch.protocol.payloads import Payload
 from forkfetch.protocol.places import Place
 from forkfetch.system._table import Row
-from forkfetch.worker.admission import Admission
 from forkfetch.worker.driver import Driver
 from forkfetch.worker.outcomes import Outcomes
 from forkfetch.worker.result_waits import ResultWaits
@@ -18,6 +17,10 @@ from forkfetch.worker.result_waits import ResultWaits
 _T = TypeVar("_T")
 
 @type_check_only
+class _Admission(Protocol):
+    def before_decoding(self, run: Run) -> bool: ...
+    def before_calling(self, run: Run) -> bool: ...
+
 class _Host(Protocol):
     @property
     def result_waits(self) -> ResultWaits: ...
@@ -83,7 +86,7 @@ class Executor:
         row: Row,
         wait: Callable[[Awaitable[Any]], Any],
         *,
-        admission: Admission | None = None,
+        admission: _Admission | None = None,
         host: _Host | None = None,
         default_timeout: float = 0,
         plans: dict[str, Any] | None = None,

@@ -12,7 +12,19 @@ from typing import get_args
 
 import pytest
 
-from forkfetch import App, Discard, DuplicateJob, EnqueueError, JobFailed, Requeue, Retry, Unique, current_job
+from forkfetch import (
+    App,
+    Concurrency,
+    Discard,
+    DuplicateJob,
+    EnqueueError,
+    JobFailed,
+    Rate,
+    Requeue,
+    Retry,
+    Unique,
+    current_job,
+)
 from forkfetch.errors import UnknownJob
 from forkfetch.protocol.payloads import OnConflict
 from forkfetch.testing import capture
@@ -238,3 +250,32 @@ def test_pytest_finds_the_fixture_and_each_test_starts_empty(tmp_path):
         found = project.run(sys.executable, "-m", "pytest")
         assert found.returncode == 0, found.stdout
         assert project.values("done") == [1, 2]
+
+
+@pytest.mark.parametrize("missing", ["fakeredis", "lupa"])
+def test_without_the_extra_pytest_still_works_and_capture_names_the_extra(tmp_path, missing):
+    with Project(tmp_path, None) as project:
+        project.define()
+        (tmp_path / "test_user.py").write_text("def test_other(): pass\ndef test_jobs(forkfetch_jobs): pass\n")
+        code = f"import sys, pytest; sys.modules[{missing!r}] = None; pytest.main(['-o', 'forkfetch_app=jobs'])"
+        output = project.run(sys.executable, "-c", code).stdout
+        assert f"ConfigError: capture needs {missing}. Install the testing extra" in output
+        assert "1 passed, 1 error" in output
+
+
+def test_limits_do_not_apply(app, jobs):
+    @app.job(limits=[Concurrency(1), Rate(1, per=3600)], result_ttl=60)
+    def countdown(number: int) -> int:
+        return countdown.enqueue(number - 1).result(timeout=5) + 1 if number else 0
+
+    assert countdown.enqueue(3).result(timeout=5) == 3
+
+
+def test_a_plain_job_that_is_cancelled_as_it_runs_is_not_retried(app, jobs):
+    @app.job
+    def fails():
+        assert app.handle(current_job().jid).cancel(running=True)
+        raise ValueError
+
+    fails.enqueue()
+    assert (jobs.drain(), jobs.enqueued, jobs.dead) == (1, [], [])

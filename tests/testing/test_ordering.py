@@ -1,10 +1,10 @@
 """Priorities, turns, expiry, debouncing and schedules under capture()."""
 
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from forkfetch import Debounce, JobFailed, Requeue
+from forkfetch import Debounce, JobFailed, Requeue, Unique
 from tests.testing.test_capture import app, jobs
 
 __all__ = ["app", "jobs"]
@@ -77,3 +77,60 @@ def test_schedules_are_shown_and_never_tick(app, jobs):
     }
     assert (app.unschedule("often"), app.unschedule("often"), list(jobs.schedules)) == (True, False, ["nightly"])
     assert jobs.drain() == 0
+
+
+def test_all_queues_count_as_one(app, jobs):
+    ran = []
+    work = app.job(lambda tenant, label: ran.append(label), name="work", fair_by="tenant")
+    work.using(queue="x").enqueue_many([("a", "a0"), ("a", "a1")])
+    app.batch([work.using(queue="y").bind("b", "b0"), work.using(queue="y").bind("a", "a2")])
+    work.using(queue="z", priority=1).enqueue("a", "high")
+    work.using(queue="z", delay=1).enqueue("a", "later")
+    assert [job.queue for job in jobs.enqueued] == ["x", "x", "y", "y", "z", "z"]
+    jobs.drain()
+    assert ran == ["high", "a0", "b0", "a1", "a2", "later"]
+
+
+def test_jobs_that_are_due_together_run_by_priority_and_then_in_order(app, jobs):
+    ran, moment = [], datetime(2040, 1, 1, tzinfo=timezone.utc)
+    work = app.job(lambda label: ran.append(label), name="work")
+    for when in ({"delay": 1 / 3}, {"at": moment}):
+        work.using(**when).enqueue_many((number,) for number in range(300))
+        work.using(**when).enqueue(300)
+        work.using(**when, priority=1).enqueue("high")
+    assert {(job.delay, job.at) for job in jobs.enqueued} == {(1 / 3, None), (None, moment)}
+    jobs.drain()
+    assert ran == ["high", *range(301)] * 2
+
+
+def test_a_moment_that_a_job_takes_from_the_real_clock_counts_from_after_the_jumps(app, jobs):
+    ran = []
+    work = app.job(lambda label: ran.append(label), name="work")
+
+    @app.job
+    def tomorrow():
+        now = datetime.now(timezone.utc)
+        work.using(at=now + timedelta(minutes=2), expires=now + timedelta(minutes=3)).enqueue("second")
+        work.using(delay=60).enqueue("first")
+
+    tomorrow.using(delay=86400).enqueue()
+    jobs.drain()
+    assert ran == ["first", "second"]
+
+
+def test_a_job_that_is_cancelled_deep_in_a_queue_is_neither_shown_nor_run(app, jobs):
+    ran = []
+    work = app.job(lambda number: ran.append(number), name="work", result_ttl=60)
+    handles = [work.enqueue(number) for number in range(1100)]
+    assert handles[500].cancel()
+    left = [number for number in range(1100) if number != 500]
+    assert [job.args[0] for job in jobs.enqueued] == left
+    assert (jobs.drain(), ran) == (1099, left)
+
+
+def test_the_clock_does_not_jump_to_a_job_that_was_cancelled(app, jobs):
+    once = app.job(lambda: None, name="once", unique=Unique("until_expired", ttl=60))
+    once.enqueue()
+    assert app.job(lambda: None, name="never").using(delay=3600).enqueue().cancel()
+    assert jobs.drain() == 1
+    assert once.enqueue().duplicate

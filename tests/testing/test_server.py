@@ -1,5 +1,7 @@
 """The Redis inside capture() answers a script as a real one does."""
 
+import time
+
 import pytest
 
 from forkfetch.redis import Connection
@@ -23,7 +25,8 @@ SCRIPTS = [
     "return {(pcall(cjson.decode, false)), (pcall(cjson.decode, '')), (pcall(cjson.encode, 1 / 0))}",
     r"""return (pcall(cjson.decode, [["\ud83d"]]))""",
     "return {redis.call('SET', 'k', 1799094425.123456).ok, redis.call('GET', 'k'), redis.call('TYPE', 'k').ok}",
-    "return {redis.call('GET', 'none') == false, redis.call('HMGET', 'none', 'a', 'b'), redis.call('SET', 'k', 1, 'NX')}",
+    "return {redis.call('GET', 'none') == false, redis.call('HMGET', 'none', 'a', 'b')}",
+    "return {redis.call('SET', 'k', 1, 'NX')}",
     "local reply = redis.pcall('LPUSH', 'k', 1) return {type(reply.err), string.match(reply.err, '^%u+')}",
     "local ok, problem = pcall(redis.call, 'LPUSH', 'k', 1) return {ok, string.match(problem, 'WRONGTYPE')}",
     "return (pcall(redis.call, 'SET', 'k', false))",
@@ -58,8 +61,19 @@ def test_a_script_that_fails_is_refused(inside, script, message):
         InProcessConnection(inside).call("EVAL", script, 0)
 
 
-def test_time_follows_the_jump(inside):
-    connection, time = InProcessConnection(inside), "return redis.call('TIME')[1] + 0"
-    before = connection.call("EVAL", time, 0)
+def test_only_locks_expire_and_only_by_a_jump(inside):
+    connection = InProcessConnection(inside)
+    lock, result = connection.keys.lock + "digest", connection.keys.result + "jid"
+    for key in (lock, result):
+        connection.call("SET", key, "value", "PX", 1)
+    time.sleep(0.01)  # Longer than their lifetimes.
+    assert connection.call("EXISTS", lock, result) == 2
     inside.jump_to(86400)
-    assert 86400 <= connection.call("EVAL", time, 0) - before < 86400 + 120
+    assert (connection.call("EXISTS", lock), connection.call("EXISTS", result)) == (0, 1)
+
+
+def test_time_follows_the_jump(inside):
+    connection, script = InProcessConnection(inside), "return redis.call('TIME')[1] + 0"
+    before = connection.call("EVAL", script, 0)
+    inside.jump_to(86400)
+    assert 86400 <= connection.call("EVAL", script, 0) - before < 86400 + 120

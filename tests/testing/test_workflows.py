@@ -2,10 +2,14 @@
 
 import pytest
 
+from forkfetch import current_job
 from forkfetch.testing import capture
+from tests.testing.test_capture import app, jobs
 from tests.workflows.conftest import HOOK, SOURCE, callbacks
 from tests.workflows.test_batches import ADDING, STEPS
 from tests.workflows.test_member_endings import MEMBERS
+
+__all__ = ["app", "jobs"]
 
 MORE = """
 @app.job(backoff=lambda *_: 0)
@@ -64,7 +68,7 @@ def test_capture_agrees_with_real_workers(project):
     assert len(in_memory) > 80
 
 
-def test_notices_are_neither_shown_nor_counted_and_a_hook_that_raises_fails_the_test(project):
+def test_hook_jobs_are_neither_shown_nor_counted_and_a_hook_that_raises_fails_the_test(project):
     jobs = project.define(SOURCE + HOOK)
     with capture(jobs.app) as captured:
         assert jobs.noop.enqueue().cancel()
@@ -77,3 +81,26 @@ def test_notices_are_neither_shown_nor_counted_and_a_hook_that_raises_fails_the_
         jobs.noop.enqueue()
         with pytest.raises(ZeroDivisionError):
             captured.drain()
+
+
+def test_a_batch_that_takes_many_steps_to_fill_and_to_release_ends(app, jobs):
+    member = app.job(lambda number: number, name="member", result_ttl=60)
+
+    @app.job
+    def spread():
+        current_job().batch.add(member.bind(number) for number in range(1100))
+
+    batch = app.batch([spread.bind()])
+    assert (jobs.drain(limit=1), len(jobs.enqueued)) == (1, 1100)
+    assert batch.wait().succeeded == 1101
+    assert list(batch.results()) == list(range(1100))
+
+
+def test_a_hook_sees_the_queue_of_the_job_that_ended(app, jobs):
+    queues = []
+    app.on_finish(lambda job, outcome: queues.append((job.queue, outcome)))
+    work = app.job(lambda: None, name="work", queue="mail", priority=1)
+    work.enqueue()
+    assert work.using(delay=60, queue="slow").enqueue().cancel()
+    assert jobs.drain() == 1
+    assert queues == [("slow", "cancelled"), ("mail", "succeeded")]

@@ -74,9 +74,11 @@ def prepare(run: "Run | None", value: object) -> Checkpoint:
         raise RuntimeError("Only a job that is running can store a checkpoint, and not one of its hooks.")
     if not run.job.has_jid:
         raise RuntimeError("This job has no jid to keep a checkpoint under. Have its producer give it one.")
-    assert run.executor.host is not None
+    host, captured = run.executor.host, run.executor.client.captured
+    place = host.place if host else captured and captured.working_list
+    assert place is not None
     number = time.monotonic_ns() // 1000
-    return Checkpoint(run.job.jid, run.job.name, run.text, run.executor.host.place, number, encoded(value))
+    return Checkpoint(run.job.jid, run.job.name, run.text, place, number, encoded(value))
 
 
 def store(run: "Run", point: Checkpoint) -> None:

@@ -118,7 +118,7 @@ class Handle(Generic[R_co]):
         """Like `result`, but leaves the event loop free, and holds no thread or connection while it waits."""
         began, deadline = time.monotonic(), deadline_after(timeout)
         self._check_tracked()
-        if self._client.is_captured:
+        if self._client.captured:
             # There the wait runs the jobs: one at a time, and away from this loop, as they may start their own.
             async with _capture_locks.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
                 return await asyncio.to_thread(self.result, timeout)

@@ -32,7 +32,7 @@ def _hooks_and_job(name: str, jid: str, was_announced: bool) -> tuple[list[Hook]
     assert context._run is not None
     executor = context._run.executor
     client = executor.client
-    if not (executor.registry.on_finish or client.is_captured) and client.pool.read(finish_hooks.are_elsewhere, name):
+    if not executor.registry.on_finish and client.pool.read(finish_hooks.are_elsewhere, name):
         raise Requeue(_PAUSE_FOR_HOOKS)  # In a deploy, another master has the hooks that this one lacks.
     job = readable(context._run.job.object_text("ended_job"))
     context.name, context.jid = name, jid

@@ -1,6 +1,7 @@
 """Moves due jobs to their queues, and keeps the dead set within its cap."""
 
 import time
+from collections.abc import Iterable
 
 from forkfetch.logs.logger import log
 from forkfetch.protocol import moves, places, schedule
@@ -22,13 +23,18 @@ def _promotion(place: Place, text: bytes) -> Move:
     )
 
 
+def promotions(due: Iterable[tuple[Place, bytes]]) -> list[Move]:
+    """The moves for jobs that are given in the order that they fell due."""
+    made = [_promotion(place, text) for place, text in due]
+    to_front = [move for move in reversed(made) if move.how.to == "front"]  # The first to be due ends up first.
+    return [move for move in made if move.how.to != "front"] + to_front
+
+
 def promote(connection: Connection, name: places.SetName, largest: int) -> None:
     """One step. Other masters may read the same jobs; each still moves once."""
     place = places.of_set(connection.keys, name)
-    promotions = [_promotion(place, text) for text in schedule.due(connection, place, _STEP, largest)]
-    to_front = [move for move in reversed(promotions) if move.how.to == "front"]  # The first to be due ends up first.
-    promotions = [move for move in promotions if move.how.to != "front"] + to_front
-    for move, answer in zip(promotions, moves.apply(connection, promotions), strict=True):
+    step = promotions((place, text) for text in schedule.due(connection, place, _STEP, largest))
+    for move, answer in zip(step, moves.apply(connection, step), strict=True):
         if move.how.to == "dead" and answer is Answer.MOVED:
             log.error("Moved an entry of %s that is not a job to the dead set, unchanged.", place.key)
 

@@ -25,6 +25,7 @@ from forkfetch.protocol.enqueue import REJECTED, EnqueueOptions, Expiry, Prepare
 from forkfetch.protocol.header import ASYNC_FORM, MUST_ASK, NAMED_BY_CALLER, Header, limits_text, new_token
 from forkfetch.protocol.lane_ids import Lane
 from forkfetch.protocol.payloads import BatchRef, NewPayload, encode, new_jid, without_markup
+from forkfetch.protocol.places import Place
 from forkfetch.redis.choices import RedisChoice, resolve
 from forkfetch.redis.errors import Misconfigured, Redirected, Refused, StoreError, is_full
 from forkfetch.redis.pool import Pool, Unreachable
@@ -71,6 +72,13 @@ class NewJob(NamedTuple):
 
 
 CallEnqueueHooks = Callable[[list[Hook], NewJob], dict[str, Any]]  # It gives the job's meta.
+
+
+class Captured(NamedTuple):
+    """Under `capture` no worker runs the jobs, so a caller that would wait for so many seconds runs the next job."""
+
+    working_list: Place
+    run_next_job: Callable[[float], None]
 
 
 def enqueue_error(error: StoreError) -> EnqueueError:
@@ -143,6 +151,7 @@ class Client:
         self._call_enqueue_hooks = call_enqueue_hooks
         self.redis = RedisChoice()
         self.connections: Pool | None = None
+        self.captured: Captured | None = None
         self._batcher: Batcher | None = None
         self.uncommitted_jobs, self.uncommitted_batches = AwaitingCommit(), AwaitingCommit()
 
@@ -152,11 +161,6 @@ class Client:
             pool = Pool(resolve(self.redis))
             self.connections = self.connections or pool  # Another thread may have come first.
         return self.connections
-
-    @property
-    def is_captured(self) -> bool:
-        """`capture` puts its memory in the pool's place."""
-        return not isinstance(self.pool, Pool)
 
     @property
     def batcher(self) -> Batcher:
@@ -228,8 +232,6 @@ class Client:
         return holders
 
     async def asubmit(self, job: PreparedJob) -> bytes:
-        if self.is_captured:
-            return self.submit((job,))[0]
         try:
             holder = await self.batcher.enqueue(job)
         except StoreError as error:
@@ -249,30 +251,26 @@ class Client:
         return self.pool.use(cancels.cancel, jid, if_running, may_search) or bool(uncommitted)
 
     async def aread_status(self, jid: str) -> status.Report:
-        return self.read_status(jid) if self.is_captured else await self.batcher.watch(jid, time.monotonic(), 0)
+        return await self.batcher.watch(jid, time.monotonic(), 0)
 
     async def aadd_note(self, jid: str, note: bytes) -> list[bytes]:
-        if self.is_captured:
-            return self.pool.use(notes.add, jid, note)
         return cast(list[bytes], await self.batcher.ask(notes.add_to_each, (jid, note), len(note)))
 
     async def aread_notes(self, jid: str) -> list[bytes]:
-        if self.is_captured:
-            return self.pool.read(notes.read, jid)
         jid.encode()  # One that cannot be sent must fail here, and not its whole batch.
         return cast(list[bytes], await self.batcher.ask(notes.read_each, jid))
 
     def wait_for_end(self, jid: str, began: float, seconds: float) -> None:
         """Return when the job ends, or after `seconds`. The caller has been waiting for it since `began`."""
-        if self.is_captured:
-            self.pool.use(status.wait_for_end, jid, seconds)
+        if self.captured:
+            self.captured.run_next_job(seconds)
         elif not self.pool.try_blocking(status.wait_for_end, jid, seconds):
             self.batcher.watch_from_thread(jid, began, seconds)
 
     def pause(self, seconds: float) -> None:
-        """Between two looks at something that jobs will change. Under `capture` this runs the next."""
-        if self.is_captured:
-            self.pool.use(status.wait_for_end, "", seconds)
+        """Between two looks at something that jobs will change."""
+        if self.captured:
+            self.captured.run_next_job(seconds)
         else:
             time.sleep(seconds)
 

@@ -2,31 +2,30 @@
 
 import contextlib
 import contextvars
-import math
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime, timezone
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from forkfetch._fast import Executor, Run
 from forkfetch.api import running
 from forkfetch.api.app import App
-from forkfetch.api.schedules import Interval
+from forkfetch.api.schedules import Interval, read_timing
 from forkfetch.api.values import whole_number
-from forkfetch.errors import Discard, Expired, JobCancelled, JobFailed, Requeue, Retry, UnknownJob
-from forkfetch.protocol import batches, cancels, checkpoints, enqueue, notes, schedules, status
+from forkfetch.errors import ConfigError, Discard, Expired, JobCancelled, JobFailed, Requeue, Retry, UnknownJob
+from forkfetch.producer.client import Captured
 from forkfetch.protocol.failures import Failure
-from forkfetch.protocol.payloads import Payload
-from forkfetch.protocol.places import Place
-from forkfetch.redis.pool import Pool
-from forkfetch.system._progress import TABLE_BYTES, ProgressTable
+from forkfetch.protocol.moves import Answer
+from forkfetch.protocol.payloads import Payload, readable
+from forkfetch.system._table import JobTable, table_bytes
 from forkfetch.system.shared_state import Outcome
-from forkfetch.testing.memory_queues import Entry
-from forkfetch.testing.memory_store import Memory
-from forkfetch.worker import additions, decisions
+from forkfetch.worker import additions, admission, decisions
 from forkfetch.worker.event_loop import EventLoop
+
+if TYPE_CHECKING:
+    from forkfetch.testing.backlog import Backlog
 
 T = TypeVar("T")
 
@@ -66,6 +65,18 @@ def _date(moment: float | None) -> datetime | None:
     return None if moment is None else datetime.fromtimestamp(moment, timezone.utc)
 
 
+def _new_backlog(app: App) -> "Backlog":
+    """pytest imports this module wherever forkfetch is installed, so the extra is imported only here."""
+    try:
+        from forkfetch.testing.backlog import Backlog
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in ("fakeredis", "lupa"):
+            raise
+        advice = 'Install the testing extra: pip install ".[testing]".'
+        raise ConfigError(f"capture needs {error.name}. {advice}") from None
+    return Backlog(app._registry.payload_limits)
+
+
 class _LoopOnAThread(EventLoop):
     """The test may have an event loop of its own."""
 
@@ -81,16 +92,25 @@ class _LoopOnAThread(EventLoop):
             self._thread.submit(super().close).result()
 
 
-class _Diversion:
-    """Takes the place of an app's connections."""
+class _Admission:
+    """It asks for no permit, since limits do not apply."""
 
-    def __init__(self, stand_ins: dict[object, Callable[..., Any]]) -> None:
-        self._stand_ins = stand_ins
+    def __init__(self, backlog: "Backlog") -> None:
+        self._backlog = backlog
 
-    def use(self, operation: object, /, *args: Any) -> Any:
-        return self._stand_ins[operation](*args)
+    def before_decoding(self, run: Run) -> bool:
+        return True
 
-    read = use
+    def before_calling(self, run: Run) -> bool:
+        needs = admission.needs_without_limits(run)
+        return not (needs.record or needs.claim or needs.unlock) or self._backlog.admit(run.job, needs)
+
+
+class _Attempt(NamedTuple):
+    """A job that was not admitted has had no run. `error` is what the test should hear of."""
+
+    has_run: bool
+    error: BaseException | None = None
 
 
 class Capture:
@@ -98,49 +118,29 @@ class Capture:
 
     def __init__(self, app: App) -> None:
         self._app = app
-        self._memory = memory = Memory(app._registry)
+        self._backlog = _new_backlog(app)
         self._event_loop = _LoopOnAThread()
-        self._table = ProgressTable(memoryview(bytearray(TABLE_BYTES)))  # No master reads it, so nothing times out.
-        self._diversion = _Diversion(
-            {
-                enqueue.enqueue: memory.enqueue,
-                status.read: memory.record,
-                status.wait_for_end: self._run_for_result,
-                cancels.cancel: memory.cancel,
-                checkpoints.read: memory.checkpoint,
-                checkpoints.write: memory.write_checkpoint,
-                batches.fill: memory.batches.fill,
-                batches.abandon: memory.batches.abandon,
-                batches.begin_cancelling: memory.batches.begin_cancelling,
-                batches.status: memory.batches.status,
-                batches.results: memory.batches.results,
-                notes.add: memory.add_note,
-                notes.read: memory.notes,
-                schedules.store: memory.set_schedule,
-                schedules.remove: memory.remove_schedule,
-            }
-        )
+        self._row = JobTable(bytearray(table_bytes(1))).add_row()  # No master reads it, so nothing times out.
 
     @property
     def enqueued(self) -> list[CapturedJob]:
         """The jobs that are waiting to run, oldest first."""
-        return [self._show(entry) for entry in list(self._memory.pending.values())]
+        return [self._show_enqueued(job) for job in self._backlog.waiting()]
 
     @property
     def dead(self) -> list[CapturedJob]:
-        return [self._show(entry) for entry in self._memory.dead]
+        return [self._show_enqueued(job) for job in self._backlog.dead()]
 
     @property
     def schedules(self) -> dict[str, CapturedSchedule]:
         """Those that `app.schedule` has set, by name. None of them ticks."""
         shown = {}
-        for name, (timing, template) in list(self._memory.schedules.items()):
-            options = template.options
-            job = self._show(Entry(0, Payload(bytes(template.payload)), options.queue, options.delay))
-            if isinstance(timing, Interval):
-                shown[name] = CapturedSchedule(job=job, every=timing.seconds)
+        for record in self._backlog.schedules():
+            job = self._show(Payload(bytes(record.job.payload)), record.job.options.delay, None)
+            if isinstance(timing := read_timing(record.expression, record.tz), Interval):
+                shown[record.name] = CapturedSchedule(job=job, every=timing.seconds)
             else:
-                shown[name] = CapturedSchedule(job=job, cron=timing.expression, tz=timing.tz)
+                shown[record.name] = CapturedSchedule(job=job, cron=timing.expression, tz=timing.tz)
         return shown
 
     def drain(self, *, limit: int | None = None, raise_errors: bool = True) -> int:
@@ -148,84 +148,96 @@ class Capture:
 
         A job's exception is raised here, after its hooks. With `raise_errors=False` it is retried instead.
         """
-        most = math.inf if limit is None else whole_number(limit, "limit", least=0)
-        endless = len(self._memory.pending) + _MOST_EXTRA_RUNS if limit is None else math.inf
+        if limit is not None:
+            return self._run_jobs(whole_number(limit, "limit", least=0), raise_errors)
+        most = len(self._backlog.waiting()) + _MOST_EXTRA_RUNS
+        runs = self._run_jobs(most, raise_errors)
+        if runs == most and (left := self._backlog.waiting()):
+            raise RuntimeError(
+                f"{left[0].name} is still waiting after {runs:,} runs. If jobs never end, use drain(limit=N)."
+            )
+        return runs
+
+    def _run_jobs(self, most: int, raise_errors: bool) -> int:
         runs = 0
-        self._run_notices()
-        while self._memory.pending and runs < most:
-            if runs == endless:
-                name = next(iter(self._memory.pending.values())).job.name
-                raise RuntimeError(
-                    f"{name} is still waiting after {runs:,} runs. If jobs never end, use drain(limit=N)."
-                )
-            runs += 1
+        self._run_hook_jobs()
+        while runs < most and (job := self._backlog.fetch()):
             self._app._import_included()
-            error = self._run(self._memory.start_next(), self._carry_out)
-            self._run_notices()
+            has_run, error = self._run(job, job.queue, self._carry_out)
+            runs += has_run
+            self._run_hook_jobs()
             if error is not None and raise_errors:
                 raise error
         return runs
 
-    def _run_for_result(self, jid: str, seconds: float) -> None:
-        if not self.drain(limit=1, raise_errors=False):
+    def _run_instead_of_waiting(self, seconds: float) -> None:
+        if not self._run_jobs(1, raise_errors=False):
             time.sleep(min(seconds, 0.01))  # Another thread is running it.
 
     def _executor(self, event_loop: EventLoop) -> Executor:
-        executor = Executor(self._app._client, self._table, event_loop.wait)
-        executor.clock = self._memory.clock
+        executor = Executor(self._app._client, self._row, event_loop.wait, admission=_Admission(self._backlog))
+        executor.clock = self._backlog.clock
         return executor
 
-    def _show(self, entry: Entry) -> CapturedJob:
+    def _show_enqueued(self, job: Payload) -> CapturedJob:
+        timing = self._backlog.timing(job)
+        return self._show(job, timing.delay, timing.at)
+
+    def _show(self, payload: Payload, delay: float | None, at: float | None) -> CapturedJob:
         executor = self._executor(self._event_loop)
-        run = executor.new_run(entry.job.text, entry.queue)
+        run = executor.new_run(payload.text, payload.queue)
         executor.read(run)
         with contextlib.suppress(UnknownJob):
             executor.decode(run)
         job, kind, message = run.job_context, run.job.get("error_class", str), run.job.get("error_message", str)
         return CapturedJob(
             name=job.name, args=job.args, kwargs=job.kwargs, queue=job.queue, jid=job.jid, meta=job.meta,
-            attempt=job.attempt, delay=entry.delay, error=kind and str(Failure(kind, message or "")),
-            at=_date(entry.at), priority=run.job.lane.priority, fair_key=run.job.lane.key or None,
+            attempt=job.attempt, delay=delay, error=kind and str(Failure(kind, message or "")),
+            at=_date(at), priority=run.job.lane.priority, fair_key=run.job.lane.key or None,
             expires_at=_date(run.job.get("start_by", float)),
         )  # fmt: skip
 
-    def _run_notices(self) -> None:
-        while self._memory.notices:
-            self._run(self._memory.notices.popleft(), lambda run, _: run.executor.perform(run))
+    def _run_hook_jobs(self) -> None:
+        while job := self._backlog.take_hook_job():
+            ended = readable(job.object_text("ended_job")) or job
+            self._run(job, ended.queue, lambda run: run.executor.perform(run))
 
-    def _run(self, entry: Entry, carry_out: Callable[[Run, Entry], T]) -> T:
+    def _run(self, job: Payload, queue: str, carry_out: Callable[[Run], T]) -> T:
         with contextlib.ExitStack() as cleanup:
             event_loop = self._event_loop
             if running.current_run.get() is not None:  # One job is waiting for another's result.
                 event_loop = cleanup.enter_context(contextlib.closing(_LoopOnAThread()))
             executor = self._executor(event_loop)
-            run = executor.current = executor.new_run(entry.job.text, entry.queue)
+            run = executor.current = executor.new_run(job.text, queue)
             running.executors.append(executor)
             cleanup.callback(running.executors.remove, executor)
-            return carry_out(run, entry)
+            return carry_out(run)
 
-    def _carry_out(self, run: Run, entry: Entry) -> BaseException | None:
-        """Returns what a test should hear of. A worker only logs what a hook or a backoff raises; here it fails."""
-        place = Place("working", "", run.queue)
+    def _carry_out(self, run: Run) -> _Attempt:
         try:
-            run.executor.perform(run)
+            if not run.executor.perform(run):
+                return _Attempt(has_run=False)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            run.is_over = True
-            decision = decisions.decide(run, place, error, decisions.retry_delay)
-            if not self._memory.apply(entry, decision.move):
-                return None
-            for hook in decision.hooks(self._app._registry):
-                run.call(hook, run.job_context, error)
-            if decision.outcome is Outcome.DEAD and isinstance(error, Retry):
-                return JobFailed(f"{entry.job} raised Retry and has no retries left.")
-            return None if isinstance(error, Retry | Requeue | Discard | JobCancelled | Expired) else error
-        ending = decisions.success(run, place)
+            return self._settle_failure(run, error)
+        ending = decisions.success(run, self._backlog.working_list)
         if run.additions is not None and run.additions.entries:
-            ending.how.adds = additions.set_aside(run)
-        self._memory.apply(entry, ending)
-        return None
+            ending.how.adds = additions.hand_over(run)
+        self._backlog.move(run.job, ending)
+        return _Attempt(has_run=True)
+
+    def _settle_failure(self, run: Run, error: BaseException) -> _Attempt:
+        """A worker only logs what a hook or a backoff raises. Here that fails the test."""
+        run.is_over = True
+        decision = decisions.decide(run, self._backlog.working_list, error, decisions.retry_delay)
+        if (answer := self._backlog.move(run.job, decision.move)) in (Answer.GONE, Answer.CANCELLED):
+            return _Attempt(has_run=answer is Answer.CANCELLED)
+        for hook in decision.hooks(self._app._registry):
+            run.call(hook, run.job_context, error)
+        if decision.outcome is Outcome.DEAD and isinstance(error, Retry):
+            return _Attempt(True, JobFailed(f"{run.job} raised Retry and has no retries left."))
+        return _Attempt(True, None if isinstance(error, Retry | Requeue | Discard | JobCancelled | Expired) else error)
 
 
 @contextlib.contextmanager
@@ -234,9 +246,11 @@ def capture(app: App, /) -> Iterator[Capture]:
     if not isinstance(app, App):
         raise TypeError(f"capture takes your App, not a {type(app).__name__}.")
     jobs, client = Capture(app), app._client
-    connections, client.connections = client.connections, cast(Pool, jobs._diversion)
+    before = client.connections, client.captured
+    client.connections = jobs._backlog.pool
+    client.captured = Captured(jobs._backlog.working_list, jobs._run_instead_of_waiting)
     try:
         yield jobs
     finally:
-        client.connections = connections
+        client.connections, client.captured = before
         jobs._event_loop.close()

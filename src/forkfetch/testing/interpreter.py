@@ -11,7 +11,7 @@ from hashlib import sha1
 from typing import Any
 
 from hiredis import ReplyError
-from lupa import lua51
+from lupa import lua51  # type: ignore[import-untyped]
 
 # Runs one command for a script. A refusal is returned, and not raised.
 RunCommand = Callable[[list[bytes]], Any]

@@ -1,9 +1,10 @@
-"""A Redis inside this process, with a clock that can jump, and the connections to it. No socket is opened."""
+"""A Redis inside this process, with a clock that can jump, and the connection to it. No socket is opened."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any
 
 import fakeredis
 import hiredis
@@ -13,15 +14,16 @@ from forkfetch.redis import Connection
 from forkfetch.redis._resp import pack
 from forkfetch.redis.address import Address
 from forkfetch.redis.errors import explain
-from forkfetch.redis.pool import Pool
 from forkfetch.testing.interpreter import Interpreter
 
-P = ParamSpec("P")
-T = TypeVar("T")
+_LONG_LIFETIME = b"100000000000"  # Three years, if these are milliseconds.
 
 
 class Server:
-    """fakeredis holds the data. `on_command` sees each command that it has accepted. Only locks expire."""
+    """fakeredis holds the data. `on_command` sees each command that it has accepted.
+
+    Only locks expire, and only as the clock jumps, so that a slow test ends as a quick one does.
+    """
 
     def __init__(self, on_command: Callable[[list[bytes]], None]) -> None:
         self.address = Address("capture", None, {})
@@ -32,17 +34,19 @@ class Server:
         self._interpreter = Interpreter(self._run_plain)
         self._data = fakeredis.FakeRedisConnection(server=fakeredis.FakeServer(), protocol=2)
         self._lock_prefix = self.address.keys.lock.encode()
+        self._lock_ends: dict[bytes, float] = {}  # By key, the value of `jumped` at which the lock lapses.
 
     def clock(self) -> float:
         return time.time() + self.jumped
 
+    def next_lock_end(self) -> float:
+        return min(self._lock_ends.values(), default=math.inf)
+
     def jump_to(self, jumped: float) -> None:
-        """fakeredis expires keys by the real clock, so the locks that lapse in the jump are deleted here."""
         with self.lock:
             self.jumped = max(self.jumped, jumped)
-            for digest in self._ask(b"ZRANGEBYSCORE", self.address.keys.locks, "-inf", self.clock()):
-                self._ask(b"DEL", self._lock_prefix + digest)
-                self._ask(b"ZREM", self.address.keys.locks, digest)
+            for key in [key for key, end in self._lock_ends.items() if end <= jumped]:
+                self._run_plain([b"DEL", key])
 
     def run(self, command: list[bytes]) -> Any:
         """Returns the reply, which may be a ReplyError."""
@@ -55,23 +59,22 @@ class Server:
             return self._interpreter.run(sha, rest[: int(key_count)], rest[int(key_count) :])
 
     def _run_plain(self, command: list[bytes]) -> Any:
-        if command[0] == b"TIME":
+        name = command[0]
+        if name == b"TIME":
             return f"{self.command_time:.6f}".encode().split(b".")
-        if command[0] in (b"EXPIRE", b"PEXPIRE") and not command[1].startswith(self._lock_prefix):
-            return self._ask(b"EXISTS", command[1])
-        reply = self._ask(*command)
-        if command[0] == b"SET" and not command[1].startswith(self._lock_prefix):
-            self._ask(b"PERSIST", command[1])
-        if not isinstance(reply, hiredis.ReplyError):
-            self._on_command(command)
-        return reply
-
-    def _ask(self, *command: object) -> Any:
-        self._data.send_packed_command([pack(command)], check_health=False)
+        if name in (b"SET", b"DEL"):
+            self._lock_ends.pop(command[1], None)
+        if name in (b"EXPIRE", b"PEXPIRE") or (name == b"SET" and command[-2] == b"PX"):
+            if command[1].startswith(self._lock_prefix):
+                self._lock_ends[command[1]] = self.jumped + int(command[-1]) / 1000
+            command[-1] = _LONG_LIFETIME
+        self._data.send_packed_command([pack(tuple(command))], check_health=False)  # type: ignore[no-untyped-call]
         try:
-            return self._data.read_response()
+            reply = self._data.read_response()
         except redis.ResponseError as error:  # redis-py has taken off the commonest code.
             return hiredis.ReplyError(str(error) if str(error).startswith("WRONGTYPE") else f"ERR {error}")
+        self._on_command(command)
+        return reply
 
 
 class InProcessConnection(Connection):
@@ -94,12 +97,3 @@ class InProcessConnection(Connection):
         reader.feed(command)
         reply = self._server.run(reader.gets())
         return explain(reply, self.address) if isinstance(reply, hiredis.ReplyError) else reply
-
-
-class InProcessPool(Pool):
-    def __init__(self, server: Server) -> None:
-        super().__init__(server.address)
-        self.connection = InProcessConnection(server)
-
-    def use(self, action: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return action(self.connection, *args, **kwargs)

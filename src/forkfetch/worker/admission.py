@@ -46,6 +46,19 @@ def _with_flag_to_ask(job: Payload) -> str | None:
     return header._replace(flags=header.flags.replace(MUST_ASK, "") + MUST_ASK).written() if header else None
 
 
+def needs_without_limits(run: Run) -> Needs:
+    """What the job's start does to its lock and its record."""
+    job, lock = run.job, run.job.lock
+    needs = Needs([], job.jid, job.name)
+    if lock and lock.type != "while_executing":
+        needs.unlock = lock.digest if lock.ends_at_start else None
+        if lock.on_conflict == "reschedule":
+            needs.claim = locks.claim_again(job, lock, job.timestamp("created_at") if _has_run(job) else None)
+    if job.has_jid and (run.has_token or run.result_ttl or (lock and lock.ends_with_job)):
+        needs.record = records.wanted_for(job, run.result_ttl)
+    return needs
+
+
 class Admission:
     """Each step returns whether the run may go on. If not, its job has been moved, or was gone."""
 
@@ -109,17 +122,12 @@ class Admission:
 
     def _needs(self, run: Run, own: list[Limit]) -> Needs:
         job, lock = run.job, run.job.lock
-        needs = Needs(own, job.jid, job.name, woken_by=job.get("waiting_on", str))
+        needs = needs_without_limits(run)
+        needs.limits, needs.woken_by = own, job.get("waiting_on", str)
         if own and needs.woken_by and not (lock and lock.max_wait):  # That one waits from when it was overdue.
             needs.since = job.timestamp("waiting_since")
         if policy.is_suspect(job.crashes, self._max_crashes):
             needs.limits.append(self._limit_of_suspect(job))
-        if lock and lock.type != "while_executing":
-            needs.unlock = lock.digest if lock.ends_at_start else None
-            if lock.on_conflict == "reschedule":
-                needs.claim = locks.claim_again(job, lock, job.timestamp("created_at") if _has_run(job) else None)
-        if job.has_jid and (run.has_token or run.result_ttl or (lock and lock.ends_with_job)):
-            needs.record = records.wanted_for(job, run.result_ttl)
         return needs
 
     def _limit_of_suspect(self, job: Payload) -> Limit:
