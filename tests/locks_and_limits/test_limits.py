@@ -10,7 +10,10 @@ import pytest
 from forkfetch import App, Concurrency, Rate, Unique
 from forkfetch.admin import Admin
 from harness.waiting import wait_for
-from tests.support.state import locks, waiting
+from tests.support.commands import calls, most_in_a_script, watching_scripts
+from tests.support.state import locks, make_due, waiting
+
+MOST_COMMANDS = 4000  # In one script. Redis runs that many in about 10 ms.
 
 LIMITED = """
     @app.job(limits=[{}])
@@ -400,3 +403,55 @@ def test_a_limit_may_be_as_good_as_none(project, size):
     jobs.limited.enqueue_many([(1,), (2,)])
     assert "Starting another" not in project.burst().log
     assert project.values("done") == [1, 2]
+
+
+KEYED = """
+    @app.job(limits=[Concurrency(1, key="key")], result_ttl=60)
+    async def call(key, number):
+        await asyncio.sleep(600)
+"""
+
+
+def start_with_a_waiter_behind_each_permit(project, keys):
+    project.define(KEYED).call.enqueue_many((key, number) for number in range(2) for key in range(keys))
+    master = project.start("--coroutines", keys + 100, "--shutdown-timeout", 0, "--reaper", "none", ttl=5)
+    wait_for(lambda: waiting(project) == keys, "a waiter on each key", timeout=60)
+    return master
+
+
+@pytest.mark.long
+def test_waiters_on_many_keys_cost_nothing_while_nothing_moves(project):
+    start_with_a_waiter_behind_each_permit(project, 1500)
+    project.redis.config_resetstat()
+    beats_pass(project, 14)  # Longer than a limit with room would wait for its next look.
+    by_waiters = {name: count for name, count in calls(project).items() if name not in ("hget", "hkeys")}
+    assert sum(by_waiters.values()) < 1500, by_waiters
+
+
+@pytest.mark.long
+def test_a_stop_frees_many_permits_in_short_scripts(project):
+    master = start_with_a_waiter_behind_each_permit(project, 1500)
+    with watching_scripts(project) as scripts:
+        assert master.stop() == 0
+    assert (len(project.queued()) + waiting(project), project.redis.keys("forkfetch:permits:*")) == (3000, [])
+    assert most_in_a_script(scripts) < MOST_COMMANDS
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("fair_by", [None, "tenant"])
+def test_rates_that_open_together_are_woken_in_short_scripts(project, fair_by):
+    jobs = project.define(f"""
+        @app.job(limits=[Rate(150, per=3600, key="tenant")], result_ttl=60, fair_by={fair_by!r})
+        async def call(tenant, number): ...
+    """)
+    jobs.call.enqueue_many((tenant, number) for number in range(300) for tenant in range(20))
+    master = project.start("--coroutines", 200, "--reaper", "none")
+    wait_for(lambda: waiting(project) == 3000, timeout=60)
+    assert master.stop() == 0
+    project.redis.delete(*project.redis.keys("forkfetch:permits:*"))
+    make_due(project, "forkfetch:limits")
+    with watching_scripts(project) as scripts:
+        project.start("--queues", "spare", "--reaper", "none")
+        wait_for(lambda: waiting(project) == 0)
+    assert most_in_a_script(scripts, "RPUSH", "LPUSH") <= 200
+    assert most_in_a_script(scripts) < MOST_COMMANDS

@@ -10,7 +10,8 @@ import pytest
 
 from forkfetch import App, DuplicateJob, Unique
 from harness.waiting import wait_for
-from tests.support.state import locks, waiting
+from tests.support.commands import watching_scripts
+from tests.support.state import locks, make_due, waiting
 
 GATED = """
     @app.job(unique=Unique({}), result_ttl=60)
@@ -52,7 +53,7 @@ def test_until_expired(project):
     project.burst()
     assert first.status() == "succeeded"
     assert only.enqueue(1).duplicate
-    [key] = project.redis.keys("forkfetch:lock:*")
+    [key] = project.redis.keys("forkfetch:unique:*")
     assert 500 < project.redis.ttl(key) <= 600
 
 
@@ -60,7 +61,7 @@ def test_a_ttl_ends_a_lock_and_its_old_owner_does_not_free_the_new_one(project):
     only = project.define(GATED.format("ttl=0.2")).only
     first = only.enqueue(1)
     second = wait_for(lambda: (handle := only.using(delay=600).enqueue(1)).jid != first.jid and handle)
-    project.redis.persist(project.redis.keys("forkfetch:lock:*")[0])
+    project.redis.persist(project.redis.keys("forkfetch:unique:*")[0])
     project.open_gate()
     project.burst()
     assert first.status() == "succeeded"
@@ -154,18 +155,61 @@ def test_replace_finds_a_job_that_is_retrying_or_waiting_on_a_limit(project):
     assert (project.stored("retry"), waiting(project), locks(project)) == ([], 0, [last.jid])
 
 
+def test_replace_does_the_same_work_in_any_backlog(project):
+    only = project.define(GATED.format("key='value', on_conflict='replace'")).only
+
+    def commands_to_replace_in(backlog):
+        job, middle = only.using(queue=f"of{backlog}"), backlog + backlog // 2
+        job.enqueue_many((n, "old") for n in range(backlog, 2 * backlog))
+        with watching_scripts(project) as scripts:
+            assert job.enqueue_many((n, "new") for n in range(middle, middle + 500)) == 500
+        assert max(sum(words[0] == "LPUSH" for words in script) for script in scripts) <= 200
+        return [words for script in scripts for words in script]
+
+    few, many = commands_to_replace_in(2000), commands_to_replace_in(20_000)
+    assert len(many) <= len(few)
+    assert not {"LREM", "LRANGE"} & {words[0] for words in many}
+    assert all(words[-2] == "MAXLEN" and 0 < int(words[-1]) <= 100 for words in many if words[0] == "LPOS")
+
+
+def test_jobs_that_are_replaced_deep_in_a_backlog_never_run(project):
+    jobs = project.define("""
+        @app.job(unique=Unique(key="doc", on_conflict="replace"))
+        def index(doc, version):
+            note("done", [doc, version])
+    """)
+    jobs.index.enqueue_many((doc, "old") for doc in range(1500))
+    jobs.index.enqueue_many((doc, "new") for doc in range(500, 1000))
+    project.burst("--reaper", "none")
+    kept = [[doc, "old"] for doc in (*range(500), *range(1000, 1500))]
+    assert project.values("done") == kept + [[doc, "new"] for doc in range(500, 1000)]
+    assert project.leftovers() == []
+
+
+@pytest.mark.parametrize("rule", ["Unique(key='doc', on_conflict='replace')", "Debounce(600, key='doc')"])
+def test_a_job_is_replaced_whatever_its_jid(project, rule):
+    jobs = project.define(f"""
+        @app.job(unique={rule}, result_ttl=60)
+        def index(doc, version):
+            note("done", current_job().jid)
+    """)
+    jids = ['a"b', "a\\b", 'a\\"', "a|b,c;d", "%41", "<é> 😀", '","forkfetch":"', 'last "\\|%22']
+    handles = [jobs.index.using(jid=jid, delay=600).enqueue(1, jid) for jid in jids]
+    assert [handle.status() for handle in handles] == ["cancelled"] * 7 + ["scheduled"]
+    assert locks(project) == [job["jid"] for job in project.stored("schedule")] == jids[-1:]
+    make_due(project, "schedule")
+    project.burst("--reaper", "none")
+    assert (project.values("done"), handles[-1].status(), project.leftovers()) == (jids[-1:], "succeeded", [])
+
+
 def test_reschedule_runs_the_duplicate_later_under_the_lock(project):
     only = project.define(GATED.format("on_conflict='reschedule'")).only
     project.start(workers=2)
     first, second = only.enqueue(1), only.enqueue(1)
     assert (second.duplicate, second.status()) == (False, "scheduled")
 
-    def make_due():
-        [text] = project.redis.zrange("schedule", 0, -1)
-        project.redis.zadd("schedule", {text: 0})
-
     project.wait_for("start")
-    make_due()
+    make_due(project, "schedule")
     wait_for(lambda: project.redis.zcount("schedule", 1, "inf"), "it to be put off again")
     assert locks(project) == [first.jid]
     project.open_gate()

@@ -176,6 +176,12 @@ def test_past_ten_thousand_locks_the_count_is_exact(project, admin):
     wait_for(lambda: admin.status().locks == 3001)
 
 
+def test_a_lock_is_found_by_arguments_that_look_like_the_rest_of_a_payload(project, admin, ctl):
+    jobs = project.define("charge = app.job(lambda *args, **more: None, name='charge', unique=Unique())")
+    jid = jobs.charge.enqueue({"queue": "a}"}, '],"queue":"', "positional", more={"a": {}}, last="keyword").jid
+    assert all(jid in ctl("locks", "--text", text).stdout for text in ("positional", "keyword"))
+
+
 def test_a_cron_that_a_deploy_removes_is_gone_at_once_and_for_good_but_not_another_apps(project, admin):
     def deploy(source, *flags):
         project.define(source)

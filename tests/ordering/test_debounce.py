@@ -9,6 +9,7 @@ import pytest
 
 from forkfetch import Debounce
 from harness.waiting import wait_for
+from tests.ordering.conftest import slow
 from tests.support.state import locks, make_due
 from tests.workflows.conftest import HOOK
 
@@ -108,9 +109,28 @@ def test_the_last_call_runs_last_when_the_run_before_it_is_interrupted(project, 
     project.open_gate()
     newer.result(30)
     wait_for(lambda: not admin.jobs(), "every job to end")
-    assert project.values("done")[-1] == ["doc", "new"]
+    assert project.values("done") == [["doc", "new"]]
     assert master.stop() == 0
     assert project.leftovers() == []
+
+
+@pytest.mark.parametrize("victim", ["worker", *slow("tree")])
+def test_a_crashed_run_is_not_repeated_even_if_the_newer_call_has_gone_by_then(project, victim):
+    """The newer call has left its lock and its record by the time that the older job is recovered."""
+    jobs = project.define(SOURCE.format(0.01))
+    older = jobs.reindex.enqueue("doc", "old")
+    master = project.start()
+    [started] = project.wait_for("start")
+    newer = jobs.reindex.enqueue("doc", "new")
+    project.redis.delete(*project.redis.keys("forkfetch:permits:*"))  # As a clean-up frees permits ahead of its moves.
+    project.start()
+    project.wait_for("start", 2)
+    os.kill(started["pid"], signal.SIGSTOP)
+    project.open_gate()
+    newer.result(30)
+    os.kill(started["pid"], signal.SIGKILL) if victim == "worker" else master.kill_tree()
+    wait_for(lambda: older.status() != "running", "its recovery")
+    assert (older.status(), project.values("start")) == ("cancelled", [["doc", "old"], ["doc", "new"]])
 
 
 @pytest.mark.long

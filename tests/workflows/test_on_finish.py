@@ -5,6 +5,7 @@ import textwrap
 import pytest
 
 from forkfetch.admin import Admin
+from harness.waiting import wait_for
 from tests.workflows.conftest import HOOK, SOURCE
 
 DETAILS = """
@@ -119,3 +120,18 @@ def test_a_master_without_the_hooks_leaves_hook_jobs_to_one_that_has_them(projec
     assert without.stop() == 0
     project.start(env={"HAS_HOOKS": "1"})
     assert [each["value"] for each in project.wait_for("finish")] == [["noop", "cancelled"]]
+
+
+def test_hook_jobs_end_once_no_master_has_a_hook(project):
+    old = project.define(HOOK)
+    old.app.batch([old.gated.bind()], then=old.quick.bind("callback"))  # It says at its release that it has hooks.
+    jobs = project.define()
+    master = project.start()
+    project.open_gate()
+    project.wait_for("done", 2)
+    jobs.quick.enqueue("last")
+    project.wait_for("done", 3)
+    wait_for(lambda: not project.redis.exists("forkfetch:finish-hooks"), "the hooks to be forgotten")
+    wait_for(lambda: not (project.queued() or project.working() or project.stored("schedule")), "the hook jobs to end")
+    assert master.stop() == 0
+    assert (project.queued(), project.stored("schedule"), project.stored("retry")) == ([], [], [])
