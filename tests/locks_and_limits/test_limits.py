@@ -425,7 +425,7 @@ def test_waiters_on_many_keys_cost_nothing_while_nothing_moves(project):
     project.redis.config_resetstat()
     beats_pass(project, 14)  # Longer than a limit with room would wait for its next look.
     by_waiters = {name: count for name, count in calls(project).items() if name not in ("hget", "hkeys")}
-    assert sum(by_waiters.values()) < 1500, by_waiters
+    assert sum(by_waiters.values()) < 1500, str(by_waiters)
 
 
 @pytest.mark.long

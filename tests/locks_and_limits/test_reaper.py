@@ -239,7 +239,7 @@ def test_a_job_whose_fields_are_reordered_keeps_its_lock_and_its_priority(projec
     for job in project.stored("schedule"):
         project.redis.zremrangebyrank("schedule", 0, 0)
         project.redis.zadd("schedule", {json.dumps(job, sort_keys=True): time.time() + 900})
-    gone = orphan(project, jobs.only, "canary")
+    gone = orphan(project, jobs.only.using(priority=0), "canary")
     master = start(project, reaper, "--queues", "spare")
     master.wait_for_log(f"jid={gone}, whose job is gone")
     assert sorted(locks(project)) == sorted(handle.jid for handle in handles)

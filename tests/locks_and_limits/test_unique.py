@@ -63,7 +63,7 @@ def test_a_ttl_ends_a_lock_and_its_old_owner_does_not_free_the_new_one(project):
     second = wait_for(lambda: (handle := only.using(delay=600).enqueue(1)).jid != first.jid and handle)
     project.redis.persist(project.redis.keys("forkfetch:unique:*")[0])
     project.open_gate()
-    project.burst()
+    project.burst("--reaper", "none")  # It would unlist the lock, whose ttl has run out.
     assert first.status() == "succeeded"
     assert locks(project) == [second.jid]
 
