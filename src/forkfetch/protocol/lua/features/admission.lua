@@ -5,7 +5,8 @@ local admission = {}
 
 local NOT_ADMITTED, ADMITTED, ADMITTED_WITH_PERMITS = "n", "y", "p"
 
--- A holder has the `name` that its permits bear. `held` is a jid and then its limits' ids, and `has` is a set of those.
+-- A holder has the `name` that its permits bear. `held` is a jid and then its limits' ids.
+-- `has` gives, by those ids, the size of the limit when the holder took its permit.
 local new_holders = {}
 local function new_holder(session, serial, jid)
   local holder = { serial = serial, name = session .. "/" .. serial, held = { jid }, has = {} }
@@ -57,12 +58,14 @@ local function take_permits(needs, lane, holder, used)
       if used[limit.id] or limits.has_waiters(limit.id) and is_out_of_turn(limit.id, lane, needs) then
         return position - 1
       end
+    elseif limit.size < holder.has[limit.id] then -- Jobs that share a limit's name may give it different sizes.
+      return "again"
     end
   end
   for _, limit in ipairs(needs.limits) do
     if not holder.has[limit.id] then
       if not limit.per then
-        holder.held[#holder.held + 1], holder.has[limit.id] = limit.id, true
+        holder.held[#holder.held + 1], holder.has[limit.id] = limit.id, limit.size
       end
       limits.take_permit(limit, holder.name)
     end

@@ -37,12 +37,13 @@ function limits.take_permit(limit, holder)
   end
 end
 
+-- A limit whose waiters were all cancelled still counts, until a wake finds none and forgets it.
 local any_waiters -- Most of the time no limit has any, and one look says so.
 function limits.has_waiters(id)
   if any_waiters == nil then
     any_waiters = call("EXISTS", $LIMITS) == 1
   end
-  return any_waiters and call("EXISTS", $WAITING .. id, $WAITING_TURNS .. id) > 0
+  return any_waiters and call("EXISTS", $LIMIT .. id) == 1
 end
 
 -- Note that a master whose app declares this version of the limits is running.

@@ -43,14 +43,18 @@ function scripts.heartbeat(request)
 end
 
 -- Replace the list of a master's running jobs. It is only for watching: nothing is restored from it.
--- request    identity, ttl; workers, their names
+-- request    identity, ttl; workers, their names, at most 1,000
 -- ARGV[2..]  each worker's entry
 function scripts.report_work(request)
+  local fields = {}
+  for position, worker in ipairs(request.workers) do
+    fields[2 * position - 1], fields[2 * position] = worker, ARGV[1 + position]
+  end
   for _, suffix in ipairs({ $WORK_SUFFIX, $OLD_WORK_SUFFIX }) do
     local key = $HEARTBEAT .. request.identity .. suffix
     call("DEL", key)
-    for position, worker in ipairs(request.workers) do
-      call("HSET", key, worker, ARGV[1 + position])
+    if fields[1] then
+      call("HSET", key, unpack(fields))
     end
     call("PEXPIRE", key, base.milliseconds(request.ttl))
   end
