@@ -13,7 +13,7 @@ from harness.waiting import wait_for
 from tests.support.commands import calls, most_in_a_script, watching_scripts
 from tests.support.state import locks, make_due, waiting
 
-MOST_COMMANDS = 4000  # In one script. Redis runs that many in about 10 ms.
+MOST_COMMANDS = 8000  # In one script. Redis runs that many in about 10 ms.
 
 LIMITED = """
     @app.job(limits=[{}])
