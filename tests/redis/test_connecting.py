@@ -407,7 +407,7 @@ def test_no_option_that_redis_py_knows_gives_a_traceback(server):
 
 
 def test_data_of_a_newer_format_is_refused_and_left_alone(project, server):
-    project.redis.set("forkfetch:format", 3)
+    project.redis.set("forkfetch:format", 4)
     assert "Upgrade forkfetch" in refusal(project, server.url)
     with pytest.raises(EnqueueError, match="Upgrade forkfetch"):
         project.modules[0].noop.enqueue()

@@ -33,6 +33,7 @@ def test_the_table_has_every_command_in_the_store(server):
         commands = {each[0].decode().upper() for each in connection.call("COMMAND")}
     used = set(re.findall(r"""["']([A-Z]+)["']""", source)) & commands
     listed = [*NEEDED, *rights.WITH_FALLBACK.split(), *rights.FOR_TOOLS.split(), rights.FOR_LANES]
+    listed.append(rights.FOR_THE_MIGRATION)
     assert {"LMOVE", "HSETNX", "BLMOVE"} <= used <= set(listed) <= commands
     assert len(listed) == len(set(listed))
 

@@ -11,6 +11,7 @@ from forkfetch.admin.formatting import counted
 from forkfetch.admin.overview import overview
 from forkfetch.admin.queries import repairs
 from forkfetch.protocol import problems, server, stats
+from forkfetch.protocol.keys import FORMAT_NUMBER
 from forkfetch.redis import Connection
 from forkfetch.redis.errors import Misconfigured, Refused
 
@@ -90,20 +91,12 @@ def _of_fleet(connection: Connection) -> Iterator[Finding]:
 
 
 def _format(connection: Connection) -> Iterator[Finding]:
-    stored = stats.stored_format(connection)
-    older = [
-        each.identity
-        for each in stats.processes(connection, with_work=False)
-        if each.entry and each.entry.format < stored
-    ]
-    if older:
-        risk = "It can run a cancelled job, or keep a batch from ending"
-        advice = "Upgrade it. If it is dead, a running master soon unregisters it."
-        for identity in older:
-            message = f"The data is in format {stored}, and the master {identity} is of an earlier release."
-            yield Finding("format", "problem", f"{message} {risk}. {advice}")
+    try:
+        server.check_format(connection)
+    except Misconfigured as error:
+        yield Finding("format", "problem", str(error))
     else:
-        yield Finding("format", "ok", f"The data is in format {stored}, which every master knows.")
+        yield Finding("format", "ok", f"The data is in format {FORMAT_NUMBER}.")
 
 
 def _orphans(connection: Connection) -> Iterator[Finding]:

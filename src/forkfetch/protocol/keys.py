@@ -12,6 +12,7 @@ HOOK_JOB = "forkfetch.on_finish"
 PLAIN_LANE = "0:"  # Among the lanes that take turns, this stands for the jobs that have none.
 WAITING_FIELD = "waiting "  # Before a lane's id, this names the count of its jobs that wait on limits.
 FORMAT_NUMBER = "3"
+FORMAT_WHILE_MIGRATING = "3-migrating"
 JOBS_PER_SCRIPT = 200  # So that none holds Redis for long.
 RESCHEDULE_SECONDS = 5  # For a duplicate that is to wait for its lock.
 ALL_NAMES, OTHER_NAMES = "", "(other)"  # In counts by name: the total, and the names that there is no room for.
@@ -46,6 +47,8 @@ class Keys:
 
         ours = prefix + "forkfetch:"
         self.format = ours + "format"
+        self.migration = ours + "migration"
+        self.staged = ours + "staged"
         self.nothing = ours + "nothing"  # Never written.
         self.clock = ours + "clock"
         self.paused = ours + "paused"

@@ -26,8 +26,8 @@ CRASH_FIELDS = ("crashes", "crashed_at", "crash_group")
 # What we add on a job's way. It does not count against the size limit, or an accepted job could outgrow it.
 BOOKKEEPING = (
     "crash_group", "crashed_at", "crashes", "ended_job", "enqueued_at", "error_backtrace", "error_class",
-    "error_message", "error_traceback", "failed_at", "killed_for_timeout", "resumed", "retried_at", "retry_count",
-    "start_by", "to_front", "waiting_on", "waiting_since",
+    "error_message", "error_traceback", "failed_at", "forkfetch", "killed_for_timeout", "resumed", "retried_at",
+    "retry_count", "start_by", "to_front", "waiting_on", "waiting_since",
 )  # fmt: skip
 
 encode = msgspec.json.Encoder().encode

@@ -5,12 +5,16 @@ from collections.abc import Sequence
 from typing import cast
 
 from forkfetch.protocol import places, rights
-from forkfetch.protocol.keys import FORMAT_NUMBER
+from forkfetch.protocol.keys import FORMAT_NUMBER, FORMAT_WHILE_MIGRATING
 from forkfetch.protocol.scripts import Script
 from forkfetch.redis import Connection
 from forkfetch.redis.errors import Forbidden, Misconfigured, Refused, StoreError, Unavailable
 
 _TRY_SCRIPTING = Script("inspect/state", "try_scripting")
+
+
+class NotMigrated(Misconfigured):
+    """The data is in an earlier format. Only a master can go on, by migrating it."""
 
 
 def ping(connection: Connection) -> None:
@@ -55,6 +59,13 @@ def _stored_format(connection: Connection) -> bytes | None:
     return cast(bytes | None, stored)
 
 
+def _has_earlier_keys(connection: Connection) -> bool:
+    """The producers of an earlier release may have written to a Redis that no master has marked with a format."""
+    kinds = {"index": b"hash", "locks": b"zset", "schedules": b"zset"}
+    found = connection.pipeline(("TYPE", f"{connection.keys.prefix}forkfetch:{name}") for name in kinds)
+    return any(kind == wanted for kind, wanted in zip(found, kinds.values(), strict=True))
+
+
 def check_format(connection: Connection) -> None:
     try:
         stored = _stored_format(connection)
@@ -64,11 +75,22 @@ def check_format(connection: Connection) -> None:
         if isinstance(error, Forbidden):
             _refuse_sentinel(connection, info(connection))
         raise
-    if stored is not None and not (stored.isdigit() and int(stored) <= int(FORMAT_NUMBER)):
-        raise Misconfigured(
-            f"The data in {connection.address} has format {stored[:20].decode(errors='replace')!r}, and this release "
-            f"reads up to format {FORMAT_NUMBER}. Upgrade forkfetch."
+    if stored == FORMAT_NUMBER.encode() or (stored is None and not _has_earlier_keys(connection)):
+        return
+    if stored == FORMAT_WHILE_MIGRATING.encode():
+        raise NotMigrated(
+            f"The data in {connection.address} is being migrated to format {FORMAT_NUMBER}. Wait for the master that "
+            "is doing that or, if none is running, start a master of this release, which finishes the migration."
         )
+    if stored is None or stored in (b"1", b"2"):
+        raise NotMigrated(
+            f"The data in {connection.address} is in the format of an earlier release. Stop every process of that "
+            f"release, and start a master of this one, which migrates the data to format {FORMAT_NUMBER}."
+        )
+    raise Misconfigured(
+        f"The data in {connection.address} has format {stored[:20].decode(errors='replace')!r}, and this release "
+        f"reads up to format {FORMAT_NUMBER}. Upgrade forkfetch."
+    )
 
 
 def _try_scripts_and_lmove(connection: Connection) -> None:
@@ -93,7 +115,7 @@ def _known_queues(connection: Connection) -> list[str]:
 
 
 def check(connection: Connection, identity: str | None = None, queues: Sequence[str] = ()) -> dict[str, str]:
-    """Raise Misconfigured unless a master can run. Returns INFO's fields.
+    """Raise Misconfigured unless a master can run, if need be after a migration. Returns INFO's fields.
 
     For a tool, which names no master, that is one on this host that serves every queue.
     """
@@ -101,7 +123,8 @@ def check(connection: Connection, identity: str | None = None, queues: Sequence[
     _refuse_sentinel(connection, facts)
     rights.check_commands(connection)
     rights.check_keys(connection, identity, queues or _known_queues(connection) or ["default"])
-    check_format(connection)
+    with contextlib.suppress(NotMigrated):
+        check_format(connection)
     _try_scripts_and_lmove(connection)
     return facts
 

@@ -129,11 +129,6 @@ def schedule_count(connection: Connection) -> int:
     return int(connection.call("ZCOUNT", connection.keys.schedules, "-inf", "(+inf"))
 
 
-def stored_format(connection: Connection) -> int:
-    text = connection.call("GET", connection.keys.format) or b""
-    return int(text if text.isdigit() else 0)
-
-
 def _age(text: bytes | None, now: float) -> float:
     job = readable(text) if text else None
     since = (job.timestamp("enqueued_at") or job.timestamp("created_at")) if job else None

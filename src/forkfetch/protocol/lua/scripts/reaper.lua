@@ -75,8 +75,8 @@ local function reap(id, began)
   end
   local details, text = records.details(record), records.payload(record)
   base.spend(text or "")
-  local only_has_checkpoint = token == "" and record.lock == "" and not details.ttl -- Its success may not have said so.
-  if record.state == "dead" or only_has_checkpoint then
+  local only_has_checkpoint = token == "" and record.lock == "" and not (details.ttl or details.waiters)
+  if record.state == "dead" or only_has_checkpoint then -- Such a job's success may not have deleted the record.
     return records.delete_each({ record })
   end
   local dead = text and call_if_right_type("ZSCORE", $DEAD, text) and { kind = "dead", key = $DEAD } or nil

@@ -11,6 +11,7 @@ function scripts.set(request)
   if is_in_code then
     base.allow_writes_when_full()
   end
+  call("SETNX", $FORMAT, $FORMAT_NUMBER) -- Schedules with no format would be taken for an earlier release's.
   local expression, tz, began, last = unpack(call("HMGET", key, "expression", "tz", "began", "last"))
   local goes_on = expression == request.expression and tz == request.tz and tonumber(began) and tonumber(last)
   if is_in_code then
