@@ -6,6 +6,8 @@ import sys
 import pytest
 
 from harness import release
+from harness.cluster import InCluster
+from harness.servers import RedisServer
 
 
 class Release:
@@ -20,6 +22,9 @@ class Release:
 
     def burst(self, *flags, **options):
         return self.project.burst(*flags, env=self.env, **options)
+
+    def spawn(self, source):
+        return self.project.spawn(sys.executable, "-c", source, env=self.env)
 
     def python(self, *arguments):
         done = self.project.run(sys.executable, *arguments, env=self.env)
@@ -47,6 +52,21 @@ def installed(project, stored_format):
     folder = release.folder_of(release.COMMITS[stored_format])
     assert (folder / "installed").exists(), "Run this through `make test-upgrade`."
     return Release(project, folder)
+
+
+@pytest.fixture
+def server(request, tmp_path):
+    """A test asks for a Cluster by giving this fixture the parameter "cluster"."""
+    if getattr(request, "param", None) == "cluster":
+        yield InCluster(request.getfixturevalue("cluster"), "shop")
+        return
+    with RedisServer(tmp_path / "redis") as started:
+        yield started
+
+
+@pytest.fixture(params=[1, 2], ids="format {}".format)
+def earlier(request, project):
+    return installed(project, request.param)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import pytest
 
 from forkfetch import JobFailed
 from forkfetch.admin import Admin
+from forkfetch.protocol import notes
 from harness.waiting import wait_for
 from tests.support.state import make_due, waiting
 from tests.upgrading.conftest import installed
@@ -35,6 +36,11 @@ JOBS = """
     hourly = job("hourly", limits=[Rate(1, per=3600)])
     app.cron("* * * * * *", name="tick", queue="ticks")(lambda: None)
 
+    def add_note(jid, note):
+        '''As Django's backend does.'''
+        from forkfetch.store import notes
+        app._client.pool.use(notes.add, jid, note)
+
     IN_ORDER = [f"in order {number}" for number in range(300)]
 
     def first_jobs():
@@ -45,6 +51,9 @@ JOBS = """
             "not started": until_start.using(queue="later"), "cancelled": kept.using(queue="later"),
         }
         jids = {label: call.enqueue(label, amount=7).jid for label, call in calls.items()}
+        for label in ("succeeded", "queued", "dead"):
+            add_note(jids[label], b"first")
+            add_note(jids[label], label.encode())
         assert app.handle(jids["cancelled"]).cancel()
         for number, label in enumerate(IN_ORDER):
             (plain, kept, only)[number % 3].using(queue="ordered").enqueue(label)
@@ -154,6 +163,15 @@ class Scenario:
         self.ticks = project.redis.llen("queue:ticks")
         return self
 
+    def recover(self, new):
+        """A master that runs no job migrates the data, if need be, and recovers the killed masters."""
+        master = new.start("--queues", "spare")
+        master.wait_for_log("Re-queued")
+        wait_for(lambda: self.project.redis.hlen("forkfetch:registry") == 1, "the dead masters' recovery")
+        assert master.stop() == 0
+        assert "ERROR" not in master.log
+        return master.log
+
     def handle(self, label):
         return self.jobs.app.handle(self.jids[label])
 
@@ -165,6 +183,7 @@ class Scenario:
         assert self.handle("succeeded").result(0) == Decimal(14)
         with pytest.raises(JobFailed, match="is dead: ValueError: dead"):
             self.handle("dead").result(0)
+        self.check_notes(lasting=["queued"])
         holders = {
             "retrying": jobs.only, "scheduled": jobs.only, "queued": jobs.only, "running": jobs.limited,
             "waiting": jobs.limited, "not started": jobs.until_start, "daily": jobs.daily,
@@ -182,6 +201,12 @@ class Scenario:
             assert jobs.kept.using(jid=jids["named"]).enqueue("named twice").duplicate
             assert list(jobs.app.find_batch("finished").results()) == [Decimal(8)]
             assert jobs.app.find_batch("open").status().pending == 3
+
+    def check_notes(self, lasting):
+        for label in ("succeeded", "queued", "dead"):
+            assert self.jobs.app._client.pool.use(notes.read, self.jids[label]) == [b"first", label.encode()]
+            lifetime = self.project.redis.ttl(f"forkfetch:notes:{self.jids[label]}")
+            assert lifetime == -1 if label in lasting else 0 < lifetime <= 600
 
     def finish(self, new):
         """Runs everything on the working tree, and checks what ran."""
@@ -219,6 +244,7 @@ class Scenario:
         assert project.stored("dead") == project.stored("retry") == project.stored("schedule") == []
         for label in ("retrying", "dead", "scheduled", "queued", "running", "waiting"):
             assert self.handle(label).result(0) == Decimal(2 if label in ("running", "waiting") else 14)
+        self.check_notes(lasting=[])
         assert "as cancelled" not in master.log and "Traceback" not in master.log
         if self.is_format_2:
             self.check_workflows(done)
@@ -251,8 +277,6 @@ class Scenario:
     def check_that_no_old_key_is_left(self):
         """What is left is the waiter of the hourly rate, and the daily lock."""
         kinds = {key.removeprefix("forkfetch:").partition(":")[0] for key in self.project.leftovers()}
-        assert kinds <= {"limit", "limits", "permits", "waiting", "waiting-counts", "unique", "unique-locks"}
+        assert kinds <= {*"limit limits limit-versions permits waiting waiting-counts unique unique-locks".split()}
         assert len(self.project.redis.keys("forkfetch:unique:*")) == 1
         assert self.project.redis.keys("forkfetch:permits:concurrency*") == []
-        for name in ("status:*", "heard", "rulebooks", "cron*"):
-            assert self.project.redis.keys(f"forkfetch:{name}") == []

@@ -1,113 +1,104 @@
-"""What one release left in Redis, the other finishes. The second direction is a rollback."""
+"""What an earlier release left in Redis, the working tree finishes."""
 
 import pytest
 
 from harness.waiting import wait_for
-from tests.support.state import locks, make_due, waiting
-from tests.upgrading.conftest import assert_nothing_is_left
-
-JOBS = """
-    from decimal import Decimal
-
-    ALL = dict(unique=Unique(key="label"), result_ttl=600, backoff=lambda *_: 600, retries=1)
-
-    def work(label: str, amount: Decimal = Decimal(1)) -> Decimal:
-        if label in ("retrying", "dead") and not (HERE / "gate-open").exists():
-            raise Retry(0) if label == "dead" and current_job().attempt == 1 else ValueError(label)
-        (gated if label in ("running", "waiting") else quick)(label)
-        return 2 * amount
-
-    free = app.job(work, name="free", **ALL)
-    limited = app.job(work, name="limited", limits=[Concurrency(1), Rate(100, per=1)], **ALL)
-"""
+from tests.support.state import schedule_in_code, waiting
+from tests.upgrading.scenario import Scenario
 
 
-@pytest.mark.parametrize("ending", ["stopped", "killed"])
-def test_a_job_in_each_place_with_its_lock_permit_and_result(project, both, ending):
-    before, after = both
-    project.define(JOBS)
-    master = before.start("--shutdown-timeout", 0, "--queues", "default", workers=2)
-    jids = before.evaluate("""{
-        **{label: free.enqueue(label, amount=Decimal("1.5")).jid for label in ("succeeded", "retrying", "dead")},
-        "scheduled": free.using(delay=600).enqueue("scheduled").jid,
-        "queued": free.using(queue="later", meta={"markup": "<b>"}).enqueue("queued").jid,
-        "running": limited.enqueue("running").jid,
-    }""")
-    project.wait_for("start")
-    jids["waiting"] = before.evaluate("limited.enqueue('waiting').jid")
-    wait_for(lambda: waiting(project) and project.stored("dead") and len(project.stored("retry")) == 1)
-    statuses = f"{{label: app.handle(jid).status() for label, jid in {jids}.items()}}"
-    assert after.evaluate(statuses) == {label: label for label in jids} | {"waiting": "queued"}
-    master.stop() if ending == "stopped" else master.kill_tree()
-
-    unfinished = {label: jid for label, jid in jids.items() if label not in ("succeeded", "dead")}
-    assert sorted(locks(project)) == sorted(unfinished.values())
-    again = "(limited if label in ('running', 'waiting') else free).enqueue(label).jid"
-    assert after.evaluate(f"{{label: {again} for label in {list(unfinished)}}}") == unfinished
-    assert "ValueError: dead" in after.ctl("jobs", jids["dead"])[0]["traceback"]
-
-    project.open_gate()
-    assert after.ctl("retry", jids["dead"])["done"] == 1
-    for key in ("schedule", "retry"):
-        make_due(project, key)
-    after.burst("--queues", "default,later", workers=2)
-    assert sorted(project.values("done")) == sorted(jids)
-    results = f"{{label: str(app.handle(jid).result(0)) for label, jid in {jids}.items()}}"
-    expected = dict.fromkeys(jids, "2") | dict.fromkeys(("succeeded", "retrying", "dead"), "3.0")
-    assert after.evaluate(results) == before.evaluate(results) == expected
-    wait_for(lambda: project.leftovers() in ([], ["forkfetch:index"]), "the rate's permits to lapse")
-    assert_nothing_is_left(project)
-    assert project.stored("dead") == project.stored("retry") == project.stored("schedule") == []
+# Format 1 has no namespaces, and so never was on a Cluster.
+@pytest.mark.parametrize(("stored_format", "server"), [(1, "one"), (2, "one"), (2, "cluster")], indirect=["server"])
+def test_a_job_in_every_place(project, new, stored_format, server):
+    scenario = Scenario(project, stored_format).leave()
+    log = scenario.recover(new)
+    assert "Migrated the data to format 3" in log and "cannot be read" not in log
+    scenario.check_the_stored_jobs()
+    scenario.finish(new)
 
 
-def test_a_lock_that_allows_replacing_knows_where_its_job_is(project, both):
-    before, after = both
-    project.define("""
-        @app.job(unique=Unique(key="key", on_conflict="replace"), result_ttl=600)
-        def latest(key, version):
-            quick(version)
+def test_a_batch_whose_release_was_cut_short(project, old, new):
+    jobs = project.define("""
+        double = app.job(lambda number: 2 * number, name="double", result_ttl=600)
+        only = app.job(lambda number: 2 * number, name="only", result_ttl=600, unique=Unique(), priority=1)
     """)
-    first = before.evaluate("latest.using(delay=600).enqueue(1, 'first').jid")
-    after.evaluate("latest.enqueue(1, 'second').jid")
-    before.evaluate("latest.enqueue(1, 'third').jid")
-    after.burst()
-    assert (project.values("done"), project.stored("schedule")) == (["third"], [])
-    assert after.evaluate(f"app.handle({first!r}).status()") == "cancelled"
-    assert_nothing_is_left(project)
+    old.python("-c", """if True:
+        from jobs import *
+        import forkfetch.api.filling
+        forkfetch.api.filling._finish = lambda *_: os._exit(0)
+        app.batch([(double, only)[n % 2].bind(n) for n in range(500)], then=quick.bind("then"), id="cut short")
+    """)  # fmt: skip
+    [unreleased] = project.redis.keys("forkfetch:unreleased:*")
+    assert project.redis.llen(unreleased) == 400
+    new.start()
+    project.wait_for("done")
+    assert list(jobs.app.find_batch("cut short").results()) == list(range(0, 1000, 2))
 
 
-def test_a_spent_rate_a_pause_and_a_count_of_crashes_carry_over(project, both):
-    before, after = both
+def test_a_member_that_was_lost_before_the_upgrade_does_not_keep_its_batch_open(project, old, new):
+    jobs = project.define("only = app.job(quick, name='only', unique=Unique())")
+    old.evaluate("app.batch([only.using(queue='lost').bind(1), noop.bind()], on_failure=quick.bind('failure'), id='b').id")
+    project.redis.delete("queue:lost")
+    new.start("--reaper-interval", 0.1)
+    assert project.wait_for("done")[0]["value"] == "failure"
+    status = jobs.app.find_batch("b").status()
+    assert (status.succeeded, status.failed) == (1, 1)
+    assert not jobs.only.enqueue(1).duplicate
+
+
+def test_a_debounced_job_that_was_running_gives_way_to_the_newer_call(project, old, new):
+    jobs = project.define("sync = app.job(gated, name='sync', result_ttl=600, unique=Debounce(0.01, key='gate'))")
+    master = old.start(ttl=1)
+    first = old.evaluate("sync.enqueue('first').jid")
+    project.wait_for("start")
+    old.evaluate("sync.enqueue('second').jid")
+    master.kill_tree()
+    project.open_gate()
+    new.start()
+    project.wait_for("done")
+    wait_for(lambda: jobs.app.handle(first).status() == "cancelled")
+    assert project.values("start") == ["first", "second"]
+
+
+def test_a_job_of_the_largest_size_still_runs_with_its_header(project, earlier, new):
+    source = "big = app.job(lambda text: len(text), name='big', result_ttl=600)"
+    project.define(source)
+    jid = earlier.evaluate("big.enqueue('x' * 2_000_000).jid")
+    jobs = project.define(source, options=f"max_payload_bytes={len(project.redis.lindex('queue:default', 0))}")
+    new.burst()
+    assert jobs.app.handle(jid).result(0) == 2_000_000
+
+
+def test_a_spent_rate_a_pause_and_a_count_of_crashes_carry_over(project, earlier, new):
     project.define("""
         hourly = app.job(lambda tenant: quick(tenant), name="hourly", limits=[Rate(1, per=3600, key="tenant")])
         poison = app.job(lambda: note("poison") or os._exit(1), name="poison")
     """)
-    before.evaluate("[hourly.enqueue('a').jid, poison.enqueue().jid, quick.using(queue='held').enqueue('held').jid]")
-    before.ctl("pause", "held")
-    master = before.start("--queues", "default,held")
+    earlier.evaluate("[hourly.enqueue('a').jid, poison.enqueue().jid, quick.using(queue='held').enqueue('held').jid]")
+    earlier.ctl("pause", "held")
+    master = earlier.start("--queues", "default,held")
     project.wait_for_stored("schedule")
     assert master.stop() == 0
 
-    after.evaluate("hourly.enqueue_many([('a',), ('b',)])")
-    after.start("--queues", "default,held")
+    earlier.evaluate("hourly.enqueue_many([('a',), ('b',)])")
+    new.start("--queues", "default,held")
     assert [job["crashes"] for job in project.wait_for_stored("dead")] == [3]
     wait_for(lambda: waiting(project) == 1 and len(project.events("done")) == 2)
     assert (project.values("done"), len(project.events("poison"))) == (["a", "b"], 3)
 
 
-def test_a_waiter_is_judged_anew_when_the_next_release_drops_its_limit(project, both):
-    before, after = both
+def test_a_waiter_is_judged_anew_when_the_next_release_drops_its_limit(project, earlier, new):
     project.define("hourly = app.job(quick, name='hourly', limits=[Rate(1, per=3600)])")
-    before.evaluate("hourly.enqueue_many([(1,), (2,)])")
-    master = before.start(ttl=1)
+    earlier.evaluate("hourly.enqueue_many([(1,), (2,)])")
+    master = earlier.start(ttl=1)
     wait_for(lambda: waiting(project) == 1)
     assert master.stop() == 0
     project.define("hourly = app.job(quick, name='hourly')")
-    after.start(ttl=1)
+    new.start(ttl=1)
     project.wait_for("done", 2)
 
 
-def test_cron_goes_on_from_the_last_tick_with_none_missed_or_repeated(project, both):
+def test_cron_goes_on_from_the_last_tick_with_none_missed_or_repeated(project, earlier, new):
     project.define("app.cron('* * * * * *', name='tick', queue='ticks')(lambda: None)")
 
     def after_some_ticks(version):
@@ -115,7 +106,10 @@ def test_cron_goes_on_from_the_last_tick_with_none_missed_or_repeated(project, b
         master = version.start("--queues", "default")
         wait_for(lambda: project.redis.llen("queue:ticks") >= count + 2, "two ticks")
         assert master.stop() == 0
-        [claimed] = project.redis.hvals("forkfetch:cron")
-        return int(claimed) - project.redis.llen("queue:ticks")
+        return project.redis.llen("queue:ticks")
 
-    assert after_some_ticks(both[0]) == after_some_ticks(both[1])
+    ticks_before = after_some_ticks(earlier)
+    [last_before] = project.redis.hvals("forkfetch:cron")
+    ticks = after_some_ticks(new)
+    last = project.redis.hget(schedule_in_code("tick", "* * * * * *"), "last")
+    assert float(last) - float(last_before) == ticks - ticks_before
