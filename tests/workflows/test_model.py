@@ -106,7 +106,7 @@ class Workflows(RuleBasedStateMachine):
         self.jobs, self.batches, self.fetched, self.calls = {}, [], [], []
         self.has_large = False
         connection.call("FLUSHALL")
-        registry.beat(connection, "master", Entry(ttl=3600, format=2), Counts(), Counts(), {"busy": 0})
+        registry.beat(connection, "master", Entry(ttl=3600), Counts(), Counts(), {"busy": 0})
 
     def send(self, call, late=False):
         self.calls.append(call)

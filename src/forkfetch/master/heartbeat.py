@@ -8,7 +8,6 @@ import time
 from forkfetch.master.signals import Signals
 from forkfetch.master.work_report import WorkReport
 from forkfetch.protocol import finish_hooks, registry
-from forkfetch.protocol.keys import FORMAT_NUMBER
 from forkfetch.protocol.payloads import encode
 from forkfetch.protocol.registry import Counts, Entry
 from forkfetch.redis import Connection
@@ -26,7 +25,7 @@ class Heartbeat:
         settings, pid, host, now = context.settings, os.getpid(), socket.gethostname(), time.time()
         self.entry = Entry(
             host, pid, settings.name, portable.pid_space(), portable.start_time(pid), now, settings.heartbeat_ttl,
-            settings.is_concurrent, int(FORMAT_NUMBER), "all" in context.finish_hooks.values(),
+            settings.is_concurrent, "all" in context.finish_hooks.values(),
         )  # fmt: skip
         info = {
             "hostname": host,

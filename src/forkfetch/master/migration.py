@@ -35,8 +35,6 @@ class Migration:
 
     def is_done(self, connection: Connection) -> bool:
         """Call this until it is, by `due_at` each time."""
-        if time.monotonic() < self.due_at:
-            return False
         self.due_at = time.monotonic() + _PAUSE
         if self.child.task is not None:
             return False
@@ -48,10 +46,11 @@ class Migration:
         if living:
             self._say(f"Waiting to migrate the data until these masters of an earlier release stop: {', '.join(living)}")
             return False
-        if self.task.count == 0:
+        if self.task.count is None:
+            self.child.carry_out(self.task, connection)
+        else:  # The last child had to wait, and the next one starts after the pause.
             self._say("Waiting for another master to migrate the data.")
-        self.task.count = None
-        self.child.carry_out(self.task, connection)
+            self.task.count = None
         return False
 
     def _migrate(self, connection: Connection) -> bool:

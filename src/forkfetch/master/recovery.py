@@ -81,6 +81,16 @@ class Recovery:
         self.due_at = time.monotonic() + min([pause, *waits])
         return self.due_at
 
+    def fence_the_dead(self, connection: Connection) -> list[str]:
+        """Their jobs stay where they are, for now. Returns the masters that are not known to be dead."""
+        peers = registry.check_peers(connection, self.context.identity, _PAUSE_WHILE_RECOVERING, ignore_lease=True)
+        self._follow_namesakes(peers)
+        return [
+            peer.identity
+            for peer in peers
+            if registry.fence_dead_master(connection, peer, known_gone=self._known_gone(peer)) is None
+        ]
+
     def _follow_namesakes(self, peers: list[PeerStatus]) -> None:
         """We succeed a master of our name only if it never beats after our boot."""
         name, now = self.context.settings.name, time.monotonic()

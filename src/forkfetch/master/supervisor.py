@@ -15,6 +15,7 @@ from forkfetch.master.embedded import EmbeddedServer
 from forkfetch.master.heartbeat import Heartbeat
 from forkfetch.master.history_recorder import HistoryRecorder
 from forkfetch.master.keeper import Keeper
+from forkfetch.master.migration import Migration
 from forkfetch.master.probes import Probes
 from forkfetch.master.queue_watchers import QueueWatchers
 from forkfetch.master.recovery import Recovery
@@ -60,6 +61,7 @@ class Supervisor:
         self.heartbeat = Heartbeat(context, signals)
         self.history = HistoryRecorder(context)
         self.recovery = Recovery(context, forker)
+        self.migration = Migration(context, forker, self.recovery)
         self.resurrector = Resurrector(context, forker)
         forker.close_in_child += [self.connection.close, self.watchers.close]
         self.duties = Duties(context.shared.failing_in_master)
@@ -92,6 +94,8 @@ class Supervisor:
             self.perform("serving --http", self.probes.tend)
         self.perform("moving large jobs", self.cleanups.child.tend)
         self.perform("recovering dead masters' jobs", self.recovery.child.tend)
+        if not self.server_checked:
+            self.perform("migrating the data", self.migration.child.tend)
         self.talk_to_redis()  # After the exits, so that a dead worker's job goes back at once.
         if self.master_state.registered and not (self.master_state.quiet or self.recovery.goes_first):
             self.perform("starting workers", self.workers.start_missing)
@@ -132,7 +136,8 @@ class Supervisor:
                 self.lose_redis(error)
             else:
                 self.regain_redis()
-        self.wake_at = min(self.wake_at, self.retry_at if self.failures else self.heartbeat.due_at)
+        due_at = self.heartbeat.due_at if self.server_checked else self.migration.due_at
+        self.wake_at = min(self.wake_at, self.retry_at if self.failures else due_at)
 
     def beat_if_due(self) -> None:
         if self.watchers.any_broke() or time.monotonic() >= self.heartbeat.due_at:
@@ -146,6 +151,8 @@ class Supervisor:
     def do_redis_duties(self) -> None:
         if not self.server_checked:
             facts = server.check(self.connection, self.context.identity, self.context.queues.names)
+            if not self.migration.is_done(self.connection):
+                return
             if risk := server.eviction_risk(facts):
                 log.warning("%s", risk)
             self.server_checked = True
@@ -229,6 +236,7 @@ class Supervisor:
     def kill_children(self) -> None:
         self.resurrector.supervised.stop()
         self.recovery.child.supervised.stop()
+        self.migration.child.supervised.stop()
         for worker in self.workers.all:
             worker.collect_exit()  # One that died by itself just now has still crashed.
             worker.kill("shutdown")

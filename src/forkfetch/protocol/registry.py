@@ -24,7 +24,7 @@ BEATS_PER_TTL = 10
 
 
 class Entry(msgspec.Struct, frozen=True):
-    """`pid_space` and `started` prove which process it is, if the system can tell. `format` is the newest it knows."""
+    """`pid_space` and `started` prove which process it is, if the system can tell."""
 
     host: str = ""
     pid: int = 0
@@ -34,7 +34,6 @@ class Entry(msgspec.Struct, frozen=True):
     registered_at: float = 0
     ttl: float = 20
     is_concurrent: bool = False
-    format: int = 1
     has_finish_hooks: bool = False
 
     @property
