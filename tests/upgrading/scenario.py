@@ -148,7 +148,7 @@ class Scenario:
         wait_for(lambda: project.redis.zcard("retry") == 1 + self.is_format_2, "the retries")
         wait_for(lambda: not project.queued() and project.queued("ticks"), "an empty queue, and a tick")
         self.enqueue("running_jobs")
-        project.wait_for("start", 6 if self.is_format_2 else 14)
+        project.wait_for("start", 6 if self.is_format_2 else 3)
         self.jids["waiting"] = old.evaluate("limited.enqueue('waiting').jid")
         wait_for(lambda: waiting(project) == 1, "a waiter")
         if self.is_format_2:
