@@ -1,6 +1,5 @@
 """An earlier release leaves a job in every place, and the working tree is then held to finishing each."""
 
-import json
 from decimal import Decimal
 
 import pytest
@@ -277,6 +276,6 @@ class Scenario:
     def check_that_no_old_key_is_left(self):
         """What is left is the waiter of the hourly rate, and the daily lock."""
         kinds = {key.removeprefix("forkfetch:").partition(":")[0] for key in self.project.leftovers()}
-        assert kinds <= {*"limit limits limit-versions permits waiting waiting-counts unique unique-locks".split()}
+        assert kinds <= {*["limit", "limits", "limit-versions", "permits", "waiting", "waiting-counts", "unique", "unique-locks"]}
         assert len(self.project.redis.keys("forkfetch:unique:*")) == 1
         assert self.project.redis.keys("forkfetch:permits:concurrency*") == []

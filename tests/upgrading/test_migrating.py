@@ -252,7 +252,10 @@ def test_what_cannot_be_read_is_kept_and_named(project, old, new):
     master = new.burst("--queues", "spare")
     assert list(map(redis.dump, whole)) == before
     assert redis.lindex("queue:default", 1) == b"queued \xff"
-    assert (redis.lindex(unreleased, 0), redis.hget("forkfetch:batch:chain", "then")) == (b"not an entry", b"not a callback")
+    assert (redis.lindex(unreleased, 0), redis.hget("forkfetch:batch:chain", "then")) == (
+        b"not an entry",
+        b"not a callback",
+    )
     named = [line for line in master.log.splitlines() if "cannot be read, and is kept as it is" in line]
     for key in (*whole, "queue:default", unreleased.decode(), "forkfetch:batch:chain"):
         assert sum(f" {key} " in line for line in named) == 1, key

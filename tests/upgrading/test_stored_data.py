@@ -37,7 +37,9 @@ def test_a_batch_whose_release_was_cut_short(project, old, new):
 
 def test_a_member_that_was_lost_before_the_upgrade_does_not_keep_its_batch_open(project, old, new):
     jobs = project.define("only = app.job(quick, name='only', unique=Unique())")
-    old.evaluate("app.batch([only.using(queue='lost').bind(1), noop.bind()], on_failure=quick.bind('failure'), id='b').id")
+    old.evaluate(
+        "app.batch([only.using(queue='lost').bind(1), noop.bind()], on_failure=quick.bind('failure'), id='b').id"
+    )
     project.redis.delete("queue:lost")
     new.start("--reaper-interval", 0.1)
     assert project.wait_for("done")[0]["value"] == "failure"

@@ -44,7 +44,9 @@ class Migration:
         if not _is_needed(connection):  # Another master has just finished, and may be among the living.
             return True
         if living:
-            self._say(f"Waiting to migrate the data until these masters of an earlier release stop: {', '.join(living)}")
+            self._say(
+                f"Waiting to migrate the data until these masters of an earlier release stop: {', '.join(living)}"
+            )
             return False
         if self.task.count is None:
             self.child.carry_out(self.task, connection)

@@ -47,7 +47,9 @@ def migrate(connection: Connection, identity: str, lease: float) -> bool:
         return False
     except Refused as error:
         if is_full(error):
-            raise Refused("Redis is full. Nothing is lost, and the migration goes on once you raise maxmemory") from None
+            raise Refused(
+                "Redis is full. Nothing is lost, and the migration goes on once you raise maxmemory"
+            ) from None
         raise
     return True
 
