@@ -1,9 +1,16 @@
 """What a queue, or a limit's waiters, should be: lanes that go by priority and take turns."""
 
+from functools import lru_cache
+
 from forkfetch.protocol.lane_ids import Lane
 from forkfetch.protocol.payloads import Payload
 
 PLAIN = Lane()
+
+
+@lru_cache(maxsize=4096)
+def lane_of(text):
+    return Payload(text).lane
 
 
 class Lanes:
@@ -15,12 +22,15 @@ class Lanes:
     def __bool__(self):
         return bool(self.entries)
 
+    def __iter__(self):
+        return (self.text_of(entry) for entries in self.entries.values() for entry in entries)
+
     @property
     def has_lanes(self):
         return bool(self.entries.keys() - {PLAIN})
 
     def add(self, entry, *, front=False, keeps_turn=False):
-        lane = Payload(self.text_of(entry)).lane
+        lane = lane_of(self.text_of(entry))
         if lane != PLAIN and keeps_turn and lane not in self.first:
             self._leave(lane)
             self.first.append(lane)
@@ -30,18 +40,33 @@ class Lanes:
         entries.insert(0 if front else len(entries), entry)
         return entries
 
-    def take(self, most):
+    def remove(self, text):
+        """The plain lane keeps its turn, even if that leaves it empty."""
+        lane = lane_of(text)
+        self.entries[lane] = [entry for entry in self.entries[lane] if self.text_of(entry) != text]
+        if not self.entries[lane]:
+            del self.entries[lane]
+            if lane != PLAIN:
+                self._leave(lane)
+        if not self.has_lanes:
+            self._leave(PLAIN)
+
+    def take(self, turns, fits=lambda entry: True):
+        """An empty lane's turn is spent on nothing. It stops at an entry that does not fit."""
         if self.has_lanes and PLAIN in self.entries and PLAIN not in self.rest:
             self.rest.append(PLAIN)
         taken = []
-        while self.entries and len(taken) < most:
+        for _ in range(turns):
             lane = next(iter(self.turns()), PLAIN)
-            taken.append(self.entries[lane].pop(0))
+            if entries := self.entries.get(lane):
+                if not fits(entries[0]):
+                    break
+                taken.append(entries.pop(0))
             self._leave(lane)
-            if self.entries[lane]:
+            if entries:
                 self.rest.append(lane)
             else:
-                del self.entries[lane]
+                self.entries.pop(lane, None)
         if not self.has_lanes:
             self._leave(PLAIN)
         return taken

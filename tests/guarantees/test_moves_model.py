@@ -1,7 +1,11 @@
-"""The Lua moves against a model, with calls that are repeated or late: each job is always in exactly one place."""
+"""The protocol against a model, with calls that are lost, repeated or late. It checks the invariants of docs/protocol.md."""
 
-from dataclasses import dataclass, field
+import contextlib
+import json
+import time
+from collections import Counter
 from functools import partial
+from itertools import islice
 from random import Random
 
 import hypothesis
@@ -16,128 +20,125 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 from msgspec import Raw
-from msgspec.structs import replace as struct_with
 
-from forkfetch.protocol import moves, places, registry, schedules
+from forkfetch.housekeeper.reaper import reap_pass
+from forkfetch.protocol import cancels, checkpoints, cleanup, interruptions, locks, moves, places, records, registry, schedules
+from forkfetch.protocol.checkpoints import Checkpoint
+from forkfetch.protocol.cleanup import Remains, Source
 from forkfetch.protocol.enqueue import EnqueueOptions, Expiry, PreparedJob, ScheduleTick, enqueue
-from forkfetch.protocol.exchange import Exchange, Reply, Request, script_for
+from forkfetch.protocol.exchange import fetch_holder
+from forkfetch.protocol.header import MUST_ASK, Header, limits_text
+from forkfetch.protocol.interruptions import Crash
 from forkfetch.protocol.lane_ids import Lane
 from forkfetch.protocol.lanes import counts as lane_counts
-from forkfetch.protocol.limits import JobNeeds, Limit, LimitPattern, Start, Version, Wait
 from forkfetch.protocol.moves import Answer, Guard
-from forkfetch.protocol.payloads import Lock, Payload, PayloadLimits, encode
+from forkfetch.protocol.payloads import Lock, PayloadLimits, encode
 from forkfetch.protocol.registry import Counts, Entry, PeerStatus
+from forkfetch.protocol.session_client import SessionClient
 from forkfetch.protocol.sessions import Session
-from forkfetch.protocol.working_lists import Held, ListReader
+from forkfetch.protocol.working_lists import ListReader
 from forkfetch.redis import Connection, address
-from tests.guarantees.model_lanes import Lanes
+from forkfetch.redis.errors import Unavailable
+from forkfetch.system._table import Mark
+from tests.guarantees.model_store import LIMIT, QUEUES, SETS, Store, job_of
+from tests.guarantees.model_workers import RESULT, SCRIPT, Errand, Worker, planned_move
 
-QUEUES = ("a", "a:b")
 MASTERS = ("host:1:x", "host:1:y")
-SETS = ("schedule", "retry", "dead")
-LIMIT = Limit("one at a time", 1)
-SCRIPT = script_for([JobNeeds("limited", [LimitPattern(LIMIT)])], PayloadLimits())
 ENTRY = Entry(ttl=3600)
+READER = ListReader(PayloadLimits().largest_stored)
 LANES = (None, "0:x", "0:y", "5:x", "-1:")
 PAST, FUTURE = 1, 4e9
+LOCKS = {
+    "locked": Lock("0" * 32, "until_executed", "log"),
+    "replacing": Lock("1" * 32, "until_executed", "replace"),
+    "debounced": Lock("2" * 32, "until_executing", "replace", debounce=3600),
+    "locked until it starts": Lock("3" * 32, "until_executing", "log"),
+}
+FORMS = ("plain", "plain", "with a result", "named", *LOCKS)
 
 picks = st.integers(0, 1000)
-new_jobs = st.tuples(st.sampled_from(["", "0", "1"]), picks, st.sampled_from([None, None, PAST, FUTURE]))
+new_jobs = st.tuples(st.sampled_from(FORMS), picks, st.sampled_from([None, None, PAST, FUTURE]))
+fates = st.sampled_from(["answered", "answered", "late", "reply lost"])
+mishaps = st.tuples(st.integers(0, 5), fates)  # Which call of several has that fate.
 
 
 def pick(number, choices):
     return choices[number % len(choices)]
 
 
-@dataclass(eq=False)
-class Worker:
-    session: Session
-    fenced_in: bool = True
-    # As Redis has them: the last exchange, the last one to fetch, and the reply.
-    last: int = 0
-    fetch_number: int | None = 0
-    reply: Reply | None = None
-    position: int = 0
-    unanswered: object = None
+class Wire:
+    """Stands for the connection of a clean-up. It holds each call against the store, and may lose one."""
 
-    @property
-    def place(self):
-        return self.session.places[self.position]
+    def __init__(self, machine, mishap=(0, "answered"), *, reads_in_pieces=True):
+        self.machine, self.store, self.keys = machine, machine.store, machine.keys
+        self.calls_left, self.fate = mishap
+        self.reads_in_pieces = reads_in_pieces
+        self.moved = []
 
+    def run(self, script, request, *texts):
+        name = script._name
+        if name == "read_list" and self.reads_in_pieces:
+            request = request | {"most_jobs": 2}
 
-@dataclass
-class Model:
-    """Lists are oldest first. A schedule is its version and its last tick."""
+        def call():
+            reply = self.machine.connection.run(script, request, *texts)
+            if name != "read_list":
+                session = "{identity}:{session}".format(**request) if "session" in request else None
+                getattr(self, f"check_{name}")(reply, session, request, texts)
+            return reply
 
-    queues: dict = field(default_factory=lambda: {queue: Lanes() for queue in QUEUES})
-    schedules: dict = field(default_factory=dict)
-    lists: dict = field(default_factory=dict)
-    sets: dict = field(default_factory=lambda: {name: [] for name in SETS})
-    waiting: Lanes = field(default_factory=lambda: Lanes(lambda entry: entry[2]))
-    ended: list = field(default_factory=list)
-    locks: dict = field(default_factory=dict)
-    permit: str | None = None
-    beating: set = field(default_factory=set)
+        self.calls_left -= 1
+        if self.calls_left == -1 and self.fate != "answered":
+            self.machine.send(call, late=self.fate == "late")
+            raise Unavailable("no reply")
+        if name in ("move", "seal", "close"):  # Each opening has a new number, so one that was answered never repeats.
+            self.machine.calls.append(call)
+        return call()
 
-    def container(self, place):
-        return self.sets[place.kind] if place.kind in SETS else self.lists.setdefault(place.key, [])
+    def check_open(self, reply, session, request, texts):
+        assert reply == self.store.open(session, request["number"])
 
-    def give_back(self, place, text):
-        self.container(place).remove(text)
-        self.queues[place.queue].add(text, front=True, keeps_turn=True)
+    def check_seal(self, reply, session, request, texts):
+        self.store.fence_off(session)
+        last, last_fetch, holders, lists = reply
+        known = self.store.sessions.get(session)
+        assert (last, last_fetch) == ((b"%d" % known.last, b"%d" % known.last_fetch) if known else (None, None))
+        assert set(map(bytes.decode, holders)) == self.store.holders_of(session)
+        lengths = {key: len(texts) for key, texts in self.store.lists_of(session).items()}
+        assert {key.decode(): length for key, _, length in lists} == lengths
 
-    def wake(self):
-        for _, queue, text in self.waiting.take(int(self.permit is None)):
-            self.queues[queue].add(text, front=True)
+    def check_close(self, reply, session, request, texts):
+        self.store.fence_off(session)
+        assert reply == [self.store.forget(session), []]
 
-    def release(self, key):
-        if self.permit == key:
-            self.permit = None
-            self.wake()
-
-    def unlock(self, job):
-        if job.lock and self.locks.get(job.lock.digest) == job.jid:
-            del self.locks[job.lock.digest]
-
-    def move(self, source, text, to, new, since=None):
-        if text not in self.container(source):
-            return Answer.GONE
-        job = Payload(text)
-        queue = source.queue or job.queue
-        revived = job.lock and source.kind == "dead" and to == "back"
-        if revived and self.locks.setdefault(job.lock.digest, job.jid) != job.jid:
-            return Answer.LOCKED
-        self.container(source).remove(text)
-        if to == "waiting":
-            has_company = self.waiting.has_lanes
-            self.waiting.add((since, queue, new)).sort()
-            if not has_company:
-                self.wake()
-        elif to in ("front", "back"):
-            self.queues[queue].add(new, front=to == "front", keeps_turn=to == "front")
-        else:
-            self.sets.get(to, self.ended).append(new)
-        if to in ("dead", "nowhere", "expired"):
-            self.unlock(job)
-        if to == "expired":
-            self.wake()
-        return Answer.MOVED
+    def check_move(self, reply, session, request, texts):
+        store, expected = self.store, [Answer.GONE] * len(request["moves"])
+        if store.allows(request["guard"]):
+            for frees in request["frees"]:
+                for holder in frees.holders:
+                    store.free(f"{frees.session}/{holder}", frees.kept)
+            for at, how in enumerate(request["moves"]):
+                text, new, _ = texts[3 * at : 3 * at + 3]
+                to = how.status if how.to == "nowhere" else how.to
+                expected[at] = store.move(request["sources"][how.source], text, to, new or text)
+                self.moved.append((text, to))
+        assert reply == [expected, []]
 
 
 class Moves(RuleBasedStateMachine):
-    """A call is a function that acts on both Redis and the model, so it can be kept and made again at any time."""
+    """A call is a function that acts on both Redis and the store, so it can be kept and made again at any time."""
 
     def __init__(self, connection, lanes):
         super().__init__()
         self.lanes = lanes
-        self.connection, self.keys, self.model = connection, connection.keys, Model()
-        self.workers, self.calls, self.jids, self.counter = [], [], [], 0
+        self.connection, self.keys, self.store = connection, connection.keys, Store()
+        self.workers, self.dead_workers, self.calls, self.numbers, self.counter = [], [], [], [], 0
+        self.reaper = iter(())
         connection.call("FLUSHALL")
         connection.call("CONFIG", "SET", "maxmemory", 0)
         self.is_full = False
         for master in MASTERS:
             self.beat(master)
-            self.open_session(master)
         self.calls.clear()
 
     def fresh(self):
@@ -148,6 +149,21 @@ class Moves(RuleBasedStateMachine):
         self.calls.append(call)
         if not late:
             call()
+
+    @initialize(seed=picks, waiters=st.integers(0, 6), in_turn=st.permutations([True, False]))
+    def start_with_a_backlog(self, seed, waiters, in_turn):
+        """Or few runs would get as far as a lane, or a limit's waiters, with more than one job."""
+        random = Random(seed)
+        for queue in QUEUES:
+            forms = random.choices(["plain", "plain", "plain", "with a result", *FORMS], k=15)
+            self.enqueue(queue, [(form, random.randrange(1000), random.choice([None, None, PAST])) for form in forms])
+        holder, other = (self.add_worker(*each) for each in zip(MASTERS, in_turn, strict=True))
+        self.exchange(holder, most=3, order=[0, 1])
+        if limited := [row for row in holder.rows if job_of(row.text).is_limited]:
+            self.exchange(holder, asker=limited[0])
+        self.exchange(other, most=waiters + 2, order=[1, 0])
+        for row in other.rows[:waiters]:
+            self.exchange(other, moved=row, to="waiting")
 
     @precondition(lambda self: self.calls)
     @rule(which=picks)
@@ -165,43 +181,35 @@ class Moves(RuleBasedStateMachine):
         self.connection.call("CONFIG", "SET", "maxmemory", int(full))
         self.connection.call("SCRIPT", "FLUSH")
 
+    def new_job(self, queue, form, lane, start_by=None):
+        number, lock, ttl = self.fresh(), LOCKS.get(form), 3600 if form == "with a result" else None
+        jid = f"named|{number % 2}" if form == "named" else f"jid{number}"
+        token, limits = "" if form == "plain" else f"{number:016x}", limits_text([LIMIT] * bool(number % 3))
+        header = Header(token, jid, lane or "", MUST_ASK if lock and lock.is_settled_at_start else "", limits)
+        fields = {
+            "class": "limited" if limits else "job", "forkfetch": header.written() if token or lane or limits else None,
+            "queue": queue, "jid": jid, "number": number, "unique_lock": lock, "result_ttl": ttl, "args": [2**63, [], {}],
+        }  # fmt: skip
+        text = encode({name: value for name, value in fields.items() if value is not None})
+        options = EnqueueOptions(queue, jid, "job", result_ttl=ttl, is_named=form == "named")
+        options.claim, options.expiry = lock and locks.claim(lock, "job", b"[]", None), start_by and Expiry(at=start_by)
+        return PreparedJob(text, queue, jid, options if token or lane or start_by else None)
+
     @precondition(lambda self: not self.is_full)
     @rule(queue=st.sampled_from(QUEUES), jobs=st.lists(new_jobs, min_size=3, max_size=6))
     def enqueue(self, queue, jobs):
-        for key, which_lane, start_by in jobs:
-            jid, lock = f"jid{self.fresh()}", Lock(key * 32, "until_executed", "log") if key else None
-            job = self.new_job(queue, jid, pick(which_lane, self.lanes), lock, start_by)
+        for form, which_lane, start_by in jobs:
+            job = self.new_job(queue, form, pick(which_lane, self.lanes), start_by)
             [holder] = enqueue(self.connection, [job])
-            assert holder.decode() == (self.model.locks.get(lock.digest, "") if lock else "")
+            text = job.text[:-1] + (b',"start_by":%.6f}' % start_by if start_by else b"}")
+            assert holder.decode() == self.store.enqueue(text, is_named=form == "named")
             if not holder:
-                self.jids.append(jid)
-                self.model.queues[queue].add(job.text[:-1] + (b',"start_by":%.6f}' % start_by if start_by else b"}"))
-                if lock:
-                    self.model.locks[lock.digest] = jid
-
-    @initialize(seed=picks, waiters=st.integers(0, 6))
-    def start_with_a_backlog(self, seed, waiters):
-        """Or few runs would get as far as a lane, or a limit's waiters, with more than one job."""
-        random = Random(seed)
-        for queue in QUEUES:
-            self.enqueue(queue, [("", random.randrange(1000), random.choice([None, None, PAST])) for _ in range(15)])
-        holder, other = self.workers
-        self.exchange(holder, 0, False, most=2, order=[0, 1])
-        self.exchange(holder, 0, False, admit=True)
-        self.exchange(other, 0, False, most=waiters + 2, order=[1, 0])
-        for _ in range(waiters):
-            self.exchange(other, 0, False, "waiting")
-
-    def new_job(self, queue, jid, lane, lock=None, start_by=None):
-        head = {"class": "limited" if self.counter % 3 else "job"} | ({"queue_lane": lane} if lane else {})
-        text = encode(head | {"args": [2**63, [], {}], "queue": queue, "jid": jid, "unique_lock": lock})
-        options = EnqueueOptions(queue, jid, "job", lock=lock, lane=lane, expiry=start_by and Expiry(at=start_by))
-        return PreparedJob(text, queue, jid, options if lock or lane or start_by else None)
+                self.numbers.append(job_of(text).number)
 
     @precondition(lambda self: not self.is_full)
     @rule(name=st.sampled_from("ab"), remove=st.booleans())
     def set_or_remove_a_schedule(self, name, remove):
-        old = self.model.schedules.pop(name, None)
+        old = self.store.schedules.pop(name, None)
         if remove:
             assert schedules.remove(self.connection, name) == bool(old)
             return
@@ -209,300 +217,388 @@ class Moves(RuleBasedStateMachine):
         schedules.store(self.connection, name, "every 1 s", "UTC", 1, template)
         [record] = schedules.read(self.connection, [name])
         assert not old or (record.version != old[0] and record.last == old[1])
-        self.model.schedules[name] = record.version, record.last
+        self.store.schedules[name] = record.version, record.last
 
-    @precondition(lambda self: self.model.schedules)
+    @precondition(lambda self: self.store.schedules)
     @rule(which=picks, masters=st.integers(1, 2), late=st.booleans())
     def tick(self, which, masters, late):
-        name = pick(which, sorted(self.model.schedules))
-        version, last = self.model.schedules[name]
+        name = pick(which, sorted(self.store.schedules))
+        version, last = self.store.schedules[name]
 
         def call(job):
             if not self.is_full:
                 enqueue(self.connection, [job])
-                if self.model.schedules.get(name) == (version, last):
-                    self.model.schedules[name] = version, last + 1
-                    self.model.queues["a"].add(job.text)
-                    self.jids.append(job.jid)
+                if self.store.schedules.get(name) == (version, last):
+                    self.store.schedules[name] = version, last + 1
+                    self.store.enqueue(job.text)
+                    self.numbers.append(job_of(job.text).number)
 
         for _ in range(masters):
-            job = self.new_job("a", f"jid{self.fresh()}", pick(which, self.lanes))
-            options = job.options or EnqueueOptions("a", job.jid, "job")
-            job.options = struct_with(options, tick=last + 1, schedule=ScheduleTick(name, version, last + 2))
+            job = self.new_job("a", "plain", pick(which, self.lanes))
+            job.options = job.options or EnqueueOptions("a", job.jid, "job")
+            job.options.tick, job.options.schedule = last + 1, ScheduleTick(name, version)
             self.send(partial(call, job), late)
 
     @rule(master=st.sampled_from(MASTERS))
     def beat(self, master):
         def call():
             registry.beat(self.connection, master, ENTRY, Counts(), Counts(), {"busy": 0})
-            self.model.beating.add(master)
+            self.store.beating.add(master)
 
         self.send(call)
 
-    @rule(master=st.sampled_from(MASTERS))
-    def open_session(self, master):
-        worker = Worker(Session(self.connection.keys, master, str(self.fresh()), QUEUES))
-        assert worker.session.open(self.connection, 0) == (master in self.model.beating)
-        if master in self.model.beating:
-            self.workers.append(worker)
+    def add_worker(self, master, runs_in_turn):
+        worker = Worker(self.store, Session(self.keys, master, str(self.fresh()), QUEUES), runs_in_turn=runs_in_turn)
+        self.workers.append(worker)
+        self.open(worker)
+        return worker
 
-    def recent_worker(self, which):
-        return pick(which, self.workers[-3:])
+    @precondition(lambda self: len(self.workers) < 4)
+    @rule(master=st.sampled_from(MASTERS), runs_in_turn=st.booleans())
+    def start_a_worker(self, master, runs_in_turn):
+        self.add_worker(master, runs_in_turn)
 
-    def exchange(self, worker, done, late, outcome=None, *, admit=None, most=0, order=(), fetch_admits=False):
-        """Acknowledge `done` jobs. `outcome` is where the job after them goes, and `admit` that it asks to start."""
-        if worker.unanswered:  # A worker sends it again before it sends another.
-            worker.unanswered()
-        model, place, number = self.model, worker.place, worker.last + 1
-        held = model.container(place)
-        finished, in_hand = held[:done], next(iter(held[done:]), None)
-        locked = [job for job in map(Payload, finished) if job.lock]
-        ready = [moves.success(place, job, b"") for job in locked]
-        if outcome and in_hand:
-            move, expect_move = self.planned_move(place, in_hand, outcome)
-            ready.insert(0, move)
-        plain = [text for text in finished if not Payload(text).lock]
-        listed = None if plain and plain == held else plain
-        frees_permit, first_move = model.permit == place.key, []
-        asker = Payload(in_hand) if admit and in_hand else None
-        start = asker and Start([LIMIT], asker.jid, "limited", lane=asker.lane.id)
-        then = in_hand, most, [QUEUES[position].encode() for position in order], fetch_admits
-        exchange = Exchange(
-            worker.session, number, place.queue.encode(), Request(frees_permit, admit=start), ready, listed, *then
-        )
-        woke_waiter = False
+    def open(self, worker, mishap=(0, "answered")):
+        """Afterwards a worker that runs one job at a time has settled its last fetch."""
+        wire = Wire(self, mishap)
+        expected = self.expected_of_clean_up(worker) if worker.runs_in_turn else None
+        with contextlib.suppress(Unavailable):
+            worker.open(wire)
+            assert expected in (None, self.outcomes(wire))
+        assert mishap[1] != "answered" or worker.client.is_open == (worker.session.identity in self.store.beating)
 
-        def take_permit(reply, text):
-            if woke_waiter:
-                reply.woke_waiter = True
-                return "again"
-            if model.permit or any(lane.priority >= Payload(text).lane.priority for lane in model.waiting.turns()):
-                return 0
-            model.permit, reply.has_permits = worker.place.key, True
-            return "go"
+    @rule(which=picks, mishap=mishaps)
+    def reopen(self, which, mishap):
+        """As after an exchange that failed, which the worker then does not send again."""
+        self.open(pick(which, self.workers), mishap)
 
-        def fetch(reply):
-            for text in model.container(place)[::-1]:
-                model.give_back(place, text)
-            worker.fetch_number = number
-            worker.position = next((at for at in order if model.queues[QUEUES[at]]), order[0])
-            jobs = model.queues[worker.place.queue].take(most)
-            model.lists[worker.place.key], reply.turn = jobs, order.index(worker.position)
-            limited = {at for at, job in enumerate(map(Payload, jobs)) if job.name == "limited" and job.start_by > PAST}
-            if fetch_admits and 0 in limited and take_permit(reply, jobs[0]) == "go":
-                reply.admitted, reply.granted = limited, (LIMIT,)
+    def deliver(self, errand, client=None):
+        """With no `client`, the reply reaches nobody."""
+        if client is None:
+            client = SessionClient(errand.worker.session, SCRIPT, PayloadLimits())
+            client.is_open = True
+        reply = client.send(self.connection, errand.exchange)
+        assert reply == errand.expected()
+        return reply
 
-        def act():
-            nonlocal woke_waiter
-            reply = worker.reply = Reply()
-            if frees_permit:
-                woke_waiter = model.permit == place.key and bool(model.waiting)
-                model.release(place.key)
-            if outcome and in_hand:
-                first_move.append(expect_move())
-            answers = [model.move(place, text, "nowhere", text) for text in finished]
-            first_move.extend(answer for text, answer in zip(finished, answers, strict=True) if text not in plain)
-            reply.first_move = next(iter(first_move), None)
-            if admit and in_hand:
-                reply.verdict = "gone" if in_hand not in model.container(place) else take_permit(reply, in_hand)
-            elif most:
-                fetch(reply)
+    def catch_up(self, worker):
+        """Whether the worker may make a new exchange."""
+        if worker.unanswered and (reply := self.deliver(worker.unanswered, worker.client)):
+            worker.unanswered.take(reply)
+        if not worker.client.is_open:
+            self.open(worker)
+        return worker.client.is_open
 
-        def call():
-            answered = exchange.send(self.connection, SCRIPT)
-            if worker.unanswered is call:
-                worker.unanswered = None
-            if worker.fenced_in and number == worker.last + 1:
-                worker.last = number
-                act()
-            if worker.fenced_in and number == worker.last:
-                assert answered == (worker.reply, model.container(worker.place) if most else [])
-            else:
-                assert answered is None
-
-        worker.unanswered = call
-        self.send(call, late)
+    def exchange(self, worker, fate="answered", **parts):
+        worker.unanswered = errand = Errand(worker, **parts)
+        self.send(partial(self.deliver, errand), late=fate != "reply lost")
+        if fate == "answered":
+            self.catch_up(worker)
 
     @rule(
-        which=picks, done=st.integers(0, 2), late=st.booleans(), most=st.integers(1, 4),
-        order=st.permutations(range(2)), admits=st.booleans(),
+        which=picks, done=st.integers(0, 4), fate=fates, most=st.integers(1, 4), order=st.permutations(range(2)),
+        admits=st.sampled_from([True, True, False]), room=st.tuples(st.integers(0, 3), st.integers(0, 3)),
+        extra=st.sampled_from([None, None, "new list", "ask", "front", "retry"]),
     )  # fmt: skip
-    def fetch(self, which, done, late, most, order, admits):
-        self.exchange(self.recent_worker(which), done, late, most=most, order=order, fetch_admits=admits)
+    def fetch(self, which, done, fate, most, order, admits, room, extra):
+        if not self.catch_up(worker := pick(which, self.workers)):
+            return
+        worker.finish(done)
+        parts = {"most": most, "order": order, "admits": admits, "room": {"c": 3 - room[0], "t": 3 - room[1]}}
+        if extra in ("front", "retry") and worker.in_hand():
+            parts |= {"moved": worker.in_hand()[0], "to": extra}
+        elif not worker.runs_in_turn and extra == "ask":
+            parts["asker"] = next((row for row in worker.in_hand() if not row.may_start), None)
+        elif not worker.runs_in_turn and extra == "new list":
+            worker.list_number += 1
+        self.exchange(worker, fate, **parts)
 
-    def holders(self):
-        return [worker for worker in self.workers if self.model.container(worker.place)]
+    def busy_workers(self):
+        return [worker for worker in self.workers if worker.rows or worker.unanswered]
 
-    @precondition(holders)
-    @rule(which=picks, done=st.integers(0, 1), late=st.booleans())
-    def take_the_permit(self, which, done, late):
-        self.exchange(pick(which, self.holders()), done, late, admit=True)
+    def next_job(self, which, done):
+        """A worker that has finished `done` jobs, and the row of another if it has one."""
+        worker = pick(which, self.busy_workers())
+        if not self.catch_up(worker):
+            return worker, None
+        worker.finish(done)
+        rows = worker.in_hand()[: 1 if worker.runs_in_turn else None]
+        return worker, pick(which // 4, rows) if rows else None
 
-    def planned_move(self, source, text, to):
-        """A move, and the function that makes it in the model."""
-        job, since = Payload(text), self.fresh()
-        new = job.edited(edit=since)
-        wait = Wait(LIMIT, since, Version("a", 1)) if to == "waiting" else None
-        move = moves.move(source, job, "nowhere" if to == "expired" else to, text=new, wait=wait)
-        move.how.woken_by = LIMIT.id if to == "expired" else None
-        return move, lambda: self.model.move(source, text, to, new, since)
+    @precondition(busy_workers)
+    @rule(which=picks, done=st.integers(0, 1), fate=fates)
+    def ask_to_start(self, which, done, fate):
+        worker, row = self.next_job(which, done)
+        if row and (worker.runs_in_turn or not row.holder):
+            self.exchange(worker, fate, asker=row)
 
-    @precondition(holders)
+    @precondition(busy_workers)
     @rule(
-        which=picks, done=st.integers(0, 1), late=st.booleans(),
-        to=st.sampled_from(["front", "waiting", "waiting", "nowhere", "expired", *SETS]),
+        which=picks, done=st.integers(0, 1), fate=fates,
+        to=st.sampled_from(["front", "waiting", "waiting", "cancelled", "expired", *SETS]),
     )  # fmt: skip
-    def end_a_run(self, which, done, late, to):
-        self.exchange(pick(which, self.holders()), done, late, to)
+    def end_a_run(self, which, done, fate, to):
+        worker, row = self.next_job(which, done)
+        if row:
+            self.exchange(worker, fate, moved=row, to=to)
+
+    @precondition(busy_workers)
+    @rule(which=picks, late=st.booleans())
+    def checkpoint(self, which, late):
+        (_, row), number = self.next_job(which, 0), self.fresh()
+        if row and row.may_start and job_of(row.text).token:
+            point = Checkpoint(job_of(row.text).jid, "job", row.text, row.place, number, b"%d" % number)
+
+            def call():
+                assert checkpoints.write(self.connection, point) == self.store.checkpoint(row.place, row.text, number)
+
+            self.send(call, late)
+
+    @precondition(busy_workers)
+    @rule(which=picks, done=st.integers(0, 1), mishap=st.tuples(st.integers(0, 1), fates))
+    def release_slow_fetch(self, which, done, mishap):
+        worker, slow = self.next_job(which, done)
+        if not (worker.runs_in_turn and slow and slow.may_start):
+            return
+        for row in worker.in_hand():
+            row.mark = Mark.RUNNING if row is slow else Mark.RECLAIMED
+        wire = Wire(self, mishap, reads_in_pieces=False)
+        with contextlib.suppress(Unavailable):
+            cleanup.release_slow_fetch(worker.session, worker.fetch_number, worker.table(), wire, READER)
+            if not slow.is_in_doubt:
+                assert self.store.container(slow.place) == [slow.text]
+                is_unused = wire.moved and not job_of(slow.text).is_limited
+                assert not (is_unused and self.store.permit == f"{worker.session.name}/{fetch_holder(worker.fetch_number)}")
 
     def stored(self):
-        return [(places.of_set(self.connection.keys, name), text) for name in SETS for text in self.model.sets[name]]
+        return [(places.of_set(self.keys, name), text) for name in SETS for text in self.store.sets[name]]
 
     @precondition(stored)
-    @rule(which=picks, to=st.sampled_from(["back", "nowhere"]), late=st.booleans())
+    @rule(which=picks, to=st.sampled_from(["back", "back", "cancelled"]), late=st.booleans())
     def promote_revive_or_delete(self, which, to, late):
-        move, expect_move = self.planned_move(*pick(which, self.stored()), to)
+        move, expect_move = planned_move(self.store, *pick(which, self.stored()), to)
 
         def call():
             assert moves.apply(self.connection, [move]) == [expect_move()]
 
         self.send(call, late)
 
-    def jobs_on(self, held):
-        return ListReader().of_fetch(self.connection, held.place)
-
-    def give_back(self, held, texts, guard, allowed, *, list_in_use=False):
-        """A call that returns `texts`, which are newest first, to the front if `allowed()`."""
+    @precondition(lambda self: self.store.records)
+    @rule(which=picks, among_held=st.booleans(), running=st.booleans(), is_deep=st.booleans(), late=st.booleans())
+    def cancel(self, which, among_held, running, is_deep, late):
+        """A queue is never long here. So for a job that `is_deep` in one, the copy that would find it is spoilt."""
+        store = self.store
+        held = [job.jid for texts in store.lists.values() for job in map(job_of, texts) if job.token]
+        jid = pick(which, held if among_held and held else list(store.records))
 
         def call():
-            moved = moves.apply(
-                self.connection,
-                [moves.move_entry(held.place, text, "front") for text in texts],
-                guard,
-                list_in_use=list_in_use,
-            )
-            jobs = self.model.container(held.place)
-            if texts and allowed() and not list_in_use:
-                self.model.release(held.place.key)
-            expected = [text in jobs for text in texts] if allowed() else [False] * len(texts)
-            assert moved == expected
-            for text, was_there in zip(texts, expected, strict=True):
-                if was_there:
-                    self.model.give_back(held.place, text)
+            container, text = store.find(jid)
+            is_out_of_reach = is_deep and not self.is_full and any(container is each for each in store.queues.values())
+            if is_out_of_reach:
+                self.connection.call("HSET", self.keys.payloads, jid, text + b" ")
+            cancelled = cancels.cancel(self.connection, jid, running, may_search=False)
+            assert cancelled == store.cancel(jid, running, is_out_of_reach)
 
-        return call
+        self.send(call, late)
 
-    @precondition(holders)
-    @rule(which=picks, late=st.booleans())
-    def release_slow_fetch(self, which, late):
-        worker = pick(which, self.holders())
-        held, fetch_number = Held(worker.place, 0), worker.fetch_number
+    @rule(steps=st.integers(1, 8), in_redis=st.booleans())
+    def reap(self, steps, in_redis):
+        """A pass goes on between other moves, and must never take a job for lost."""
+        lost = list(islice(self.reaper, steps))
+        assert not any(lost)
+        if len(lost) < steps:
+            self.reaper = reap_pass(self.connection, time.time(), 1000, in_redis=in_redis)
+            assert not any(islice(self.reaper, steps))
 
-        def unchanged():
-            return worker.fetch_number == fetch_number
+    def expected_of_clean_up(self, worker):
+        """Each job on the worker's lists, newest first, and whether it is done. None if another may have moved some."""
+        if any(row.is_in_doubt for row in worker.rows):
+            return None
+        on_lists = {text for texts in self.store.lists_of(worker.session.name).values() for text in texts}
+        done = {row.text for row in worker.rows if row.mark == Mark.DONE}
+        return [(text, text in done) for text in reversed(self.store.fetch_order) if text in on_lists]
 
-        guard = worker.session.still_at(fetch_number)
-        self.send(self.give_back(held, self.jobs_on(held)[:-1], guard, unchanged, list_in_use=True), late)
+    def outcomes(self, wire):
+        return [(text, to == "succeeded") for text, to in wire.moved]
 
-    def holds_nothing(self, workers):
-        return not any(self.model.container(place) for worker in workers for place in worker.session.places)
+    def clean_up(self, worker, crash, mishap):
+        wire, expected, name = Wire(self, mishap), self.expected_of_clean_up(worker), worker.session.name
+        with contextlib.suppress(Unavailable):
+            cleanup.end_sessions([Remains(worker.session, worker.table(), crash)], wire, READER)
+            assert expected in (None, self.outcomes(wire))
+            assert not (name in self.store.sessions or self.store.lists_of(name) or self.store.holders_of(name))
+            self.dead_workers.remove(worker)
 
-    def forget(self, workers):
-        for worker in workers:
-            worker.fenced_in, worker.fetch_number = False, None
-            for place in worker.session.places:
-                self.model.release(place.key)
+    @rule(which=picks, done=st.integers(0, 2), crashes=st.booleans(), mishap=mishaps)
+    def end_a_worker(self, which, done, crashes, mishap):
+        self.workers.remove(worker := pick(which, self.workers))
+        self.dead_workers.append(worker)
+        if not worker.unanswered and worker.client.is_open:
+            worker.finish(done)
+        for row in worker.in_hand()[: 1 if worker.runs_in_turn else None]:
+            row.mark = Mark.RUNNING
+        self.clean_up(worker, Crash("a signal", 3) if crashes else None, mishap)
+        self.add_worker(worker.session.identity, worker.runs_in_turn)
 
-    @rule(which=picks, late=st.booleans())
-    def settle(self, which, late):
-        worker = self.recent_worker(which)
-        fetch_number, lists = worker.session.seal(self.connection)
-        worker.fenced_in = False
-        assert fetch_number == worker.fetch_number
-        for held in lists:
-            self.send(self.give_back(held, self.jobs_on(held), None, lambda: True), late)
+    @precondition(lambda self: self.dead_workers)
+    @rule(which=picks, mishap=mishaps)
+    def clean_up_again(self, which, mishap):
+        self.clean_up(pick(which, self.dead_workers), None, mishap)
 
-        def close():
-            assert worker.session.close(self.connection) == self.holds_nothing([worker])
-            if self.holds_nothing([worker]):
-                self.forget([worker])
-
-        self.send(close)
-        self.open_session(worker.session.identity)
-
-    @rule(master=st.sampled_from(MASTERS), lapsed=st.booleans(), late=st.booleans())
-    def recover(self, master, lapsed, late):
-        model = self.model
+    @rule(master=st.sampled_from(MASTERS), lapsed=st.booleans(), mishap=mishaps, is_back=st.booleans())
+    def recover(self, master, lapsed, mishap, is_back):
+        store = self.store
         if lapsed:
             self.connection.call("DEL", self.keys.heartbeat + master)
-            model.beating.discard(master)
+            store.beating.discard(master)
 
-        def its_workers():
-            return [worker for worker in self.workers if worker.session.identity == master]
+        def judge(place, text):
+            return 0, interruptions.give_back(place, text)
 
-        lists = registry.fence_dead_master(self.connection, PeerStatus(master, Entry(), None, 0), known_gone=True)
-        assert (lists is None) == (master in model.beating)
-        if lists is not None:
-            for worker in its_workers():
-                worker.fenced_in = False
-            for held in lists:
-                guard = Guard(silent=master)
-                self.send(self.give_back(held, self.jobs_on(held), guard, lambda: master not in model.beating), late)
+        estate = registry.fence_dead_master(self.connection, PeerStatus(master, Entry(), None, 0), known_gone=True)
+        assert (estate is None) == (master in store.beating)
+        if estate is not None:
+            store.fence_off(master)
+            for worker in self.workers + self.dead_workers:
+                for row in worker.rows if worker.session.identity == master else ():
+                    row.is_in_doubt = True
+            sources = [Source(held.place, 0, judge) for held in estate.lists]
+            with contextlib.suppress(Unavailable):
+                cleanup.empty_lists(Wire(self, mishap), READER, sources, estate.holders, Guard(silent=master))
+                assert not (store.lists_of(master) or any(map(store.holders_of, store.sessions_of(master))))
 
         def unregister():
-            expected = master not in model.beating and self.holds_nothing(its_workers())
+            expected = master not in store.beating and store.forget(master)
             assert registry.unregister(self.connection, master, only_if_silent=True) == expected
-            if expected:
-                self.forget(its_workers())
 
         self.send(unregister)
+        if is_back:
+            self.beat(master)
 
     def read(self, commands):
         return dict(zip(commands, self.connection.pipeline(commands.values()), strict=True))
 
+    def hash(self, key):
+        fields = self.connection.call("HGETALL", key)
+        return dict(zip(map(bytes.decode, fields[::2]), fields[1::2], strict=True))
+
     def lanes_of(self, plain_prefix, prefix, name, command):
-        """The next first. A waiter is stored after its queue's name."""
+        """By key, and the next first. A waiter is stored after its queue's name."""
         lane_keys = {lane: f"{prefix}{lane}:{name}" if lane else plain_prefix + name for lane in self.lanes}
         found = self.read({lane: (command, key, 0, -1) for lane, key in lane_keys.items()})
         step = -1 if command == "LRANGE" else 1
-        return {lane: [each.split(b"\n")[-1] for each in texts[::step]] for lane, texts in found.items() if texts}
+        lanes = {lane: [each.split(b"\n")[-1] for each in texts[::step]] for lane, texts in found.items() if texts}
+        self.by_key |= {lane_keys[lane]: texts for lane, texts in lanes.items()}
+        return lanes
+
+    def names_after(self, prefix):
+        return [key.removeprefix(prefix) for key in self.all_keys if key.startswith(prefix)]
 
     @invariant()
-    def redis_agrees_with_the_model(self):
-        model, keys, call = self.model, self.keys, self.connection.call
-        assert all(key.startswith(keys.prefix.encode()) for key in call("KEYS", "*"))
-        working = {key.decode(): ("LRANGE", key, 0, -1) for key in call("KEYS", keys.working + "*")}
-        lists = self.read(working)
+    def redis_agrees_with_the_store(self):
+        self.all_keys, self.by_key = [key.decode() for key in self.connection.call("KEYS", "*")], {}
+        assert all(key.startswith(self.keys.prefix) for key in self.all_keys)
+        self.check_places()
+        self.check_records()
+        self.check_limit()
+        self.check_sessions()
+
+    def check_places(self):
+        store, keys, call = self.store, self.keys, self.connection.call
+        lists = self.read({key: ("LRANGE", key, 0, -1) for key in self.all_keys if key.startswith(keys.working)})
         queues = {queue: self.lanes_of(keys.queue, keys.lane, queue, "LRANGE") for queue in QUEUES}
-        sets = self.read({name: ("ZRANGE", keys.prefix + name, 0, -1) for name in SETS})
+        sets = self.read({keys.prefix + name: ("ZRANGE", keys.prefix + name, 0, -1) for name in SETS})
         waiting = self.lanes_of(keys.waiting, keys.waiting, LIMIT.id, "ZRANGE")
+        self.by_key |= lists | sets
 
-        in_lanes = [texts for lanes in (*queues.values(), waiting) for texts in lanes.values()]
-        everywhere = [*lists.values(), *in_lanes, *sets.values(), model.ended]
-        assert sorted(Payload(text).jid for texts in everywhere for text in texts) == sorted(self.jids)
+        everywhere = [*self.by_key.values(), store.gone]
+        assert sorted(job_of(text).number for texts in everywhere for text in texts) == sorted(self.numbers)
 
-        assert {key: texts[::-1] for key, texts in lists.items()} == {k: v for k, v in model.lists.items() if v}
-        assert queues == {queue: lanes.texts() for queue, lanes in model.queues.items()}
+        assert {key: texts[::-1] for key, texts in lists.items()} == {k: v for k, v in store.lists.items() if v}
+        assert queues == {queue: lanes.texts() for queue, lanes in store.queues.items()}
         counts = {queue: sum(len(texts) for lane, texts in lanes.items() if lane) for queue, lanes in queues.items()}
         assert lane_counts(self.connection) == {queue.encode(): count for queue, count in counts.items() if count}
-        assert [call("EXISTS", keys.has_lanes + queue) for queue in QUEUES] == list(map(bool, counts.values()))
-        turns = {keys.turns + queue: lanes for queue, lanes in model.queues.items()}
-        for key, lanes in (turns | {keys.waiting_turns + LIMIT.id: model.waiting}).items():
+        assert [keys.has_lanes + queue in self.all_keys for queue in QUEUES] == list(map(bool, counts.values()))
+        turns = {keys.turns + queue: lanes for queue, lanes in store.queues.items()}
+        for key, lanes in (turns | {keys.waiting_turns + LIMIT.id: store.waiting}).items():
             assert [Lane.read(lane.decode()) for lane in call("ZRANGE", key, 0, -1)] == lanes.turns()
         counted = [int(count) for queue in QUEUES for count in call("HVALS", keys.lane_waiters + queue)]
         assert sum(counted) == sum(len(texts) for lane, texts in waiting.items() if lane) and all(counted)
-        assert sorted(call("ZRANGE", keys.schedules, 0, -1)) == sorted(map(str.encode, model.schedules))
-        assert all(sorted(sets[name]) == sorted(model.sets[name]) for name in SETS)
-        assert waiting == model.waiting.texts()
+        assert sorted(call("ZRANGE", keys.schedules, 0, -1)) == sorted(map(str.encode, store.schedules))
+        assert all(sorted(sets[keys.prefix + name]) == sorted(store.sets[name]) for name in SETS)
+        assert waiting == store.waiting.texts()
         assert sum(map(int, call("HVALS", keys.waiting_counts))) == sum(map(len, waiting.values()))
-        permits = call("ZRANGE", keys.permits + LIMIT.id, 0, -1)
-        assert permits == ([model.permit.encode()] if model.permit else [])
-        digests = [digest.decode() for digest in call("ZRANGE", keys.locks, 0, -1)]
-        assert {each: call("HGET", keys.lock + each, "jid").decode() for each in digests} == model.locks
 
+    def check_records(self):
+        """Each payload with a token has a record that says where it is, or else a tombstone."""
+        store, keys, call = self.store, self.keys, self.connection.call
+        found = {jid: records.parse(text) for jid, text in self.hash(keys.records).items()}
+        states = {jid: (record.token, store.state_of(jid)) for jid, record in store.records.items()}
+        assert {jid: (record.token, record.state) for jid, record in found.items()} == states
+
+        key_of = {text: key for key, texts in self.by_key.items() for text in texts}
+        copies = self.hash(keys.payloads)
+        assert copies == {jid: store.find(jid)[1] for jid in found}
+        for jid, record in found.items():
+            place, key = json.loads(record.place), key_of[copies[jid]]
+            assert place["key"] == key or (place["kind"] == "queue" and key.startswith(keys.working))
+
+        tombstones = {each.decode().partition("|")[0] for each in call("ZRANGE", keys.tombstones, 0, -1)}
+        without_record = {job_of(text).token for text in key_of} - {"", *(record.token for record in found.values())}
+        assert without_record <= tombstones <= store.tombstones  # The reaper may have taken one that has no payload.
+        assert self.hash(keys.cancelling).keys() == store.cancelling
+        assert all(found[jid].state == "running" for jid in store.cancelling)
+
+        results = self.read({jid: ("GET", keys.result + jid) for jid in self.names_after(keys.result)})
+        assert {jid: json.loads(text.partition(b"\n")[0])[0] for jid, text in results.items()} == store.results
+        assert all(text.endswith(b"\n" + RESULT) for jid, text in results.items() if store.results[jid] == "succeeded")
+        saved = self.read({jid: ("GET", keys.checkpoint + jid) for jid in self.names_after(keys.checkpoint)})
+        assert saved == {jid: b"%d" % each.checkpoint[1] for jid, each in store.records.items() if each.checkpoint}
+
+        digests = [digest.decode() for digest in call("ZRANGE", keys.locks, 0, -1)]
+        assert sorted(digests) == sorted(self.names_after(keys.lock))
+        assert {each: call("GET", keys.lock + each).decode().partition("\n")[2] for each in digests} == store.locks
+        assert all(found[jid].state != "dead" for jid in store.locks.values())
+
+    def check_limit(self):
+        store, keys, call = self.store, self.keys, self.connection.call
+        assert call("ZRANGE", keys.permits + LIMIT.id, 0, -1) == ([store.permit.encode()] if store.permit else [])
+        holders = {f"{name}/{each}" for name in self.names_after(keys.holders) for each in self.hash(keys.holders + name)}
+        assert holders == store.holders
+        assert store.permit in (None, *holders)
+        assert {holder.rpartition("/")[0] for holder in holders} <= store.sessions.keys()
+        # Only freeing a permit, or a housekeeper's look, wakes a waiter or forgets a limit that has none.
+        look_at = call("ZSCORE", keys.limits, LIMIT.id)
+        assert (look_at is not None) == (keys.limit + LIMIT.id in self.all_keys) == store.limit_is_listed
+        assert store.limit_is_listed or not store.waiting
+        assert store.permit or float(look_at or 0) <= time.time() + 5
+
+    def check_sessions(self):
+        store, keys, call = self.store, self.keys, self.connection.call
         registered = [master.decode() for master in call("HKEYS", keys.registry)]
-        findable = {key.decode() for master in registered for key in call("HKEYS", keys.lists + master)}
-        assert lists.keys() <= findable
+        findable = {key for master in registered for key in self.hash(keys.lists + master)}
+        assert {keys.working + name for name in self.names_after(keys.working)} <= findable
+        sessions = {f"{master}:{serial}" for master in registered for serial in self.hash(keys.sessions + master)}
+        assert sessions == store.sessions.keys()
+        fence = {f"{master}:{each.decode()}" for master in MASTERS for each in call("SMEMBERS", keys.fence + master)}
+        assert fence == {name for name, session in store.sessions.items() if session.in_fence}
+        assert all(any(f":{name}:" in key or f":{name}/" in key for name in sessions) for key in findable)
+
+    @invariant()
+    def each_worker_has_what_it_believes_and_no_more(self):
+        """So no job is stranded, and the limit is exceeded only by a master that was taken for dead."""
+        store = self.store
+        for worker in self.workers:
+            name, asker = worker.session.name, worker.unanswered and worker.unanswered.asker
+            for row in worker.in_hand() if worker.client.is_open or not worker.runs_in_turn else ():
+                if not row.is_in_doubt and row is not asker:
+                    assert row.text in store.container(row.place)
+                    assert row.holder is None or store.permit == f"{name}/{row.holder}"
+                    assert not (row.may_start and job_of(row.text).token in store.tombstones)
+            if worker.client.is_open and not worker.unanswered:
+                on_lists = Counter((key, text) for key, texts in store.lists_of(name).items() for text in texts)
+                assert on_lists <= Counter((row.place.key, row.text) for row in worker.rows)
+                assert store.holders_of(name) <= worker.holders
 
 
 @pytest.mark.parametrize(
@@ -516,7 +612,7 @@ class Moves(RuleBasedStateMachine):
 )
 def test_each_job_is_in_exactly_the_place_that_the_model_says(server, seed, namespace, lanes):
     settings = hypothesis.settings(
-        max_examples=40, stateful_step_count=60, deadline=None, database=None,
+        max_examples=40, stateful_step_count=80, deadline=None, database=None,
         suppress_health_check=list(hypothesis.HealthCheck),
     )  # fmt: skip
     with Connection(address.parse(server.url).within(server.namespace or namespace), timeout=30) as connection:
