@@ -281,7 +281,7 @@ class Store:
 
     def admit_fetched(self, texts, holders, *, run_in_turn):
         """Returns a letter for each job. `holders` has the one that each would take its permit as."""
-        letters, takes_permits = "", True
+        letters = ""
         for text, holder in zip(texts, holders, strict=False):
             job, letter = job_of(text), "n"
             if job.needs_admission and not job.must_ask:
@@ -289,9 +289,8 @@ class Store:
                     pass
                 elif not job.is_limited:
                     letter = "y"
-                elif takes_permits and self.take_permit(text, holder) == "go":
+                elif not (run_in_turn and letters.strip("p")) and self.take_permit(text, holder) == "go":
                     letter = "p"
-                takes_permits &= letter != "n" or not run_in_turn
             if letter != "n" and job.token:
                 self.record_of(job).is_running = True
             letters += letter

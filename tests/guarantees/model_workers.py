@@ -87,19 +87,26 @@ class Worker:
             elif self.runs_in_turn:
                 break
 
+    def kept_at_opening(self):
+        return [row for row in self.rows if row.mark == Mark.RUNNING or not self.runs_in_turn]
+
+    def give_up_permits(self):
+        for row in self.rows:
+            row.may_start, row.holder = row.may_start and not row.holder, None
+
     def open(self, connection):
-        """A worker that runs one job at a time keeps none."""
-        if self.unanswered and self.unanswered.asker:
-            self.unanswered.asker.is_in_doubt = True
+        """The exchange that is unanswered may have moved any job that it names."""
+        kept, asker = self.kept_at_opening(), self.unanswered and self.unanswered.asker
+        for row in kept:
+            row.is_in_doubt, row.sent_in = row.is_in_doubt or bool(row.sent_in) or row is asker, 0
         self.client.is_open, self.unanswered, self.last_place = False, None, None
         if self.runs_in_turn:
-            self.client.open(connection, self.table(), (), ())
-            self.rows, self.holders = [], set()
+            self.give_up_permits()
         else:
-            for row in self.rows:
-                row.is_in_doubt, row.sent_in = row.is_in_doubt or bool(row.sent_in), 0
-            self.holders = {row.holder for row in self.rows if row.holder}
-            self.client.open(connection, (), self.table(), self.holders)
+            self.list_number += 1
+        self.holders = {row.holder for row in kept if row.holder}
+        self.client.open(connection, self.table() * self.runs_in_turn, [row.as_held() for row in kept], self.holders)
+        self.rows = kept
 
 
 class Errand:
@@ -114,12 +121,14 @@ class Errand:
         self.fetch = Fetch(prefix, names, most, admits, None if worker.runs_in_turn else room)
 
         done = [row for row in worker.rows if row.mark == Mark.DONE]
-        self.is_all_done = worker.runs_in_turn and bool(done) and done == worker.rows
+        self.is_all_done = worker.runs_in_turn and bool(done and self.last_place) and done == worker.rows
         self.leaving = worker.rows[:] if worker.runs_in_turn and order else done + [moved] * bool(moved)
         self.refunds = [moved.holder] if to == "expired" and moved.holder else []
         self.frees = sorted(self._give_up_permits() - set(self.refunds))
         for row in self.leaving:
             row.sent_in = self.number
+        if asker:
+            asker.mark = Mark.RUNNING
         self.move = moved and planned_move(self.store, moved.place, moved.text, to)
         rows = sorted(done + [moved] * bool(moved), key=lambda row: row.place.key)
         self.settled = [self._settled(place, [*some], moved) for place, some in groupby(rows, lambda row: row.place)]
@@ -139,8 +148,7 @@ class Errand:
         worker = self.worker
         if not worker.runs_in_turn:
             return {row.holder for row in self.leaving if row.holder}
-        for row in worker.rows:
-            row.may_start, row.holder = row.may_start and not row.holder, None
+        worker.give_up_permits()
         return set(worker.holders)
 
     def _settled(self, place, rows, moved):

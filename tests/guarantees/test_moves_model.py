@@ -259,9 +259,7 @@ class Moves(RuleBasedStateMachine):
         self.add_worker(master, runs_in_turn)
 
     def open(self, worker, mishap=(0, "answered")):
-        """Afterwards a worker that runs one job at a time has settled its last fetch."""
-        wire = Wire(self, mishap)
-        expected = self.expected_of_clean_up(worker) if worker.runs_in_turn else None
+        wire, expected = Wire(self, mishap), self.expected_of_clean_up(worker, worker.kept_at_opening())
         with contextlib.suppress(Unavailable):
             worker.open(wire)
             assert expected in (None, self.outcomes(wire))
@@ -305,8 +303,9 @@ class Moves(RuleBasedStateMachine):
             return
         worker.finish(done)
         parts = {"most": most, "order": order, "admits": admits, "room": {"c": 3 - room[0], "t": 3 - room[1]}}
-        if extra in ("front", "retry") and worker.in_hand():
-            parts |= {"moved": worker.in_hand()[0], "to": extra}
+        was_kept = worker.runs_in_turn and not worker.last_place  # No fetch would give that job back.
+        if (extra in ("front", "retry") or was_kept) and worker.in_hand():
+            parts |= {"moved": worker.in_hand()[0], "to": "retry" if extra == "retry" else "front"}
         elif not worker.runs_in_turn and extra == "ask":
             parts["asker"] = next((row for row in worker.in_hand() if not row.may_start), None)
         elif not worker.runs_in_turn and extra == "new list":
@@ -410,11 +409,12 @@ class Moves(RuleBasedStateMachine):
             self.reaper = reap_pass(self.connection, time.time(), 1000, in_redis=in_redis)
             assert not any(islice(self.reaper, steps))
 
-    def expected_of_clean_up(self, worker):
+    def expected_of_clean_up(self, worker, kept=()):
         """Each job on the worker's lists, newest first, and whether it is done. None if another may have moved some."""
-        if any(row.is_in_doubt for row in worker.rows):
+        if any(row.is_in_doubt for row in worker.rows) or any(row.sent_in for row in kept):
             return None
         on_lists = {text for texts in self.store.lists_of(worker.session.name).values() for text in texts}
+        on_lists -= {row.text for row in kept}
         done = {row.text for row in worker.rows if row.mark == Mark.DONE}
         return [(text, text in done) for text in reversed(self.store.fetch_order) if text in on_lists]
 
