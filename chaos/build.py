@@ -6,18 +6,18 @@ from pathlib import Path
 import forkfetch
 
 _PACKAGE = Path(forkfetch.__file__).parent
-_BATCHES, _MOVES = "protocol/lua/lib/batches.lua", "protocol/lua/lib/moves.lua"
+_EXCHANGE, _JOBS = "protocol/lua/scripts/exchange.lua", "protocol/lua/scripts/jobs.lua"
+_BATCHES, _ENQUEUEING = "protocol/lua/features/batches.lua", "protocol/lua/features/enqueueing.lua"
+_ENDINGS = "protocol/lua/core/endings.lua"
 
 # For each mutant: a file of the package, text that occurs once in it, and what replaces that.
 MUTANTS = {
-    "ack-before-running": [
-        ("protocol/lua/workers/exchange.lua", "jobs[count] = job", 'jobs[count] = job call("LREM", list, "1", job)'),
-    ],
+    "ack-before-running": [(_EXCHANGE, "jobs[count] = job", 'jobs[count] = job call("LREM", list, "1", job)')],
     # The originals stay on their working list until that is deleted.
     "requeue-by-copying": [
-        (_MOVES, "has_left = take_out(", 'has_left = move.to == "front" or take_out('),
-        ("protocol/lua/workers/close_session.lua", 'call("EXISTS", list.key) == 1', 'call("DEL", list.key) < 0'),
-        ("protocol/lua/masters/unregister.lua", 'call("EXISTS", list) == 1', 'call("DEL", list) < 0'),
+        ("protocol/lua/core/moves.lua", "has_left = take_out(", 'has_left = move.to == "front" or take_out('),
+        ("protocol/lua/scripts/sessions.lua", 'call("EXISTS", list[1]) == 1', 'call("DEL", list[1]) < 0'),
+        ("protocol/lua/scripts/masters.lua", 'call("EXISTS", list) == 1', 'call("DEL", list) < 0'),
     ],
     # Its payload then claims all the crashes that a burial takes.
     "bury-at-first-crash": [
@@ -28,65 +28,56 @@ MUTANTS = {
     ],
     "give-back-in-reverse": [
         (
-            _MOVES,
-            "for position, move in ipairs(moves) do",
-            "for position = #moves, 1, -1 do local move = moves[position]",
+            _JOBS,
+            "for position, move in ipairs(request.moves) do",
+            "for position = #request.moves, 1, -1 do local move = request.moves[position]",
         ),
     ],
-    "expiry-ignored": [("protocol/lua/lib/new_jobs.lua", "return start_by and", "return false and")],
-    "tick-not-claimed": [("protocol/lua/lib/ticks.lua", '"last", exact(job.tick)', '"unread", exact(job.tick)')],
-    # The rest are in workers that run many jobs at once.
+    "expiry-ignored": [(_ENQUEUEING, "return start_by and", "return false and")],
+    "tick-not-claimed": [("protocol/lua/features/ticks.lua", '"last", exact(job.tick)', '"unread", exact(job.tick)')],
+    # The next three are in workers that run many jobs at once.
     "restart-on-reconnecting": [
-        (
-            "worker/concurrent/sender.py",
-            "if isinstance(error, Refused) and not isinstance(error, Unavailable):",
-            "if True:",
-        ),
-        ("protocol/lua/workers/resume_session.lua", "if running[hash] < 0 then", "if true then"),
+        ("protocol/session_client.py", "except Refused as error:", "except Exception:"),
+        ("protocol/session_client.py", "= isinstance(error, Unavailable)", "= False"),
+        ("worker/concurrent/dispatcher.py", "(connection, (), kept, holders)", "(connection, (), (), holders)"),
     ],
-    "bury-the-neighbours": [
-        ("protocol/runs_cleanup.py", "self.max_crashes, seen=seen", "1, seen=True"),
-    ],
+    "bury-the-neighbours": [("protocol/cleanup.py", "crash, seen=seen", "Crash(crash.cause, 1), seen=True")],
     "free-permits-at-start": [
         (
-            "protocol/lua/workers/exchange_many.lua",
-            "  return verdict",
-            "  release_permits(wanted.holder) return verdict",
+            "protocol/lua/features/admission.lua",
+            "  new_holders = {}\nend",
+            '  for _, each in ipairs(new_holders) do require("limits").free(session, { each.serial }) end\n'
+            "  new_holders = {}\nend",
         ),
     ],
     # And these are in workflows.
     "callback-one-member-early": [(_BATCHES, "if pending == 0 then", "if pending <= 1 then")],
     "no-callback-on-failure": [(_BATCHES, "  if callback then", '  if callback and state == "succeeded" then')],
-    "callback-twice": [
-        (_BATCHES, "job.callback_of = id", "job.callback_of = id enqueue_entry(job, text, rejected)"),
-    ],
+    "callback-twice": [(_BATCHES, "  if callback then", "  if callback then batches.enqueue_entry(callback)")],
     "then-despite-failures": [(_BATCHES, 'failed ~= "0" and "failed" or', "")],
-    "chain-goes-on": [(_BATCHES, "if is_broken then", "if false then")],
+    "chain-goes-on": [(_BATCHES, "elseif not about(id).is_broken then", "elseif true then")],
     "add-on-failure": [
         (
             "worker/outcomes.py",
-            "answer = self._holder.move(decision.move)",
-            "decision.move.how.adds = run.additions and additions.set_aside(run); "
-            "answer = self._holder.move(decision.move)",
+            "answer = self._driver.move(decision.move)",
+            "decision.move.how.adds = run.additions and additions.hand_over(run); "
+            "answer = self._driver.move(decision.move)",
         ),
-        (_MOVES, "elseif move.adds then", "end if move.adds then"),
     ],
-    "forget-names": [("protocol/lua/lib/new_jobs.lua", "if job.is_named and (", "if false and (")],
+    "forget-names": [(_ENQUEUEING, "if options.is_named and", "if false and")],
     "retry-drops-checkpoint": [
         (
-            "protocol/lua/lib/index.lua",
-            'call("ZADD", $CHECKPOINTS, "XX", exact(now()), jid)',
-            'call("DEL", $CHECKPOINT .. jid)',
+            "protocol/lua/core/records.lua",
+            "  write(put_in(record, place))",
+            '  write(put_in(record, place)) if place.kind == "retry" then call("DEL", $CHECKPOINT .. record.jid) end',
         ),
     ],
-    "replaced-run-stores": [("protocol/lua/jobs/checkpoint.lua", 'not call("LPOS", request.list, ARGV[2])', "false")],
+    "replaced-run-stores": [(_JOBS, 'not call("LPOS", list.key, text)', "false")],
     "cancel-spares-retries": [
-        ("protocol/lua/lib/cancel_marks.lua", "== 1 and CANCELLING", '== 1 and call("HDEL", $CANCELLING, jid) and nil'),
+        (_ENDINGS, 'call("HEXISTS", $CANCELLING, jid) == 1', 'call("HDEL", $CANCELLING, jid) < 0'),
     ],
     "cancel-never-arrives": [("housekeeper/cancels.py", ".cancel(hashes)", ".cancel(set())")],
-    "deaths-unheard": [
-        ("protocol/lua/lib/notices.lua", 'if heard == "all" or', 'if outcome == "dead" then elseif heard == "all" or')
-    ],
+    "deaths-unheard": [(_ENDINGS, 'if hooks == "all" or', 'if ending.status == "dead" then elseif hooks == "all" or')],
     "record-kept": [(_BATCHES, 'call("EXPIRE", $BATCH .. id, whole(RECORD_SECONDS))', "")],
 }
 # For the soak.

@@ -28,6 +28,10 @@ WEIGHTS = {
     "disturb_producers": 2, "restart_redis": 1, "flush_scripts": 3, "fill_memory": 1,
 }  # fmt: skip
 ON_CLUSTER = {"reshard": 6}
+_IN_MESSAGES = (
+    b"all done", b'"succeeded":', b'"jid"', b'"to":', b'"to":"retry"', b'"to":"front"', b'"asks":', b'"frees":',
+    b"forkfetch:working:",
+)  # fmt: skip
 
 
 class NotNow(Exception):
@@ -205,9 +209,7 @@ class Faults:
 
     def lose_or_delay_message(self) -> None:
         """The next request that carries a job or asks for one: an acknowledgement, an admission, a move or a fetch."""
-        marker = self.random.choice(
-            [b"all done", b'"jid"', b'"to":', b'"to":"retry"', b'"to":"front"', b'"admit', b"forkfetch:working:"]
-        )
+        marker = self.random.choice(_IN_MESSAGES)
         host, mishap = self._host(), self.random.choice(get_args(Mishap))
         trap = host.proxy.set_trap(mishap, marker)
 
@@ -232,7 +234,7 @@ class Faults:
             proxy.cut()
         else:
             proxy.set_trap("lost reply", b'"jid"')
-        for marker in (b'"has_then"', b'"is_chain"', b'"is_named"', b'"running":', b'"cancel":') * 3:
+        for marker in (b'"then_name"', b'"is_chain"', b'"is_named"', b'"running":', b'"cancel":') * 3:
             proxy.set_trap("lost reply", marker)
 
     def restart_redis(self) -> None:

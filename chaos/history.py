@@ -227,9 +227,9 @@ class History:
         return next(map(terms.outcome_of, self.endings.get(number, ())), None)
 
     def add_flow(self, plan: Plan, moment: float) -> Flow:
-        """Which of its jobs and their notices are to run depends on the others, so each is left in doubt."""
+        """Which of its jobs and their hook jobs are to run depends on the others, so each is left in doubt."""
         for node in plan.group.nodes():
-            for number, kind in ((node.number, node.kind), (node.number + terms.NOTICE_OFFSET, Kind.NOTICE)):
+            for number, kind in ((node.number, node.kind), (node.number + terms.HOOK_JOB_OFFSET, Kind.HOOK_JOB)):
                 self.jobs[number] = Job(number, kind, moment)
         return self.flows.setdefault(plan.number, Flow(plan))
 
@@ -277,7 +277,7 @@ class History:
                 elif event == Event.TICKED:
                     self.scheduled[number] = divmod(value, len(terms.SCHEDULES))
                 elif event == Event.HEARD:
-                    self.endings[number - terms.NOTICE_OFFSET].add(value)
+                    self.endings[number - terms.HOOK_JOB_OFFSET].add(value)
                 elif event in (Event.RESUMED, Event.SAVING, Event.SAVED):
                     self.accesses[number].append(Access(event, run, value, moment))
                 elif event != Event.WORKING:

@@ -13,6 +13,7 @@ from chaos.flows.plans import name_of
 from chaos.history import BatchRecord, Burial, History
 from chaos.journal import Event
 from chaos.terms import Kind
+from forkfetch.protocol import records
 from forkfetch.protocol.history import FIRST_OUTCOME, HOUR
 from forkfetch.protocol.keys import ALL_NAMES
 from forkfetch.protocol.schedules import id_in_code
@@ -21,16 +22,16 @@ from harness.namespaced import prefix_of
 
 _TICKS = f"queue:{terms.CRON_QUEUE}"  # One may fire as the fleet stops.
 _CRON = "forkfetch:schedule:" + id_in_code(terms.CRON_NAME, terms.CRON_EXPRESSION, "UTC")
-_LASTING_KEYS = ("stat:", "queues", "dead", "forkfetch:format", "forkfetch:rulebooks", "forkfetch:removals")
-_LASTING_KEYS += ("forkfetch:schedules", _CRON, "forkfetch:heard", _TICKS)
+_LASTING_KEYS = ("stat:", "queues", "dead", "forkfetch:format", "forkfetch:limit-versions", "forkfetch:removals")
+_LASTING_KEYS += ("forkfetch:schedules", _CRON, "forkfetch:finish-hooks", _TICKS)
 # These stay if they have a TTL. The last is what a producer or a member set aside, and never got to release.
-_RECORDS = tuple(
+_LAPSING = tuple(
     f"forkfetch:{name}"
-    for name in ("status:", "ended:", "batch:", "results:", "ended-batches", "history", "unreleased:")
+    for name in ("result:", "ended:", "batch:", "results:", "ended-batches", "history", "unreleased:")
 )
-_INDEX, _CHECKPOINTS, _CHECKPOINT = "forkfetch:index", "forkfetch:checkpoints", "forkfetch:checkpoint:"
-_OF_DEAD_JOBS = (_INDEX, _CHECKPOINTS, _CHECKPOINT)
-# In one step, since jobs move. It goes by the keys that exist, so a job that no index names is still counted.
+_RECORDS, _PAYLOADS, _CHECKPOINT = "forkfetch:records", "forkfetch:payloads", "forkfetch:checkpoint:"
+_OF_DEAD_JOBS = (_RECORDS, _PAYLOADS, _CHECKPOINT)
+# In one step, since jobs move. It goes by the keys that exist, so a list that is not registered is still counted.
 _COUNT_PENDING = """
 local count = redis.call("ZCARD", ARGV[1] .. "schedule") + redis.call("ZCARD", ARGV[1] .. "retry")
   + redis.call("ZCARD", ARGV[1] .. "forkfetch:batch-work")
@@ -43,7 +44,7 @@ for pattern, size in pairs(places) do
 end
 return count
 """
-# With the holders of permits, which are fields of one key for each master.
+# With the registered lists and the holders of permits, which are fields of a few keys.
 _COUNT_PASSING = """
 local count = 0
 for _, key in ipairs(redis.call("KEYS", "*")) do
@@ -53,7 +54,8 @@ for _, key in ipairs(redis.call("KEYS", "*")) do
     if lasts then break end
   end
   if not lasts then
-    count = count + (string.find(key, "^forkfetch:lists:") and redis.call("HLEN", key) or 1)
+    local has_fields = string.find(key, "^forkfetch:lists:") or string.find(key, "^forkfetch:holders:")
+    count = count + (has_fields and redis.call("HLEN", key) or 1)
   end
 end
 return count
@@ -62,7 +64,7 @@ return count
 
 def passing_keys(client: redis.Redis) -> int:
     """How many there are of those that a clean stop removes."""
-    return int(client.eval(_COUNT_PASSING, 0, *_RECORDS, *_OF_DEAD_JOBS, *_LASTING_KEYS))
+    return int(client.eval(_COUNT_PASSING, 0, *_LAPSING, *_OF_DEAD_JOBS, *_LASTING_KEYS))
 
 
 def pending(client: redis.Redis) -> int:
@@ -96,28 +98,24 @@ def cron_began(client: redis.Redis, journal_path: Path) -> float | None:
 def _number(text: bytes | str) -> int:
     payload = json.loads(text)
     if "ended_job" in payload:
-        return _number(payload["ended_job"]) + terms.NOTICE_OFFSET
+        return _number(payload["ended_job"]) + terms.HOOK_JOB_OFFSET
     return payload["args"][0] if payload["args"] else terms.tick_number(payload["jid"])
 
 
 def _gather_dead(client: redis.Redis, history: History) -> None:
-    """Only they may still be in the index, or have a checkpoint."""
+    """Only they may still have a record, or what is stored beside one."""
     numbers = {}
     for text, score in client.zrange("dead", 0, -1, withscores=True):
         payload, number = json.loads(text), _number(text)
         history.dead.append(Burial(number, _monotonic(score), payload["error_class"], payload["error_message"]))
         numbers[payload["jid"]] = number
-        if "ended_job" in payload:  # A notice can be buried for crashes too, and then holds its news.
-            history.endings[number - terms.NOTICE_OFFSET].add(terms.ending(payload["jid"], payload["args"][2]))
+        if "ended_job" in payload:  # A hook job can be buried for crashes too, and then holds its news.
+            history.endings[number - terms.HOOK_JOB_OFFSET].add(terms.ending(payload["jid"], payload["args"][2]))
     saved = [key[len(_CHECKPOINT) :] for key in client.keys(f"{_CHECKPOINT}*")]
-    for key, jids in {
-        _INDEX: client.hkeys(_INDEX),
-        _CHECKPOINTS: client.zrange(_CHECKPOINTS, 0, -1),
-        _CHECKPOINT: saved,
-    }.items():
+    for key, jids in {_RECORDS: client.hkeys(_RECORDS), _PAYLOADS: client.hkeys(_PAYLOADS), _CHECKPOINT: saved}.items():
         history.leftovers += [f"{jid} in {key}" for jid in map(bytes.decode, jids) if jid not in numbers]
     for jid in numbers.keys() & set(map(bytes.decode, saved)):
-        history.kept_checkpoints[numbers[jid]] = json.loads(client.hget(_CHECKPOINT + jid, "value") or b"0")
+        history.kept_checkpoints[numbers[jid]] = json.loads(client.get(_CHECKPOINT + jid) or b"0")
 
 
 def _gather_batches(client: redis.Redis, history: History) -> None:
@@ -134,7 +132,7 @@ def _gather_leftovers(client: redis.Redis, history: History) -> None:
         for key in keys:
             reads.ttl(key)
         lifetimes = zip(keys, reads.execute(), strict=True)
-    history.leftovers += [key for key, ttl in lifetimes if ttl == -1 or not key.startswith(_RECORDS)]
+    history.leftovers += [key for key, ttl in lifetimes if ttl == -1 or not key.startswith(_LAPSING)]
 
 
 def _gather_counts(client: redis.Redis, history: History) -> None:
@@ -144,18 +142,26 @@ def _gather_counts(client: redis.Redis, history: History) -> None:
     history.counted = total[FIRST_OUTCOME + Outcome.SUCCEEDED], sum(total[FIRST_OUTCOME + each] for each in Outcome)
 
 
+def _gather_statuses(client: redis.Redis, history: History) -> None:
+    """A job's result has its status, unless its record says that it has yet to end."""
+    keys = client.keys("forkfetch:result:*")
+    with client.pipeline(transaction=False) as reads:
+        for key in keys:
+            reads.get(key)
+        results = [result.partition(b"\n") for result in reads.execute()]
+    history.statuses = [(json.loads(head)[0].encode(), value) for head, _, value in results]
+    ended = zip(keys, history.statuses, strict=True)
+    history.expired = {int(key.rpartition(b"-")[2]) for key, (status, _) in ended if status == b"expired"}
+    for record in map(records.parse, client.hvals(_RECORDS)):
+        history.statuses.append((record.state.encode() if record else b"unreadable", b""))
+
+
 def gather(client: redis.Redis, history: History) -> None:
     """After the journal has been read."""
     _gather_dead(client, history)
     _gather_batches(client, history)
     _gather_leftovers(client, history)
     _gather_counts(client, history)
-    with client.pipeline(transaction=False) as reads:
-        keys = client.keys("forkfetch:status:*")
-        for key in keys:
-            reads.hmget(key, "status", "value")
-        history.statuses = reads.execute()
-    records = zip(keys, history.statuses, strict=True)
-    history.expired = {int(key.rpartition(b"-")[2]) for key, (status, _) in records if status == b"expired"}
+    _gather_statuses(client, history)
     history.ticks.claimed = round(_monotonic(_last_tick(client) or 0) - history.ticks.began)
     history.ticks.queued = set(map(_number, client.lrange(_TICKS, 0, -1)))

@@ -218,7 +218,7 @@ class Stage:
         """Stop the fleet, and gather what it did and what it left."""
         history = self.history
         time.sleep(terms.RATE_PERIOD)  # The last rate permit lapses by itself,
-        _give_time(lambda: not self.redis.exists("forkfetch:locks"), 5)  # as does the last until_expired lock.
+        _give_time(lambda: not self.redis.exists("forkfetch:unique-locks"), 5)  # as does the last until_expired lock.
         history.ticks.stopped_at = time.monotonic()
         for host in self.hosts:
             self.tell_to_stop(host)

@@ -33,8 +33,8 @@ SCHEDULES = ("first", "second")  # One for each producer.
 FLOWS_QUEUE = "flows"
 JOBS_FOR_EACH_FLOW = 200  # Of the other producers'.
 FIRST_FLOW = 1_500_000_000  # Workflows and their jobs are numbered from here,
-NOTICE_OFFSET = 2048  # and the notice of a job's ending is this much above it.
-NUMBERS_IN_A_FLOW = 2 * NOTICE_OFFSET
+HOOK_JOB_OFFSET = 2048  # and a job's hook job is this much above it.
+NUMBERS_IN_A_FLOW = 2 * HOOK_JOB_OFFSET
 TIME_TO_STOP = 2.8  # For a cancelled job: the second that is promised, and more for a busy machine.
 OUTCOMES = ("succeeded", "dead", "cancelled")
 
@@ -128,8 +128,8 @@ class Kind(enum.IntEnum):
     ASYNC_RESUMING = 45
     LONG = 46  # Enough for a cancel to reach it.
     ASYNC_LONG = 47
-    NOTICE = 48  # A call of the on_finish hook.
-    ASYNC_NOTICE = 49
+    HOOK_JOB = 48  # A call of the on_finish hook.
+    ASYNC_HOOK_JOB = 49
     # Whole workflows.
     BATCH = 50
     CHAIN = 51
@@ -186,9 +186,9 @@ def flow_of(number: int) -> int:
     return number - (number - FIRST_FLOW) % NUMBERS_IN_A_FLOW
 
 
-def ending(notice_jid: str, outcome: str) -> int:
-    """Each ending has a notice of its own, whose jid stays the same however often it runs."""
-    return int(notice_jid[:14], 16) * len(OUTCOMES) + OUTCOMES.index(outcome)
+def ending(hook_jid: str, outcome: str) -> int:
+    """Each ending has a hook job of its own, whose jid stays the same however often it runs."""
+    return int(hook_jid[:14], 16) * len(OUTCOMES) + OUTCOMES.index(outcome)
 
 
 def outcome_of(ending: int) -> str:

@@ -1,7 +1,7 @@
 """Each job of a workflow ends once, and on_finish hears how.
 
 Runs cannot show whether a job was enqueued twice, since a fault may excuse a second run. Endings can: however often a
-job runs it has one, and each has a notice of its own.
+job runs it has one, and each has a hook job of its own.
 """
 
 import math

@@ -189,21 +189,21 @@ async def async_long(number: int, flow: int) -> int:
 
 
 def _hear(kind: Kind, job: JobContext, outcome: str) -> None:
-    """The context is that of the job that ended, so only the worker knows which notice this is."""
+    """The context is that of the job that ended, so only the worker knows which hook job this is."""
     assert job._run is not None
-    notice = job._run.job
-    run = RunId(kind, job.args[0] + terms.NOTICE_OFFSET, notice.attempt, os.getpid(), lane_of(job))
+    hook_job = job._run.job
+    run = RunId(kind, job.args[0] + terms.HOOK_JOB_OFFSET, hook_job.attempt, os.getpid(), lane_of(job))
     journal.add(Event.STARTED, *run)
-    journal.add(Event.HEARD, *run, value=terms.ending(notice.jid, outcome))
+    journal.add(Event.HEARD, *run, value=terms.ending(hook_job.jid, outcome))
     journal.add(Event.SUCCEEDED, *run)
 
 
 def hear(job: JobContext, outcome: str) -> None:
-    _hear(Kind.NOTICE, job, outcome)
+    _hear(Kind.HOOK_JOB, job, outcome)
 
 
 async def hear_awaiting(job: JobContext, outcome: str) -> None:
-    _hear(Kind.ASYNC_NOTICE, job, outcome)
+    _hear(Kind.ASYNC_HOOK_JOB, job, outcome)
 
 
 app.on_finish(hear_awaiting if journal.writer % 3 == 1 else hear)

@@ -689,8 +689,8 @@ class FlowStory(Story):
         self.flow.plan.cancel = PlannedCancel(number, running=running)
         self.flow.cancel = Cancel(at - 0.01, at, answer, in_doubt)
 
-    def hear(self, node, outcome, notice="a"):
-        self.history.endings[node.number].add(terms.ending(notice, outcome))
+    def hear(self, node, outcome, hook_job="a"):
+        self.history.endings[node.number].add(terms.ending(hook_job, outcome))
 
     def succeed(self, *nodes, at):
         """One after another, a second apart."""
@@ -795,9 +795,9 @@ def test_a_fault_excuses_a_second_run_but_not_a_second_ending(flow, name, breach
     node = getattr(flow, name)
     flow.crash(node.number, 4.7 if name == "then" else 2.7)
     flow.succeed(flow.first, flow.second, flow.added, flow.inner, flow.then, at=1)
-    flow.hear(node, "succeeded")  # Its notice may run twice too.
+    flow.hear(node, "succeeded")  # Its hook job may run twice too.
     assert flow.breaches == []
-    flow.hear(node, "succeeded", notice="b")
+    flow.hear(node, "succeeded", hook_job="b")
     assert flow.breaches == [breach]
 
 
@@ -982,8 +982,8 @@ def test_a_dead_job_keeps_its_checkpoint(flow):
 
 
 @pytest.mark.parametrize("kind", terms.FLOWS)
-def test_the_jobs_of_a_plan_have_numbers_of_their_own_below_its_notices(kind):
+def test_the_jobs_of_a_plan_have_numbers_of_their_own_below_its_hook_jobs(kind):
     for first in range(FLOW, FLOW + 50 * terms.NUMBERS_IN_A_FLOW, terms.NUMBERS_IN_A_FLOW):
         numbers = [node.number for node in plan_for(kind, first).group.nodes()]
         assert len(set(numbers)) == len(numbers)
-        assert all(first < number < first + terms.NOTICE_OFFSET for number in numbers)
+        assert all(first < number < first + terms.HOOK_JOB_OFFSET for number in numbers)

@@ -1,4 +1,4 @@
-"""The protocol against a model, with calls that are lost, repeated or late. It checks the invariants of docs/protocol.md."""
+"""The invariants of docs/protocol.md against a model, with calls that are lost, repeated or late."""
 
 import contextlib
 import json
@@ -22,7 +22,18 @@ from hypothesis.stateful import (
 from msgspec import Raw
 
 from forkfetch.housekeeper.reaper import reap_pass
-from forkfetch.protocol import cancels, checkpoints, cleanup, interruptions, locks, moves, places, records, registry, schedules
+from forkfetch.protocol import (
+    cancels,
+    checkpoints,
+    cleanup,
+    interruptions,
+    locks,
+    moves,
+    places,
+    records,
+    registry,
+    schedules,
+)
 from forkfetch.protocol.checkpoints import Checkpoint
 from forkfetch.protocol.cleanup import Remains, Source
 from forkfetch.protocol.enqueue import EnqueueOptions, Expiry, PreparedJob, ScheduleTick, enqueue
@@ -188,7 +199,8 @@ class Moves(RuleBasedStateMachine):
         header = Header(token, jid, lane or "", MUST_ASK if lock and lock.is_settled_at_start else "", limits)
         fields = {
             "class": "limited" if limits else "job", "forkfetch": header.written() if token or lane or limits else None,
-            "queue": queue, "jid": jid, "number": number, "unique_lock": lock, "result_ttl": ttl, "args": [2**63, [], {}],
+            "queue": queue, "jid": jid, "number": number, "unique_lock": lock, "result_ttl": ttl,
+            "args": [2**63, [], {}],
         }  # fmt: skip
         text = encode({name: value for name, value in fields.items() if value is not None})
         options = EnqueueOptions(queue, jid, "job", result_ttl=ttl, is_named=form == "named")
@@ -367,7 +379,9 @@ class Moves(RuleBasedStateMachine):
             if not slow.is_in_doubt:
                 assert self.store.container(slow.place) == [slow.text]
                 is_unused = wire.moved and not job_of(slow.text).is_limited
-                assert not (is_unused and self.store.permit == f"{worker.session.name}/{fetch_holder(worker.fetch_number)}")
+                assert not (
+                    is_unused and self.store.permit == f"{worker.session.name}/{fetch_holder(worker.fetch_number)}"
+                )
 
     def stored(self):
         return [(places.of_set(self.keys, name), text) for name in SETS for text in self.store.sets[name]]
@@ -563,7 +577,9 @@ class Moves(RuleBasedStateMachine):
     def check_limit(self):
         store, keys, call = self.store, self.keys, self.connection.call
         assert call("ZRANGE", keys.permits + LIMIT.id, 0, -1) == ([store.permit.encode()] if store.permit else [])
-        holders = {f"{name}/{each}" for name in self.names_after(keys.holders) for each in self.hash(keys.holders + name)}
+        holders = {
+            f"{name}/{each}" for name in self.names_after(keys.holders) for each in self.hash(keys.holders + name)
+        }
         assert holders == store.holders
         assert store.permit in (None, *holders)
         assert {holder.rpartition("/")[0] for holder in holders} <= store.sessions.keys()

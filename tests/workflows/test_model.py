@@ -1,12 +1,14 @@
 """Batches, chains, checkpoints and cancels against a model, with calls that are repeated or late.
 
-The model is a tree of jobs. It learns of each ending from its notice, and checks that against what was done to the job.
+The model is a tree of jobs. It learns of each ending from its hook job, and checks that against what was done
+to the job.
 """
 
 import json
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 
 import hypothesis
 import pytest
@@ -19,15 +21,17 @@ from forkfetch.producer.filling import Added
 from forkfetch.protocol import batches, checkpoints, moves, places, registry
 from forkfetch.protocol.batches import Fill
 from forkfetch.protocol.checkpoints import Checkpoint
-from forkfetch.protocol.exchange import Exchange, Request, script_for
-from forkfetch.protocol.limits import Start
+from forkfetch.protocol.exchange import NO_FETCH_YET, SIDE_BY_SIDE, Ask, Fetch, Settled, script_for
+from forkfetch.protocol.limits import Needs
 from forkfetch.protocol.moves import Additions, Answer
 from forkfetch.protocol.payloads import Payload, PayloadLimits, new_jid
 from forkfetch.protocol.registry import Counts, Entry
+from forkfetch.protocol.session_client import SessionClient
 from forkfetch.protocol.sessions import Session
 from tests.support.connecting import connect
 
-SCRIPT = script_for([], PayloadLimits())
+SCRIPT = script_for(PayloadLimits())
+NO_FETCH = Fetch(b"", (), 0, admits=False)
 COUNTED_AS = {"succeeded": "succeeded", "dead": "failed", "cancelled": "failed", "discarded": "skipped"}
 
 picks = st.integers(0, 1000)
@@ -90,13 +94,14 @@ class Batch:
 
 @dataclass(eq=False)
 class Fetched:
-    session: Session
+    client: SessionClient
+    last_queue: bytes
     payload: Payload
     is_running: bool
 
     @property
     def place(self):
-        return self.session.places[0]
+        return self.client.session.place(0)
 
 
 class Workflows(RuleBasedStateMachine):
@@ -139,16 +144,18 @@ class Workflows(RuleBasedStateMachine):
         assert not call().duplicate
         self.calls.append(call)
 
-    @rule(admits=st.booleans())
-    def fetch(self, admits):
+    @rule(admits=st.booleans(), runs_in_turn=st.booleans())
+    def fetch(self, admits, runs_in_turn):
         """Each fetch has a session of its own, so a late call can name only that run."""
-        session = Session(self.keys, "master", new_jid(), ["default"])
-        session.open(self.connection, 0)
-        exchange = Exchange(session, 1, b"default", Request(), [], [], b"", 1, [b"default"], admits)
-        reply, texts = exchange.send(self.connection, SCRIPT)
-        for text in texts:
-            self.fetched.append(Fetched(session, Payload(text), False))
-            if reply.admitted:
+        client = SessionClient(Session(self.keys, "master", new_jid(), ["default"]), SCRIPT, PayloadLimits())
+        client.open(self.connection, (), (), ())
+        fetch = Fetch(client.session.prefix().encode(), [b"default"], 1, admits)
+        reply = client.send(
+            self.connection, client.next_exchange(NO_FETCH_YET if runs_in_turn else SIDE_BY_SIDE, fetch)
+        )
+        for text in reply.jobs:
+            self.fetched.append(Fetched(client, b"default" if runs_in_turn else SIDE_BY_SIDE, Payload(text), False))
+            if reply.admitted == "y":
                 self.note_start(self.fetched[-1])
 
     def note_start(self, run):
@@ -166,9 +173,9 @@ class Workflows(RuleBasedStateMachine):
     @rule(which=picks)
     def admit(self, which):
         run = pick(which, self.unadmitted())
-        start = Start([], run.payload.jid, "work", 0, nonce=run.payload.nonce)
-        exchange = Exchange(run.session, 2, b"default", Request(admit=start), [], [], run.payload.text)
-        if exchange.send(self.connection, SCRIPT)[0].verdict == "go":
+        ask = Ask(run.place, "holder", Needs([], run.payload.jid, "work")), run.payload.text
+        exchange = run.client.next_exchange(run.last_queue, NO_FETCH, asks=[ask])
+        if run.client.send(self.connection, exchange).verdicts == ("go",):
             self.note_start(run)
         else:
             self.fetched.remove(run)
@@ -187,7 +194,7 @@ class Workflows(RuleBasedStateMachine):
                     on_moved()
             if run in self.fetched:
                 self.fetched.remove(run)
-            self.take_notices()
+            self.take_hook_jobs()
 
         self.send(call, late)
 
@@ -211,7 +218,7 @@ class Workflows(RuleBasedStateMachine):
     def succeed(self, which, adds, large=1, late=False):
         """Large members take several steps to release. They are slow to check, so there are few."""
         run, added, members, made = pick(which, self.running()), Added(), [], []
-        job, move = self.jobs[run.payload.jid], moves.success(run.place, run.payload, b"")
+        job, move = self.jobs[run.payload.jid], moves.success(run.place, run.payload.text, b"", run.payload)
         for size, is_inner in [] if job.callback_of else adds:
             batch, padding = (
                 Batch(job.batch) if is_inner else job.batch,
@@ -239,11 +246,21 @@ class Workflows(RuleBasedStateMachine):
         self.leave(run, move, "succeeded", late, take_effect)
 
     @precondition(running)
+    @rule(which=picks)
+    def succeed_in_an_exchange(self, which):
+        """As most jobs do. It can only be repeated, since a clean-up would have ended its session first."""
+        self.fetched.remove(run := pick(which, self.running()))
+        self.jobs[run.payload.jid].may_end_as = {"succeeded"}
+        settled = Settled(run.place, (), [(run.payload.text, b"")], ())
+        exchange = run.client.next_exchange(run.last_queue, NO_FETCH, settled=[settled])
+        self.send(partial(run.client.send, self.connection, exchange))
+
+    @precondition(running)
     @rule(which=picks, late=st.booleans())
     def checkpoint(self, which, late):
         run = pick(which, self.running())
         job, number = self.jobs[run.payload.jid], time.monotonic_ns() // 1000
-        point = Checkpoint(job.jid, run.payload.text, run.place.key, number, b"%d" % number)
+        point = Checkpoint(job.jid, "work", run.payload.text, run.place, number, b"%d" % number)
 
         def call():
             assert checkpoints.write(self.connection, point) == (run in self.fetched)
@@ -295,15 +312,16 @@ class Workflows(RuleBasedStateMachine):
     def housekeep(self, which):
         batches.advance(self.connection, pick(which, self.work_left()).decode())
 
-    @rule(deletes_queue=picks)
-    def reap(self, deletes_queue):
+    @rule(deletes_queue=picks, in_redis=st.booleans())
+    def reap(self, deletes_queue, in_redis):
         if deletes_queue % 4 == 3:
             for text in self.connection.call("LRANGE", self.keys.queue + "default", 0, -1):
                 self.jobs[Payload(text).jid].may_end_as = {"cancelled"}
             self.connection.call("DEL", self.keys.queue + "default")
-        assert all(not step.locks for step in reap_pass(self.connection, time.time(), 100))
+        steps = reap_pass(self.connection, time.time(), 100, in_redis=in_redis)
+        assert not any(lost.held_lock for step in steps for lost in step)
 
-    def take_notices(self):
+    def take_hook_jobs(self):
         queue = self.keys.queue + "default"
         for text in self.connection.call("LRANGE", queue, 0, -1):
             if text.startswith(b'{"class":"forkfetch.on_finish"'):
@@ -317,17 +335,19 @@ class Workflows(RuleBasedStateMachine):
 
     @invariant()
     def each_job_is_once_where_it_may_be(self):
-        self.take_notices()
+        self.take_hook_jobs()
         call = self.connection.call
         lists = call("KEYS", self.keys.queue + "*") + call("KEYS", self.keys.working + "*")
         texts = [text for key in lists for text in call("LRANGE", key, 0, -1)] + call("ZRANGE", self.keys.retry, 0, -1)
-        withdrawn = {mark.decode() for mark in call("ZRANGE", self.keys.withdrawn, 0, -1)}
-        present = Counter(job.jid for job in map(Payload, texts) if job.nonce not in withdrawn)
+        tombstones = {each.decode().partition("|")[0] for each in call("ZRANGE", self.keys.tombstones, 0, -1)}
+        present = Counter(job.jid for job in map(Payload, texts) if job.header.token not in tombstones)
         assert set(present.values()) <= {1}
         for job in map(self.jobs.get, present):
             assert job.ending is None
             job.was_seen = True
         assert set(present) == {job.jid for job in self.unfinished()}
+        dead = {job.jid for job in self.jobs.values() if job.ending == "dead"}
+        assert set(map(bytes.decode, call("HKEYS", self.keys.records))) == set(present) | dead
         for job in self.jobs.values():
             if job.was_seen and (ended := job.callback_of):
                 assert ended.has_ended
@@ -355,7 +375,7 @@ class Workflows(RuleBasedStateMachine):
         self.each_job_is_once_where_it_may_be()
         while self.unfinished() or self.work_left() or self.connection.call("EXISTS", self.keys.queue + "default"):
             self.promote()
-            self.fetch(True)
+            self.fetch(True, True)
             for step, is_due in ((self.admit, self.unadmitted), (self.housekeep, self.work_left)):
                 if is_due():
                     step(0)
@@ -367,10 +387,16 @@ class Workflows(RuleBasedStateMachine):
             self.admit(0)
         assert all(batch.has_ended for batch in self.batches)
         keys, dead = self.keys, {job.jid.encode() for job in self.jobs.values() if job.ending == "dead"}
-        assert set(self.connection.call("HKEYS", keys.index)) == dead
-        assert set(self.connection.call("ZRANGE", keys.checkpoints, 0, -1)) <= dead
-        assert not self.connection.call("EXISTS", keys.withdrawn, keys.cancelling, keys.open_batches)
-        assert not self.connection.call("KEYS", keys.members + "*") + self.connection.call("KEYS", keys.status + "*")
+        assert (
+            set(self.connection.call("HKEYS", keys.records))
+            == set(self.connection.call("HKEYS", keys.payloads))
+            == dead
+        )
+        assert set(self.connection.call("KEYS", keys.checkpoint + "*")) <= {
+            keys.checkpoint.encode() + jid for jid in dead
+        }
+        assert not self.connection.call("EXISTS", keys.tombstones, keys.cancelling, keys.open_batches)
+        assert not self.connection.call("KEYS", keys.members + "*") + self.connection.call("KEYS", keys.result + "*")
         lapsing = [key for name in (keys.batch, keys.unreleased) for key in self.connection.call("KEYS", name + "*")]
         assert all(self.connection.call("TTL", key) > 0 for key in lapsing)
 
