@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import forkfetch
 from forkfetch.redis._resp import pack
+from forkfetch.system._table import Cursor
 from forkfetch.system.shared_state import WorkerSlot
 
 PACKAGE = Path(forkfetch.__file__).parent
@@ -53,10 +54,10 @@ def test_no_imports_go_in_a_circle():
 
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.lists(st.binary(max_size=3) | st.binary(min_size=15, max_size=17), max_size=300))
-def test_the_progress_table_takes_a_fetch_only_up_to_its_first_twin(jobs):
+def test_the_job_table_takes_a_fetch_only_up_to_its_first_twin(jobs):
     table = WorkerSlot(0).table
     distinct = next((count for count, job in enumerate(jobs) if job in jobs[:count]), len(jobs))
-    assert table.fill(jobs, 1, 0) == distinct
+    assert Cursor(table).fill(jobs, 1, 0) == distinct
     assert table.count == (len(jobs) if distinct == len(jobs) else 0)
 
 

@@ -1,4 +1,4 @@
-"""The Lua's modules have no cycles, and each name that a file uses exists. Lua says so only on the path that gets there."""
+"""The Lua's modules have no cycles, and each name in use exists. Lua says so only on the path that gets there."""
 
 import graphlib
 import re
@@ -7,7 +7,7 @@ from forkfetch.protocol.scripts import MODULES, SOURCES, required_by
 
 OF_LUA = """
     and break do else elseif end false for function if in local nil not or repeat return then true until while
-    ARGV KEYS cjson error ipairs math next pairs pcall redis select string table tonumber tostring type unpack
+    ARGV KEYS cjson cmsgpack error ipairs math next pairs pcall redis select string table tonumber tostring type unpack
 """
 OF_THE_PRELUDE = "opened require scripts"
 
@@ -32,10 +32,8 @@ def members_used(source):
 
 
 def members_of(module):
-    code = code_of(SOURCES[MODULES[module]])
-    return set(re.findall(rf"^(?:function |[\w., ]*\b)?{module}\.(\w+)", code, re.MULTILINE)) | set(
-        re.findall(rf"^{module}\.(\w+)", code, re.MULTILINE)
-    )
+    definitions = re.findall(r"^function ([\w.]+)|^([\w., ]+) = ", code_of(SOURCES[MODULES[module]]), re.MULTILINE)
+    return set(re.findall(rf"{module}\.(\w+)", " ".join(map(" ".join, definitions))))
 
 
 def test_the_checks_find_a_name_and_a_member_that_are_missing():

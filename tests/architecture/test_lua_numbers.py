@@ -8,16 +8,15 @@ from forkfetch.protocol import scripts
 # The last word of every variable that may be passed as it is. Each always holds text.
 TEXTS = """
     key list id jid digest identity payload text queue name status value holder token record ended permits heartbeat
-    session sessions lease lifetime entry worker cron format type on_conflict unique_digest hash DAILY_TTL TOMBSTONE
-    last_ttl_text job total_text position_text command member_of callback_of outer heard class state count_as
-    work member cursor FILL_SECONDS members_key results_key expression tz version turns lane from plain field end_text
-    message score_text args kwargs owner
+    session sessions lease lifetime entry worker format type unique_digest hash DAILY_TTL DELETED UNSEEN_SECONDS
+    job command work member cursor FILL_SECONDS members_key results_key expression tz version turns lane from plain
+    count_as state field message owner hooks new last_list end_text depth_text total_text position_text score_text
 """
 IS_TEXT = re.compile(
-    rf"""(?x) "[^"]*" | \$[A-Z_]+ | \.\.\. | (ARGV|KEYS|lists|registry)\[.*\] | .*\ \.\.\ .*
-    | (whole|exact|milliseconds|member|mark_of|results_key|waiting_key|direction|unpack)\(.*\)
+    rf"""(?x) "[^"]*" | \$[A-Z_]+ | \.\.\. | (ARGV|KEYS|list|lists|registry)\[.*\] | .*\ \.\.\ .*
+    | (\w+\.)?(whole|exact|milliseconds|results_key|direction|entry|id|written|take_text|unpack)\(.*\)
     | (cjson\.encode|string\.format|string\.match|string\.sub)\(.*\)
-    | ([\w.]+\.)?({"|".join(TEXTS.split())})"""
+    | (.+\.)?({"|".join(TEXTS.split())})"""
 )
 
 
@@ -36,7 +35,7 @@ def split(source, start, separator):
 
 
 def unformatted(source):
-    for call in re.finditer(r"\b(?:call|call_if_right_type|call_on_sound_key|redis\.pcall)\(", source):
+    for call in re.finditer(r"\b(?:call|call_if_right_type|redis\.pcall)\(", source):
         for argument in split(source, call.end(), [","]):
             parts = split(argument, 0, ["and", "or"])
             # In `a and b or c`, only b and c are passed.

@@ -229,7 +229,7 @@ def test_a_session_that_redis_forgets_is_resumed_with_its_runs_and_their_permits
     jobs.limited.enqueue_many([(1,), (2,)])
     master = project.start(f"--{kind}", 10)
     project.wait_for("start", 2)
-    [working], [sessions] = project.redis.keys("forkfetch:working:*"), project.redis.keys("forkfetch:batches:*")
+    [working], [sessions] = project.redis.keys("forkfetch:working:*"), project.redis.keys("forkfetch:sessions:*")
     # As after a failover: Redis is at an earlier exchange, and has a job whose acknowledgement it has forgotten.
     project.redis.lpush(working, json.dumps({"class": "jobs.quick", "args": ["again"], "jid": "a"}))
     project.redis.hset(sessions, project.redis.hkeys(sessions)[0], "0 0 ")
@@ -241,3 +241,24 @@ def test_a_session_that_redis_forgets_is_resumed_with_its_runs_and_their_permits
     project.wait_for("start", 3)
     assert master.stop() == 0
     assert (len(project.events("start")), project.leftovers()) == (3, [])
+
+
+@pytest.mark.parametrize("ending", ["a stop", "their deaths"])
+def test_the_jobs_of_several_workers_go_back_in_the_order_that_they_were_fetched(project, define, kind, ending):
+    jobs = define()
+    master = project.start(f"--{kind}", 20, "--shutdown-timeout", 0.1, workers=3).wait_until_idle(3)
+    for number in range(24):
+        jobs.waits.enqueue(number)
+        project.wait_for("start", number + 1)
+    assert len({event["pid"] for event in project.events("start")}) > 1
+    if ending == "their deaths":
+        project.redis.sadd("forkfetch:paused", "default")
+        workers = master.children("worker")
+        master.signal(signal.SIGSTOP)
+        for worker in workers:
+            worker.kill()
+        wait_for(lambda: not any(map(is_running, workers)))
+        master.signal(signal.SIGCONT)
+        wait_for(lambda: len(project.queued()) == 24)
+    assert master.stop() == 0
+    assert [job["args"] for job in project.queued()] == [[number] for number in range(24)]

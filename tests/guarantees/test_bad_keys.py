@@ -1,7 +1,6 @@
 """One bad job or key holds up no other, is never lost, and is named in the log and by doctor."""
 
 import re
-from pathlib import Path
 
 import pytest
 
@@ -89,7 +88,7 @@ def test_a_master_works_round_any_of_sidekiqs_keys_that_another_program_has_take
     assert project.working() == []
 
 
-@pytest.mark.parametrize("key", ["locks", "paused", "waiting-counts"])
+@pytest.mark.parametrize("key", ["unique-locks", "paused", "waiting-counts"])
 def test_each_job_runs_once_though_an_index_of_ours_has_the_wrong_type(project, key):
     jobs = project.define("only = app.job(gated, name='only', unique=Unique(), limits=[Concurrency(1)])")
     master = project.start("--reaper", "none", workers=2)
@@ -100,7 +99,7 @@ def test_each_job_runs_once_though_an_index_of_ours_has_the_wrong_type(project, 
     project.wait_for("done", 2)
     master.wait_until_idle(2)
     assert sorted(project.values("start")) == [1, 2]
-    assert project.redis.keys("forkfetch:lock:*") == project.redis.keys("forkfetch:waiting:*") == []
+    assert project.redis.keys("forkfetch:unique:*") == project.redis.keys("forkfetch:waiting:*") == []
     assert f"forkfetch:{key} is a string" in doctor(project, "keys")
 
 
@@ -140,8 +139,8 @@ def test_a_move_that_can_never_succeed_buries_the_job_and_says_where_it_failed(p
     cause = re.escape(f"(ZCOUNT {project.prefix}retry)")
     said = rf"jobs.fails jid={handle.jid} was moved to the dead set: it could not be moved to retry: .*{cause}"
     assert re.search(said, doctor(project, "jobs")) and re.search(said, master.log)
-    file, line = re.search(r"(lib/\w+\.lua):(\d+)", master.log).groups()
-    assert "ZCOUNT" in (Path(scripts.__file__).with_name("lua") / file).read_text().splitlines()[int(line) - 1]
+    file, line = re.search(r"(core/\w+\.lua):(\d+)", master.log).groups()
+    assert "ZCOUNT" in scripts.SOURCES[file].splitlines()[int(line) - 1]
 
 
 def test_a_job_whose_own_keys_are_bad_fails_alone(project):
@@ -155,10 +154,11 @@ def test_a_job_whose_own_keys_are_bad_fails_alone(project):
     jobs.limited.enqueue_many([(1,), (2,)])
     handles = [jobs.tracked.enqueue(n) for n in (3, 4)]
     project.redis.set("forkfetch:permits:concurrency x 1", "?")
-    project.redis.set(f"forkfetch:status:{handles[0].jid}", "?")
+    project.redis.hset(f"forkfetch:result:{handles[0].jid}", "?", "?")
     project.burst()
-    assert project.values("done") == [2, 4]
-    assert [job["args"] for job in project.stored("dead")] == [[1], [3]]
+    assert project.values("done") == [2, 3, 4]
+    assert [handle.status() for handle in handles] == ["succeeded"] * 2
+    assert [job["args"] for job in project.stored("dead")] == [[1]]
     assert "forkfetch:permits:concurrency x 1" in project.stored("dead")[0]["error_message"]
 
 
@@ -193,17 +193,17 @@ def test_subclasses_of_retry_and_requeue_may_set_their_delay_to_anything(project
 
 
 @pytest.mark.parametrize(
-    ("script", "header", "file", "text"),
+    ("file", "script", "header", "text"),
     [
-        ("jobs/note", {"jid": []}, "jobs/note.lua", "request.jid"),
-        ("schedule/set_schedule", {"id": "a"}, "schedule/set_schedule.lua", "HMGET"),
-        ("schedule/trim_dead", {"cap": None}, "schedule/trim_dead.lua", "request.cap"),
+        ("scripts/jobs", "note", {"jid": []}, "request.jid"),
+        ("scripts/schedules", "set", {"id": "a"}, "HMGET"),
+        ("scripts/housekeeping", "trim_dead", {"cap": None}, "request.cap"),
     ],
 )
 def test_a_scripts_error_names_its_file_and_line(project, script, header, file, text):
     project.redis.set("forkfetch:schedule:a", "?")
     with connect(project.url) as connection, pytest.raises(Refused) as error:
-        connection.run(scripts.Script(script), header)
-    [line] = re.findall(rf"{file}:(\d+)", str(error.value))[:1]
-    assert text in (Path(scripts.__file__).with_name("lua") / file).read_text().splitlines()[int(line) - 1]
+        connection.run(scripts.Script(file, script), header)
+    [line] = re.findall(rf"{file}\.lua:(\d+)", str(error.value))[:1]
+    assert text in scripts.SOURCES[f"{file}.lua"].splitlines()[int(line) - 1]
     assert "user_script" not in str(error.value)
