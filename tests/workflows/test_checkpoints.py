@@ -6,6 +6,7 @@ import pytest
 
 from forkfetch.admin import Admin
 from harness.waiting import wait_for
+from tests.support.state import make_due
 
 PAGES = """
 def stop_at(page):
@@ -150,3 +151,34 @@ app.on_dead(lambda job, error: attempt(1))
     refusals = project.values("refused")
     for refusal, words in zip(refusals, ["the limit is 65,536", "TypeError", "nests deeper", "hooks"], strict=True):
         assert words in refusal
+
+
+SAVES_ONCE = """
+@app.job(backoff=lambda *_: 600)
+def saves_once():
+    if current_job().attempt == 1:
+        current_job().checkpoint("saved")
+        raise ValueError
+    note("done")
+"""
+
+
+def test_it_goes_with_a_plain_job_that_is_cancelled_between_runs(project):
+    handle = project.define(SAVES_ONCE).saves_once.enqueue()
+    project.burst()
+    assert handle.cancel()
+    assert project.stored("retry") == project.leftovers() == []
+
+
+def test_the_reaper_drops_it_after_a_last_run_that_never_looked_at_it(project, flags):
+    handle = project.define(SAVES_ONCE).saves_once.enqueue()
+    project.burst(*flags)
+    make_due(project, "retry")
+    project.burst(*flags, "--reaper", "none")
+    with Admin(project.url) as admin:
+        assert (len(project.values("done")), admin.job(handle.jid), handle.cancel()) == (1, None, False)
+    master = project.start()
+    wait_for(lambda: not project.redis.exists(f"forkfetch:checkpoint:{handle.jid}"), "the checkpoint to go")
+    assert master.stop() == 0
+    assert "as cancelled" not in master.log
+    assert project.leftovers() == []
