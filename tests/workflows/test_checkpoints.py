@@ -5,7 +5,11 @@ import signal
 import pytest
 
 from forkfetch.admin import Admin
+from forkfetch.protocol import checkpoints
+from forkfetch.protocol.checkpoints import Checkpoint
+from forkfetch.protocol.places import Place
 from harness.waiting import wait_for
+from tests.support.connecting import connect
 from tests.support.state import make_due
 
 PAGES = """
@@ -108,6 +112,17 @@ def long():
     project.open_gate("first")
     assert "RunReplaced" in project.wait_for("stopped")[0]["value"]
     assert project.redis.get(f"forkfetch:checkpoint:{handle.jid}") == b'"second"'
+
+
+def test_a_late_checkpoint_does_not_bring_back_a_job_that_was_cancelled(project, server):
+    """Since the run that sent the checkpoint, the job has gone back to its queue and onto the same working list."""
+    handle = project.define("@app.job(result_ttl=60)\ndef saves(): ...").saves.enqueue()
+    place = Place("working", "forkfetch:working:master:1:default", "default")
+    text = project.redis.lmove("queue:default", place.key, "RIGHT", "LEFT")
+    assert handle.cancel()
+    with connect(server.url) as connection:
+        assert not checkpoints.write(connection, Checkpoint(handle.jid, "saves", text, place, 1, b"1"))
+    assert handle.status() == "cancelled"
 
 
 def test_it_waits_for_a_redis_that_is_away(project, server):

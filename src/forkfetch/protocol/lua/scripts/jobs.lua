@@ -95,14 +95,14 @@ end
 -- request  jid, name; list, its working list; number, which is larger than any before it from that list
 -- ARGV[2]  the job's text
 -- ARGV[3]  the value
--- Returns  1, or 0 if the job is no longer on that list, and so may have another run by now
+-- Returns  1, or 0 if the job has ended or is no longer on that list, and so may have another run by now
 function scripts.checkpoint(request)
   local records, list, text = require("records"), request.list, ARGV[2]
-  if not call("LPOS", list.key, text) then
+  local job = require("payloads").header(text) or { token = "", jid = request.jid }
+  if not call("LPOS", list.key, text) or records.has_tombstone(job) then -- A late call must not undo a cancel.
     return 0
   end
   base.allow_writes_when_full()
-  local job = require("payloads").header(text) or { token = "", jid = request.jid }
   local record = records.of(job) or records.adopt(job, text, list, { name = request.name })
   if not record then
     return redis.error_reply("ERR another job has the jid " .. request.jid .. ", so this one can keep no checkpoint")
