@@ -172,7 +172,7 @@ def test_a_lock_that_is_taken_again_still_ends_its_ttl_after_the_enqueue(project
     """)
     jobs.only.enqueue()
     # As if it had been enqueued 60 s ago.
-    [job], [key] = project.queued(), project.redis.keys("forkfetch:lock:*")
+    [job], [key] = project.queued(), project.redis.keys("forkfetch:unique:*")
     text = project.redis.rpop("queue:default").decode()
     project.redis.lpush("queue:default", text.replace(repr(job["created_at"]), repr(job["created_at"] - 60)))
     project.redis.expire(key, 40)
