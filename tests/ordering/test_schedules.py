@@ -194,9 +194,9 @@ def test_one_in_code_is_fired_only_by_the_masters_that_declare_it(project, admin
     jobs = project.define(source.format("job("))
     jobs.app.schedule("beat", jobs.quick.bind(), every=0.05)
     project.start("--queues", "default")
-    project.wait_for("done", 10)
+    wait_for(lambda: [each.name for each in admin.schedules()] == ["beat"], "the old schedule to be retired")
+    project.wait_for("done", len(project.values("done")) + 10)
     assert project.queued("unserved") == ticked
-    assert [each.name for each in admin.schedules()] == ["beat"]
 
 
 def test_in_a_deploy_each_timing_ticks_until_its_masters_stop(project, admin):
