@@ -169,7 +169,7 @@ def test_an_oversized_entry_passes_through_the_schedule_and_out_of_the_dead_set_
     project.define(options="max_payload_bytes=1000, max_dead=1")
     master = project.start("--queues", "held")
     wait_for(lambda: handle.status() == "dead")
-    assert project.redis.keys("forkfetch:lock:*") == []
+    assert project.redis.keys("forkfetch:unique:*") == []
     with Admin(project.url) as admin:
         assert any(f"tracked jid={handle.jid}" in each.message for each in admin.doctor())
     project.redis.zadd("dead", {"newer": time.time() + 60})
