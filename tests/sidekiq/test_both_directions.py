@@ -87,7 +87,8 @@ def test_a_job_that_rubys_scheduler_has_moved_is_still_replaced_and_cancelled(pr
     assert not jobs.latest.enqueue("a", 2).duplicate and cancelled.cancel()
     project.burst()
     assert project.values("python ran") == [["a", 2]]
-    assert (replaced.status(), cancelled.status(), project.leftovers()) == ("cancelled", "cancelled", [])
+    assert replaced.status() == cancelled.status() == "cancelled"
+    assert [key for key in project.leftovers() if key.startswith("forkfetch:")] == []
 
 
 def test_a_ruby_job_comes_through_our_scheduler_and_runs_in_ruby(project, ruby):

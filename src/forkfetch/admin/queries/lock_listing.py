@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from forkfetch.protocol import browsing
+from forkfetch.protocol import browsing, stats
 from forkfetch.protocol.browsing import Mark, Reader
 from forkfetch.protocol.locks import Label
 from forkfetch.redis import Connection
@@ -24,6 +24,7 @@ def count(connection: Connection, now: float) -> int:
 
 def digests(connection: Connection, after: Mark | None) -> tuple[list[str], Mark | None]:
     """The first to lapse comes first. Those with no ttl come last, oldest first."""
+    after = after or Mark("", 0, stats.time(connection))  # Locks that have lapsed stay listed until the reaper comes.
     return browsing.names(connection, Reader(connection.keys.locks, "earliest"), after)
 
 
