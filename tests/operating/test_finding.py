@@ -237,3 +237,9 @@ def test_the_command_shows_a_checkpoint_and_how_a_job_ended(project, admin, ctl)
     project.open_gate()
     handle.result(timeout=30)
     assert 'has ended as succeeded: [1,"two"]' in ctl("jobs", handle.jid.upper(), status=1).stderr
+
+
+def test_a_locks_arguments_are_whole_though_they_look_like_a_payloads_fields(project, admin):
+    jobs = project.define("only = app.job(name='only', unique=Unique())(lambda *args, **kwargs: None)")
+    jid = jobs.only.using(jid='a"\\|b').enqueue('}],"queue":"x"', html="<b>\n").jid
+    assert [(lock.jid, lock.arguments) for lock in admin.locks()] == [(jid, r'"}],\"queue\":\"x\"", html="<b>\n"')]

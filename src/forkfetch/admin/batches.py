@@ -9,7 +9,7 @@ from forkfetch.admin import listing
 from forkfetch.admin.job_info import STATE_IN, JobInfo, State
 from forkfetch.admin.paging import paged
 from forkfetch.admin.queries import batch_listing, whereabouts
-from forkfetch.admin.queries.batch_listing import Record
+from forkfetch.admin.queries.batch_listing import StoredBatch
 from forkfetch.protocol.batches import INNER_BATCH, BatchState
 from forkfetch.protocol.browsing import Mark
 from forkfetch.protocol.enqueue import EnqueueOptions
@@ -46,32 +46,32 @@ class MemberInfo(msgspec.Struct, frozen=True):
     at: float | None = None
 
 
-def _info(batch_id: str, record: Record) -> BatchInfo:
+def _info(batch_id: str, stored: StoredBatch) -> BatchInfo:
     return BatchInfo(
-        batch_id, record.state, record.cancelled and record.state == "running", "chain" if record.is_chain else "batch",
-        record.outer, record.total, record.pending, record.succeeded, record.failed, record.skipped,
-        record.created_at, record.ended_at, record.then_name, record.on_failure_name,
+        batch_id, stored.state, stored.cancelled and stored.state == "running", "chain" if stored.is_chain else "batch",
+        stored.outer, stored.total, stored.pending, stored.succeeded, stored.failed, stored.skipped,
+        stored.created_at, stored.ended_at, stored.then_name, stored.on_failure_name,
     )  # fmt: skip
 
 
 def find(connection: Connection, batch_id: str) -> BatchInfo | None:
-    (record,) = batch_listing.records(connection, [batch_id])
-    return None if record is None else _info(batch_id, record)
+    (stored,) = batch_listing.stored(connection, [batch_id])
+    return None if stored is None else _info(batch_id, stored)
 
 
 def step(connection: Connection, ended: bool, after: Mark | None) -> tuple[list[BatchInfo], Mark | None]:
     ids, cursor = batch_listing.ids(connection, ended, after)
-    read = zip(ids, batch_listing.records(connection, ids), strict=True)
-    return [_info(each, record) for each, record in read if record and ended == (record.state != "running")], cursor
+    read = zip(ids, batch_listing.stored(connection, ids), strict=True)
+    return [_info(each, stored) for each, stored in read if stored and ended == (stored.state != "running")], cursor
 
 
 def _member(connection: Connection, jid: str) -> MemberInfo:
     if jid.startswith(INNER_BATCH):
         return MemberInfo(jid.removeprefix(INNER_BATCH), "batch")
-    if (seen := whereabouts.locate(connection, jid, doubts=False)) is None:
+    if (seen := whereabouts.locate(connection, jid, checks_front=False)) is None:
         return MemberInfo(jid, "missing")
     job = JobInfo(STATE_IN[seen.found.place.kind], seen.found)
-    if seen.verdict == "gone":
+    if not seen.is_there:
         return MemberInfo(jid, "missing", job.name, job.queue)
     if job.state == "running":
         (is_cancelling,) = whereabouts.being_cancelled(connection, [jid])
@@ -115,10 +115,10 @@ def pending_members(pool: Pool, batch_id: str) -> Iterator[MemberInfo]:
 
 
 def unreleased(pool: Pool, batch_id: str) -> Iterator[MemberInfo]:
-    (record,) = pool.read(batch_listing.records, [batch_id])
-    if record is None or record.state != "running":
+    (stored,) = pool.read(batch_listing.stored, [batch_id])
+    if stored is None or stored.state != "running":
         return
-    for token, owner in pool.read(batch_listing.lists, batch_id, record).items():
+    for token, owner in pool.read(batch_listing.lists, batch_id, stored).items():
         for job in paged(pool, batch_listing.unreleased, token):
             if (job.batch or owner) == batch_id:
                 yield _unreleased(job)

@@ -40,9 +40,9 @@ def ignores_case(job: JobInfo) -> bool:
 
 def _by_record(connection: Connection, jids: list[str]) -> dict[str, JobInfo | None]:
     """The jobs that have records. None stands for a job that is not where its record says."""
-    located = ((jid, whereabouts.locate(connection, jid, doubts=True)) for jid in jids)
+    located = ((jid, whereabouts.locate(connection, jid, checks_front=True)) for jid in jids)
     return {
-        jid: JobInfo(STATE_IN[seen.found.place.kind], seen.found) if seen.verdict == "there" else None
+        jid: JobInfo(STATE_IN[seen.found.place.kind], seen.found) if seen.is_there else None
         for jid, seen in located
         if seen
     }

@@ -1,4 +1,4 @@
-"""What an operator reads of batches, a page at a time: their ids, their records and their pending members."""
+"""What an operator reads of batches, a page at a time: their ids, their counts and their pending members."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from forkfetch.protocol.scans import members
 from forkfetch.redis import Connection
 
 
-class Record(msgspec.Struct, frozen=True):
+class StoredBatch(msgspec.Struct, frozen=True):
     """The small fields of a batch's hash."""
 
     state: BatchState
@@ -38,11 +38,11 @@ def ids(connection: Connection, ended: bool, after: Mark | None) -> tuple[list[s
     return browsing.names(connection, reader, after)
 
 
-def records(connection: Connection, batch_ids: Sequence[str]) -> list[Record | None]:
-    fields = Record.__struct_fields__
+def stored(connection: Connection, batch_ids: Sequence[str]) -> list[StoredBatch | None]:
+    fields = StoredBatch.__struct_fields__
     replies = connection.pipeline(("HMGET", connection.keys.batch + each, *fields) for each in batch_ids)
     texts = ({name: value.decode() for name, value in zip(fields, reply, strict=True) if value} for reply in replies)
-    return [msgspec.convert(each, Record, strict=False) if "state" in each else None for each in texts]
+    return [msgspec.convert(each, StoredBatch, strict=False) if "state" in each else None for each in texts]
 
 
 def released(connection: Connection, batch_id: str, after: Mark | None) -> tuple[list[str], Mark | None]:
@@ -54,7 +54,7 @@ def is_pending(connection: Connection, batch_id: str, jid: str) -> bool:
     return connection.call("ZSCORE", connection.keys.members + batch_id, jid) is not None
 
 
-def lists(connection: Connection, batch_id: str, record: Record) -> dict[str, str]:
+def lists(connection: Connection, batch_id: str, batch: StoredBatch) -> dict[str, str]:
     """By token, the lists that may hold members not yet enqueued, each with the batch of its entries that name none.
 
     An inner batch's are on a list of additions to its outer one, which is "" if that had ended.
@@ -62,8 +62,8 @@ def lists(connection: Connection, batch_id: str, record: Record) -> dict[str, st
     work = (
         each.decode().partition(" ") for page in members(connection, connection.keys.batch_work, PAGE) for each in page
     )
-    added = {token: owner for token, _, owner in work if token != "cancel" and owner in (batch_id, record.outer or "")}
-    return {record.token: batch_id} | added
+    added = {token: owner for token, _, owner in work if token != "cancel" and owner in (batch_id, batch.outer or "")}
+    return {batch.token: batch_id} | added
 
 
 def unreleased(connection: Connection, token: str, below: int | None) -> tuple[list[EnqueueOptions], int | None]:

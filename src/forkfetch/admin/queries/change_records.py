@@ -12,7 +12,7 @@ KEPT_FOR = 3600
 State = Literal["working", "done", "failed"]
 
 
-class Record(NamedTuple):
+class ChangeReport(NamedTuple):
     state: State
     message: str
     at: float
@@ -37,6 +37,6 @@ def note(connection: Connection, change_id: str, owner: str, state: State, messa
     _write(connection, change_id, owner=owner, state=state, message=message)
 
 
-def read(connection: Connection, change_id: str) -> Record | None:
-    state, message, at = connection.call("HMGET", connection.keys.change + change_id, *Record._fields)
-    return None if state is None else Record(state.decode(), message.decode(), float(at))
+def read(connection: Connection, change_id: str) -> ChangeReport | None:
+    state, message, at = connection.call("HMGET", connection.keys.change + change_id, *ChangeReport._fields)
+    return None if state is None else ChangeReport(state.decode(), message.decode(), float(at))

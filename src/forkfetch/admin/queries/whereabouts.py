@@ -3,7 +3,7 @@
 It takes plain commands, for one job at a time: a script that reads a large job holds Redis several times as long.
 """
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -18,16 +18,11 @@ from forkfetch.redis.errors import StoreError
 _REACH = 500  # How far into a queue, from each end, a job is looked for.
 _MOST_COMPARED = 4 * 1024 * 1024  # In bytes, so the reach is less for a large job.
 
-Verdict = Literal["there", "doubtful", "gone"]
-
 
 class Whereabouts(NamedTuple):
-    """A job that is `gone` from its place has been fetched and not yet admitted, or was moved by another program.
+    """A job that is not in its place has been fetched and not yet admitted, or was moved by another program."""
 
-    A job that is deep in a queue is taken to be `there`, or is `doubtful` if later jobs have reached the front.
-    """
-
-    verdict: Verdict
+    is_there: bool
     found: Found
     moved_at: float
 
@@ -58,25 +53,25 @@ def _is_overtaken(connection: Connection, key: str, depth: int, moved_at: float)
     return since is not None and since > moved_at + 0.001
 
 
-def _in_queue(connection: Connection, key: str, text: bytes, moved_at: float, doubts: bool) -> Verdict:
+def _is_in_queue(connection: Connection, key: str, text: bytes, moved_at: float, checks_front: bool) -> bool:
     depth, length = max(min(_REACH, _MOST_COMPARED // len(text)), 1), _ask(connection, ("LLEN", key))[0] or 0
-    may_be_deep = length > 2 * depth
-    if may_be_deep and not (doubts and _is_overtaken(connection, key, depth, moved_at)):
-        return "there"
-    if any(_ask(connection, ("LPOS", key, text, "RANK", end, "MAXLEN", depth)) != [None] for end in (-1, 1)):
-        return "there"
-    return "doubtful" if may_be_deep else "gone"
+    if length > 2 * depth and not (checks_front and _is_overtaken(connection, key, depth, moved_at)):
+        return True
+    return any(_ask(connection, ("LPOS", key, text, "RANK", end, "MAXLEN", depth)) != [None] for end in (-1, 1))
 
 
-def locate(connection: Connection, jid: str, *, doubts: bool) -> Whereabouts | None:
-    """None if the job has no record. Without `doubts`, no job is doubtful."""
+def locate(connection: Connection, jid: str, *, checks_front: bool) -> Whereabouts | None:
+    """None if the job has no record.
+
+    A job is taken to be deep in its long queue unless, with `checks_front`, later jobs have reached the front.
+    """
     stored, text = _ask(connection, ("HGET", connection.keys.records, jid), ("HGET", connection.keys.payloads, jid))
     if not (text and (record := records.parse(stored))):
         return None
     found = Found(place := _place(record), text, None)
     if place.kind == "queue":
-        return Whereabouts(_in_queue(connection, place.key, text, record.moved_at, doubts), found, record.moved_at)
+        is_there = _is_in_queue(connection, place.key, text, record.moved_at, checks_front)
+        return Whereabouts(is_there, found, record.moved_at)
     (seen,) = _ask(connection, ("LPOS" if place.is_list else "ZSCORE", place.key, found.entry))
-    if seen is None:
-        return Whereabouts("gone", found, record.moved_at)
-    return Whereabouts("there", found if place.is_list else found._replace(score=float(seen)), record.moved_at)
+    score = None if seen is None or place.is_list else float(seen)
+    return Whereabouts(seen is not None, found._replace(score=score), record.moved_at)

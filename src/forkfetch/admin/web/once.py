@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from forkfetch.admin import formatting
 from forkfetch.admin.queries import change_records
-from forkfetch.admin.queries.change_records import Record, State
+from forkfetch.admin.queries.change_records import ChangeReport, State
 from forkfetch.errors import EnqueueError, ForkfetchError
 from forkfetch.logs.logger import log
 from forkfetch.redis.errors import StoreError
@@ -90,9 +90,9 @@ def carry_out(pool: Pool, change_id: str, work: Callable[[Change], str]) -> str 
     return None
 
 
-def notice(pool: Pool, change_id: str, now: float) -> Record | None:
+def notice(pool: Pool, change_id: str, now: float) -> ChangeReport | None:
     record = pool.read(change_records.read, change_id[:64])
     if record and record.state == "working" and now - record.at > _SILENT_AFTER:
         silence = f"Nothing has been heard of this for {formatting.span(now - record.at)}, so it may have stopped."
-        return Record("failed", f"{record.message} {silence}", record.at)
+        return ChangeReport("failed", f"{record.message} {silence}", record.at)
     return record
