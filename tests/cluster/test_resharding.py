@@ -131,7 +131,9 @@ def scheduled(project, count):
 def test_a_reaper_whose_scan_the_slot_leaves_behind_ends_no_live_job(project):
     jids = scheduled(project, 600)
     with connect(project.url, "shop") as connection:
+        connection.call("EXISTS", connection.keys.records)  # Being sent to the slot's primary would end a pass.
         steps = sum(1 for _ in reap_pass(connection, time.time() + 1, 20))
+        assert steps > 40
         reaping = reap_pass(connection, time.time() + 1, 20)
         reaped = list(itertools.islice(reaping, steps - 15))  # Half way through the schedule.
         move(project)
