@@ -438,6 +438,20 @@ def test_a_stop_frees_many_permits_in_short_scripts(project):
 
 
 @pytest.mark.long
+def test_many_running_jobs_are_cancelled_in_short_scripts(project):
+    jobs = project.define(KEYED)
+    batch = jobs.app.batch(jobs.call.bind(key, 0) for key in range(3000))
+    project.start("--coroutines", 3000, "--reaper", "none", ttl=None)
+    wait_for(lambda: len(project.redis.keys("forkfetch:permits:*")) == 3000, timeout=60)
+    with watching_scripts(project) as scripts:
+        batch.cancel()
+        assert batch.wait(60).state == "cancelled"
+    assert not any(words == ["HGETALL", project.prefix + "forkfetch:cancelling"] for each in scripts for words in each)
+    assert most_in_a_script(scripts) < MOST_COMMANDS
+    assert project.redis.keys("forkfetch:permits:*") == []
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("fair_by", [None, "tenant"])
 def test_rates_that_open_together_are_woken_in_short_scripts(project, fair_by):
     jobs = project.define(f"""

@@ -247,6 +247,7 @@ def test_a_job_whose_fields_are_reordered_keeps_its_lock_and_its_priority(projec
     make_due(project, "schedule")
     wait_for(lambda: not project.stored("schedule"), "their promotion")
     assert master.stop() == 0
+    project.redis.delete("forkfetch:unseen")  # The stop may have cut a pass short.
     project.burst("--reaper", "none")
     assert (project.values("done"), handles[0].status(), project.leftovers()) == (["runs", "plain"], "succeeded", [])
 

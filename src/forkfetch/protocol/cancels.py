@@ -1,12 +1,13 @@
 """Cancelling one job: by its record if it has one, and else by a search."""
 
 from collections.abc import Sequence
-from typing import Literal
+from itertools import islice
+from typing import Any, Literal
 
-from forkfetch.protocol import moves, places, problems, search
+from forkfetch.protocol import moves, places, problems, scans, search
 from forkfetch.protocol.moves import Answer
 from forkfetch.protocol.payloads import Payload
-from forkfetch.protocol.places import Place
+from forkfetch.protocol.places import PAGE, Place
 from forkfetch.protocol.scripts import Script
 from forkfetch.redis import Connection
 
@@ -42,8 +43,13 @@ def cancel(connection: Connection, jid: str, running: bool, may_search: bool = T
 
 def cancelling_here(connection: Connection, identity: str, gone: Sequence[str]) -> dict[str, set[str]]:
     """By working list, the jids of this master's jobs that are to be stopped. Those `gone` were not found last time."""
-    request = {"lists": f"{connection.keys.working}{identity}:"}
+    prefix, left = f"{connection.keys.working}{identity}:", map(str.encode, gone)
+
+    def read(cursor: str) -> Any:
+        return connection.run(_CANCELLING_HERE, {"lists": prefix, "cursor": cursor}, *islice(left, PAGE))
+
     by_list: dict[str, set[str]] = {}
-    for jid, key in connection.run(_CANCELLING_HERE, request, *(jid.encode() for jid in gone)):
-        by_list.setdefault(key.decode(), set()).add(jid.decode())
+    for [found] in scans.pages(connection, read):
+        for jid, key in found:
+            by_list.setdefault(key.decode(), set()).add(jid.decode())
     return by_list

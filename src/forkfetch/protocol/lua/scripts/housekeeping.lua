@@ -134,10 +134,10 @@ function scripts.renew_version(request)
   return (call("ZRANGEBYSCORE", $LIMIT_VERSIONS, "-inf", exact(now())))
 end
 
--- The running jobs of one master that are to be stopped. It also drops the marks of plain jobs that have succeeded.
--- request    lists, the prefix of that master's working lists
--- ARGV[2..]  the jids that the last look did not find on their lists
--- Returns    each one's jid, then its working list
+-- A page of one master's running jobs that are to be stopped. It also drops the marks of plain jobs that have succeeded.
+-- request    lists, the prefix of that master's working lists; cursor
+-- ARGV[2..]  some jids that the last look did not find on their lists
+-- Returns    the next cursor; for each job, its jid and its working list
 function scripts.cancelling_here(request)
   local prefix, found, exists = request.lists, {}, {}
   local function unmark(jid)
@@ -149,7 +149,8 @@ function scripts.cancelling_here(request)
   for at = 2, #ARGV do
     unmark(ARGV[at])
   end
-  local marks = call("HGETALL", $CANCELLING)
+  local page = redis.pcall("HSCAN", $CANCELLING, request.cursor, "COUNT", "1000")
+  local cursor, marks = unpack(page.err and { "0", call("HGETALL", $CANCELLING) } or page) -- HSCAN may be forbidden.
   for at = 1, #marks, 2 do
     local jid, list = marks[at], marks[at + 1]
     exists[list] = exists[list] or call("EXISTS", list)
@@ -159,5 +160,5 @@ function scripts.cancelling_here(request)
       found[#found + 1] = { jid, list }
     end
   end
-  return found
+  return { cursor, found }
 end
