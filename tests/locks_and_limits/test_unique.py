@@ -10,7 +10,7 @@ import pytest
 
 from forkfetch import App, DuplicateJob, Unique
 from harness.waiting import wait_for
-from tests.support.commands import watching_scripts
+from tests.support.commands import calls, watching_scripts
 from tests.support.state import locks, make_due, waiting
 
 GATED = """
@@ -170,6 +170,19 @@ def test_replace_does_the_same_work_in_any_backlog(project):
     assert len(many) <= len(few)
     assert not {"LREM", "LRANGE"} & {words[0] for words in many}
     assert all(words[-2] == "MAXLEN" and 0 < int(words[-1]) <= 100 for words in many if words[0] == "LPOS")
+
+
+def test_large_jobs_are_replaced_a_few_to_a_script(project):
+    jobs = project.define(GATED.format("key='value', on_conflict='replace'") + """
+    raising = app.job(noop, name="raising", unique=Unique(on_conflict="raise"))
+    """)  # fmt: skip
+    jobs.only.enqueue_many((n, "x" * 200_000) for n in range(40))
+    project.redis.config_resetstat()
+    with pytest.raises(DuplicateJob) as caught:
+        jobs.only.enqueue_many([*((n, "small") for n in range(40)), jobs.raising.bind(), jobs.raising.bind()])
+    assert caught.value.enqueued == 41
+    assert [job["args"] for job in project.queued()] == [[n, "small"] for n in range(40)] + [[]]
+    assert calls(project)["evalsha"] >= 8
 
 
 def test_jobs_that_are_replaced_deep_in_a_backlog_never_run(project):

@@ -229,6 +229,12 @@ class Client:
             raise enqueue_error(error) from None
         if any(holders):
             self._report_duplicates(jobs, holders)
+        if len(holders) < len(jobs):  # Replacing large jobs has cut the step short.
+            try:
+                holders += self.submit(jobs[len(holders) :])
+            except EnqueueError as error:
+                error.enqueued += holders.count(b"")
+                raise
         return holders
 
     async def asubmit(self, job: PreparedJob) -> bytes:

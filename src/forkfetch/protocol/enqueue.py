@@ -72,7 +72,8 @@ class PreparedJob(msgspec.Struct, gc=False):
 def enqueue(connection: Connection, jobs: Sequence[PreparedJob]) -> list[bytes]:
     """Enqueue up to MAX_CHUNK jobs in one step.
 
-    Gives for each the jid that keeps it out, or b"" if it is in. It stops after a duplicate that is to raise.
+    Gives for each the jid that keeps it out, or b"" if it is in. It stops after a duplicate that is to raise,
+    and after replacing a few large jobs.
     """
     script, request, parts = _script_call(jobs)
     reply = connection.run(script, request, *parts)

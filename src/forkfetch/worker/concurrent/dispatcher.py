@@ -19,6 +19,7 @@ from forkfetch.protocol.exchange import (
     Reply,
     fetch_holder,
 )
+from forkfetch.protocol.keys import JOBS_PER_SCRIPT
 from forkfetch.protocol.moves import Move
 from forkfetch.protocol.payloads import encode, readable
 from forkfetch.protocol.session_client import SessionClient
@@ -36,6 +37,7 @@ from forkfetch.worker.memory_cap import MemoryCap
 
 _MOST_SETTLED = 1000  # In one exchange, which Redis runs without a break.
 _PLAIN_PER_RECORD, _PLAIN_PER_MOVE = 2, 5  # What a success with a record counts as, and an ask or any other move.
+_PLAIN_PER_HOLDER = 5  # Freeing a job's permits may wake waiters.
 _JOBS_PER_LIST = 100  # Give or take a fetch. Settling a job searches its list.
 _MOST_SETTLED_BYTES = 1024 * 1024
 # Hundreds of threads that want the GIL at once spend their time on waking one another.
@@ -145,8 +147,8 @@ class Dispatcher:
                 self._expects_work = True
                 continue
             runners.append(runner)
-            is_removal = runner.done and not runner.holder
-            work += 1 if is_removal else _PLAIN_PER_RECORD if runner.done or runner.succeeded else _PLAIN_PER_MOVE
+            work += 1 if runner.done else _PLAIN_PER_RECORD if runner.succeeded else _PLAIN_PER_MOVE
+            work += _PLAIN_PER_HOLDER if runner.holder else 0
             size += len(runner.text or b"") + (len(runner.request.value) if type(runner.request) is Move else 0)
             ending[runner.kind] += runner.request is None
         return runners, {kind: pool.room + ending[kind] for kind, pool in self._pools.items()}
@@ -245,9 +247,7 @@ class Dispatcher:
 
     def _start(self, reply: Reply) -> None:
         jobs, most = reply.jobs, self._context.settings.prefetch
-        self._fetch_size = min(
-            max(2 * len(jobs), 1), most, _MOST_SETTLED // _PLAIN_PER_RECORD if reply.admitted else most
-        )
+        self._fetch_size = min(max(2 * len(jobs), 1), most, JOBS_PER_SCRIPT if reply.admitted else most)
         if not jobs:
             return
         self._expects_work = True

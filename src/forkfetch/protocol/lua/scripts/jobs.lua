@@ -13,7 +13,8 @@ end
 -- Enqueue jobs that are more than a push. A full Redis refuses this.
 -- request    jobs, each an EnqueueOptions of enqueue.py
 -- ARGV[2..]  for each job, its text, and its text if rejected or ""
--- Returns    for each job "" if it is in, else the jid that keeps it out; stops at one that is to raise
+-- Returns    for each job "" if it is in, else the jid that keeps it out. It stops after a duplicate that is to raise,
+--            and when the jobs that it has replaced have spent its budget
 -- Invariant  a lock or a jid is taken, and a tick claimed, only in the step that adds the job
 function scripts.enqueue(request)
   local enqueueing, push, holders = require("enqueueing"), require("places").push_new, {}
@@ -29,7 +30,7 @@ function scripts.enqueue(request)
       require("waiters").wake_all()
     end
     holders[position] = holder
-    if holder ~= "" and holder ~= options.jid and options.claim.lock.on_conflict == "raise" then
+    if base.budget <= 0 or holder ~= "" and holder ~= options.jid and options.claim.lock.on_conflict == "raise" then
       break
     end
   end
