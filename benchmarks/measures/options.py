@@ -57,6 +57,6 @@ def round_trips(mode: Mode) -> list[Row]:
     cases = {
         "a result and a limit": using("result limit", backlog=40_000),
         "a result and a keyed limit": using("result limit key", backlog=40_000),
-        "the same, fetched one at a time": using("result limit key", "--prefetch", "1", backlog=40_000),
+        "the same, fetched one at a time": using("result limit key", "--prefetch", "1", backlog=80_000),
     }
     return [Reading(f"round trips for {label}", TRIPS, drain(ours, mode), at_most(1)) for label, ours in cases.items()]
