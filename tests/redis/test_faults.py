@@ -170,7 +170,7 @@ def test_a_fetch_an_ack_a_start_and_a_move_that_go_astray(project, proxy, mishap
     go_astray(jobs.quick, "fetched", b"forkfetch:working:")
     go_astray(jobs.quick, "acknowledged", b"all done")
     go_astray(jobs.limited, "admitted by its fetch", b"forkfetch:working:")
-    go_astray(jobs.computed, "admitted", b'"admit":')
+    go_astray(jobs.computed, "admitted", b'"asks":')
     go_astray(jobs.failing, "moved", b'"to":"retry"')
     assert master.stop() == 0
     assert project.values("done") == ["fetched", "acknowledged", "admitted by its fetch", "admitted"]
