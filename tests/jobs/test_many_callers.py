@@ -34,7 +34,8 @@ def connections_made(project):
 
 
 def reads(project):
-    return project.redis.info("commandstats").get("cmdstat_hmget", {"calls": 0})["calls"]
+    """One for each job whose status is read."""
+    return project.redis.info("commandstats").get("cmdstat_get", {"calls": 0})["calls"]
 
 
 def thread_has_ended():

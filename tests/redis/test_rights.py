@@ -57,7 +57,15 @@ def test_the_needed_commands_are_enough_for_a_master(project):
     master = project.start().wait_until_idle()
     assert jobs.tracked.using(delay=0.01).enqueue().result(timeout=30) == 7
     assert master.stop() == 0
-    assert "WARNING" not in master.log
+    assert "WARNING" not in master.log and "ERROR" not in master.log
+
+
+def test_a_reaper_that_may_not_scan_says_so_and_jobs_still_run(project):
+    project.url = user(project, "~*", "+@all", "-hscan")
+    jobs = project.define("tracked = app.job(lambda: 7, name='t', result_ttl=60)")
+    jobs.tracked.using(delay=3600).enqueue()
+    project.start().wait_for_log("needs more rights")
+    assert jobs.tracked.enqueue().result(timeout=30) == 7
 
 
 def test_a_user_without_time(project):
