@@ -14,6 +14,7 @@ from harness.fleet import COMMAND
 from harness.servers import RedisServer
 from tests.redis.test_connecting import check, diagnosis, everyone_is_told, refusal, works_through
 from tests.support.project import Project
+from tests.support.state import locks
 
 NEEDED = " ".join(rights.NEEDED.values()).split()
 SIDEKIQS = "~queues", "~schedule", "~retry", "~dead", "~processes", "~stat:*"
@@ -60,12 +61,16 @@ def test_the_needed_commands_are_enough_for_a_master(project):
     assert "WARNING" not in master.log and "ERROR" not in master.log
 
 
-def test_a_reaper_that_may_not_scan_says_so_and_jobs_still_run(project):
-    project.url = user(project, "~*", "+@all", "-hscan")
-    jobs = project.define("tracked = app.job(lambda: 7, name='t', result_ttl=60)")
-    jobs.tracked.using(delay=3600).enqueue()
-    project.start().wait_for_log("needs more rights")
-    assert jobs.tracked.enqueue().result(timeout=30) == 7
+@pytest.mark.parametrize("reaper", ["python", "lua"])
+def test_a_reaper_that_may_not_scan_the_records_warns_and_still_frees_a_lost_lock(project, reaper):
+    project.url = user(project, "~*", *(f"+{name}" for name in NEEDED))
+    jobs = project.define("single = app.job(noop, name='single', unique=Unique())")
+    kept, lost = jobs.single.using(delay=3600).enqueue(1), jobs.single.enqueue(2)
+    project.redis.delete("queue:default")
+    master = project.start("--reaper", reaper)
+    master.wait_for_log(f"Freed the unique lock of single jid={lost.jid}")
+    assert locks(project) == [kept.jid]
+    assert "Without HSCAN" in master.log and "ERROR" not in master.log
 
 
 def test_a_user_without_time(project):

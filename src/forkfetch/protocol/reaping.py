@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from forkfetch.logs.logger import log
 from forkfetch.protocol import problems, scans, search
 from forkfetch.protocol.keys import JOBS_PER_SCRIPT
 from forkfetch.protocol.places import Place
 from forkfetch.protocol.scripts import Script
 from forkfetch.redis import Connection
+from forkfetch.redis.errors import Forbidden
 
 _LIST_IDS = Script("scripts/reaper", "list_ids")
 _LOOK = Script("scripts/reaper", "look")
@@ -37,17 +39,22 @@ class Unseen:
     def list_all(self) -> Iterator[None]:
         while self._connection.run(_UNLIST_LAPSED_LOCKS, {}):
             yield
-        for of_tombstones in (False, True):
+        try:
+            yield from self._list("records")
+        except Forbidden as error:
+            log.warning("Without HSCAN, the reaper finds only the lost jobs that hold a lock. %s", error)
+            yield from self._list("locks")
+        yield from self._list("tombstones")
 
-            def read(cursor: str, of_tombstones: bool = of_tombstones) -> Any:
-                request = self._request | {"cursor": cursor, "of_tombstones": of_tombstones}
-                return self._connection.run(_LIST_IDS, request)
+    def _list(self, source: str) -> Iterator[None]:
+        def read(cursor: str) -> Any:
+            return self._connection.run(_LIST_IDS, self._request | {"cursor": cursor, "of": source})
 
-            for count, without_token, ids in scans.pages(self._connection, read):
-                self.count += count
-                self._some_lack_token |= without_token > 0
-                self._ids.update(ids)
-                yield
+        for count, without_token, ids in scans.pages(self._connection, read):
+            self.count += count
+            self._some_lack_token |= without_token > 0
+            self._ids.update(ids)
+            yield
 
     def look_in(self, places: Iterable[Place]) -> Iterator[None]:
         request = self._request | {"decodes": self._some_lack_token}

@@ -32,16 +32,25 @@ local function hand_over(request, store, ids)
 end
 
 -- One page of the ids.
--- request  cursor, count, in_redis, began; of_tombstones, for those and not the records
+-- request  cursor, count, in_redis, began; of, which is "records", "tombstones", or "locks" for their holders' records
 -- Returns  the next cursor; how many ids there were; how many of those have no token; the ids
 function scripts.list_ids(request)
-  local command, key = request.of_tombstones and "ZSCAN" or "HSCAN", request.of_tombstones and $TOMBSTONES or $RECORDS
-  local scan = call_if_right_type(command, key, request.cursor, "COUNT", whole(request.count)) or { "0", {} }
-  local ids, without_token = {}, 0
+  local key = request.of == "records" and $RECORDS or request.of == "locks" and $LOCKS or $TOMBSTONES
+  local command, ids, without_token = key == $RECORDS and "HSCAN" or "ZSCAN", {}, 0
+  local scan = call("EXISTS", key) == 1 and call_if_right_type(command, key, request.cursor, "COUNT", whole(request.count))
+    or { "0", {} }
   for at = 1, #scan[2], 2 do
-    local token = string.match(scan[2][at + 1], "^%x*")
-    ids[#ids + 1] = request.of_tombstones and scan[2][at] or records.id({ token = token, jid = scan[2][at] })
-    without_token = without_token + (token == "" and 1 or 0)
+    local member, record = scan[2][at], nil
+    if key == $RECORDS then
+      record = { jid = member, token = string.match(scan[2][at + 1], "^%x*") }
+    elseif key == $LOCKS then
+      record = records.read(require("locks").holder(member) or "")
+    else
+      ids[#ids + 1] = member
+    end
+    if record then
+      ids[#ids + 1], without_token = records.id(record), without_token + (record.token == "" and 1 or 0)
+    end
   end
   return { scan[1], #ids, without_token, hand_over(request, add_unseen, ids) }
 end
