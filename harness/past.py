@@ -6,12 +6,11 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from forkfetch.system._metrics import BUCKET_BOUNDS
-
 from forkfetch.protocol import history
 from forkfetch.protocol.history import Cell
 from forkfetch.protocol.keys import ALL_NAMES
 from forkfetch.redis import Connection
+from forkfetch.system._metrics import BUCKET_BOUNDS
 from forkfetch.system.shared_state import Outcome
 
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from forkfetch import ConfigError, DuplicateJob, EnqueueError, ForkfetchError, JobFailed, ResultTimeout
-from forkfetch.producer.batcher import THREAD_NAME
+from forkfetch.producer.multiplexer import THREAD_NAME
 from forkfetch.testing import capture
 from harness.proxy import Proxy
 from harness.servers import RedisServer
@@ -50,7 +50,7 @@ async def until(condition):
 
 
 async def behind_a_call(proxy, jobs, *calls):
-    """Start tasks that pile up while the reply to another is held. Releasing the trap sends them as one batch."""
+    """Start tasks that pile up while the reply to another is held. Releasing the trap sends them as one bundle."""
     trap = proxy.set_trap("late reply", b"ahead")
     ahead = asyncio.create_task(jobs.noop.using(queue="ahead").aenqueue())
     await until(trap.answered.is_set)
@@ -59,7 +59,7 @@ async def behind_a_call(proxy, jobs, *calls):
     return trap, [ahead, *tasks]
 
 
-async def outcomes_of_a_batch(proxy, jobs, *calls):
+async def outcomes_of_a_bundle(proxy, jobs, *calls):
     trap, tasks = await behind_a_call(proxy, jobs, *calls)
     trap.release()
     return (await asyncio.gather(*tasks, return_exceptions=True))[1:]
@@ -105,7 +105,7 @@ def test_100_threads_share_11_connections_and_those_that_wait_hold_up_no_other(p
         assert [result.result() for result in results] == list(range(0, 200, 2))
 
 
-def test_each_of_a_batch_gets_its_own_outcome(project, proxy):
+def test_each_of_a_bundle_gets_its_own_outcome(project, proxy):
     jobs = project.define(JOBS)
     project.redis.set("queue:taken", "by another program")
     calls = [
@@ -121,7 +121,7 @@ def test_each_of_a_batch_gets_its_own_outcome(project, proxy):
         jobs.noop.aenqueue("5" * 2_000_000),
     ]
     plain, strict, raised, *refused, once, twin, third, fourth, large = asyncio.run(
-        outcomes_of_a_batch(proxy, jobs, *calls)
+        outcomes_of_a_bundle(proxy, jobs, *calls)
     )
     assert isinstance(raised, DuplicateJob) and strict.jid in str(raised)
     assert [(type(error), "queue:taken" in str(error)) for error in refused] == [(EnqueueError, True)] * 2
@@ -129,18 +129,18 @@ def test_each_of_a_batch_gets_its_own_outcome(project, proxy):
     assert [job["jid"] for job in project.queued()] == [h.jid for h in (plain, strict, once, third, fourth, large)]
 
 
-def test_each_wait_of_a_batch_ends_in_its_own_way(project, proxy):
+def test_each_wait_of_a_bundle_ends_in_its_own_way(project, proxy):
     jobs = project.define(JOBS)
     cancelled, queued = jobs.double.enqueue(1), jobs.double.enqueue(2)
     cancelled.cancel()
     project.redis.lpush("forkfetch:result:taken", "by another program")
     handles = [cancelled, queued, jobs.noop.enqueue(), *map(jobs.app.handle, ["nobody", "taken", "\ud800"])]
-    errors = asyncio.run(outcomes_of_a_batch(proxy, jobs, *(handle.aresult(0.05) for handle in handles)))
+    errors = asyncio.run(outcomes_of_a_bundle(proxy, jobs, *(handle.aresult(0.05) for handle in handles)))
     expected = [JobFailed, ResultTimeout, ConfigError, JobFailed, ForkfetchError, UnicodeError]
     assert all(map(isinstance, errors, expected)), errors
 
 
-def test_a_batch_whose_reply_is_lost_is_not_sent_again(project, proxy):
+def test_a_bundle_whose_reply_is_lost_is_not_sent_again(project, proxy):
     jobs = project.define(JOBS)
 
     async def main():
@@ -156,7 +156,7 @@ def test_a_batch_whose_reply_is_lost_is_not_sent_again(project, proxy):
 
 
 @pytest.mark.single_server
-def test_a_batch_that_meets_a_replica_goes_to_the_new_primary(project, proxy, tmp_path):
+def test_a_bundle_that_meets_a_replica_goes_to_the_new_primary(project, proxy, tmp_path):
     jobs = project.define(JOBS)
 
     async def main(primary):

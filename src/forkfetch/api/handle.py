@@ -132,7 +132,7 @@ class Handle(Generic[R_co]):
             while report.status != "succeeded":
                 left = self._time_left(report, deadline)
                 with contextlib.suppress(Unavailable):
-                    report = await self._client.batcher.watch(self.jid, began, min(left, block))
+                    report = await self._client.multiplexer.watch(self.jid, began, min(left, block))
                     if report.status == "queued" and left > block:
                         still_queued(f"{report.name} jid={self.jid}")
         return self._value(report)

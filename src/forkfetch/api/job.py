@@ -106,8 +106,8 @@ class Job(Generic[P, R]):
             send = from_django("asgiref.sync").sync_to_async(self._send)
             return cast(Handle[R], await send(prepared))
         handle = self._handle(prepared)
-        if holder := await self._client.asubmit(prepared):
-            handle.jid, handle.duplicate = holder.decode(), True
+        if original := await self._client.asubmit(prepared):
+            handle.jid, handle.duplicate = original.decode(), True
         return handle
 
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]:
@@ -179,8 +179,8 @@ class Job(Generic[P, R]):
         return handle
 
     def _push(self, prepared: PreparedJob, handle: Handle[R]) -> None:
-        if holder := self._client.submit((prepared,))[0]:
-            handle.jid, handle.duplicate = holder.decode(), True
+        if original := self._client.submit((prepared,))[0]:
+            handle.jid, handle.duplicate = original.decode(), True
 
 
 counterparts.explain(

@@ -18,7 +18,7 @@ from forkfetch.arguments.arguments import Call
 from forkfetch.arguments.codecs import PLAIN
 from forkfetch.errors import DuplicateJob, EnqueueError
 from forkfetch.logs.logger import log
-from forkfetch.producer.batcher import Batcher
+from forkfetch.producer.multiplexer import Multiplexer
 from forkfetch.producer.transactions import AwaitingCommit
 from forkfetch.protocol import cancels, locks, notes, status
 from forkfetch.protocol.enqueue import REJECTED, EnqueueOptions, Expiry, PreparedJob, enqueue
@@ -152,7 +152,7 @@ class Client:
         self.redis = RedisChoice()
         self.connections: Pool | None = None
         self.captured: Captured | None = None
-        self._batcher: Batcher | None = None
+        self._multiplexer: Multiplexer | None = None
         self.uncommitted_jobs, self.uncommitted_batches = AwaitingCommit(), AwaitingCommit()
 
     @property
@@ -163,12 +163,12 @@ class Client:
         return self.connections
 
     @property
-    def batcher(self) -> Batcher:
-        batcher, pool = self._batcher, self.pool
+    def multiplexer(self) -> Multiplexer:
+        multiplexer, pool = self._multiplexer, self.pool
         # What a fork inherits has no thread, and holds requests that are the parent's to send.
-        if batcher is None or batcher.pool is not pool or batcher.pid != os.getpid():
-            batcher = self._batcher = Batcher(pool)
-        return batcher
+        if multiplexer is None or multiplexer.pool is not pool or multiplexer.pid != os.getpid():
+            multiplexer = self._multiplexer = Multiplexer(pool)
+        return multiplexer
 
     def prepare(self, job: Definition, options: Using, args: Sequence[Any], kwargs: dict[str, Any]) -> PreparedJob:
         return self.prepare_encoded(job, options, job.arguments.encode(args, kwargs), None, (args, kwargs))
@@ -220,31 +220,31 @@ class Client:
         return PreparedJob(text, queue, jid, stored)
 
     def submit(self, jobs: Sequence[PreparedJob]) -> list[bytes]:
-        """For each job, the jid that kept it out, or b"". An error's `enqueued` counts those that are in."""
+        """For each job, the jid of the original that kept it out, or b"". An error counts those `enqueued` so far."""
         try:
             if any(job.may_be_duplicate for job in jobs if job.options):
                 running.acknowledge_finished()
-            holders = self.pool.use(enqueue, jobs)
+            originals = self.pool.use(enqueue, jobs)
         except StoreError as error:
             raise enqueue_error(error) from None
-        if any(holders):
-            self._report_duplicates(jobs, holders)
-        if len(holders) < len(jobs):  # Replacing large jobs has cut the step short.
+        if any(originals):
+            self._report_duplicates(jobs, originals)
+        if len(originals) < len(jobs):  # Replacing large jobs has cut the step short.
             try:
-                holders += self.submit(jobs[len(holders) :])
+                originals += self.submit(jobs[len(originals) :])
             except EnqueueError as error:
-                error.enqueued += holders.count(b"")
+                error.enqueued += originals.count(b"")
                 raise
-        return holders
+        return originals
 
     async def asubmit(self, job: PreparedJob) -> bytes:
         try:
-            holder = await self.batcher.enqueue(job)
+            original = await self.multiplexer.enqueue(job)
         except StoreError as error:
             raise enqueue_error(error) from None
-        if holder:
-            self._report_duplicates((job,), [holder])
-        return holder
+        if original:
+            self._report_duplicates((job,), [original])
+        return original
 
     def read_status(self, jid: str) -> status.Report:
         running.acknowledge_finished()
@@ -257,21 +257,21 @@ class Client:
         return self.pool.use(cancels.cancel, jid, if_running, may_search) or bool(uncommitted)
 
     async def aread_status(self, jid: str) -> status.Report:
-        return await self.batcher.watch(jid, time.monotonic(), 0)
+        return await self.multiplexer.watch(jid, time.monotonic(), 0)
 
     async def aadd_note(self, jid: str, note: bytes) -> list[bytes]:
-        return cast(list[bytes], await self.batcher.ask(notes.add_to_each, (jid, note), len(note)))
+        return cast(list[bytes], await self.multiplexer.ask(notes.add_to_each, (jid, note), len(note)))
 
     async def aread_notes(self, jid: str) -> list[bytes]:
-        jid.encode()  # One that cannot be sent must fail here, and not its whole batch.
-        return cast(list[bytes], await self.batcher.ask(notes.read_each, jid))
+        jid.encode()  # One that cannot be sent must fail here, and not its whole bundle.
+        return cast(list[bytes], await self.multiplexer.ask(notes.read_each, jid))
 
     def wait_for_end(self, jid: str, began: float, seconds: float) -> None:
         """Return when the job ends, or after `seconds`. The caller has been waiting for it since `began`."""
         if self.captured:
             self.captured.run_next_job(seconds)
         elif not self.pool.try_blocking(status.wait_for_end, jid, seconds):
-            self.batcher.watch_from_thread(jid, began, seconds)
+            self.multiplexer.watch_from_thread(jid, began, seconds)
 
     def pause(self, seconds: float) -> None:
         """Between two looks at something that jobs will change."""
@@ -280,12 +280,12 @@ class Client:
         else:
             time.sleep(seconds)
 
-    def _report_duplicates(self, jobs: Sequence[PreparedJob], holders: list[bytes]) -> None:
-        for job, holder in zip(jobs, holders, strict=False):
-            if holder and job.options and job.options.claim and holder.decode() != job.jid:
-                message = f"{job.options.name} was not enqueued: jid={holder.decode()} holds its unique lock"
+    def _report_duplicates(self, jobs: Sequence[PreparedJob], originals: list[bytes]) -> None:
+        for job, original in zip(jobs, originals, strict=False):
+            if original and job.options and job.options.claim and original.decode() != job.jid:
+                message = f"{job.options.name} was not enqueued: jid={original.decode()} holds its unique lock"
                 if job.options.claim.lock.on_conflict == "raise":
                     error = DuplicateJob(f"{message}.")
-                    error.enqueued = holders.count(b"")
+                    error.enqueued = originals.count(b"")
                     raise error
                 log.info("%s", message)

@@ -1,4 +1,4 @@
-"""What a coroutine or a thread asks of the batcher, and how the answer gets back to it."""
+"""What a coroutine or a thread asks of the multiplexer, and how the answer gets back to it."""
 
 import asyncio
 import contextlib
@@ -31,7 +31,7 @@ class Request:
 
     def result(self) -> Any:
         if isinstance(self.outcome, Exception):
-            raise copy.copy(self.outcome)  # A whole batch may share it, and raising adds to its traceback.
+            raise copy.copy(self.outcome)  # A whole bundle may share it, and raising adds to its traceback.
         return self.outcome
 
 

@@ -27,7 +27,7 @@ class _Slot:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.holder: int | None = None  # A thread.
+        self.thread: int | None = None  # The one that is using it.
         self.callers = 0  # In a call or waiting. It only guides the choice of a slot, so it need not be exact.
         self.idle: Connection | None = None
 
@@ -43,7 +43,7 @@ class _OfProcess:
     def least_busy(self) -> _Slot:
         """A call made inside another, by a callback or a signal handler, must not wait: two such could deadlock."""
         thread, slot = threading.get_ident(), min(self.slots, key=lambda slot: slot.callers)
-        return next((held for held in self.slots if held.holder == thread), slot) if slot.callers else slot
+        return next((held for held in self.slots if held.thread == thread), slot) if slot.callers else slot
 
     def close(self) -> None:
         for slot in self.slots:
@@ -74,11 +74,11 @@ class Pool:
                 if self._failure is not None:
                     self.check_wait(since)
                 connection, slot.idle = slot.idle or Connection(self.address, spins=True), None
-                outer, slot.holder = slot.holder, threading.get_ident()
+                outer, slot.thread = slot.thread, threading.get_ident()
                 try:
                     return self._call(connection, action, args, kwargs)
                 finally:
-                    slot.idle, slot.holder = connection, outer
+                    slot.idle, slot.thread = connection, outer
         finally:
             slot.callers -= 1
 

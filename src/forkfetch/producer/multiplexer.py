@@ -23,32 +23,32 @@ from forkfetch.redis.pool import Pool
 
 R = TypeVar("R", bound=Request)
 
-THREAD_NAME = "forkfetch-batcher"
+THREAD_NAME = "forkfetch-multiplexer"
 
 _LONGEST_IDLE = 0.1  # Well within the time that a worker gives the threads of a job that timed out.
 _SIGNALS = signal.valid_signals()
 
 
-def _batches(requests: list[R]) -> Iterator[list[R]]:
-    """A large request goes alone, and so gets more time."""
-    batch: list[R] = []
+def _bundles(requests: list[R]) -> Iterator[list[R]]:
+    """Each bundle takes one round trip. A large request goes alone, and so gets more time."""
+    bundle: list[R] = []
     size = 0
     for request in requests:
-        if batch and (len(batch) == MAX_CHUNK or size + request.size > CHUNK_BYTES):
-            yield batch
-            batch, size = [], 0
+        if bundle and (len(bundle) == MAX_CHUNK or size + request.size > CHUNK_BYTES):
+            yield bundle
+            bundle, size = [], 0
         if request.is_wanted:
-            batch.append(request)
+            bundle.append(request)
             size += request.size
-    if batch:
-        yield batch
+    if bundle:
+        yield bundle
 
 
 def _future() -> "asyncio.Future[None]":
     return asyncio.get_running_loop().create_future()
 
 
-class Batcher:
+class Multiplexer:
     """For one process. Its thread runs only while there are requests."""
 
     def __init__(self, pool: Pool) -> None:
@@ -69,7 +69,7 @@ class Batcher:
 
     async def watch(self, jid: str, began: float, seconds: float) -> Report:
         """The job's report, once it has ended or after `seconds`. Polls slow down as `began` recedes."""
-        jid.encode()  # One that cannot be sent must fail here, and not its whole batch.
+        jid.encode()  # One that cannot be sent must fail here, and not its whole bundle.
         return cast(Report, await self._outcome(Watch(jid, began, time.monotonic() + seconds, waiter=_future())))
 
     def watch_from_thread(self, jid: str, began: float, seconds: float) -> None:
@@ -115,11 +115,11 @@ class Batcher:
         """One round. False if there was nothing to do, and nothing is waited for."""
         due = self._polls.next_due()
         requests = self._take(min(max(due - time.monotonic(), 0), _LONGEST_IDLE))
-        for batch in _batches([request for request in requests if isinstance(request, Enqueue)]):
-            self._send(batch)
+        for bundle in _bundles([request for request in requests if isinstance(request, Enqueue)]):
+            self._send(bundle)
         asks = [request for request in requests if isinstance(request, Ask)]
         for for_each in {ask.for_each for ask in asks}:
-            for alike in _batches([ask for ask in asks if ask.for_each is for_each]):
+            for alike in _bundles([ask for ask in asks if ask.for_each is for_each]):
                 self._answer(alike)
         for request in requests:
             if isinstance(request, Watch):
@@ -134,12 +134,12 @@ class Batcher:
         self._has_news.clear()
         return [self._inbox.popleft() for _ in range(len(self._inbox))]
 
-    def _send(self, batch: list[Enqueue]) -> None:
-        jobs = [request.job for request in batch]
+    def _send(self, bundle: list[Enqueue]) -> None:
+        jobs = [request.job for request in bundle]
         outcomes: dict[int, bytes | StoreError] = {}
         failure = None
         try:
-            self.pool.check_wait(batch[-1].due)
+            self.pool.check_wait(bundle[-1].due)
             if unique := [position for position, job in enumerate(jobs) if job.options and job.may_be_duplicate]:
                 try:
                     running.acknowledge_finished()
@@ -148,9 +148,9 @@ class Batcher:
             self.pool.use(enqueue_each, jobs, outcomes)
         except Exception as error:
             failure = error
-        for position, request in enumerate(batch):
+        for position, request in enumerate(bundle):
             request.outcome = outcomes.get(position, failure)
-        wake(batch)
+        wake(bundle)
 
     def _answer(self, asks: list[Ask]) -> None:
         try:
