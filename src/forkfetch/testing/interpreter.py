@@ -7,6 +7,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Sequence
+from functools import cache
 from hashlib import sha1
 from typing import Any
 
@@ -58,6 +59,13 @@ end
 """
 
 
+@cache
+def _bytecode(source: bytes) -> Any:
+    """Each capture has its own interpreter, and compiling would be most of the time that a short test takes."""
+    lua = lua51.LuaRuntime(encoding=None)
+    return lua.globals().string.dump(lua.compile(source, name=b"@user_script"))
+
+
 def _escape(match: re.Match[bytes]) -> bytes:
     byte = match[0][0]
     return b"\\%c" % _SHORT_ESCAPES[byte] if byte in _SHORT_ESCAPES else b"\\u%04x" % byte
@@ -100,7 +108,7 @@ class Interpreter:
     def load(self, source: bytes) -> bytes:
         sha = self._sha1hex(source)
         if sha not in self._scripts:
-            self._scripts[sha] = self._lua.compile(source, name=b"@user_script")
+            self._scripts[sha] = self._lua.compile(_bytecode(source))
         return sha
 
     def run(self, sha: bytes, keys: Sequence[bytes], arguments: Sequence[bytes]) -> Any:
