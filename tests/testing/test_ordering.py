@@ -134,3 +134,12 @@ def test_the_clock_does_not_jump_to_a_job_that_was_cancelled(app, jobs):
     assert app.job(lambda: None, name="never").using(delay=3600).enqueue().cancel()
     assert jobs.drain() == 1
     assert once.enqueue().duplicate
+
+
+def test_a_low_priority_runs_after_the_last_plain_job_is_cancelled(app, jobs):
+    work = app.job(lambda: None, name="work")
+    work.using(priority=-1).enqueue(), work.enqueue()
+    last = work.enqueue()
+    assert jobs.drain(limit=1) == 1
+    assert last.cancel()
+    assert (jobs.drain(), jobs.enqueued) == (1, [])

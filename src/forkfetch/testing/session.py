@@ -36,7 +36,9 @@ class CapturedSession:
         return client
 
     def fetch(self) -> Payload | None:
-        jobs = self._exchange([QUEUE.encode()], ()).jobs
+        """It tries twice, since the plain lane still has one turn after its last job has been cancelled."""
+        queues = [QUEUE.encode()]
+        jobs = self._exchange(queues, ()).jobs or self._exchange(queues, ()).jobs
         return Payload(jobs[0]) if jobs else None
 
     def ask(self, job: Payload, needs: Needs) -> Verdict:
