@@ -150,7 +150,9 @@ class Backlog:
         timing, wait = self.timing(job), score - self._server.command_time
         timing.arrival = next(self._arrivals)
         if timing.at is not None:  # Jobs for one moment are due together, however long it takes to enqueue them.
-            due = self._due_by_moment.setdefault(round(score, 2), self._server.jumped + wait)
+            moment = timing.at + timing.jumped_at_enqueue
+            moment = moment if score - moment < _NUDGE else score  # Its lock may have put it off.
+            due = self._due_by_moment.setdefault(moment, self._server.jumped + wait)
         else:
             if timing.delay is None or abs(timing.delay - wait) > _NUDGE:  # Its lock has changed the delay.
                 timing.delay = round(wait, 3)
