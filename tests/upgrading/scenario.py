@@ -89,13 +89,15 @@ JOBS_OF_FORMAT_2 = """
         later = kept.using(queue="later")
         members = [kept.bind("member 0", 1), later.bind("member 1", 2), only.using(delay=600).bind("member 2", 3)]
         app.batch([*members, adds.bind("adds")], then=report.using(priority=1, jid="callback").bind("batch"), id="open")
-        app.batch([plain.using(queue="later").bind("cancelled member")], on_failure=report.bind("failure"), id="failing")
+        member = plain.using(queue="later").bind("cancelled member")
+        app.batch([member], on_failure=report.bind("failure"), id="failing")
         app.batch([kept.bind("finished member", 4)], id="finished")
-        steps = [later.bind("step 0", 5), only.using(priority=2).bind("step 1", 6), kept.using(jid="step").bind("step 2")]
-        app.chain(*steps, then=report.bind("chain"), id="chain")
+        steps = [later.bind("step 0", 5), only.using(priority=2).bind("step 1", 6)]
+        app.chain(*steps, kept.using(jid="step").bind("step 2"), then=report.bind("chain"), id="chain")
         for label, key in ("a1", 1), ("a2", 1), ("b1", 2), ("b2", 2):
             fair.enqueue(label, key)
         plain.using(queue="lanes", priority=5).enqueue("urgent")
+        assert kept.using(queue="lanes", priority=-1).enqueue("cancelled in a lane").cancel()
         app.schedule("sync", only.using(queue="synced", priority=3).bind("synced"), every=3600)
 
         deep, filler = kept.using(queue="deep"), noop.using(queue="deep")
@@ -193,6 +195,7 @@ class Scenario:
         with Admin(self.project.url, namespace=self.project.namespace or None) as admin:
             locks = {lock.jid: lock for lock in admin.locks()}
             assert (locks[jids["queued"]].name, locks[jids["queued"]].type) == ("only", "until_executed")
+            assert not self.is_format_2 or locks[jids["queued"]].arguments == '"queued", amount=7'
             assert 86000 < locks[jids["daily"]].expires_in <= 86400
             assert admin.stats("1h").total.dead == (2 if self.is_format_2 else 0)
         if self.is_format_2:
@@ -200,6 +203,7 @@ class Scenario:
             assert jobs.kept.using(jid=jids["named"]).enqueue("named twice").duplicate
             assert list(jobs.app.find_batch("finished").results()) == [Decimal(8)]
             assert jobs.app.find_batch("open").status().pending == 3
+            assert self.project.redis.zcard("forkfetch:tombstones") == 2
 
     def check_notes(self, lasting):
         for label in ("succeeded", "queued", "dead"):
@@ -269,13 +273,14 @@ class Scenario:
             assert [value for name, value in project.values("resumed") if name == label] == [None, {"page": label}]
         endings = {"expired": "expired", "running and cancelled": "cancelled", "named": "succeeded"}
         assert {label: self.handle(label).status() for label in endings} == endings
-        heard = project.values("finish")
-        for ending in (endings | {"cancelled": "cancelled", "withdrawn": "cancelled", "queued": "succeeded"}).items():
-            assert heard.count(list(ending)) == 1, ending
+        endings |= dict.fromkeys(("cancelled", "cancelled in a lane", "withdrawn"), "cancelled")
+        for ending in (*endings.items(), ("queued", "succeeded")):
+            assert project.values("finish").count(list(ending)) == 1, ending
 
     def check_that_no_old_key_is_left(self):
-        """What is left is the waiter of the hourly rate, and the daily lock."""
+        """What is left is the waiter of the hourly rate, the daily lock and the schedules."""
         kinds = {key.removeprefix("forkfetch:").partition(":")[0] for key in self.project.leftovers()}
-        assert kinds <= {*["limit", "limits", "limit-versions", "permits", "waiting", "waiting-counts", "unique", "unique-locks"]}
+        of_limits = {"limit", "limits", "limit-versions", "permits", "waiting", "waiting-counts"}
+        assert kinds <= {*of_limits, "unique", "unique-locks", "schedule"}
         assert len(self.project.redis.keys("forkfetch:unique:*")) == 1
         assert self.project.redis.keys("forkfetch:permits:concurrency*") == []

@@ -134,10 +134,11 @@ def test_an_old_producer_cannot_lower_the_format_under_a_new_master(project, old
     assert stored_format(project) == b"3"
 
 
-def test_a_master_that_is_killed_half_way_is_followed_by_another(project, earlier, new, proxy):
+@pytest.mark.parametrize("ending", ["kill_tree", "stop"])
+def test_a_master_that_ends_half_way_is_followed_by_another(project, earlier, new, proxy, ending):
     jobs = leave_backlog(project, earlier)
     master, _ = start_and_hold_half_way(new, proxy, "late reply")
-    master.kill_tree()
+    getattr(master, ending)()
     assert 0 < project.redis.llen("queue:default") < BACKLOG
     with pytest.raises(EnqueueError, match="start a master of this release, which finishes the migration"):
         jobs.noop.enqueue()
@@ -178,6 +179,33 @@ def test_a_migration_that_is_killed_after_every_step_loses_nothing(project, new)
     scenario.finish(new)
 
 
+@pytest.mark.parametrize("server", ["cluster"], indirect=True)
+def test_a_slot_that_moves_during_the_migration_leaves_no_key_behind(project, old, server):
+    leave_backlog(project, old)
+    target = server.cluster.other_primaries("shop")[0]
+
+    class MovesTheSlot(Connection):
+        def call(self, *command, **options):
+            if command[0] == "SCAN" and "status" in command[3] and server.cluster.primary_of("shop") is not target:
+                server.cluster.move("shop", target)
+            return super().call(*command, **options)
+
+    with MovesTheSlot(address.parse(project.url, namespace="shop")) as connection:
+        wait_for(lambda: steps.migrate(connection, "the only master", 60), "a whole pass")
+    assert server.cluster.primary_of("shop") is target
+    with server.client() as redis:
+        assert (redis.keys("forkfetch:status:*"), len(redis.keys("forkfetch:unique:*"))) == ([], BACKLOG)
+
+
+def test_a_missing_right_is_named_and_waited_for(project, old, new):
+    leave_backlog(project, old)
+    project.redis.execute_command("ACL", "SETUSER", "default", "-rename")
+    new.start().wait_for_log("needs more rights")
+    assert project.redis.llen("queue:default") == BACKLOG
+    project.redis.execute_command("ACL", "SETUSER", "default", "+rename")
+    assert_backlog_runs(project)
+
+
 @pytest.mark.parametrize("mishap", ["lost reply", "late request"])
 def test_a_step_whose_reply_is_lost_or_that_comes_late_repeats_nothing(project, old, new, proxy, mishap):
     leave_backlog(project, old)
@@ -203,15 +231,20 @@ def test_several_masters_start_at_once_and_one_migrates(project, old, new):
 
 
 def test_it_shows_its_progress_and_keeps_what_is_pushed_meanwhile_behind_the_backlog(project, old, new, proxy):
-    leave_backlog(project, old)
+    jobs = leave_backlog(project, old)
+    source = "app.handle('x').status()\nnote('connected')\nwait_for_gate()\nnote('jid', only.enqueue('meanwhile').jid)"
+    old.spawn(f"from jobs import *\n{source}")
+    project.wait_for("connected")
     master, trap = start_and_hold_half_way(new, proxy, "late request")
-    project.push("jobs.quick", "meanwhile")
-    proxy.latency = 0.05
+    project.open_gate()
+    handle = jobs.app.handle(project.wait_for("jid")[0]["value"])
+    proxy.latency = 0.1
     trap.release()
     wait_for(lambda: re.search(r"Migrating: [1-9]\d* jobs and \d+ keys so far", master.log), "a line of progress")
     proxy.latency = 0
     project.wait_for("done", BACKLOG + 1)
     assert project.values("done") == [*range(BACKLOG), "meanwhile"]
+    assert handle.result(30) is None
 
 
 @pytest.mark.parametrize("when", ["at the start", "half way"])

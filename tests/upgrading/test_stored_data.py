@@ -3,7 +3,7 @@
 import pytest
 
 from harness.waiting import wait_for
-from tests.support.state import schedule_in_code, waiting
+from tests.support.state import make_due, schedule_in_code, waiting
 from tests.upgrading.scenario import Scenario
 
 
@@ -69,6 +69,35 @@ def test_a_job_of_the_largest_size_still_runs_with_its_header(project, earlier, 
     jobs = project.define(source, options=f"max_payload_bytes={len(project.redis.lindex('queue:default', 0))}")
     new.burst()
     assert jobs.app.handle(jid).result(0) == 2_000_000
+
+
+def test_a_job_in_its_async_form_stays_so(project, old, new):
+    """Django's backend has one job name for its plain tasks and its async tasks."""
+    project.define("""
+        async def in_async_form():
+            quick("async")
+
+        both = app.job(lambda: quick("plain"), name="both")
+        form = both._definition.add_async_form(in_async_form)
+    """)
+    old.evaluate("[both.enqueue().jid, both._send(app._client.prepare(form, both._options, (), {})).jid]")
+    old.burst("--queues", "spare")
+    new.burst("--threads", 1, "--coroutines", 1)
+    assert sorted(project.values("done")) == ["async", "plain"]
+
+
+def test_a_job_that_only_its_worker_knew_to_keep_a_result_stays_tracked(project, earlier, new):
+    jobs = project.define("""
+        @app.job(name="from Ruby", result_ttl=600, backoff=lambda *_: 600)
+        def fails_once():
+            return 1 / (current_job().attempt - 1)
+    """)
+    handle = jobs.app.handle(project.push("from Ruby"))
+    earlier.burst()
+    new.start().wait_until_idle()
+    assert handle.status() == "retrying"
+    make_due(project, "retry")
+    assert handle.result(30) == 1
 
 
 def test_a_spent_rate_a_pause_and_a_count_of_crashes_carry_over(project, earlier, new):

@@ -57,29 +57,30 @@ def fields(value, path=""):
 
 
 def test_json_output(project, old, new):
-    jobs = project.define("""
+    project.define("""
         @app.job(unique=Unique(ttl=600), retries=0)
         def only(value, fails=False):
             current_job().progress(1, 2)
             1 / 0 if fails else gated()
     """)
-    master = old.start("--name", "named")
-    jobs.only.enqueue("dies", fails=True)
-    running = jobs.only.enqueue("runs").jid
-    wait_for(lambda: any(each["progress"] for each in old.ctl("status")["running"]), "the heartbeat")
 
     def printed(version):
-        queued = jobs.only.using(queue="unserved").enqueue("waits").jid
-        later = jobs.noop.using(delay=600).enqueue().jid
+        project.redis.flushall()
+        master = version.start("--name", "named")
+        _, running, queued, later = version.evaluate("""[
+            only.enqueue("dies", fails=True).jid, only.enqueue("runs").jid,
+            only.using(queue="unserved").enqueue("waits").jid, noop.using(delay=600).enqueue().jid,
+        ]""")
+        wait_for(lambda: any(each["progress"] for each in version.ctl("status")["running"]), "the heartbeat")
         commands = [
             ["status"], ["jobs"], ["jobs", running], ["locks"], ["doctor"], ["pause", "unserved"],
             ["resume", "unserved"], ["enqueue", "jobs.noop", "--queue", "unserved"], ["retry", later],
             ["locks", "--release", queued], ["delete", queued, running, "--yes"],
         ]  # fmt: skip
-        return {field for words in commands for field in fields(version.ctl(*words), words[0])}
+        found = {field for words in commands for field in fields(version.ctl(*words), words[0])}
+        master.kill_tree()
+        return found
 
     released = printed(old)
     assert {"status.running[].progress[]: number", "jobs[].traceback: str", "locks.released: number"} <= released
     assert released - printed(new) == set()
-    project.open_gate()
-    assert master.stop() == 0
