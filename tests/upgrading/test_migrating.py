@@ -8,8 +8,10 @@ from forkfetch import EnqueueError, ForkfetchError
 from forkfetch.admin import Admin
 from forkfetch.protocol.migration import steps
 from forkfetch.redis import Connection, address
+from forkfetch.redis.choices import RedisChoice, resolve
 from harness.proxy import Proxy
 from harness.waiting import wait_for
+from tests.support.probe import Probe
 from tests.upgrading.scenario import Scenario
 
 JOBS = "only = app.job(lambda number: quick(number), name='only', result_ttl=600, unique=Unique())"
@@ -74,8 +76,11 @@ def test_a_new_master_waits_for_an_old_one_and_new_producers_are_told_the_step(p
 def test_a_master_that_waits_can_be_stopped_and_has_changed_nothing(project, old, new):
     project.define(JOBS)
     old.start().wait_until_idle()
-    master = new.start()
+    probe = Probe()
+    master = new.start(*probe.flags)
     master.wait_for_log("Waiting to migrate")
+    probe.wait_for("/readyz", 503)
+    probe.wait_for("/livez", 200)
     assert master.stop() == 0
     assert (stored_format(project), project.redis.hlen("forkfetch:registry")) == (b"1", 1)
 
@@ -190,7 +195,7 @@ def test_a_slot_that_moves_during_the_migration_leaves_no_key_behind(project, ol
                 server.cluster.move("shop", target)
             return super().call(*command, **options)
 
-    with MovesTheSlot(address.parse(project.url, namespace="shop")) as connection:
+    with MovesTheSlot(resolve(RedisChoice(project.url, "shop"))) as connection:
         wait_for(lambda: steps.migrate(connection, "the only master", 60), "a whole pass")
     assert server.cluster.primary_of("shop") is target
     with server.client() as redis:
@@ -263,6 +268,17 @@ def test_a_full_redis_holds_it_up_and_loses_nothing(project, earlier, new, proxy
     project.redis.config_set("maxmemory", 0)
     assert_backlog_runs(project)
     assert project.values("done") == list(range(BACKLOG))
+
+
+def test_a_queue_of_plain_jobs_is_only_read(project, old, new):
+    project.define()
+    old.burst()
+    project.push("RubyJob", queue="ruby")
+    with project.redis.pipeline() as transaction:
+        transaction.watch("queue:ruby")
+        assert "Migrated the data" in new.burst().log
+        transaction.multi()
+        assert transaction.llen("queue:ruby").execute() == [1]
 
 
 def test_what_cannot_be_read_is_kept_and_named(project, old, new):
