@@ -139,6 +139,20 @@ def test_an_old_producer_cannot_lower_the_format_under_a_new_master(project, old
     assert stored_format(project) == b"3"
 
 
+def test_a_batch_that_an_old_producer_opens_while_no_master_runs_is_migrated_beside_the_new_data(project, old, new):
+    jobs = project.define(JOBS)
+    old.burst()
+    producer = old.spawn("from jobs import *\nnoop.enqueue()\nwait_for_gate()\napp.batch([only.bind('old')], id='old')")
+    wait_for(project.queued)
+    new.burst()
+    chain = jobs.app.chain(jobs.only.bind("first"), jobs.only.bind("second"), then=jobs.quick.bind("then"))
+    project.open_gate()
+    assert (producer.wait(), stored_format(project)) == (0, b"2")
+    assert "Migrated the data" in new.burst().log
+    assert project.values("done") == ["first", "old", "second", "then"]
+    assert chain.status().state == jobs.app.find_batch("old").status().state == "succeeded"
+
+
 @pytest.mark.parametrize("ending", ["kill_tree", "stop"])
 def test_a_master_that_ends_half_way_is_followed_by_another(project, earlier, new, proxy, ending):
     jobs = leave_backlog(project, earlier)
