@@ -53,10 +53,12 @@ def shares(mode: Mode) -> list[Row]:
 
 
 def round_trips(mode: Mode) -> list[Row]:
-    """The backlogs are long enough for the hundred or so scripts of a fleet's start to round to nothing."""
+    """The housekeeper calls scripts too. With no reaper and a long backlog, its calls round to nothing."""
     cases = {
         "a result and a limit": using("result limit", backlog=40_000),
         "a result and a keyed limit": using("result limit key", backlog=40_000),
-        "the same, fetched one at a time": using("result limit key", "--prefetch", "1", backlog=80_000),
+        "the same, fetched one at a time": using(
+            "result limit key", "--prefetch", "1", "--reaper", "none", backlog=80_000
+        ),
     }
     return [Reading(f"round trips for {label}", TRIPS, drain(ours, mode), at_most(1)) for label, ours in cases.items()]
