@@ -41,7 +41,7 @@ class Run:
     queue: str
     admitted: str
     header_limits: str | None
-    has_token: bool
+    token: str | None
     is_ordinary: bool
     lacks_own_ttl: bool
     args: tuple[Any, ...] | None

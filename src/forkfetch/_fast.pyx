@@ -14,6 +14,7 @@ from forkfetch.system._table cimport Cursor, Mark, Row, hash_of
 import time
 from inspect import isawaitable, iscoroutinefunction
 from logging import WARNING
+from urllib.parse import unquote
 
 from forkfetch.api import hook_jobs, running
 from forkfetch.api.context import JobContext
@@ -113,7 +114,8 @@ cdef class Run:
     cdef readonly str queue
     cdef readonly Py_UCS4 admitted  # Its letter in the reply to its fetch.
     cdef readonly str header_limits
-    cdef readonly bint has_token
+    cdef readonly str token  # Empty or None, if its header has none.
+    cdef str header_jid
     cdef readonly bint is_ordinary  # Its payload has no field that an Envelope refuses.
     cdef readonly bint lacks_own_ttl  # It keeps a result, though its producer did not know that.
     cdef readonly bint was_called, has_returned, timed_out
@@ -383,10 +385,10 @@ cdef class Executor:
     cdef read_header(self, Run run, str header):
         cdef list parts = header.split("|")
         if len(parts) == 5:
-            run.has_token, run.header_limits = parts[0] != "", parts[4]
+            run.token, run.header_jid, run.header_limits = parts[0], parts[1], parts[4]
             if run.plan is not None and run.plan.async_form is not None and ASYNC_FORM in parts[3]:
                 run.plan = run.plan.async_form
-        run.has_options |= run.has_token or bool(run.header_limits) or run.result_ttl is not None
+        run.has_options |= bool(run.token or run.header_limits or run.result_ttl)
 
     cdef Plan plan_for(self, name):
         registry = self.registry
@@ -440,9 +442,10 @@ cdef class Settler:
             self.done.append(run.text)
         elif run.plan.has_finish_hooks or run.additions is not None:
             return self.outcomes.succeeded(run)
-        elif run.has_token and self.executor.row.keep_result(run.stored_result):
-            self.succeeded.append((run.text, run.stored_result))
-        elif run.is_ordinary and not (run.has_token or run.result_ttl or run.resumed_from):
+        elif run.token and self.executor.row.keep_result(run.stored_result):
+            jid = unquote(run.header_jid) if "%" in run.header_jid else run.header_jid
+            self.succeeded.append((run.text, run.stored_result, jid, run.token))
+        elif run.is_ordinary and not (run.token or run.result_ttl or run.resumed_from):
             self.done.append(run.text)
         else:
             return self.outcomes.succeeded(run)

@@ -57,12 +57,15 @@ class Refund(msgspec.Struct, gc=False):
         return cls(holder, header.limit_ids(of_rates=True) if header else [])
 
 
+Success = tuple[bytes, bytes, str, str]  # Of a job that has a token: its text, its result or b"", its jid, that token.
+
+
 class Settled(NamedTuple):
-    """Jobs that leave one working list. `done` need only be removed. `succeeded` have a record, and a result or b""."""
+    """Jobs that leave one working list. Those that are `done` need only be removed."""
 
     list: Place
     done: Sequence[bytes]
-    succeeded: Sequence[tuple[bytes, bytes]]
+    succeeded: Sequence[Success]
     moves: Sequence[Move]
 
 
@@ -76,10 +79,11 @@ class Fetch(NamedTuple):
     room: dict[Kind, int] | None = None
 
 
-class _SettledCounts(msgspec.Struct, omit_defaults=True, gc=False):
+class _SettledRequest(msgspec.Struct, omit_defaults=True, gc=False):
     list: Place
     done: int = 0
-    succeeded: int = 0
+    jids: Sequence[str] | None = None  # Of those that succeeded.
+    tokens: Sequence[str] | None = None
     moves: Sequence[Instructions] | None = None
 
 
@@ -89,7 +93,7 @@ class Request(msgspec.Struct, omit_defaults=True, gc=False):
     refunds: Sequence[Refund] | None = None
     asks: list[Ask] | None = None
     frees: Sequence[str] | None = None
-    settled: list[_SettledCounts] | None = None
+    settled: list[_SettledRequest] | None = None
     room: dict[Kind, int] | None = None
 
 
@@ -147,7 +151,13 @@ class Exchange:
             request.asks = [ask for ask, _ in asks]
             self.arguments += [text for _, text in asks]
         if settled:
-            request.settled = []
-            for place, done, succeeded, made in settled:
-                request.settled.append(_SettledCounts(place, len(done), len(succeeded), [one.how for one in made]))
-                self.arguments += chain(done, chain.from_iterable(succeeded), moves.payloads(made))
+            request.settled = [self._add(each, is_all_done) for each in settled]
+
+    def _add(self, settled: Settled, is_all_done: bool) -> _SettledRequest:
+        request = _SettledRequest(settled.list, len(settled.done), moves=[one.how for one in settled.moves])
+        self.arguments += settled.done
+        if settled.succeeded:
+            texts, results, request.jids, request.tokens = zip(*settled.succeeded, strict=True)
+            self.arguments += results if is_all_done else chain.from_iterable(zip(results, texts, strict=True))
+        self.arguments += moves.payloads(settled.moves)
+        return request

@@ -54,7 +54,7 @@ def needs_without_limits(run: Run) -> Needs:
         needs.unlock = lock.digest if lock.ends_at_start else None
         if lock.on_conflict == "reschedule":
             needs.claim = locks.claim_again(job, lock, job.timestamp("created_at") if _has_run(job) else None)
-    if job.has_jid and (run.has_token or run.result_ttl or (lock and lock.ends_with_job)):
+    if job.has_jid and (run.token or run.result_ttl or (lock and lock.ends_with_job)):
         needs.record = records.wanted_for(job, run.result_ttl)
     return needs
 
@@ -117,7 +117,7 @@ class Admission:
             return False
         if run.admitted != NOT_ADMITTED:
             return run.is_ordinary or "waiting_on" not in run.job.fields
-        is_unknown_to_redis = not (run.has_token or run.result_ttl)
+        is_unknown_to_redis = not (run.token or run.result_ttl)
         return is_unknown_to_redis and (run.is_ordinary or not (run.job.lock or "waiting_on" in run.job.fields))
 
     def _needs(self, run: Run, own: list[Limit]) -> Needs:

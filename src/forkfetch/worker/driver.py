@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from forkfetch.protocol.exchange import Success
 from forkfetch.protocol.header import Limit
 from forkfetch.protocol.limits import Needs, Verdict
 from forkfetch.protocol.moves import Answer, Move
@@ -11,10 +12,10 @@ from forkfetch.protocol.places import Place
 class Driver(Protocol):
     """It holds a run's job, and speaks to Redis for it."""
 
-    # The successes that the next exchange carries: those that need only be removed; those that have a record, with
-    # their results; and any others. The lists are never replaced, since the compiled loop appends to them.
+    # The successes that the next exchange carries: those that need only be removed; those that have a token; and any
+    # others. The lists are never replaced, since the compiled loop appends to them.
     done: list[bytes]
-    succeeded: list[tuple[bytes, bytes]]
+    succeeded: list[Success]
     endings: list[Move]
 
     @property

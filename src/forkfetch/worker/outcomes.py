@@ -77,7 +77,7 @@ class Outcomes:
         how = ending.how
         if run.additions is not None and run.additions.entries:
             how.adds = self._wait_for_redis(run, partial(additions.hand_over, run))
-        if not (run.has_token or run.result_ttl or run.resumed_from or run.job.lock or how.finish_hooks):
+        if not (run.token or run.result_ttl or run.resumed_from or run.job.lock or how.finish_hooks):
             self._driver.done.append(run.text)
         elif run.job.has_jid and not how.adds and self._driver.keep_result(ending.value):
             self._driver.endings.append(ending)

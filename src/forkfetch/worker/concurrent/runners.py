@@ -20,7 +20,7 @@ from greenlet import getcurrent, greenlet
 from forkfetch._fast import Executor, Run, SingleRun
 from forkfetch.logs.logger import log
 from forkfetch.producer.client import Client
-from forkfetch.protocol.exchange import NOT_ADMITTED, Kind
+from forkfetch.protocol.exchange import NOT_ADMITTED, Kind, Success
 from forkfetch.protocol.header import Limit
 from forkfetch.protocol.limits import Needs, Verdict
 from forkfetch.protocol.moves import Answer, Move
@@ -87,7 +87,7 @@ class Runner(ABC):
     def __init__(self, common: Common, row: Row) -> None:
         self._common, self.row = common, row
         self.done: list[bytes] = []
-        self.succeeded: list[tuple[bytes, bytes]] = []
+        self.succeeded: list[Success] = []
         self.endings: list[Move] = []
         self.executor = Executor(
             common.client, row, self.wait, admission=common.admission.for_driver(self), host=self,

@@ -16,6 +16,7 @@ from forkfetch.protocol.exchange import (
     Refund,
     Reply,
     Settled,
+    Success,
     fetch_holder,
 )
 from forkfetch.protocol.header import Limit
@@ -42,7 +43,7 @@ class Fetcher:
         self, context: ProcessContext, slot: WorkerSlot, pool: Pool, limits: PayloadLimits, fetched_from: str
     ) -> None:
         self.done: list[bytes] = []
-        self.succeeded: list[tuple[bytes, bytes]] = []
+        self.succeeded: list[Success] = []
         self.endings: list[Move] = []
         self.has_permits = self.woke_waiter = False
         self.cursor = Cursor(slot.table)
@@ -126,11 +127,12 @@ class Fetcher:
     def acknowledge_finished(self) -> None:
         """Free the locks and store the results of the jobs done, ahead of the exchange. Any thread may call it."""
         fetch_number, place = self._fetch_number, self.place  # First, so that they are no newer than the successes.
-        made = [*(moves.success(place, text, result, None) for text, result in self.succeeded[:]), *self.endings]
+        succeeded = {success[0]: success for success in self.succeeded[:]}
+        made = [*(moves.success(place, text, result, None) for text, result, _, _ in succeeded.values()), *self.endings]
         answers = self._pool.use(moves.apply, made, self._session.still_at(fetch_number)) if made else []
         for move in (move for move, answer in zip(made, answers, strict=True) if answer is Answer.MOVED):
             with contextlib.suppress(ValueError):  # An exchange has taken it meanwhile.
-                self.endings.remove(move) if move.how.jid else self.succeeded.remove((move.text, move.value))
+                self.succeeded.remove(succeeded[move.text]) if move.text in succeeded else self.endings.remove(move)
 
     def check_after_sleep(self) -> None:
         if self._connection.is_closed_by_peer():

@@ -106,15 +106,13 @@ function endings.end_job(job, record, text, ending, buried_in)
   end
 end
 
--- For jobs that have a header, with few commands for them all. One whose record is gone has ended already.
-function endings.succeed_each(texts, results, queue)
-  local jobs, ended = {}, {}
-  for at, text in ipairs(texts) do
-    jobs[at] = payloads.header(text) or { jid = "" }
-  end
-  for at, record in ipairs(records.of_each(jobs)) do
-    if record then
-      settle(jobs[at], record, texts[at], { status = "succeeded", value = results[at], queue = queue })
+-- For jobs that have a token, with few commands for them all. A job whose record is gone has ended already.
+function endings.succeed_each(jids, tokens, results, queue)
+  local ended, has_hooks = {}, is_in_use($FINISH_HOOKS)
+  for at, record in ipairs(records.of_each(jids, tokens)) do
+    if record and results[at] then
+      local text = has_hooks and records.payload(record)
+      settle(text and payloads.job(text) or record, record, text, { status = "succeeded", value = results[at], queue = queue })
       ended[#ended + 1] = record
     end
   end

@@ -2,15 +2,21 @@
 -- A `job` here is what payloads.lua gives: it has a jid, and a token that may be empty.
 local base = require("base")
 local call, call_if_right_type = base.call, base.call_if_right_type
+local find, sub = string.find, string.sub
 local records = {}
 
 local STATE_IN = { schedule = "scheduled", retry = "retrying", queue = "queued", waiting = "queued",
   suspects = "queued", working = "running", dead = "dead" }
 
-function records.parse(jid, text)
-  local token, lock, details, state, rest = string.match(text or "", "^(%x*) (%S*) ([^\n]*)\n(%a+) ()")
-  return token and { jid = jid, token = token, lock = lock, details = details, state = state,
-    whereabouts = string.sub(text, rest) }
+local last_rest, last_parts = nil, {} -- The jobs that end together mostly share all but their tokens.
+local function parse(jid, text)
+  local space = text and find(text, " ", 1, true)
+  local rest = space and sub(text, space + 1)
+  if rest ~= last_rest then
+    last_rest, last_parts = rest, { string.match(rest or "", "^(%S*) ([^\n]*)\n(%a+) (.*)") }
+  end
+  return last_parts[1] and { jid = jid, token = sub(text, 1, space - 1), lock = last_parts[1], details = last_parts[2],
+    state = last_parts[3], whereabouts = last_parts[4] }
 end
 
 local function written(record)
@@ -22,7 +28,7 @@ local function write(record)
 end
 
 function records.read(jid)
-  return records.parse(jid, call_if_right_type("HGET", $RECORDS, jid))
+  return parse(jid, call_if_right_type("HGET", $RECORDS, jid))
 end
 
 -- A jid can be used again, so a record is a job's own only if their tokens match.
@@ -31,16 +37,27 @@ function records.of(job)
   return record and record.token == job.token and record or nil
 end
 
+local function texts_of(jids)
+  return jids[1] and call_if_right_type("HMGET", $RECORDS, unpack(jids)) or {}
+end
+
 -- The same for many jobs, in one command. A job with no record has `false`.
-function records.of_each(jobs)
-  local jids = {}
-  for at, job in ipairs(jobs) do
-    jids[at] = job.jid
+function records.of_each(jids, tokens)
+  local found = texts_of(jids)
+  for at = 1, #found do
+    local record = parse(jids[at], found[at])
+    found[at] = record and record.token == tokens[at] and record or false
   end
-  local found = jids[1] and call_if_right_type("HMGET", $RECORDS, unpack(jids)) or {}
-  for at, job in ipairs(jobs) do
-    local record = records.parse(job.jid, found[at])
-    found[at] = record and record.token == job.token and record or false
+  return found
+end
+
+-- A fetch changes only the second line of a record, so it parses none. A dead job's record is left out.
+function records.first_lines(jids, tokens)
+  local found = texts_of(jids)
+  for at = 1, #found do
+    local text = found[at]
+    local newline = text and find(text, tokens[at], 1, true) == 1 and find(text, "\n", 1, true)
+    found[at] = newline and sub(text, newline + 1, newline + 4) ~= "dead" and sub(text, 1, newline)
   end
   return found
 end
@@ -135,11 +152,12 @@ function records.move(record, place, text)
   end
 end
 
--- The same for many jobs that are not dead, in one command.
-function records.move_each(moved, place)
-  local fields = {}
-  for at, record in ipairs(moved) do
-    fields[2 * at - 1], fields[2 * at] = record.jid, written(put_in(record, place))
+-- The same for the jobs of a fetch, in one command. `fields` has each jid and then its record's first line.
+function records.move_fetched(fields, list)
+  local moved = put_in({}, list)
+  local second_line = moved.state .. " " .. moved.whereabouts
+  for at = 2, #fields, 2 do
+    fields[at] = fields[at] .. second_line
   end
   if fields[1] then
     call("HSET", $RECORDS, unpack(fields))

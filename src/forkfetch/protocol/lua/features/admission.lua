@@ -136,34 +136,40 @@ end
 -- Jobs that run one after another share a holder. A rate counts starts, so only the first of those can use one. The
 -- worker frees the holder's permits before any job that has none of them, so no job after that one takes any.
 function admission.admit_fetched(session, number, list, texts, run_in_turn)
-  local jobs, positions, letters, running, shared = {}, {}, {}, {}, nil
+  local jobs, jids, tokens = {}, {}, {}
   for position, text in ipairs(texts) do
     local job = payloads.header_in_place(text)
-    letters[position] = NOT_ADMITTED
-    if job and (job.token ~= "" or job.limits ~= "") and not string.find(job.flags, "?", 1, true) then
-      jobs[#jobs + 1], positions[#jobs + 1] = job, position
+    jobs[position] = job and (job.flags == "" or not string.find(job.flags, "?", 1, true)) and job or false
+    if jobs[position] and job.token ~= "" then
+      jids[#jids + 1], tokens[#jids + 1] = job.jid, job.token
     end
   end
-  for at, record in ipairs(records.of_each(jobs)) do
-    local job, position = jobs[at], positions[at]
-    local may_start = job.token == "" or record and record.state ~= "dead"
-    if may_start and job.limits == "" then
-      letters[position] = ADMITTED
-    elseif may_start and (not run_in_turn or position == 1 or letters[position - 1] == ADMITTED_WITH_PERMITS) then
+
+  local first_lines, lines_read, letters, running, shared = records.first_lines(jids, tokens), 0, {}, {}, nil
+  for position, job in ipairs(jobs) do
+    local letter, first_line = NOT_ADMITTED, nil
+    if job and job.token ~= "" then
+      lines_read, first_line = lines_read + 1, first_lines[lines_read + 1]
+    end
+    if first_line and job.limits == "" then
+      letter = ADMITTED
+    elseif job and job.limits ~= "" and (first_line or job.token == "")
+      and (not run_in_turn or position == 1 or letters[position - 1] == ADMITTED_WITH_PERMITS) then
       local needs = { limits = payloads.limits(job) }
       local holder = shared or new_holder(session, number .. "." .. (run_in_turn and 0 or position - 1), job.jid)
       shared = run_in_turn and holder
       local is_too_early = run_in_turn and position > 1 and has_rate(needs.limits)
       if not is_too_early and select(2, base.try(take_permits, needs, job.lane, holder, {})) == "go" then
-        letters[position] = ADMITTED_WITH_PERMITS
+        letter = ADMITTED_WITH_PERMITS
       end
     end
-    if record and letters[position] ~= NOT_ADMITTED then
-      running[#running + 1] = record
+    if first_line and letter ~= NOT_ADMITTED then
+      running[#running + 1], running[#running + 2] = job.jid, first_line
     end
+    letters[position] = letter
   end
   admission.register_holders(session)
-  records.move_each(running, list)
+  records.move_fetched(running, list)
   return table.concat(letters)
 end
 

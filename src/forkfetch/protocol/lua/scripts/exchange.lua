@@ -132,19 +132,17 @@ local function answer_asks(asks, reply)
 end
 
 local function settle(group, reply, is_deleted)
-  local list, texts, results = group.list, {}, {}
+  local list, results = group.list, {}
   for _ = 1, group.done or 0 do
     call("LREM", list.key, "-1", take_text())
   end
-  for _ = 1, group.succeeded or 0 do
-    local text, result = take_text(), take_text()
-    if is_deleted or call("LREM", list.key, "-1", text) == 1 then
-      texts[#texts + 1], results[#texts + 1] = text, result
+  if group.jids then
+    for at = 1, #group.jids do -- A job that has been taken from the list is not this worker's to end.
+      local result = take_text()
+      results[at] = (is_deleted or call("LREM", list.key, "-1", take_text()) == 1) and result
     end
-  end
-  if texts[1] then
     local endings = require("endings")
-    endings.succeed_each(texts, results, list.queue)
+    endings.succeed_each(group.jids, group.tokens, results, list.queue)
     if endings.to_wake[1] then
       require("waiters").wake_all()
     end
