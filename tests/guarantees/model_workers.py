@@ -154,7 +154,7 @@ class Errand:
     def _settled(self, place, rows, moved):
         done = [row for row in rows if row is not moved]
         plain = [] if self.is_all_done else [row.text for row in done if not job_of(row.text).token]
-        succeeded = [(row.text, row.result) for row in done if job_of(row.text).token]
+        succeeded = [(row.text, row.result, job.jid, job.token) for row in done if (job := job_of(row.text)).token]
         return Settled(place, plain, succeeded, [self.move[0]] if moved in rows else [])
 
     def _ask(self):
@@ -191,7 +191,7 @@ class Errand:
         for holder in self.frees:
             store.free(f"{self.name}/{holder}")
         for place, plain, succeeded, made in self.settled:
-            for text in store.container(place)[:] if self.is_all_done else [*plain, *dict(succeeded)]:
+            for text in store.container(place)[:] if self.is_all_done else [*plain, *(success[0] for success in succeeded)]:
                 store.acknowledge(place, text)
             if made:
                 reply.answers = (self.move[1](),)

@@ -251,7 +251,7 @@ class Workflows(RuleBasedStateMachine):
         """As most jobs do. It can only be repeated, since a clean-up would have ended its session first."""
         self.fetched.remove(run := pick(which, self.running()))
         self.jobs[run.payload.jid].may_end_as = {"succeeded"}
-        settled = Settled(run.place, (), [(run.payload.text, b"")], ())
+        settled = Settled(run.place, (), [(run.payload.text, b"", run.payload.jid, run.payload.header.token)], ())
         exchange = run.client.next_exchange(run.last_queue, NO_FETCH, settled=[settled])
         self.send(partial(run.client.send, self.connection, exchange))
 

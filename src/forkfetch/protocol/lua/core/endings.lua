@@ -112,7 +112,8 @@ function endings.succeed_each(jids, tokens, results, queue)
   for at, record in ipairs(records.of_each(jids, tokens)) do
     if record and results[at] then
       local text = has_hooks and records.payload(record)
-      settle(text and payloads.job(text) or record, record, text, { status = "succeeded", value = results[at], queue = queue })
+      local ending = { status = "succeeded", value = results[at], queue = queue }
+      settle(text and payloads.job(text) or record, record, text, ending)
       ended[#ended + 1] = record
     end
   end
