@@ -171,6 +171,7 @@ def test_a_job_is_found_if_a_move_that_leaves_its_record_alone_comes_at_any_step
     for steps_before in itertools.count(1):
         jid = jobs.only.using(queue="first").enqueue().jid
         text = project.redis.rpop("queue:first")
+        working_list(project, "read first")
         if source in ("dead", "schedule"):
             project.redis.zadd(key := source, {text: 1})
         else:
@@ -179,7 +180,7 @@ def test_a_job_is_found_if_a_move_that_leaves_its_record_alone_comes_at_any_step
             record = project.redis.hget("forkfetch:records", jid)
             project.redis.hset("forkfetch:records", jid, record.replace(b"\nqueued ", b"\ndead "))
         with connect(project.url) as connection:
-            steps = reap_pass(connection, time.time() + 1, 5, in_redis=in_redis)
+            steps = reap_pass(connection, time.time() + 1, 1, in_redis=in_redis)
             is_over = len(list(itertools.islice(steps, steps_before))) < steps_before
             project.redis.delete(key)
             if source in ("dead", "schedule"):
@@ -205,15 +206,16 @@ def test_a_pass_ends_nothing_once_it_has_had_to_reconnect(project):
         assert [job.jid for step in reap_pass(connection, time.time() + 1, 5) for job in step] == [gone]
 
 
-def test_a_lua_pass_that_has_stalled_ends_no_job_that_a_later_pass_has_yet_to_find(project):
+@pytest.mark.parametrize("began", [(1, 2), (2, 1)])
+def test_a_lua_pass_ends_no_job_that_an_overlapping_pass_has_yet_to_find(project, began):
     jid = project.define("only = app.job(noop, name='only', unique=Unique())").only.enqueue().jid
     with connect(project.url) as connection:
-        stalled, later = (reap_pass(connection, time.time() + n, 5, in_redis=True) for n in (1, 2))
-        next(stalled)
+        ahead, behind = (reap_pass(connection, time.time() + n, 5, in_redis=True) for n in began)
+        next(ahead)
         while project.redis.exists("forkfetch:unseen"):
-            next(stalled)
-        next(later)
-        assert not any(stalled) and not any(later)
+            next(ahead)
+        next(behind)
+        assert not any(ahead) and not any(behind)
     assert locks(project) == [jid]
 
 
