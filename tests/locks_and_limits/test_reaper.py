@@ -171,7 +171,8 @@ def test_a_job_is_found_if_a_move_that_leaves_its_record_alone_comes_at_any_step
     for steps_before in itertools.count(1):
         jid = jobs.only.using(queue="first").enqueue().jid
         text = project.redis.rpop("queue:first")
-        working_list(project, "read first")
+        for other in range(15):  # A hash has no order, so some of these are read before the job's list.
+            working_list(project, f"1.{other}")
         if source in ("dead", "schedule"):
             project.redis.zadd(key := source, {text: 1})
         else:
