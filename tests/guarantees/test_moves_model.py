@@ -1,24 +1,17 @@
-"""The invariants of docs/protocol.md against a model, with calls that are lost, repeated or late."""
+"""The invariants of docs/protocol.md against a model, with calls that are lost, repeated or late.
+
+Each walk is a seeded run of steps. The steps have weights, since a race takes several rare ones in a row.
+"""
 
 import contextlib
 import json
 import time
 from collections import Counter
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 from random import Random
 
-import hypothesis
 import pytest
-from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    invariant,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
 from msgspec import Raw
 
 from forkfetch.housekeeper.reaper import reap_pass
@@ -65,12 +58,27 @@ LOCKS = {
     "debounced": Lock("2" * 32, "until_executing", "replace", debounce=3600),
     "locked until it starts": Lock("3" * 32, "until_executing", "log"),
 }
+NAME = "a jid of the caller's, with a | in it"
 FORMS = ("plain", "plain", "with a result", "named", *LOCKS)
 
-picks = st.integers(0, 1000)
-new_jobs = st.tuples(st.sampled_from(FORMS), picks, st.sampled_from([None, None, PAST, FUTURE]))
-fates = st.sampled_from(["answered", "answered", "late", "reply lost"])
-mishaps = st.tuples(st.integers(0, 5), fates)  # Which call of several has that fate.
+WALKS, STEPS = 30, 200
+
+PICKS, EITHER = range(1000), (False, True)
+FATES = ("answered", "answered", "answered", "late", "reply lost")
+MISHAPS = list(product(range(4), FATES))  # Which call of several has that fate.
+NEW_JOBS = list(product(FORMS, range(len(LANES)), [None, None, PAST, FUTURE]))
+
+RULES = []
+
+
+def rule(weight, when=lambda machine: True, **choices):
+    """A step, which is called with one of each of `choices`."""
+
+    def add(step):
+        RULES.append((step, weight, when, choices))
+        return step
+
+    return add
 
 
 def pick(number, choices):
@@ -136,15 +144,14 @@ class Wire:
         assert reply == [expected, []]
 
 
-class Moves(RuleBasedStateMachine):
+class Moves:
     """A call is a function that acts on both Redis and the store, so it can be kept and made again at any time."""
 
     def __init__(self, connection, lanes):
-        super().__init__()
         self.lanes = lanes
         self.connection, self.keys, self.store = connection, connection.keys, Store()
         self.workers, self.dead_workers, self.calls, self.numbers, self.counter = [], [], [], [], 0
-        self.reaper = iter(())
+        self.reaper, self.late_calls = iter(()), []
         connection.call("FLUSHALL")
         connection.call("CONFIG", "SET", "maxmemory", 0)
         self.is_full = False
@@ -157,17 +164,39 @@ class Moves(RuleBasedStateMachine):
         return self.counter
 
     def send(self, call, late=False):
-        self.calls.append(call)
+        (self.late_calls if late else self.calls).append(call)
         if not late:
             call()
 
-    @initialize(seed=picks, waiters=st.integers(0, 6), in_turn=st.permutations([True, False]))
-    def start_with_a_backlog(self, seed, waiters, in_turn):
-        """Or few runs would get as far as a lane, or a limit's waiters, with more than one job."""
+    def walk(self, seed):
+        """It prints each step, which pytest shows after a failure."""
         random = Random(seed)
-        for queue in QUEUES:
-            forms = random.choices(["plain", "plain", "plain", "with a result", *FORMS], k=15)
-            self.enqueue(queue, [(form, random.randrange(1000), random.choice([None, None, PAST])) for form in forms])
+        print(f"Walk {seed}")
+        self.start_with_a_backlog(random)
+        for _ in range(STEPS):
+            rules = [each for each in RULES if each[2](self)]
+            [(step, _, _, choices)] = random.choices(rules, [each[1] for each in rules])
+            arguments = {name: random.choice(values) for name, values in choices.items()}
+            print(step.__name__, arguments)
+            step(self, **arguments)
+            self.redis_agrees_with_the_store()
+            self.each_worker_has_what_it_believes_and_no_more()
+
+    def has_room(self):
+        return not self.is_full
+
+    def busy_workers(self):
+        return [worker for worker in self.workers if worker.rows or worker.unanswered]
+
+    def held(self):
+        """The jobs on working lists that have a token."""
+        return [job for texts in self.store.lists.values() for job in map(job_of, texts) if job.token]
+
+    def start_with_a_backlog(self, random):
+        """Or few runs would get as far as a lane, or a limit's waiters, with more than one job."""
+        waiters, in_turn = random.randrange(7), random.sample(EITHER, 2)
+        for queue in QUEUES * 15:
+            self.enqueue(queue, random.choice(NEW_JOBS))
         holder, other = (self.add_worker(*each) for each in zip(MASTERS, in_turn, strict=True))
         self.exchange(holder, most=3, order=[0, 1])
         if limited := [row for row in holder.rows if job_of(row.text).is_limited]:
@@ -176,17 +205,16 @@ class Moves(RuleBasedStateMachine):
         for row in other.rows[:waiters]:
             self.exchange(other, moved=row, to="waiting")
 
-    @precondition(lambda self: self.calls)
-    @rule(which=picks)
-    def deliver_a_recent_call_late_or_again(self, which):
-        pick(which, self.calls[-6:])()
+    @rule(8, lambda self: self.late_calls, which=PICKS)
+    def deliver_a_call_late(self, which):
+        self.late_calls.remove(call := pick(which, self.late_calls[-4:]))
+        self.send(call)
 
-    @precondition(lambda self: self.calls)
-    @rule(which=picks)
-    def deliver_any_call_late_or_again(self, which):
-        pick(which, self.calls)()
+    @rule(6, lambda self: self.calls, which=PICKS, among=(3, 10, 30, 1000))
+    def deliver_a_call_again(self, which, among):
+        pick(which, self.calls[-among:])()
 
-    @rule(full=st.booleans())
+    @rule(2, full=(False, False, True))
     def fill_memory_and_flush_scripts(self, full):
         self.is_full = full
         self.connection.call("CONFIG", "SET", "maxmemory", int(full))
@@ -194,7 +222,7 @@ class Moves(RuleBasedStateMachine):
 
     def new_job(self, queue, form, lane, start_by=None):
         number, lock, ttl = self.fresh(), LOCKS.get(form), 3600 if form == "with a result" else None
-        jid = f"named|{number % 2}" if form == "named" else f"jid{number}"
+        jid = NAME if form == "named" else f"jid{number}"
         token, limits = "" if form == "plain" else f"{number:016x}", limits_text([LIMIT] * bool(number % 3))
         header = Header(token, jid, lane or "", MUST_ASK if lock and lock.is_settled_at_start else "", limits)
         fields = {
@@ -207,19 +235,25 @@ class Moves(RuleBasedStateMachine):
         options.claim, options.expiry = lock and locks.claim(lock, "job", b"[]", None), start_by and Expiry(at=start_by)
         return PreparedJob(text, queue, jid, options if token or lane or start_by else None)
 
-    @precondition(lambda self: not self.is_full)
-    @rule(queue=st.sampled_from(QUEUES), jobs=st.lists(new_jobs, min_size=3, max_size=6))
-    def enqueue(self, queue, jobs):
-        for form, which_lane, start_by in jobs:
-            job = self.new_job(queue, form, pick(which_lane, self.lanes), start_by)
-            [holder] = enqueue(self.connection, [job])
-            text = job.text[:-1] + (b',"start_by":%.6f}' % start_by if start_by else b"}")
-            assert holder.decode() == self.store.enqueue(text, is_named=form == "named")
-            if not holder:
-                self.numbers.append(job_of(text).number)
+    @rule(10, has_room, queue=QUEUES, new_job=NEW_JOBS)
+    def enqueue(self, queue, new_job):
+        form, which_lane, start_by = new_job
+        job = self.new_job(queue, form, pick(which_lane, self.lanes), start_by)
+        [holder] = enqueue(self.connection, [job])
+        text = job.text[:-1] + (b',"start_by":%.6f}' % start_by if start_by else b"}")
+        assert holder.decode() == self.store.enqueue(text, is_named=form == "named")
+        if not holder:
+            self.numbers.append(job_of(text).number)
 
-    @precondition(lambda self: not self.is_full)
-    @rule(name=st.sampled_from("ab"), remove=st.booleans())
+    @rule(4, lambda self: self.has_room() and self.held(), queue=QUEUES, which=PICKS)
+    def enqueue_a_rival(self, queue, which):
+        """For the lock or the jid of each job that a worker holds."""
+        for job in self.held():
+            forms = [form for form, lock in LOCKS.items() if lock == job.lock] + ["named"] * (job.jid == NAME)
+            for form in forms:
+                self.enqueue(queue, (form, which, None))
+
+    @rule(1, has_room, name="ab", remove=(False, False, True))
     def set_or_remove_a_schedule(self, name, remove):
         old = self.store.schedules.pop(name, None)
         if remove:
@@ -231,8 +265,7 @@ class Moves(RuleBasedStateMachine):
         assert not old or (record.version != old[0] and record.last == old[1])
         self.store.schedules[name] = record.version, record.last
 
-    @precondition(lambda self: self.store.schedules)
-    @rule(which=picks, masters=st.integers(1, 2), late=st.booleans())
+    @rule(2, lambda self: self.store.schedules, which=PICKS, masters=(1, 2), late=EITHER)
     def tick(self, which, masters, late):
         name = pick(which, sorted(self.store.schedules))
         version, last = self.store.schedules[name]
@@ -251,7 +284,7 @@ class Moves(RuleBasedStateMachine):
             job.options.tick, job.options.schedule = last + 1, ScheduleTick(name, version)
             self.send(partial(call, job), late)
 
-    @rule(master=st.sampled_from(MASTERS))
+    @rule(2, master=MASTERS)
     def beat(self, master):
         def call():
             registry.beat(self.connection, master, ENTRY, Counts(), Counts(), {"busy": 0})
@@ -265,8 +298,7 @@ class Moves(RuleBasedStateMachine):
         self.open(worker)
         return worker
 
-    @precondition(lambda self: len(self.workers) < 4)
-    @rule(master=st.sampled_from(MASTERS), runs_in_turn=st.booleans())
+    @rule(1, lambda self: len(self.workers) < 4, master=MASTERS, runs_in_turn=EITHER)
     def start_a_worker(self, master, runs_in_turn):
         self.add_worker(master, runs_in_turn)
 
@@ -277,7 +309,7 @@ class Moves(RuleBasedStateMachine):
             assert expected in (None, self.outcomes(wire))
         assert mishap[1] != "answered" or worker.client.is_open == (worker.session.identity in self.store.beating)
 
-    @rule(which=picks, mishap=mishaps)
+    @rule(3, which=PICKS, mishap=MISHAPS)
     def reopen(self, which, mishap):
         """As after an exchange that failed, which the worker then does not send again."""
         self.open(pick(which, self.workers), mishap)
@@ -301,20 +333,20 @@ class Moves(RuleBasedStateMachine):
 
     def exchange(self, worker, fate="answered", **parts):
         worker.unanswered = errand = Errand(worker, **parts)
-        self.send(partial(self.deliver, errand), late=fate != "reply lost")
         if fate == "answered":
             self.catch_up(worker)
+        self.send(partial(self.deliver, errand), late=fate == "late")
 
     @rule(
-        which=picks, done=st.integers(0, 4), fate=fates, most=st.integers(1, 4), order=st.permutations(range(2)),
-        admits=st.sampled_from([True, True, False]), room=st.tuples(st.integers(0, 3), st.integers(0, 3)),
-        extra=st.sampled_from([None, None, "new list", "ask", "front", "retry"]),
+        20, which=PICKS, done=(0, 0, 1, 2, 4), fate=FATES, most=(1, 2, 3, 4), order=([0, 1], [1, 0]),
+        admits=(True, True, True, False), room=list(product((0, 1, 4, 4), repeat=2)),
+        extra=(None, "new list", "new list", "ask", "front", "retry"),
     )  # fmt: skip
     def fetch(self, which, done, fate, most, order, admits, room, extra):
-        if not self.catch_up(worker := pick(which, self.workers)):
+        if not self.catch_up(worker := pick(which, self.workers)) or len(worker.rows) > 8:
             return
         worker.finish(done)
-        parts = {"most": most, "order": order, "admits": admits, "room": {"c": 3 - room[0], "t": 3 - room[1]}}
+        parts = {"most": most, "order": order, "admits": admits, "room": dict(zip("ct", room, strict=True))}
         was_kept = worker.runs_in_turn and not worker.last_place  # No fetch would give that job back.
         if (extra in ("front", "retry") or was_kept) and worker.in_hand():
             parts |= {"moved": worker.in_hand()[0], "to": "retry" if extra == "retry" else "front"}
@@ -324,51 +356,44 @@ class Moves(RuleBasedStateMachine):
             worker.list_number += 1
         self.exchange(worker, fate, **parts)
 
-    def busy_workers(self):
-        return [worker for worker in self.workers if worker.rows or worker.unanswered]
-
-    def next_job(self, which, done):
+    def next_job(self, which, done, *, only_in_turn=False):
         """A worker that has finished `done` jobs, and the row of another if it has one."""
-        worker = pick(which, self.busy_workers())
+        busy = self.busy_workers()
+        worker = pick(which, [each for each in busy if each.runs_in_turn and only_in_turn] or busy)
         if not self.catch_up(worker):
             return worker, None
         worker.finish(done)
         rows = worker.in_hand()[: 1 if worker.runs_in_turn else None]
         return worker, pick(which // 4, rows) if rows else None
 
-    @precondition(busy_workers)
-    @rule(which=picks, done=st.integers(0, 1), fate=fates)
+    @rule(12, busy_workers, which=PICKS, done=(0, 0, 1), fate=FATES)
     def ask_to_start(self, which, done, fate):
         worker, row = self.next_job(which, done)
         if row and (worker.runs_in_turn or not row.holder):
             self.exchange(worker, fate, asker=row)
 
-    @precondition(busy_workers)
     @rule(
-        which=picks, done=st.integers(0, 1), fate=fates,
-        to=st.sampled_from(["front", "waiting", "waiting", "cancelled", "expired", *SETS]),
+        12, busy_workers, which=PICKS, done=(0, 0, 1), fate=FATES,
+        to=("front", "front", "waiting", "waiting", "waiting", "cancelled", "expired", *SETS),
     )  # fmt: skip
     def end_a_run(self, which, done, fate, to):
         worker, row = self.next_job(which, done)
         if row:
             self.exchange(worker, fate, moved=row, to=to)
 
-    @precondition(busy_workers)
-    @rule(which=picks, late=st.booleans())
-    def checkpoint(self, which, late):
-        (_, row), number = self.next_job(which, 0), self.fresh()
-        if row and row.may_start and job_of(row.text).token:
+    @rule(3, busy_workers, which=PICKS, lateness=([False], [True], [True, False]))
+    def checkpoint(self, which, lateness):
+        def call(number):
             point = Checkpoint(job_of(row.text).jid, "job", row.text, row.place, number, b"%d" % number)
+            assert checkpoints.write(self.connection, point) == self.store.checkpoint(row.place, row.text, number)
 
-            def call():
-                assert checkpoints.write(self.connection, point) == self.store.checkpoint(row.place, row.text, number)
+        _, row = self.next_job(which, 0)
+        for late in lateness if row and row.may_start and job_of(row.text).token else ():
+            self.send(partial(call, self.fresh()), late)
 
-            self.send(call, late)
-
-    @precondition(busy_workers)
-    @rule(which=picks, done=st.integers(0, 1), mishap=st.tuples(st.integers(0, 1), fates))
+    @rule(5, busy_workers, which=PICKS, done=(0, 0, 1), mishap=list(product((1,), FATES[1:])))
     def release_slow_fetch(self, which, done, mishap):
-        worker, slow = self.next_job(which, done)
+        worker, slow = self.next_job(which, done, only_in_turn=True)
         if not (worker.runs_in_turn and slow and slow.may_start):
             return
         for row in worker.in_hand():
@@ -386,23 +411,26 @@ class Moves(RuleBasedStateMachine):
     def stored(self):
         return [(places.of_set(self.keys, name), text) for name in SETS for text in self.store.sets[name]]
 
-    @precondition(stored)
-    @rule(which=picks, to=st.sampled_from(["back", "back", "cancelled"]), late=st.booleans())
-    def promote_revive_or_delete(self, which, to, late):
-        move, expect_move = planned_move(self.store, *pick(which, self.stored()), to)
+    @rule(7, stored, which=PICKS, among=("locked", "any"), to=("back", "back", "back", "cancelled"), late=EITHER)
+    def promote_revive_or_delete(self, which, among, to, late):
+        locked = [(place, text) for place, text in self.stored() if job_of(text).lock and among == "locked"]
+        move, expect_move = planned_move(self.store, *pick(which, locked or self.stored()), to)
 
         def call():
             assert moves.apply(self.connection, [move]) == [expect_move()]
 
         self.send(call, late)
 
-    @precondition(lambda self: self.store.records)
-    @rule(which=picks, among_held=st.booleans(), running=st.booleans(), is_deep=st.booleans(), late=st.booleans())
-    def cancel(self, which, among_held, running, is_deep, late):
+    @rule(
+        6, lambda self: self.store.records, which=PICKS, among=("held", "held", "next", "any"), running=EITHER,
+        is_deep=EITHER, late=(False, False, True),
+    )  # fmt: skip
+    def cancel(self, which, among, running, is_deep, late):
         """A queue is never long here. So for a job that `is_deep` in one, the copy that would find it is spoilt."""
         store = self.store
-        held = [job.jid for texts in store.lists.values() for job in map(job_of, texts) if job.token]
-        jid = pick(which, held if among_held and held else list(store.records))
+        fronts = [job_of(texts[0]) for queue in store.queues.values() for texts in queue.entries.values()]
+        jids = [job.jid for job in {"held": self.held(), "next": fronts, "any": []}[among] if job.token]
+        jid = pick(which, jids or list(store.records))
 
         def call():
             container, text = store.find(jid)
@@ -414,7 +442,7 @@ class Moves(RuleBasedStateMachine):
 
         self.send(call, late)
 
-    @rule(steps=st.integers(1, 8), in_redis=st.booleans())
+    @rule(3, steps=range(1, 9), in_redis=EITHER)
     def reap(self, steps, in_redis):
         """A pass goes on between other moves, and must never take a job for lost."""
         lost = list(islice(self.reaper, steps))
@@ -443,7 +471,7 @@ class Moves(RuleBasedStateMachine):
             assert not (name in self.store.sessions or self.store.lists_of(name) or self.store.holders_of(name))
             self.dead_workers.remove(worker)
 
-    @rule(which=picks, done=st.integers(0, 2), crashes=st.booleans(), mishap=mishaps)
+    @rule(3, which=PICKS, done=range(3), crashes=EITHER, mishap=MISHAPS)
     def end_a_worker(self, which, done, crashes, mishap):
         self.workers.remove(worker := pick(which, self.workers))
         self.dead_workers.append(worker)
@@ -454,12 +482,11 @@ class Moves(RuleBasedStateMachine):
         self.clean_up(worker, Crash("a signal", 3) if crashes else None, mishap)
         self.add_worker(worker.session.identity, worker.runs_in_turn)
 
-    @precondition(lambda self: self.dead_workers)
-    @rule(which=picks, mishap=mishaps)
+    @rule(2, lambda self: self.dead_workers, which=PICKS, mishap=MISHAPS)
     def clean_up_again(self, which, mishap):
         self.clean_up(pick(which, self.dead_workers), None, mishap)
 
-    @rule(master=st.sampled_from(MASTERS), lapsed=st.booleans(), mishap=mishaps, is_back=st.booleans())
+    @rule(3, master=MASTERS, lapsed=(False, True, True), mishap=MISHAPS, is_back=(False, True, True, True))
     def recover(self, master, lapsed, mishap, is_back):
         store = self.store
         if lapsed:
@@ -508,7 +535,6 @@ class Moves(RuleBasedStateMachine):
     def names_after(self, prefix):
         return [key.removeprefix(prefix) for key in self.all_keys if key.startswith(prefix)]
 
-    @invariant()
     def redis_agrees_with_the_store(self):
         self.all_keys, self.by_key = [key.decode() for key in self.connection.call("KEYS", "*")], {}
         assert all(key.startswith(self.keys.prefix) for key in self.all_keys)
@@ -600,7 +626,6 @@ class Moves(RuleBasedStateMachine):
         assert fence == {name for name, session in store.sessions.items() if session.in_fence}
         assert all(any(f":{name}:" in key or f":{name}/" in key for name in sessions) for key in findable)
 
-    @invariant()
     def each_worker_has_what_it_believes_and_no_more(self):
         """So no job is stranded, and the limit is exceeded only by a master that was taken for dead."""
         store = self.store
@@ -627,9 +652,6 @@ class Moves(RuleBasedStateMachine):
     ids=["lanes", "no lanes", "prefix"],
 )
 def test_each_job_is_in_exactly_the_place_that_the_model_says(server, seed, namespace, lanes):
-    settings = hypothesis.settings(
-        max_examples=40, stateful_step_count=80, deadline=None, database=None,
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )  # fmt: skip
     with Connection(address.parse(server.url).within(server.namespace or namespace), timeout=30) as connection:
-        run_state_machine_as_test(hypothesis.seed(seed)(lambda: Moves(connection, lanes)), settings=settings)
+        for walk in range(WALKS):
+            Moves(connection, lanes).walk(f"{seed}/{walk}")
