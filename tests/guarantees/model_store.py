@@ -222,21 +222,22 @@ class Store:
         container.remove(text)
         if record := self.record_of(job):
             record.is_running = False
-        self.put(new, to, source.queue or job.queue, since)
+        self.put(new, to, source, since)
         if is_ending:
             self.end(job, to)
         if to == "expired":
             self.wake()
         return Answer.MOVED
 
-    def put(self, text, to, queue, since):
+    def put(self, text, to, source, since):
+        queue = source.queue or job_of(text).queue
         if to == "waiting":
             had_lanes, self.limit_is_listed = self.waiting.has_lanes, True
             self.waiting.add((since, queue, text)).sort()
             if not had_lanes:
                 self.wake()
         elif to in ("front", "back"):
-            self.queues[queue].add(text, front=to == "front", keeps_turn=to == "front")
+            self.queues[queue].add(text, front=to == "front", keeps_turn=source.kind == "working")
         else:
             self.sets.get(to, self.gone).append(text)
 

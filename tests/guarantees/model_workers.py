@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count, groupby
 
+from msgspec.structs import replace
+
 from forkfetch.protocol import moves
 from forkfetch.protocol.exchange import (
     NO_FETCH_YET,
@@ -174,7 +176,12 @@ class Errand:
         if self.number == session.last + 1:
             session.last, session.reply = self.number, self._act()
             session.last_fetch = self.number if self.places else session.last_fetch
-        return session.reply if self.number == session.last else None
+        if self.number != session.last:
+            return None
+        if session.reply.jobs and self.worker.unanswered is not self:  # Its master may have moved some since.
+            left = self.store.container(self.places[session.reply.turn])
+            return replace(session.reply, jobs=left[-len(session.reply.jobs) :])
+        return session.reply
 
     def _act(self):
         store, reply, runs_in_turn = self.store, Reply(), self.worker.runs_in_turn

@@ -36,7 +36,7 @@ from forkfetch.protocol.interruptions import Crash
 from forkfetch.protocol.lane_ids import Lane
 from forkfetch.protocol.lanes import counts as lane_counts
 from forkfetch.protocol.moves import Answer, Guard
-from forkfetch.protocol.payloads import Lock, PayloadLimits, encode
+from forkfetch.protocol.payloads import Lock, Payload, PayloadLimits, encode
 from forkfetch.protocol.registry import Counts, Entry, PeerStatus
 from forkfetch.protocol.session_client import SessionClient
 from forkfetch.protocol.sessions import Session
@@ -59,14 +59,14 @@ LOCKS = {
     "locked until it starts": Lock("3" * 32, "until_executing", "log"),
 }
 NAME = "a jid of the caller's, with a | in it"
-FORMS = ("plain", "plain", "with a result", "named", *LOCKS)
+FORMS = ("plain", "with a result", "named", *LOCKS)
 
-WALKS, STEPS = 30, 200
+WALKS, STEPS = 40, 200
 
 PICKS, EITHER = range(1000), (False, True)
 FATES = ("answered", "answered", "answered", "late", "reply lost")
 MISHAPS = list(product(range(4), FATES))  # Which call of several has that fate.
-NEW_JOBS = list(product(FORMS, range(len(LANES)), [None, None, PAST, FUTURE]))
+NEW_JOBS = list(product(PICKS[:12], range(len(LANES)), [None, None, PAST, FUTURE]))
 
 RULES = []
 
@@ -85,6 +85,10 @@ def pick(number, choices):
     return choices[number % len(choices)]
 
 
+def is_blamed(text, new):
+    return bool(new) and Payload(new).get("crashed_at", float) != Payload(text).get("crashed_at", float)
+
+
 class Wire:
     """Stands for the connection of a clean-up. It holds each call against the store, and may lose one."""
 
@@ -97,7 +101,7 @@ class Wire:
     def run(self, script, request, *texts):
         name = script._name
         if name == "read_list" and self.reads_in_pieces:
-            request = request | {"most_jobs": 2}
+            request = request | {"most_jobs": 1}
 
         def call():
             reply = self.machine.connection.run(script, request, *texts)
@@ -140,7 +144,7 @@ class Wire:
                 text, new, _ = texts[3 * at : 3 * at + 3]
                 to = how.status if how.to == "nowhere" else how.to
                 expected[at] = store.move(request["sources"][how.source], text, to, new or text)
-                self.moved.append((text, to))
+                self.moved.append((text, "done" if to == "succeeded" else "blamed" if is_blamed(text, new) else "back"))
         assert reply == [expected, []]
 
 
@@ -172,6 +176,7 @@ class Moves:
         """It prints each step, which pytest shows after a failure."""
         random = Random(seed)
         print(f"Walk {seed}")
+        self.forms = [random.choice(FORMS[:2]), *random.sample(FORMS, 2)]  # With few, jobs of a form often meet.
         self.start_with_a_backlog(random)
         for _ in range(STEPS):
             rules = [each for each in RULES if each[2](self)]
@@ -195,7 +200,7 @@ class Moves:
     def start_with_a_backlog(self, random):
         """Or few runs would get as far as a lane, or a limit's waiters, with more than one job."""
         waiters, in_turn = random.randrange(7), random.sample(EITHER, 2)
-        for queue in QUEUES * 15:
+        for queue in QUEUES * random.choice([2, 5, 15]):
             self.enqueue(queue, random.choice(NEW_JOBS))
         holder, other = (self.add_worker(*each) for each in zip(MASTERS, in_turn, strict=True))
         self.exchange(holder, most=3, order=[0, 1])
@@ -210,9 +215,14 @@ class Moves:
         self.late_calls.remove(call := pick(which, self.late_calls[-4:]))
         self.send(call)
 
-    @rule(6, lambda self: self.calls, which=PICKS, among=(3, 10, 30, 1000))
-    def deliver_a_call_again(self, which, among):
-        pick(which, self.calls[-among:])()
+    @rule(3, lambda self: self.calls, which=PICKS)
+    def deliver_any_call_again(self, which):
+        pick(which, self.calls)()
+
+    @rule(6, count=(3, 10, 20), step=(1, -1))
+    def deliver_recent_calls_again(self, count, step):
+        for call in self.calls[-count:][::step]:
+            call()
 
     @rule(2, full=(False, False, True))
     def fill_memory_and_flush_scripts(self, full):
@@ -237,13 +247,18 @@ class Moves:
 
     @rule(10, has_room, queue=QUEUES, new_job=NEW_JOBS)
     def enqueue(self, queue, new_job):
-        form, which_lane, start_by = new_job
-        job = self.new_job(queue, form, pick(which_lane, self.lanes), start_by)
+        which_form, which_lane, start_by = new_job
+        self.enqueue_one(queue, pick(which_form, self.forms), pick(which_lane, self.lanes), start_by)
+
+    def enqueue_one(self, queue, form, lane, start_by=None):
+        job = self.new_job(queue, form, lane, start_by)
         [holder] = enqueue(self.connection, [job])
         text = job.text[:-1] + (b',"start_by":%.6f}' % start_by if start_by else b"}")
         assert holder.decode() == self.store.enqueue(text, is_named=form == "named")
         if not holder:
             self.numbers.append(job_of(text).number)
+        if form == "debounced" and self.counter % 3:  # Or the next call would nearly always find it in the schedule.
+            self.move_stored(places.of_set(self.keys, "schedule"), text, "front")
 
     @rule(4, lambda self: self.has_room() and self.held(), queue=QUEUES, which=PICKS)
     def enqueue_a_rival(self, queue, which):
@@ -251,7 +266,7 @@ class Moves:
         for job in self.held():
             forms = [form for form, lock in LOCKS.items() if lock == job.lock] + ["named"] * (job.jid == NAME)
             for form in forms:
-                self.enqueue(queue, (form, which, None))
+                self.enqueue_one(queue, form, pick(which, self.lanes))
 
     @rule(1, has_room, name="ab", remove=(False, False, True))
     def set_or_remove_a_schedule(self, name, remove):
@@ -306,7 +321,7 @@ class Moves:
         wire, expected = Wire(self, mishap), self.expected_of_clean_up(worker, worker.kept_at_opening())
         with contextlib.suppress(Unavailable):
             worker.open(wire)
-            assert expected in (None, self.outcomes(wire))
+            assert expected in (None, wire.moved)
         assert mishap[1] != "answered" or worker.client.is_open == (worker.session.identity in self.store.beating)
 
     @rule(3, which=PICKS, mishap=MISHAPS)
@@ -342,8 +357,11 @@ class Moves:
         admits=(True, True, True, False), room=list(product((0, 1, 4, 4), repeat=2)),
         extra=(None, "new list", "new list", "ask", "front", "retry"),
     )  # fmt: skip
-    def fetch(self, which, done, fate, most, order, admits, room, extra):
-        if not self.catch_up(worker := pick(which, self.workers)) or len(worker.rows) > 8:
+    def fetch(self, which, **choices):
+        self.fetch_as(pick(which, self.workers), **choices)
+
+    def fetch_as(self, worker, done, fate, *, most, order, admits, room, extra=None):
+        if not self.catch_up(worker) or len(worker.rows) > 8:
             return
         worker.finish(done)
         parts = {"most": most, "order": order, "admits": admits, "room": dict(zip("ct", room, strict=True))}
@@ -366,11 +384,13 @@ class Moves:
         rows = worker.in_hand()[: 1 if worker.runs_in_turn else None]
         return worker, pick(which // 4, rows) if rows else None
 
-    @rule(12, busy_workers, which=PICKS, done=(0, 0, 1), fate=FATES)
-    def ask_to_start(self, which, done, fate):
+    @rule(12, busy_workers, which=PICKS, done=(0, 0, 1), fate=FATES, meets_a_rival=(False, False, True))
+    def ask_to_start(self, which, done, fate, meets_a_rival):
         worker, row = self.next_job(which, done)
         if row and (worker.runs_in_turn or not row.holder):
             self.exchange(worker, fate, asker=row)
+            if meets_a_rival and self.has_room():
+                self.enqueue_a_rival(row.place.queue, which)
 
     @rule(
         12, busy_workers, which=PICKS, done=(0, 0, 1), fate=FATES,
@@ -411,10 +431,13 @@ class Moves:
     def stored(self):
         return [(places.of_set(self.keys, name), text) for name in SETS for text in self.store.sets[name]]
 
-    @rule(7, stored, which=PICKS, among=("locked", "any"), to=("back", "back", "back", "cancelled"), late=EITHER)
+    @rule(7, stored, which=PICKS, among=("locked", "any"), to=("back", "front", "front", "cancelled"), late=EITHER)
     def promote_revive_or_delete(self, which, among, to, late):
         locked = [(place, text) for place, text in self.stored() if job_of(text).lock and among == "locked"]
-        move, expect_move = planned_move(self.store, *pick(which, locked or self.stored()), to)
+        self.move_stored(*pick(which, locked or self.stored()), to, late)
+
+    def move_stored(self, place, text, to, late=False):
+        move, expect_move = planned_move(self.store, place, text, to)
 
         def call():
             assert moves.apply(self.connection, [move]) == [expect_move()]
@@ -422,17 +445,17 @@ class Moves:
         self.send(call, late)
 
     @rule(
-        6, lambda self: self.store.records, which=PICKS, among=("held", "held", "next", "any"), running=EITHER,
-        is_deep=EITHER, late=(False, False, True),
+        6, lambda self: self.store.records, which=PICKS, among=("held", "held", "all that are near", "any"),
+        running=EITHER, is_deep=EITHER, late=(False, False, True),
     )  # fmt: skip
     def cancel(self, which, among, running, is_deep, late):
         """A queue is never long here. So for a job that `is_deep` in one, the copy that would find it is spoilt."""
         store = self.store
-        fronts = [job_of(texts[0]) for queue in store.queues.values() for texts in queue.entries.values()]
-        jids = [job.jid for job in {"held": self.held(), "next": fronts, "any": []}[among] if job.token]
-        jid = pick(which, jids or list(store.records))
+        lanes = [texts for queue in store.queues.values() for texts in queue.entries.values()]
+        near = [job_of(texts[0]) for texts in lanes] + self.held() if among == "all that are near" else []
+        held = [job.jid for job in self.held() if among == "held"]
 
-        def call():
+        def call(jid):
             container, text = store.find(jid)
             is_out_of_reach = is_deep and not self.is_full and any(container is each for each in store.queues.values())
             if is_out_of_reach:
@@ -440,7 +463,10 @@ class Moves:
             cancelled = cancels.cancel(self.connection, jid, running, may_search=False)
             assert cancelled == store.cancel(jid, running, is_out_of_reach)
 
-        self.send(call, late)
+        for jid in [job.jid for job in near if job.token] or [pick(which, held or list(store.records))]:
+            self.send(partial(call, jid), late)
+            if jid == NAME and self.has_room():
+                self.enqueue_one(pick(which, QUEUES), "named", pick(which, self.lanes))
 
     @rule(3, steps=range(1, 9), in_redis=EITHER)
     def reap(self, steps, in_redis):
@@ -451,31 +477,33 @@ class Moves:
             self.reaper = reap_pass(self.connection, time.time(), 1000, in_redis=in_redis)
             assert not any(islice(self.reaper, steps))
 
-    def expected_of_clean_up(self, worker, kept=()):
-        """Each job on the worker's lists, newest first, and whether it is done. None if another may have moved some."""
+    def expected_of_clean_up(self, worker, kept=(), crash=None):
+        """Each job on the worker's lists, newest first, with its fate. None if another may have moved some."""
         if any(row.is_in_doubt for row in worker.rows) or any(row.sent_in for row in kept):
             return None
-        on_lists = {text for texts in self.store.lists_of(worker.session.name).values() for text in texts}
-        on_lists -= {row.text for row in kept}
-        done = {row.text for row in worker.rows if row.mark == Mark.DONE}
-        return [(text, text in done) for text in reversed(self.store.fetch_order) if text in on_lists]
-
-    def outcomes(self, wire):
-        return [(text, to == "succeeded") for text, to in wire.moved]
+        session, lists = self.store.sessions.get(worker.session.name), self.store.lists_of(worker.session.name)
+        on_lists = {text for texts in lists.values() for text in texts} - {row.text for row in kept}
+        is_outdated = worker.unanswered and session and session.last == worker.unanswered.number
+        marks = {row.text: row.mark for row in worker.rows if not (is_outdated and row in worker.unanswered.leaving)}
+        fates = {Mark.DONE: "done", Mark.RUNNING: "blamed" if crash else "back"}
+        newest_first = [text for text in reversed(self.store.fetch_order) if text in on_lists]
+        return [(text, fates.get(marks.get(text, Mark.RUNNING), "back")) for text in newest_first]
 
     def clean_up(self, worker, crash, mishap):
-        wire, expected, name = Wire(self, mishap), self.expected_of_clean_up(worker), worker.session.name
+        wire, expected, name = Wire(self, mishap), self.expected_of_clean_up(worker, crash=crash), worker.session.name
         with contextlib.suppress(Unavailable):
             cleanup.end_sessions([Remains(worker.session, worker.table(), crash)], wire, READER)
-            assert expected in (None, self.outcomes(wire))
+            assert expected in (None, wire.moved)
             assert not (name in self.store.sessions or self.store.lists_of(name) or self.store.holders_of(name))
             self.dead_workers.remove(worker)
 
-    @rule(3, which=PICKS, done=range(3), crashes=EITHER, mishap=MISHAPS)
-    def end_a_worker(self, which, done, crashes, mishap):
+    @rule(3, which=PICKS, done=range(3), dies_fetching=(False, False, True), crashes=EITHER, mishap=MISHAPS)
+    def end_a_worker(self, which, done, dies_fetching, crashes, mishap):
         self.workers.remove(worker := pick(which, self.workers))
         self.dead_workers.append(worker)
-        if not worker.unanswered and worker.client.is_open:
+        if dies_fetching:
+            self.fetch_as(worker, done, "reply lost", most=3, order=[0, 1], admits=True, room=(4, 4))
+        elif not worker.unanswered and worker.client.is_open:
             worker.finish(done)
         for row in worker.in_hand()[: 1 if worker.runs_in_turn else None]:
             row.mark = Mark.RUNNING
@@ -486,8 +514,15 @@ class Moves:
     def clean_up_again(self, which, mishap):
         self.clean_up(pick(which, self.dead_workers), None, mishap)
 
-    @rule(3, master=MASTERS, lapsed=(False, True, True), mishap=MISHAPS, is_back=(False, True, True, True))
-    def recover(self, master, lapsed, mishap, is_back):
+    @rule(
+        3,
+        master=MASTERS,
+        lapsed=(False, True, True),
+        mishap=MISHAPS,
+        frees=(False, True, True),
+        is_back=(False, True, True, True),
+    )
+    def recover(self, master, lapsed, mishap, frees, is_back):
         store = self.store
         if lapsed:
             self.connection.call("DEL", self.keys.heartbeat + master)
@@ -505,8 +540,9 @@ class Moves:
                     row.is_in_doubt = True
             sources = [Source(held.place, 0, judge) for held in estate.lists]
             with contextlib.suppress(Unavailable):
-                cleanup.empty_lists(Wire(self, mishap), READER, sources, estate.holders, Guard(silent=master))
-                assert not (store.lists_of(master) or any(map(store.holders_of, store.sessions_of(master))))
+                holders = estate.holders if frees else {}  # Else they are left to the unregistering.
+                cleanup.empty_lists(Wire(self, mishap), READER, sources, holders, Guard(silent=master))
+                assert not (store.lists_of(master) or any(map(store.holders_of, holders)))
 
         def unregister():
             expected = master not in store.beating and store.forget(master)
