@@ -176,7 +176,13 @@ class Moves:
         """It prints each step, which pytest shows after a failure."""
         random = Random(seed)
         print(f"Walk {seed}")
-        self.forms = [random.choice(FORMS[:2]), *random.sample(FORMS, 2)]  # With few, jobs of a form often meet.
+        # With few forms in a walk, the jobs of one form often meet.
+        self.forms = [
+            random.choice(FORMS[:2]),
+            random.choice(FORMS),
+            random.choice([*FORMS, *2 * ("named", "debounced")]),
+        ]
+        self.limited_in_seven = random.choice([1, 2, 5])
         self.start_with_a_backlog(random)
         for _ in range(STEPS):
             rules = [each for each in RULES if each[2](self)]
@@ -201,7 +207,7 @@ class Moves:
         """Or few runs would get as far as a lane, or a limit's waiters, with more than one job."""
         waiters, in_turn = random.randrange(7), random.sample(EITHER, 2)
         for queue in QUEUES * random.choice([2, 5, 15]):
-            self.enqueue(queue, random.choice(NEW_JOBS))
+            self.enqueue(queue, only=random.choice(NEW_JOBS))
         holder, other = (self.add_worker(*each) for each in zip(MASTERS, in_turn, strict=True))
         self.exchange(holder, most=3, order=[0, 1])
         if limited := [row for row in holder.rows if job_of(row.text).is_limited]:
@@ -233,7 +239,10 @@ class Moves:
     def new_job(self, queue, form, lane, start_by=None):
         number, lock, ttl = self.fresh(), LOCKS.get(form), 3600 if form == "with a result" else None
         jid = NAME if form == "named" else f"jid{number}"
-        token, limits = "" if form == "plain" else f"{number:016x}", limits_text([LIMIT] * bool(number % 3))
+        token, limits = (
+            "" if form == "plain" else f"{number:016x}",
+            limits_text([LIMIT] * (number % 7 < self.limited_in_seven)),
+        )
         header = Header(token, jid, lane or "", MUST_ASK if lock and lock.is_settled_at_start else "", limits)
         fields = {
             "class": "limited" if limits else "job", "forkfetch": header.written() if token or lane or limits else None,
@@ -245,10 +254,10 @@ class Moves:
         options.claim, options.expiry = lock and locks.claim(lock, "job", b"[]", None), start_by and Expiry(at=start_by)
         return PreparedJob(text, queue, jid, options if token or lane or start_by else None)
 
-    @rule(10, has_room, queue=QUEUES, new_job=NEW_JOBS)
-    def enqueue(self, queue, new_job):
-        which_form, which_lane, start_by = new_job
-        self.enqueue_one(queue, pick(which_form, self.forms), pick(which_lane, self.lanes), start_by)
+    @rule(8, has_room, queue=QUEUES, first=NEW_JOBS, second=NEW_JOBS, third=NEW_JOBS)
+    def enqueue(self, queue, **new_jobs):
+        for which_form, which_lane, start_by in new_jobs.values():
+            self.enqueue_one(queue, pick(which_form, self.forms), pick(which_lane, self.lanes), start_by)
 
     def enqueue_one(self, queue, form, lane, start_by=None):
         job = self.new_job(queue, form, lane, start_by)
@@ -374,6 +383,16 @@ class Moves:
             worker.list_number += 1
         self.exchange(worker, fate, **parts)
 
+    @rule(8, which=PICKS, order=([0, 1], [1, 0]), meets_a_rival=EITHER)
+    def fetch_and_start(self, which, order, meets_a_rival):
+        """With nothing lost, so that jobs get on."""
+        self.fetch_as(worker := pick(which, self.workers), 4, "answered", most=4, order=order, admits=True, room=(4, 4))
+        for row in worker.in_hand()[: 1 if worker.runs_in_turn else None]:
+            if not row.may_start and self.catch_up(worker):
+                self.exchange(worker, asker=row)
+        if meets_a_rival and self.has_room():
+            self.enqueue_a_rival(QUEUES[order[0]], which)
+
     def next_job(self, which, done, *, only_in_turn=False):
         """A worker that has finished `done` jobs, and the row of another if it has one."""
         busy = self.busy_workers()
@@ -382,15 +401,14 @@ class Moves:
             return worker, None
         worker.finish(done)
         rows = worker.in_hand()[: 1 if worker.runs_in_turn else None]
+        rows = [row for row in rows if not row.may_start and which % 3] or rows
         return worker, pick(which // 4, rows) if rows else None
 
-    @rule(12, busy_workers, which=PICKS, done=(0, 0, 1), fate=FATES, meets_a_rival=(False, False, True))
-    def ask_to_start(self, which, done, fate, meets_a_rival):
+    @rule(8, busy_workers, which=PICKS, done=(0, 0, 1), fate=FATES)
+    def ask_to_start(self, which, done, fate):
         worker, row = self.next_job(which, done)
         if row and (worker.runs_in_turn or not row.holder):
             self.exchange(worker, fate, asker=row)
-            if meets_a_rival and self.has_room():
-                self.enqueue_a_rival(row.place.queue, which)
 
     @rule(
         12, busy_workers, which=PICKS, done=(0, 0, 1), fate=FATES,
@@ -401,14 +419,17 @@ class Moves:
         if row:
             self.exchange(worker, fate, moved=row, to=to)
 
-    @rule(3, busy_workers, which=PICKS, lateness=([False], [True], [True, False]))
+    def started_with_a_token(self):
+        return [row for worker in self.workers for row in worker.in_hand() if row.may_start and job_of(row.text).token]
+
+    @rule(3, started_with_a_token, which=PICKS, lateness=([False], [True], [True, False]))
     def checkpoint(self, which, lateness):
         def call(number):
             point = Checkpoint(job_of(row.text).jid, "job", row.text, row.place, number, b"%d" % number)
             assert checkpoints.write(self.connection, point) == self.store.checkpoint(row.place, row.text, number)
 
-        _, row = self.next_job(which, 0)
-        for late in lateness if row and row.may_start and job_of(row.text).token else ():
+        row = pick(which, self.started_with_a_token())
+        for late in lateness:
             self.send(partial(call, self.fresh()), late)
 
     @rule(5, busy_workers, which=PICKS, done=(0, 0, 1), mishap=list(product((1,), FATES[1:])))
