@@ -103,7 +103,7 @@ class Admin:
         given = None if jids is None else frozenset(jids)
         wanted = Filter(queue, name, search, given, fair_key, text, tuple(within), error_class)
         find = listing.matches if jids is None else lookup.by_jid
-        return self._pool.read(lambda redis: listing.with_marks(redis, list(find(redis, state, wanted))))
+        return self._pool.read(lambda redis: listing.with_flags(redis, list(find(redis, state, wanted))))
 
     def job(self, jid: str) -> JobInfo | None:
         """A tracked job is looked up, and any other takes a search of the backlog."""

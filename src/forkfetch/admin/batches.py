@@ -11,7 +11,7 @@ from forkfetch.admin.paging import paged
 from forkfetch.admin.queries import batch_listing, whereabouts
 from forkfetch.admin.queries.batch_listing import StoredBatch
 from forkfetch.protocol.batches import INNER_BATCH, BatchState
-from forkfetch.protocol.browsing import Mark
+from forkfetch.protocol.browsing import Bookmark
 from forkfetch.protocol.enqueue import EnqueueOptions
 from forkfetch.redis import Connection
 from forkfetch.redis.pool import Pool
@@ -59,7 +59,7 @@ def find(connection: Connection, batch_id: str) -> BatchInfo | None:
     return None if stored is None else _info(batch_id, stored)
 
 
-def step(connection: Connection, ended: bool, after: Mark | None) -> tuple[list[BatchInfo], Mark | None]:
+def step(connection: Connection, ended: bool, after: Bookmark | None) -> tuple[list[BatchInfo], Bookmark | None]:
     ids, cursor = batch_listing.ids(connection, ended, after)
     read = zip(ids, batch_listing.stored(connection, ids), strict=True)
     return [_info(each, stored) for each, stored in read if stored and ended == (stored.state != "running")], cursor
@@ -100,7 +100,7 @@ def _pending(connection: Connection, batch_id: str, jid: str) -> MemberInfo | No
     return member if member.state != "missing" else _second_look(connection, batch_id, jid)
 
 
-def released(connection: Connection, batch_id: str, after: Mark | None) -> tuple[list[MemberInfo], Mark | None]:
+def released(connection: Connection, batch_id: str, after: Bookmark | None) -> tuple[list[MemberInfo], Bookmark | None]:
     """Some of the pending members that have been enqueued."""
     jids, cursor = batch_listing.released(connection, batch_id, after)
     return list(filter(None, (_pending(connection, batch_id, jid) for jid in jids))), cursor

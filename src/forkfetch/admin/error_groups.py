@@ -89,16 +89,16 @@ def tally(connection: Connection, state: Failed, most: float = math.inf) -> Tall
         raise ValueError(f"state must be dead or retrying, not {state!r}.")
     place = places.of_set(connection.keys, "dead" if state == "dead" else "retry")
     reader, counts = search.reader(place), dict[tuple[str, str], _Count]()
-    counted, step, mark = 0, STEP, None
+    counted, step, bookmark = 0, STEP, None
     while counted < most:
-        window = reader.after(connection, mark, int(min(step, most - counted)))
+        window = reader.after(connection, bookmark, int(min(step, most - counted)))
         for entry in window.entries:
             failure = _failure(place, entry)
             if (key := (failure.name.strip().lower(), _error_class(failure).lower())) not in counts:
                 counts[key] = _Count(failure)
             counts[key].add(failure, float(entry.score or 0) if state == "dead" else None)
         counted, step = counted + len(window.entries), scans.next_count(step, window.size, places.PAGE)
-        if (mark := window.next) is None:
+        if (bookmark := window.next) is None:
             break
     groups = sorted((each.group() for each in counts.values()), key=lambda each: (-each.count, each.name))
-    return Tally(groups, counted, mark is None)
+    return Tally(groups, counted, bookmark is None)

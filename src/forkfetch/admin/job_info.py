@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar, get_args
 import msgspec
 from msgspec import Raw
 
-from forkfetch.protocol.browsing import Mark, digest
+from forkfetch.protocol.browsing import Bookmark, digest
 from forkfetch.protocol.failures import stored_traceback
 from forkfetch.protocol.lane_ids import Lane
 from forkfetch.protocol.payloads import Payload, readable
@@ -45,12 +45,12 @@ class JobInfo:
 
     __slots__ = ("_found", "_is_cancelling", "_rank", "_seen_at", "awaits_recovery", "state")
 
-    def __init__(self, state: State, found: Found, rank: int = 0, mark: Mark | None = None) -> None:
+    def __init__(self, state: State, found: Found, rank: int = 0, bookmark: Bookmark | None = None) -> None:
         self.state = state
         self.awaits_recovery = self._is_cancelling = False
         self._found = found
         self._rank = rank
-        self._seen_at = mark
+        self._seen_at = bookmark
 
     def __repr__(self) -> str:
         return f"<JobInfo {self.name!r} jid={self.jid!r} {self.state}>"
@@ -60,8 +60,8 @@ class JobInfo:
         return _read(self.raw)
 
     @property
-    def _mark(self) -> Mark:
-        return self._seen_at or Mark(digest(self._found.entry), 0, self._found.score)
+    def _bookmark(self) -> Bookmark:
+        return self._seen_at or Bookmark(digest(self._found.entry), 0, self._found.score)
 
     @property
     def _lane(self) -> Lane:

@@ -13,7 +13,7 @@ from forkfetch.admin.filters import Filter
 from forkfetch.admin.job_info import STATES, JobInfo, State
 from forkfetch.admin.queries import whereabouts
 from forkfetch.protocol import browsing, places, scans, search
-from forkfetch.protocol.browsing import Mark, Needles
+from forkfetch.protocol.browsing import Bookmark, Needles
 from forkfetch.protocol.lane_ids import Lane
 from forkfetch.protocol.places import Place
 from forkfetch.redis import Connection
@@ -37,7 +37,7 @@ class Page(msgspec.Struct, frozen=True):
 
 class _Position(NamedTuple):
     place: tuple[str, int, str]
-    mark: Mark
+    bookmark: Bookmark
 
 
 def _order(place: Place) -> tuple[str, int, str]:
@@ -67,8 +67,8 @@ def _places(connection: Connection, state: State, wanted: Filter) -> list[Place]
     return sorted(set(found), key=_order)
 
 
-def with_marks(connection: Connection, jobs: list[JobInfo]) -> list[JobInfo]:
-    """Marks those that a silent master holds, and those that are being cancelled."""
+def with_flags(connection: Connection, jobs: list[JobInfo]) -> list[JobInfo]:
+    """Flags those that a silent master holds, and those that are being cancelled."""
     if running := [job for job in jobs if job.state == "running"]:
         stranded = {place.key for place in places.working_lists(connection, overview.silent(connection))}
         cancelled = whereabouts.being_cancelled(connection, [job.jid for job in running])
@@ -80,7 +80,7 @@ def with_marks(connection: Connection, jobs: list[JobInfo]) -> list[JobInfo]:
 def held(connection: Connection, jid: str) -> JobInfo | None:
     """If a worker has it. This takes no search of the backlog."""
     found = [job for job in matches(connection, "running", Filter(jids=frozenset([jid]))) if job.jid == jid]
-    return next(iter(with_marks(connection, found)), None)
+    return next(iter(with_flags(connection, found)), None)
 
 
 def matches(connection: Connection, state: State | None, wanted: Filter) -> Iterator[JobInfo]:
@@ -99,7 +99,7 @@ class _Seen(NamedTuple):
 
 
 def _job(state: State, place: Place, entry: browsing.Entry, start: int = 0) -> JobInfo:
-    return JobInfo(state, search.found_in(place, entry.text, entry.score), start + entry.rank, entry.mark)
+    return JobInfo(state, search.found_in(place, entry.text, entry.score), start + entry.rank, entry.bookmark)
 
 
 def _walk(
@@ -114,11 +114,11 @@ def _walk(
         if isinstance(since, int):
             window = reader.at(connection, max(since - start, 0), count)
         else:
-            window = reader.after(connection, since.mark if order == since.place else None, count)
+            window = reader.after(connection, since.bookmark if order == since.place else None, count)
         while window.last is not None:
             for entry in window.entries:
                 job = _job(state, place, entry, start)
-                yield _Seen(job._rank, _Position(order, job._mark), job)
+                yield _Seen(job._rank, _Position(order, job._bookmark), job)
             if window.has_more and not (window.entries and window.entries[-1].rank == window.last_rank):
                 yield _Seen(start + window.last_rank, _Position(order, window.last), None)
             if not window.has_more:
@@ -146,24 +146,24 @@ def page(connection: Connection, state: State, wanted: Filter, since: int | str,
             break
     offset, cursor = (last.rank + 1, paging.as_text(last.position)) if last else (None, None)
     names = tuple(sorted(similar)[:_MOST_SIMILAR])
-    return Page(with_marks(connection, jobs), offset, sum(sizes.values()), cursor, names)
+    return Page(with_flags(connection, jobs), offset, sum(sizes.values()), cursor, names)
 
 
 def ticket(job: JobInfo) -> str:
     """Names a job as it is now, by its bytes. If it runs and comes back, that is another ticket."""
-    return paging.as_text(_Position(_order(job._found.place), job._mark))
+    return paging.as_text(_Position(_order(job._found.place), job._bookmark))
 
 
 def redeem(connection: Connection, state: State, tickets: Iterable[str], *, nearby: bool = False) -> list[JobInfo]:
     """The jobs that are still where they were. With `nearby`, one that has shifted far in its queue is missed."""
-    marks: defaultdict[tuple[tuple[str, int, str], float | None], list[Mark]] = defaultdict(list)
-    for order, mark in (paging.from_text(each, _Position) for each in tickets):
-        marks[order, mark.score].append(mark)
-    queues = {order[0] if state == "queued" else "" for order, _ in marks}
+    bookmarks: defaultdict[tuple[tuple[str, int, str], float | None], list[Bookmark]] = defaultdict(list)
+    for order, bookmark in (paging.from_text(each, _Position) for each in tickets):
+        bookmarks[order, bookmark.score].append(bookmark)
+    queues = {order[0] if state == "queued" else "" for order, _ in bookmarks}
     listed = {_order(place): place for queue in queues for place in _places(connection, state, Filter(queue or None))}
     jobs = []
-    for (order, _), some in marks.items():
+    for (order, _), some in bookmarks.items():
         for entry in search.reader(listed[order]).find(connection, some, nearby=nearby) if order in listed else ():
             job = _job(state, listed[order], entry)
-            jobs += [job for mark in some if mark.digest == job._mark.digest]
-    return with_marks(connection, jobs)
+            jobs += [job for bookmark in some if bookmark.digest == job._bookmark.digest]
+    return with_flags(connection, jobs)

@@ -5,7 +5,7 @@ from msgspec import Raw
 
 from forkfetch.admin import formatting
 from forkfetch.admin.queries import lock_listing
-from forkfetch.protocol.browsing import Mark
+from forkfetch.protocol.browsing import Bookmark
 from forkfetch.protocol.locks import Label
 from forkfetch.redis import Connection
 
@@ -37,7 +37,7 @@ def find(connection: Connection, digest: str) -> LockInfo | None:
     return next(map(_info, lock_listing.held(connection, [digest])), None)
 
 
-def step(connection: Connection, text: str, after: Mark | None) -> tuple[list[LockInfo], Mark | None]:
+def step(connection: Connection, text: str, after: Bookmark | None) -> tuple[list[LockInfo], Bookmark | None]:
     """Some that have `text`, in any letter case, in their job's name, arguments or jid, or in their digest."""
     digests, cursor = lock_listing.digests(connection, after)
     found, text = map(_info, lock_listing.held(connection, digests)), text.strip().lower()

@@ -91,7 +91,7 @@ def by_jid(connection: Connection, state: State | None, wanted: Filter) -> Itera
 
 def first(connection: Connection, jid: str) -> JobInfo | None:
     found = islice(by_jid(connection, None, Filter(jids=frozenset([jid]))), 1)
-    return next(iter(listing.with_marks(connection, list(found))), None)
+    return next(iter(listing.with_flags(connection, list(found))), None)
 
 
 def ended(connection: Connection, jid: str) -> EndedJob | None:

@@ -9,7 +9,7 @@ from forkfetch.admin import paging
 from forkfetch.admin.job_info import JobInfo
 from forkfetch.api.schedules import ON_TIME_SECONDS, Interval, read_timing
 from forkfetch.protocol import schedules, stats
-from forkfetch.protocol.browsing import Mark
+from forkfetch.protocol.browsing import Bookmark
 from forkfetch.protocol.places import Place
 from forkfetch.protocol.schedules import Record, Template
 from forkfetch.protocol.search import Found
@@ -99,7 +99,9 @@ def find(connection: Connection, name: str) -> ScheduleInfo | None:
     return _info(record, stats.time(connection)) if (record := _record(connection, name)) else None
 
 
-def set_at_run_time(connection: Connection, text: str, after: Mark | None) -> tuple[list[ScheduleInfo], Mark | None]:
+def set_at_run_time(
+    connection: Connection, text: str, after: Bookmark | None
+) -> tuple[list[ScheduleInfo], Bookmark | None]:
     """Some that have `text` in their names, in any letter case."""
     names, cursor = schedules.names(connection, after)
     if not (names := [name for name in names if text.lower() in name.lower()]):

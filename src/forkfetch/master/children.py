@@ -12,7 +12,7 @@ from forkfetch.logs import log_queues, logger, output
 from forkfetch.logs.logger import log
 from forkfetch.master import inheritance
 from forkfetch.master.signals import HANDLED, Signals
-from forkfetch.system import marks, portable
+from forkfetch.system import lineages, portable
 
 _LONGEST_DEATH = 1.0  # A killed process that takes longer is stuck in the kernel, and runs no code of its own.
 
@@ -27,9 +27,9 @@ def describe_exit_code(code: int) -> str:
 class Child:
     """However it ends, what it has started is killed, and it counts as ended only once that is gone."""
 
-    def __init__(self, pid: int, mark: int) -> None:
+    def __init__(self, pid: int, lineage: int) -> None:
         self.pid = pid
-        self.mark = mark
+        self.lineage = lineage
         self.ending: str | None = None
         self.exit_code: int | None = None
         self._killed: set[int] | None = None
@@ -46,9 +46,9 @@ class Child:
             return None
         if self._killed is None:
             self.kill()
-            self._killed = marks.kill_all(lambda: marks.processes(self.mark))
+            self._killed = lineages.kill_all(lambda: lineages.processes(self.lineage))
             self._waited_until = time.monotonic() + _LONGEST_DEATH
-        self._killed = marks.still_running(self._killed)
+        self._killed = lineages.still_running(self._killed)
         return None if self._killed and time.monotonic() < self._waited_until else self.ending
 
     def _collect(self, options: int) -> None:
@@ -98,26 +98,26 @@ class Forker:
             hook()
         output.flush()
         self._forks += 1
-        master, mark = os.getpid(), marks.of_child(self.identity, self._forks)
+        master, lineage = os.getpid(), lineages.of_child(self.identity, self._forks)
         # Until the child has its own handlers, a signal to it would be taken for one to the master.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)
         try:
             pid = os.fork()
             if pid == 0:
-                self._become(role, main, mark, None if outlives_master else master)
+                self._become(role, main, lineage, None if outlives_master else master)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self._children = {pid: child for pid, child in self._children.items() if child.ending is None}
-        child = self._children[pid] = Child(pid, mark)
+        child = self._children[pid] = Child(pid, lineage)
         return child
 
-    def _become(self, role: str, main: Callable[[], object], mark: int, master: int | None) -> NoReturn:
+    def _become(self, role: str, main: Callable[[], object], lineage: int, master: int | None) -> NoReturn:
         status = 1
         try:
             logger.role = role
             os.setsid()
             if master is not None:
-                marks.take(mark)
+                lineages.take(lineage)
                 portable.die_with(master)
             self.signals.leave_to_master()
             signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED)

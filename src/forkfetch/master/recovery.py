@@ -16,7 +16,7 @@ from forkfetch.protocol.registry import Estate, PeerStatus
 from forkfetch.protocol.working_lists import ListReader
 from forkfetch.redis import Connection
 from forkfetch.redis.errors import Refused
-from forkfetch.system import marks, portable
+from forkfetch.system import lineages, portable
 from forkfetch.system.process_context import ProcessContext
 
 _LONGEST_PAUSE = 2.0
@@ -134,7 +134,7 @@ class Recovery:
         if estate is None:
             return
         if known_gone:
-            marks.kill_all_of_master(peer.identity)  # Its keeper may have been killed with it.
+            lineages.kill_all_of_master(peer.identity)  # Its keeper may have been killed with it.
         suspects = sum(held.length for held in estate.lists) if peer.entry.is_concurrent else 0
         crash, guard = Crash(_CAUSE, self.context.settings.max_crashes, suspects), Guard(silent=peer.identity)
         requeued = cleanup.empty_lists(connection, reader, _sources(connection, estate, crash), estate.holders, guard)

@@ -29,7 +29,7 @@ def digest(text: bytes) -> str:
     return sha1(text, usedforsecurity=False).hexdigest()[:DIGEST_LENGTH]
 
 
-class Mark(msgspec.Struct, frozen=True, array_like=True):
+class Bookmark(msgspec.Struct, frozen=True, array_like=True):
     """Where an entry was seen. In a sorted set, `rank` counts only the entries that have its score."""
 
     digest: str
@@ -44,15 +44,15 @@ class Entry(NamedTuple):
     ties_before: int
 
     @property
-    def mark(self) -> Mark:
-        return Mark(digest(self.text), self.ties_before, None if self.score is None else float(self.score))
+    def bookmark(self) -> Bookmark:
+        return Bookmark(digest(self.text), self.ties_before, None if self.score is None else float(self.score))
 
 
 class Window(NamedTuple):
-    """`last` marks the last entry that was read, which is at `last_rank`, and need not be among `entries`."""
+    """`last` is the bookmark of the last entry that was read, which is at `last_rank`, and need not be among `entries`."""
 
     entries: list[Entry]
-    last: Mark | None
+    last: Bookmark | None
     last_rank: int
     has_more: bool
     size: int  # In bytes.
@@ -60,7 +60,7 @@ class Window(NamedTuple):
     extent: int  # How many entries there are, or how many have the score.
 
     @property
-    def next(self) -> Mark | None:
+    def next(self) -> Bookmark | None:
         return self.last if self.has_more else None
 
 
@@ -77,20 +77,23 @@ class Reader(NamedTuple):
         if score is not None and self.order != "list":
             request["score_text"] = repr(score)
         extent, is_behind, has_more, size, last, found = connection.run(_BROWSE, request)
-        mark = last and Mark(last[1].decode(), last[3], None if last[2] is None else float(last[2]))
+        bookmark = last and Bookmark(last[1].decode(), last[3], None if last[2] is None else float(last[2]))
         entries = list(map(Entry._make, found))
-        return Window(entries, mark, last[0] if last else 0, bool(has_more), size, bool(is_behind), extent)
+        return Window(entries, bookmark, last[0] if last else 0, bool(has_more), size, bool(is_behind), extent)
 
-    def after(self, connection: Connection, mark: Mark | None, count: int = STEP) -> Window:
-        """If the marked entry is gone, it starts again at the front, or at its score. That skips none."""
-        if mark is None:
+    def after(self, connection: Connection, bookmark: Bookmark | None, count: int = STEP) -> Window:
+        """If the bookmarked entry is gone, it starts again at the front, or at its score. That skips none."""
+        if bookmark is None:
             return self.at(connection, 0, count)
-        windows = self._towards_front(connection, mark.rank, mark.score, count, after=mark.digest)
-        return next((each for each in windows if each.is_behind), None) or self.at(connection, 0, count, mark.score)
+        windows = self._towards_front(connection, bookmark.rank, bookmark.score, count, after=bookmark.digest)
+        return next((each for each in windows if each.is_behind), None) or self.at(connection, 0, count, bookmark.score)
 
-    def find(self, connection: Connection, marks: Collection[Mark], *, nearby: bool = False) -> Iterator[Entry]:
-        """The entries of these marks, which share a score, that are still there."""
-        missing, furthest = {mark.digest: True for mark in marks}, max(marks, key=lambda mark: mark.rank)
+    def find(self, connection: Connection, bookmarks: Collection[Bookmark], *, nearby: bool = False) -> Iterator[Entry]:
+        """The entries of these bookmarks, which share a score, that are still there."""
+        missing, furthest = (
+            {bookmark.digest: True for bookmark in bookmarks},
+            max(bookmarks, key=lambda bookmark: bookmark.rank),
+        )
         starts = furthest.rank, _LAST_RANK  # Many may have been put in front of it.
         windows = (self._towards_front(connection, rank, furthest.score, 0, only=missing) for rank in starts)
         for window in islice(chain.from_iterable(windows), 3 if nearby else None):
@@ -111,8 +114,8 @@ class Reader(NamedTuple):
 
 
 def names(
-    connection: Connection, reader: Reader, after: Mark | None, count: int = STEP
-) -> tuple[list[str], Mark | None]:
+    connection: Connection, reader: Reader, after: Bookmark | None, count: int = STEP
+) -> tuple[list[str], Bookmark | None]:
     """Some members of a sorted set, and where to go on if there are more."""
     window = reader.after(connection, after, count)
     return [entry.text.decode() for entry in window.entries], window.next

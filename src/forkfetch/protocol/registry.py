@@ -42,7 +42,7 @@ class Entry(msgspec.Struct, frozen=True):
 
     @property
     def grace(self) -> float:
-        """How long it must stay marked as missing to be dead."""
+        """How long it must stay missing to be dead."""
         return 3 * self.beat
 
     @property
@@ -56,7 +56,7 @@ class Counts(NamedTuple):
 
 
 class PeerStatus(NamedTuple):
-    """`left` is what its heartbeat key has to live; if that is gone, `missing_for` is its mark's age."""
+    """`left` is what its heartbeat key has to live; if that is gone, `missing_for` is for how long."""
 
     identity: str
     entry: Entry

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Raw
 
 from forkfetch.protocol import browsing
-from forkfetch.protocol.browsing import Mark, Reader
+from forkfetch.protocol.browsing import Bookmark, Reader
 from forkfetch.protocol.enqueue import EnqueueOptions, PreparedJob, ScheduleTick, enqueue_each
 from forkfetch.protocol.header import new_token
 from forkfetch.protocol.payloads import Payload, encode, new_jid
@@ -125,7 +125,7 @@ def due(connection: Connection, now: float, most: int) -> list[str]:
     return [name.decode() for name in names]
 
 
-def names(connection: Connection, after: Mark | None) -> tuple[list[str], Mark | None]:
+def names(connection: Connection, after: Bookmark | None) -> tuple[list[str], Bookmark | None]:
     """Some run-time schedules, soonest first, and where to go on."""
     ids, cursor = browsing.names(connection, Reader(connection.keys.schedules, "earliest"), after)
     found = [id for id in ids if not is_in_code(id)]

@@ -39,15 +39,15 @@ def _watch(parent: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def mark_process(mark: int) -> None:
+def set_lineage(lineage: int) -> None:
     """A resource limit passes through fork, exec, setsid and a new environment, and can be read from outside."""
     if LINUX:
         with contextlib.suppress(OSError, ValueError):
-            resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+            resource.setrlimit(_RLIMIT_LOCKS, (lineage, resource.getrlimit(_RLIMIT_LOCKS)[1]))
 
 
-def marked_processes() -> Iterator[tuple[int, int]]:
-    """The pid and mark of each process that we may signal. None are found outside Linux."""
+def lineages_of_processes() -> Iterator[tuple[int, int]]:
+    """The pid and lineage of each process that we may signal. None are found outside Linux."""
     for name in os.listdir("/proc") if LINUX and os.path.isdir("/proc") else ():
         if name.isdigit():
             try:

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 
-from forkfetch.system import marks, portable
+from forkfetch.system import lineages, portable
 from forkfetch.worker import pools, threads
 from forkfetch.worker.event_loop import EventLoop
 
@@ -16,16 +16,16 @@ class Leftovers:
 
     def __init__(self, event_loop: EventLoop) -> None:
         self._event_loop = event_loop
-        self._processes = marks.processes(marks.own) - {os.getpid()}
+        self._processes = lineages.processes(lineages.own) - {os.getpid()}
         self._threads = set(threading.enumerate())
         self._tasks = event_loop.tasks()
         self.found_any = False  # The app may have kept one for later jobs, so the worker is then unfit for more.
 
     def kill_processes(self) -> None:
-        killed = marks.kill_all(self.of_jobs)
+        killed = lineages.kill_all(self.of_jobs)
         self.found_any |= bool(killed)
         deadline = time.monotonic() + GRACE
-        while marks.still_running(killed) and time.monotonic() < deadline:
+        while lineages.still_running(killed) and time.monotonic() < deadline:
             time.sleep(0.001)
 
     def end(self, run_age: float, job_package: str) -> str | None:
@@ -46,8 +46,8 @@ class Leftovers:
 
     def of_jobs(self) -> set[int]:
         """The processes that some job has started, and that may be working."""
-        family = marks.processes(marks.own) - {os.getpid()} - pools.helper_processes()
-        others = marks.still_running(family - self._processes - pools.idle_processes())
+        family = lineages.processes(lineages.own) - {os.getpid()} - pools.helper_processes()
+        others = lineages.still_running(family - self._processes - pools.idle_processes())
         while spared := {pid for pid in others if portable.parent_of(pid) in family - others}:
             others -= spared
         return others

@@ -6,7 +6,7 @@ import msgspec
 
 from forkfetch.protocol import browsing
 from forkfetch.protocol.batches import BatchState, read_entry
-from forkfetch.protocol.browsing import STEP, Mark, Reader
+from forkfetch.protocol.browsing import STEP, Bookmark, Reader
 from forkfetch.protocol.enqueue import CHUNK_BYTES, EnqueueOptions
 from forkfetch.protocol.places import PAGE
 from forkfetch.protocol.scans import members
@@ -32,7 +32,7 @@ class StoredBatch(msgspec.Struct, frozen=True):
     on_failure_name: str | None = None
 
 
-def ids(connection: Connection, ended: bool, after: Mark | None) -> tuple[list[str], Mark | None]:
+def ids(connection: Connection, ended: bool, after: Bookmark | None) -> tuple[list[str], Bookmark | None]:
     keys = connection.keys
     reader = Reader(keys.ended_batches, "latest") if ended else Reader(keys.open_batches, "earliest")
     return browsing.names(connection, reader, after)
@@ -45,7 +45,7 @@ def stored(connection: Connection, batch_ids: Sequence[str]) -> list[StoredBatch
     return [msgspec.convert(each, StoredBatch, strict=False) if "state" in each else None for each in texts]
 
 
-def released(connection: Connection, batch_id: str, after: Mark | None) -> tuple[list[str], Mark | None]:
+def released(connection: Connection, batch_id: str, after: Bookmark | None) -> tuple[list[str], Bookmark | None]:
     """The pending members that have been enqueued, in order: jids, and inner batches as INNER_BATCH says."""
     return browsing.names(connection, Reader(connection.keys.members + batch_id, "earliest"), after)
 

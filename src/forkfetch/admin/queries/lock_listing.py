@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from forkfetch.protocol import browsing, stats
-from forkfetch.protocol.browsing import Mark, Reader
+from forkfetch.protocol.browsing import Bookmark, Reader
 from forkfetch.protocol.locks import Label
 from forkfetch.redis import Connection
 
@@ -22,9 +22,11 @@ def count(connection: Connection, now: float) -> int:
     return int(connection.call("ZCOUNT", connection.keys.locks, now, "+inf"))
 
 
-def digests(connection: Connection, after: Mark | None) -> tuple[list[str], Mark | None]:
+def digests(connection: Connection, after: Bookmark | None) -> tuple[list[str], Bookmark | None]:
     """The first to lapse comes first. Those with no ttl come last, oldest first."""
-    after = after or Mark("", 0, stats.time(connection))  # Locks that have lapsed stay listed until the reaper comes.
+    after = after or Bookmark(
+        "", 0, stats.time(connection)
+    )  # Locks that have lapsed stay listed until the reaper comes.
     return browsing.names(connection, Reader(connection.keys.locks, "earliest"), after)
 
 

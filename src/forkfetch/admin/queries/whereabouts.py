@@ -37,8 +37,8 @@ def _ask(connection: Connection, *commands: tuple[Any, ...]) -> list[Any]:
 
 
 def being_cancelled(connection: Connection, jids: list[str]) -> list[bool]:
-    (marks,) = _ask(connection, ("HMGET", connection.keys.cancelling, *jids))
-    return [bool(mark) for mark in marks or [None] * len(jids)]
+    (lists,) = _ask(connection, ("HMGET", connection.keys.cancelling, *jids))
+    return [bool(key) for key in lists or [None] * len(jids)]
 
 
 def _place(record: records.Record) -> Place:

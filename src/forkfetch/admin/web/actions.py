@@ -69,7 +69,7 @@ class Form:
 
 
 def _digest(job: JobInfo) -> bytes:
-    return bytes.fromhex(job._mark.digest)
+    return bytes.fromhex(job._bookmark.digest)
 
 
 def _count_matches(connection: Connection, view: View) -> tuple[list[JobInfo], bytes]:

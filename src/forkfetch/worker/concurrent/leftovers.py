@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from forkfetch._fast import Run
 from forkfetch.logs import output
 from forkfetch.logs.logger import log_job
-from forkfetch.system import marks, portable
+from forkfetch.system import lineages, portable
 from forkfetch.system._table import JobTable
 from forkfetch.worker import threads
 from forkfetch.worker.concurrent import ownership
@@ -77,7 +77,7 @@ class RunLeftovers:
     async def kill_own_processes(self, run: Run) -> None:
         deadline = time.monotonic() + GRACE
         while (own := (await self._survey()).processes.get(run)) and time.monotonic() < deadline:
-            marks.kill_all(own.copy)
+            lineages.kill_all(own.copy)
 
     async def end(self, runner: Runner, run: Run) -> None:
         """Returns once nothing is left. Until then the run keeps its job, and in time counts as stuck."""
@@ -96,7 +96,7 @@ class RunLeftovers:
                     cancelled |= {task for task in fresh if task.cancel()}
                     self._replace_worker(run, "tasks")
             if own:
-                marks.kill_all(own.copy)
+                lineages.kill_all(own.copy)
                 self._replace_worker(run, "processes")
             if thread := _working_thread(run, survey.threads.get(run, [])):
                 working, grace = f"the thread {thread.name!r}", GRACE

@@ -43,7 +43,7 @@ def running(request: Request) -> Response:
     rest = [run for run in state.running if after is None or order(run) > after]
     cursor = order(rest[ROWS - 1]) if rest[ROWS:] else None
     before = len(state.running) - len(rest)
-    pool_of(request).read(listing.with_marks, [run.job for run in rest[:ROWS]])
+    pool_of(request).read(listing.with_flags, [run.job for run in rest[:ROWS]])
     return render(request, "running.html", overview=state, rows=rest[:ROWS], cursor=cursor, before=before)
 
 
@@ -52,7 +52,7 @@ def _close_at_hand(connection: Connection, request: Request, jid: str) -> JobInf
     query, found = request.query_params, []
     if "ticket" in query:
         found = listing.redeem(connection, View.of(query.get("state", ""), query).state, [query["ticket"]], nearby=True)
-    seen = next((job for job in listing.with_marks(connection, found) if job.jid == jid), None)
+    seen = next((job for job in listing.with_flags(connection, found) if job.jid == jid), None)
     return seen or listing.held(connection, jid)
 
 

@@ -12,7 +12,7 @@ from forkfetch.admin.web.rendering import pool_of, render, trouble_in
 from forkfetch.admin.web.views import ROWS, Pager
 from forkfetch.errors import ForkfetchError
 from forkfetch.protocol import scans, stats
-from forkfetch.protocol.browsing import Mark
+from forkfetch.protocol.browsing import Bookmark
 
 
 def cron(request: Request) -> Response:
@@ -20,12 +20,12 @@ def cron(request: Request) -> Response:
     pool, pager = pool_of(request), Pager.of(request.query_params)
     search = request.query_params.get("search", "").strip()
     in_code = [] if pager.at else [each for each in pool.read(schedules.in_code) if search.lower() in each.name.lower()]
-    rows, cursor = paging.one_page(pool, schedules.set_at_run_time, search, cursor=pager.cursor(Mark), least=ROWS)
+    rows, cursor = paging.one_page(pool, schedules.set_at_run_time, search, cursor=pager.cursor(Bookmark), least=ROWS)
     return render(request, "cron.html", rows=in_code + rows, cursor=cursor, search=search)
 
 
 def held_locks(request: Request) -> Response:
-    search, after = request.query_params.get("search", "").strip(), Pager.of(request.query_params).cursor(Mark)
+    search, after = request.query_params.get("search", "").strip(), Pager.of(request.query_params).cursor(Bookmark)
     rows, cursor = paging.one_page(pool_of(request), locks.step, search, cursor=after, least=ROWS)
     rows = list(paging.once_each(iter(rows), lambda lock: lock.digest))
     return render(request, "locks.html", rows=rows, cursor=cursor, search=search)

@@ -21,7 +21,7 @@ function endings.declare_finish_hooks(name, hooks)
   exists[$FINISH_HOOKS] = call_if_right_type("HSET", $FINISH_HOOKS, name, hooks) ~= nil
 end
 
-function endings.mark_cancelling(jid, list)
+function endings.note_cancelling(jid, list)
   call("HSET", $CANCELLING, jid, list)
   exists[$CANCELLING] = true
 end

@@ -77,7 +77,7 @@ local function cancel_member(id, jid)
   local records, endings = require("records"), require("endings")
   local record = records.read(jid)
   if record and record.state == "running" then
-    return endings.mark_cancelling(jid, records.place(record).key)
+    return endings.note_cancelling(jid, records.place(record).key)
   elseif record and record.state ~= "dead" then
     base.try(endings.end_early, record, "it was cancelled")
     require("waiters").wake_all()

@@ -134,28 +134,28 @@ function scripts.renew_version(request)
   return (call("ZRANGEBYSCORE", $LIMIT_VERSIONS, "-inf", exact(now())))
 end
 
--- A page of one master's running jobs that are to be stopped. It also drops the marks of plain jobs that have succeeded.
+-- A page of one master's running jobs that are to be stopped. It also forgets the plain jobs that have succeeded.
 -- request    lists, the prefix of that master's working lists; cursor
 -- ARGV[2..]  some jids that the last look did not find on their lists
 -- Returns    the next cursor; for each job, its jid and its working list
 function scripts.cancelling_here(request)
   local prefix, found, exists = request.lists, {}, {}
-  local function unmark(jid)
+  local function forget(jid)
     if call_if_right_type("HEXISTS", $RECORDS, jid) ~= 1 then -- Else its ending does this.
       call("HDEL", $CANCELLING, jid)
     end
   end
 
   for at = 2, #ARGV do
-    unmark(ARGV[at])
+    forget(ARGV[at])
   end
   local page = redis.pcall("HSCAN", $CANCELLING, request.cursor, "COUNT", "1000")
-  local cursor, marks = unpack(page.err and { "0", call("HGETALL", $CANCELLING) } or page) -- HSCAN may be forbidden.
-  for at = 1, #marks, 2 do
-    local jid, list = marks[at], marks[at + 1]
+  local cursor, fields = unpack(page.err and { "0", call("HGETALL", $CANCELLING) } or page) -- HSCAN may be forbidden.
+  for at = 1, #fields, 2 do
+    local jid, list = fields[at], fields[at + 1]
     exists[list] = exists[list] or call("EXISTS", list)
     if exists[list] == 0 then
-      unmark(jid)
+      forget(jid)
     elseif string.sub(list, 1, #prefix) == prefix then
       found[#found + 1] = { jid, list }
     end

@@ -87,7 +87,7 @@ function scripts.cancel(request)
     answer = "ended"
   end
   if list and request.running then
-    endings.mark_cancelling(request.jid, list)
+    endings.note_cancelling(request.jid, list)
   end
   return { list and (request.running and "cancelled" or "running") or answer, base.problems }
 end

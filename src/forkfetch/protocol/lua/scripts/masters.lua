@@ -60,9 +60,9 @@ function scripts.report_work(request)
   end
 end
 
--- Look at every other master's heartbeat, and mark those whose key is gone.
+-- Look at every other master's heartbeat, and note which keys are missing.
 -- request  identity, ours; lease, in seconds; ignore_lease, to look even if another master holds it
--- Returns  for each: identity, registry entry, ms that its key has left (negative if gone), its mark's age
+-- Returns  for each: identity, registry entry, ms that its key has left (negative if gone), how long it is missing
 function scripts.check_peers(request)
   base.allow_writes_when_full()
   local leased = call("SET", $PEERS_LEASE, request.identity, "NX", "PX", base.milliseconds(request.lease))
@@ -86,7 +86,7 @@ end
 
 -- Check once more that a master is dead, then fence off its workers and see which lists hold jobs.
 -- request  identity; known_gone; if so most_left, the seconds that its key may still have;
---          if not grace, the age that its mark must have
+--          if not grace, how long it must have been missing
 -- Returns  nil if it lives; else its sessions, and for each list with jobs: key, queue, length
 function scripts.fence_dead_master(request)
   local identity = request.identity
@@ -96,8 +96,8 @@ function scripts.fence_dead_master(request)
       return false
     end
   else
-    local marked = call("HGET", $MISSING, identity)
-    if left ~= -2 or not marked or now() - marked < request.grace then
+    local missing_since = call("HGET", $MISSING, identity)
+    if left ~= -2 or not missing_since or now() - missing_since < request.grace then
       return false
     end
   end

@@ -28,7 +28,7 @@ local function renew_lease(request)
     and not any_master_beats() and take_lease(request)
 end
 
--- Take the lease, and mark the format, so that no process of any release connects to data that is half migrated.
+-- Take the lease, and set the format, so that no process of any release connects to data that is half migrated.
 -- Returns  the place whose list is staged, as JSON, or ""
 function scripts.begin(request)
   local format, identity, ends, staged = call("GET", $FORMAT), unpack(call("HMGET", $MIGRATION, "identity", "ends", "place"))

@@ -1,6 +1,6 @@
 """Finding every process that a child has started, even one that has left its group or lost its parent.
 
-Each child carries a number that all its descendants inherit. The high bits are its master's.
+Each child carries a lineage: a number that all its descendants inherit. The high bits are its master's.
 """
 
 import contextlib
@@ -16,10 +16,10 @@ _CHILD_BITS = 22
 own = 1 << 62  # Until it is set, one that no process has.
 
 
-def take(mark: int) -> None:
+def take(lineage: int) -> None:
     global own
-    own = mark
-    portable.mark_process(mark)
+    own = lineage
+    portable.set_lineage(lineage)
 
 
 def of_child(identity: str, serial: int) -> int:
@@ -27,8 +27,8 @@ def of_child(identity: str, serial: int) -> int:
     return master << _CHILD_BITS | serial % (1 << _CHILD_BITS)
 
 
-def processes(mark: int) -> set[int]:
-    return {pid for pid, found in portable.marked_processes() if found == mark}
+def processes(lineage: int) -> set[int]:
+    return {pid for pid, found in portable.lineages_of_processes() if found == lineage}
 
 
 def kill_all(find: Callable[[], set[int]]) -> set[int]:
@@ -44,7 +44,11 @@ def kill_all(find: Callable[[], set[int]]) -> set[int]:
 
 def kill_all_of_master(identity: str) -> None:
     master, own_pid = of_child(identity, 0) >> _CHILD_BITS, os.getpid()
-    kill_all(lambda: {pid for pid, mark in portable.marked_processes() if mark >> _CHILD_BITS == master} - {own_pid})
+    kill_all(
+        lambda: (
+            {pid for pid, lineage in portable.lineages_of_processes() if lineage >> _CHILD_BITS == master} - {own_pid}
+        )
+    )
 
 
 def still_running(pids: set[int]) -> set[int]:
