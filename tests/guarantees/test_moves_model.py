@@ -441,7 +441,7 @@ class Moves:
             row.mark = Mark.RUNNING if row is slow else Mark.RECLAIMED
         wire = Wire(self, mishap, reads_in_pieces=False)
         with contextlib.suppress(Unavailable):
-            cleanup.release_slow_fetch(worker.session, worker.fetch_number, worker.table(), wire, READER)
+            cleanup.settle_slow_fetch(worker.session, worker.fetch_number, worker.table(), wire, READER)
             if not slow.is_in_doubt:
                 assert self.store.container(slow.place) == [slow.text]
                 is_unused = wire.moved and not job_of(slow.text).is_limited

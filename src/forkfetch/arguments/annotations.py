@@ -28,8 +28,8 @@ def resolve(function: Callable[..., Any], annotation: Any) -> Any:
     module = sys.modules.get(getattr(function, "__module__", ""))
     namespace = getattr(function, "__globals__", None) or getattr(module, "__dict__", {})
     try:
-        holder = types.SimpleNamespace(__annotations__={"value": annotation})
-        return typing.get_type_hints(holder, namespace, include_extras=True)["value"]
+        annotated = types.SimpleNamespace(__annotations__={"value": annotation})
+        return typing.get_type_hints(annotated, namespace, include_extras=True)["value"]
     except Exception as error:
         return unresolved(error)
 

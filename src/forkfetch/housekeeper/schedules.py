@@ -95,8 +95,8 @@ class Schedules:
             if isinstance(outcome, StoreError):
                 failures[tick.schedule.id] = outcome
             elif outcome:
-                name, holder = tick.schedule.name, outcome.decode()
-                log.info("A tick of %s was skipped: jid=%s holds its unique lock.", name, holder)
+                name, owner = tick.schedule.name, outcome.decode()
+                log.info("A tick of %s was skipped: jid=%s holds its unique lock.", name, owner)
         return next_looks, failures
 
     def _ticks(self, record: Record, moments: Sequence[float], now: float) -> Iterator[Tick]:

@@ -36,8 +36,8 @@ class Cleanups:
         self.requeued = 0
         self._endings: dict[tuple[WorkerHandle, ...], Task] = {}
         self._strays: dict[str, Task] = {}
-        # By worker: the session and fetch that were last released, and the task that does so.
-        self._releases: dict[WorkerHandle, tuple[tuple[str, int], Task]] = {}
+        # By worker: the session and fetch that were last settled, and the task that does so.
+        self._slow_fetches: dict[WorkerHandle, tuple[tuple[str, int], Task]] = {}
         self._in_turn = deque(workers.all)
 
     @property
@@ -84,17 +84,17 @@ class Cleanups:
 
         return for_a_slice(list(self._strays), settle)
 
-    def release_slow_fetches(self, connection: Connection) -> float:
-        def release(worker: WorkerHandle) -> None:
+    def settle_slow_fetches(self, connection: Connection) -> float:
+        def settle(worker: WorkerHandle) -> None:
             self._in_turn.rotate(-1)  # The next slice starts where this one ends.
             if worker.alive and not worker.idle and worker.slot.table.count > 1:
-                self._release(worker, connection)
+                self._settle_slow_fetch(worker, connection)
             elif worker.alive and time.monotonic() > worker.answer_due_at:
-                self._release_unread(worker, connection)
+                self._give_back_unread(worker, connection)
 
-        return for_a_slice(list(self._in_turn), release) if not self.context.settings.is_concurrent else math.inf
+        return for_a_slice(list(self._in_turn), settle) if not self.context.settings.is_concurrent else math.inf
 
-    def _release_unread(self, worker: WorkerHandle, connection: Connection) -> None:
+    def _give_back_unread(self, worker: WorkerHandle, connection: Connection) -> None:
         """Redis hands a job to a worker that is watching even if that has been stopped since."""
         session = self.context.session(worker.slot.serial)
         if not worker.slot.table.count and session.holds_jobs(connection):
@@ -104,15 +104,15 @@ class Cleanups:
                 self._strays[session.serial] = _ending(Remains(session))
         worker.answer_due_at = math.inf
 
-    def _release(self, worker: WorkerHandle, connection: Connection) -> None:
+    def _settle_slow_fetch(self, worker: WorkerHandle, connection: Connection) -> None:
         table, serial = worker.slot.table, worker.slot.serial
         fetch_number = table.fetch_number
         if table.fetch_age < SLOW_FETCH:
             return
-        released, task = self._releases.get(worker, (None, None))
+        settled, task = self._slow_fetches.get(worker, (None, None))
         # If it found more than one job, look again: the worker may have been between two.
-        if task is None or released != (serial, fetch_number) or (task.count or 0) > 1:
+        if task is None or settled != (serial, fetch_number) or (task.count or 0) > 1:
             table.reclaim_unstarted(fetch_number)
-            task = Task(partial(cleanup.release_slow_fetch, self.context.session(serial), fetch_number, table.jobs()))
-            self._releases[worker] = (serial, fetch_number), task
+            task = Task(partial(cleanup.settle_slow_fetch, self.context.session(serial), fetch_number, table.jobs()))
+            self._slow_fetches[worker] = (serial, fetch_number), task
         self.child.carry_out(task, connection)

@@ -157,7 +157,7 @@ class Supervisor:
                 log.warning("%s", risk)
             self.server_checked = True
         self.settle()
-        self.perform_in_redis("releasing jobs behind a slow one", self.cleanups.release_slow_fetches)
+        self.perform_in_redis("releasing jobs behind a slow one", self.cleanups.settle_slow_fetches)
         self.perform_in_redis("reporting the running jobs", self.heartbeat.work_report.step)
         self.perform_in_redis("recording the history", self.history.step)
         if self.master_state.stopping:

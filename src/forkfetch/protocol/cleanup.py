@@ -178,7 +178,7 @@ def prepare_to_reopen(
     empty_lists(connection, reader, _sources(remains, sealed, kept), others, sealed.guard)
 
 
-def release_slow_fetch(
+def settle_slow_fetch(
     session: Session, fetch_number: int, jobs: Sequence[HeldJob], connection: Connection, reader: ListReader
 ) -> int:
     """While a slow job runs, settle the rest of its fetch, and free the permits that only they had.

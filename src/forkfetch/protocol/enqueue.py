@@ -83,8 +83,8 @@ def enqueue(connection: Connection, jobs: Sequence[PreparedJob]) -> list[bytes]:
 def enqueue_each(connection: Connection, jobs: Sequence[PreparedJob], outcomes: dict[int, bytes | StoreError]) -> None:
     """Enqueue up to MAX_CHUNK unrelated jobs in order, in one round trip, so that none can fail another.
 
-    Each job's holder, b"" or refusal goes into `outcomes` by its position. What this raises applies to the jobs that
-    have none. Called again after Demoted, it sends only those.
+    Each job's outcome, as `enqueue` gives it, or its refusal goes into `outcomes` by its position. What this raises
+    applies to the jobs that have none. Called again after Demoted, it sends only those.
     """
     while steps := _steps(jobs, outcomes):
         if len(steps) == 1:

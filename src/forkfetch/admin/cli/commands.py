@@ -288,8 +288,8 @@ def resume(invocation: Invocation, queue: str) -> None:
     invocation.report({"queue": name, "paused": False, "changed": changed}, lambda: summary)
 
 
-def _holder(invocation: Invocation, jid: str) -> str:
-    """A generated jid may be typed in capitals, unless a lock's holder has that very one."""
+def _owner(invocation: Invocation, jid: str) -> str:
+    """A generated jid may be typed in capitals, unless a lock's owner has that very one."""
     lower = lookup.as_generated(jid)
     return jid if lower == jid or any(lock.jid == jid for lock in invocation.admin.locks()) else lower
 
@@ -315,7 +315,7 @@ def locks(
 ) -> None:
     """List unique locks, or release them."""
     given = {each.strip() for each in ids}
-    digests, jids = {each.lower() for each in given}, {_holder(invocation, each) for each in given}
+    digests, jids = {each.lower() for each in given}, {_owner(invocation, each) for each in given}
     matching = (
         lock
         for lock in invocation.admin.locks()

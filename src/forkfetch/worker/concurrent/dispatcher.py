@@ -143,7 +143,7 @@ class Dispatcher:
         while self._reports and work < _MOST_SETTLED and size < _MOST_SETTLED_BYTES:
             runner = self._reports.popleft()
             if runner.request is None and not (runner.done or runner.succeeded or runner.endings):
-                self._release(runner)
+                self._free_runner(runner)
                 self._expects_work = True
                 continue
             runners.append(runner)
@@ -217,11 +217,11 @@ class Dispatcher:
 
     def _settle(self, reports: Reports, reply: Reply) -> None:
         for runner in reports.leaving:
-            self._release(runner)
+            self._free_runner(runner)
         for runner, answer in zip(reports.moving, reply.answers, strict=True):
             move, runner.request = runner.request, None
             if not isinstance(move, Move):
-                self._release(runner)
+                self._free_runner(runner)
                 continue
             if move.how.to == "suspects":
                 self._channel.tell(SUSPECT_WAITS)
@@ -237,7 +237,7 @@ class Dispatcher:
             if not self._slot.table.halted and self._memory_cap.is_exceeded(self._jobs_ended):
                 self._slot.table.halt()
 
-    def _release(self, runner: Runner) -> None:
+    def _free_runner(self, runner: Runner) -> None:
         runner.row.free()
         del runner.done[:], runner.succeeded[:], runner.endings[:]
         runner.text = runner.holder = None

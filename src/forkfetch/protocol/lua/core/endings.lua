@@ -76,7 +76,7 @@ local function settle(job, record, text, ending)
   if record then
     local details = records.details(record)
     if record.lock ~= "" then
-      require("locks").release(record.lock, record.jid)
+      require("locks").free(record.lock, record.jid)
     end
     if details.ttl then
       store_result(record, details, ending)

@@ -95,9 +95,9 @@ local function make(source, move, old, new, value)
   elseif move.to ~= "nowhere" and not places.holds(source, old) then
     return answer_if_gone(move, new)
   end
-  local holder = move.relock and require("locks").holder(move.relock.lock.unique_digest)
+  local owner = move.relock and require("locks").owner(move.relock.lock.unique_digest)
   -- A retry by hand lets no duplicate in. A job that reschedules asks for the lock when it starts.
-  if source.kind == "dead" and holder and holder ~= job.jid and move.relock.lock.on_conflict ~= "reschedule" then
+  if source.kind == "dead" and owner and owner ~= job.jid and move.relock.lock.on_conflict ~= "reschedule" then
     return LOCKED
   end
 
@@ -115,7 +115,7 @@ local function make(source, move, old, new, value)
   if record and place then
     records.move(record, place, new ~= "" and new)
   end
-  if move.relock and record and not holder then
+  if move.relock and record and not owner then
     require("locks").take(move.relock, job.jid)
   end
   if move.adds then

@@ -82,7 +82,7 @@ local function judge(list, text, needs, holder, used)
     require("waiters").wake_all()
     return "gone"
   end
-  local locker = needs.claim and require("locks").holder(needs.claim.lock.unique_digest)
+  local locker = needs.claim and require("locks").owner(needs.claim.lock.unique_digest)
   if locker and locker ~= job.jid then
     return "locked"
   end
@@ -105,7 +105,7 @@ local function judge(list, text, needs, holder, used)
     end
   end
   if needs.unlock then
-    require("locks").release(needs.unlock, job.jid)
+    require("locks").free(needs.unlock, job.jid)
   end
   return "go"
 end

@@ -78,14 +78,14 @@ function batches.enqueue_entry(entry, waiters, drops_as)
     return drops_as
   end
   options.jid, options.waiters = jid, waiters
-  local ok, holder = base.try(require("enqueueing").add, options, text, string.sub(entry, last + 1), require("places").push)
+  local ok, owner = base.try(require("enqueueing").add, options, text, string.sub(entry, last + 1), require("places").push)
   if not ok then
-    endings.set_aside(text, "it could not be enqueued: " .. holder, function() end)
+    endings.set_aside(text, "it could not be enqueued: " .. owner, function() end)
     return "failed"
-  elseif holder ~= "" and waiters and waiters[1][1] == "callback" then
-    base.report(endings.remember_bad_job(text, "was not enqueued as a batch's callback: it is a duplicate of jid=" .. holder))
+  elseif owner ~= "" and waiters and waiters[1][1] == "callback" then
+    base.report(endings.remember_bad_job(text, "was not enqueued as a batch's callback: it is a duplicate of jid=" .. owner))
   end
-  return holder == "" and "in" or "skipped", jid
+  return owner == "" and "in" or "skipped", jid
 end
 
 local count_ending

@@ -67,18 +67,18 @@ function enqueueing.add(options, text, rejected, push)
     has_checked_records = call("HEXISTS", $RECORDS, "") and call("HEXISTS", $PAYLOADS, "")
   end
   local due, lock = options.at or now() + (options.delay or 0), options.claim and options.claim.lock
-  local holder = lock and require("locks").holder(lock.unique_digest)
-  local older = holder and holder ~= job.jid and lock.on_conflict == "replace" and records.read(holder)
+  local owner = lock and require("locks").owner(lock.unique_digest)
+  local older = owner and owner ~= job.jid and lock.on_conflict == "replace" and records.read(owner)
   older = older and older.state ~= "dead" and older
   if lock and lock.debounce then
-    if holder ~= job.jid then -- Else it is a repeat.
+    if owner ~= job.jid then -- Else it is a repeat.
       debounce(options, job, text, due, push, older)
     end
     return ""
   end
 
   text = with_expiry(options, text, due)
-  if not holder or older and older.state ~= "running" and older.token ~= "" then
+  if not owner or older and older.state ~= "running" and older.token ~= "" then
     place_job(options, job, text, due, push)
     if lock then
       require("locks").take(options.claim, job.jid)
@@ -90,13 +90,13 @@ function enqueueing.add(options, text, rejected, push)
   elseif lock.on_conflict == "reschedule" then -- It asks for the lock when it starts.
     place_job(options, job, text, math.max(due, now() + $RESCHEDULE_SECONDS), push)
     return ""
-  elseif lock.on_conflict == "reject" and holder ~= job.jid then
+  elseif lock.on_conflict == "reject" and owner ~= job.jid then
     local dead = places.add_to_set("dead", now(), rejected)
     options.waiters = nil -- Its batch counts it as skipped.
     local record = create_record(options, job, rejected, dead)
     require("endings").end_job(job, record, nil, { status = "dead", value = options.rejection }, dead)
   end
-  return holder
+  return owner
 end
 
 return enqueueing

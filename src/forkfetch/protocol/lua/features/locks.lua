@@ -9,7 +9,7 @@ local function jid_in(lock)
   return lock and string.match(lock, "\n(.*)")
 end
 
-function locks.holder(digest)
+function locks.owner(digest)
   return jid_in(call("GET", $LOCK .. digest))
 end
 
@@ -28,7 +28,7 @@ function locks.take(claim, jid)
 end
 
 -- Returns whether that jid held it.
-function locks.release(digest, jid)
+function locks.free(digest, jid)
   if jid_in(call_if_right_type("GET", $LOCK .. digest)) ~= jid then
     return false
   end

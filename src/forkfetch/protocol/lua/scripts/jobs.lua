@@ -17,11 +17,11 @@ end
 --            and when the jobs that it has replaced have spent its budget
 -- Invariant  a lock or a jid is taken, and a tick claimed, only in the step that adds the job
 function scripts.enqueue(request)
-  local enqueueing, push, holders = require("enqueueing"), require("places").push_new, {}
+  local enqueueing, push, owners = require("enqueueing"), require("places").push_new, {}
   for position, options in ipairs(request.jobs) do
-    local holder = ""
+    local owner = ""
     if not options.tick or require("ticks").is_unclaimed(options) then
-      holder = enqueueing.add(options, ARGV[2 * position], ARGV[2 * position + 1], push)
+      owner = enqueueing.add(options, ARGV[2 * position], ARGV[2 * position + 1], push)
       if options.tick then
         require("ticks").claim(options)
       end
@@ -29,12 +29,12 @@ function scripts.enqueue(request)
     if options.claim and options.claim.lock.on_conflict == "replace" then
       require("waiters").wake_all()
     end
-    holders[position] = holder
-    if base.budget <= 0 or holder ~= "" and holder ~= options.jid and options.claim.lock.on_conflict == "raise" then
+    owners[position] = owner
+    if base.budget <= 0 or owner ~= "" and owner ~= options.jid and options.claim.lock.on_conflict == "raise" then
       break
     end
   end
-  return holders
+  return owners
 end
 
 -- Move jobs, each with all that goes with it.

@@ -144,13 +144,13 @@ function scripts.unregister(request)
   return { 1, base.problems }
 end
 
--- Take or renew the right to do what one master does for all. It lapses by itself, and is void once its holder is unregistered.
+-- Take or renew the right to do what one master does for all. It lapses by itself, and is void once its owner is unregistered.
 -- request  key; identity; seconds, of the lease
 -- Returns  the time if it is ours, else nil
 function scripts.take_lease(request)
   base.allow_writes_when_full()
-  local holder = call("GET", request.key)
-  if holder and holder ~= request.identity and call("HEXISTS", $REGISTRY, holder) == 1 then
+  local owner = call("GET", request.key)
+  if owner and owner ~= request.identity and call("HEXISTS", $REGISTRY, owner) == 1 then
     return false
   end
   call("SET", request.key, request.identity, "PX", base.milliseconds(request.seconds))

@@ -66,7 +66,7 @@ function scripts.break_locks(request)
   local freed = 0
   base.allow_writes_when_full()
   for _, lock in ipairs(request.locks) do
-    freed = freed + (require("locks").release(lock.digest, lock.jid) and 1 or 0)
+    freed = freed + (require("locks").free(lock.digest, lock.jid) and 1 or 0)
   end
   return freed
 end

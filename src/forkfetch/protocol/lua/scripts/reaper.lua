@@ -32,7 +32,7 @@ local function hand_over(request, store, ids)
 end
 
 -- One page of the ids.
--- request  cursor, count, in_redis, began; of, which is "records", "tombstones", or "locks" for their holders' records
+-- request  cursor, count, in_redis, began; of, which is "records", "tombstones", or "locks" for their owners' records
 -- Returns  the next cursor; how many ids there were; how many of those have no token; the ids
 function scripts.list_ids(request)
   local key = request.of == "records" and $RECORDS or request.of == "locks" and $LOCKS or $TOMBSTONES
@@ -44,7 +44,7 @@ function scripts.list_ids(request)
     if key == $RECORDS then
       record = { jid = member, token = string.match(scan[2][at + 1], "^%x*") }
     elseif key == $LOCKS then
-      record = records.read(require("locks").holder(member) or "")
+      record = records.read(require("locks").owner(member) or "")
     else
       ids[#ids + 1] = member
     end
@@ -90,7 +90,7 @@ local function reap(id, began)
   end
   local dead = text and call_if_right_type("ZSCORE", $DEAD, text) and { kind = "dead", key = $DEAD } or nil
   local ending = dead and BURIED or LOST
-  local held_lock = record.lock ~= "" and require("locks").release(record.lock, jid)
+  local held_lock = record.lock ~= "" and require("locks").free(record.lock, jid)
   require("endings").end_job(text and require("payloads").job(text) or record, record, text, ending, dead)
   require("waiters").wake_all()
   return not dead and { jid, details.name, held_lock and 1 or 0 } or nil
