@@ -179,7 +179,7 @@ class Errand:
         if self.number != session.last:
             return None
         if session.reply.jobs and self.worker.unanswered is not self:  # Its master may have moved some since.
-            left = self.store.container(self.places[session.reply.turn])
+            left = self.store.container(self.places[session.reply.source])
             return replace(session.reply, jobs=left[-len(session.reply.jobs) :])
         return session.reply
 
@@ -207,7 +207,7 @@ class Errand:
         if self.places:
             for text in store.container(self.last_place)[::-1] if runs_in_turn and self.last_place else ():
                 store.move(self.last_place, text, "front", text, relocks=False)
-            reply.turn, reply.jobs, reply.kinds = store.fetch(self.places, self.fetch.most, self.fetch.room)
+            reply.source, reply.jobs, reply.kinds = store.fetch(self.places, self.fetch.most, self.fetch.room)
         if self.fetch.admits:
             holders = [f"{self.name}/{self._holder_at(at)}" for at in range(len(reply.jobs))]
             reply.admitted = store.admit_fetched(reply.jobs, holders, run_in_turn=runs_in_turn)
@@ -227,7 +227,7 @@ class Errand:
         if self.places:
             worker.fetch_number, now, held = self.number, next(_clock), [row.text for row in worker.rows]
             for at, text in enumerate(reply.jobs):
-                letter, worker.last_place = reply.admitted[at : at + 1] or "n", self.places[reply.turn]
+                letter, worker.last_place = reply.admitted[at : at + 1] or "n", self.places[reply.source]
                 may_start = letter != "n" or not job_of(text).needs_admission
                 holder = self._holder_at(at) if letter == "p" else None
                 worker.rows.append(Row(text, worker.last_place, self.list_number, now, may_start, holder, text in held))

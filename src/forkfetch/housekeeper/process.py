@@ -1,4 +1,4 @@
-"""The housekeeper's loop. Each duty takes one short step a turn, so none keeps another waiting."""
+"""The housekeeper's loop. Each duty takes one short step in a round, so none keeps another waiting."""
 
 import time
 from collections.abc import Callable
@@ -41,20 +41,20 @@ class Housekeeper:
         }
         self.slots, self.cancels = context.shared.slots, Cancels(context)
         self.duties = Duties(context.shared.failing_in_housekeeper)
-        self.quiet_turns = 0
+        self.quiet_rounds = 0
 
     def run(self) -> None:
         output.show_state("running")
         while True:
             self.master_state.housekeeper_pulse = time.monotonic()
             try:
-                wake_at = self.duties.attempt("seeing what is due", self._turn)
+                wake_at = self.duties.attempt("seeing what is due", self._run_round)
             except Unavailable:  # The master reports outages.
                 wake_at = time.monotonic() + LONGEST_NAP / 3
             wake_at = min(wake_at, self.duties.attempt("writing the log", output.write_some))
             time.sleep(min(max(wake_at - time.monotonic(), 0), LONGEST_NAP))
 
-    def _turn(self) -> float:
+    def _run_round(self) -> float:
         """Do a step of whatever is due, and say when to wake."""
         next_due = schedule.next_due(self.connection, 2 * LONGEST_NAP)
         now, local = next_due.now, time.monotonic()
@@ -72,15 +72,15 @@ class Housekeeper:
             *self.schedules.duties(now, next_due.schedules_due),
         ]
         # Jobs that have just moved often lead to more that are soon due: a quick retry, a rate's next opening.
-        self.quiet_turns = 0 if min(wait for _, wait, _ in duties[:4]) <= 0 else self.quiet_turns + 1
+        self.quiet_rounds = 0 if min(wait for _, wait, _ in duties[:4]) <= 0 else self.quiet_rounds + 1
         duties += [(name, chore.due_at - local, chore.step) for name, chore in self.chores.items()]
         due = [local + wait if wait > 0 else self._attempt(name, duty) for name, wait, duty in duties]
         longest = NAP_WHILE_BUSY if any(slot.table.running for slot in self.slots) else LONGEST_NAP
-        nap = policy.doubling(self.quiet_turns, first=0.05, most=longest)
+        nap = policy.doubling(self.quiet_rounds, first=0.05, most=longest)
         return min(local + (nap or longest), *due)
 
     def _attempt(self, name: str, duty: Duty) -> float:
-        """Returns when to take the next turn: at once, unless it failed."""
+        """Returns when to run the next round: at once, unless it failed."""
 
         def step() -> float:
             duty(self.connection)

@@ -38,7 +38,7 @@ class Cleanups:
         self._strays: dict[str, Task] = {}
         # By worker: the session and fetch that were last settled, and the task that does so.
         self._slow_fetches: dict[WorkerHandle, tuple[tuple[str, int], Task]] = {}
-        self._in_turn = deque(workers.all)
+        self._rotation = deque(workers.all)
 
     @property
     def owed(self) -> int:
@@ -86,13 +86,13 @@ class Cleanups:
 
     def settle_slow_fetches(self, connection: Connection) -> float:
         def settle(worker: WorkerHandle) -> None:
-            self._in_turn.rotate(-1)  # The next slice starts where this one ends.
+            self._rotation.rotate(-1)  # The next slice starts where this one ends.
             if worker.alive and not worker.idle and worker.slot.table.count > 1:
                 self._settle_slow_fetch(worker, connection)
             elif worker.alive and time.monotonic() > worker.answer_due_at:
                 self._give_back_unread(worker, connection)
 
-        return for_a_slice(list(self._in_turn), settle) if not self.context.settings.is_concurrent else math.inf
+        return for_a_slice(list(self._rotation), settle) if not self.context.settings.is_concurrent else math.inf
 
     def _give_back_unread(self, worker: WorkerHandle, connection: Connection) -> None:
         """Redis hands a job to a worker that is watching even if that has been stopped since."""

@@ -77,15 +77,15 @@ class Supervisor:
     def run(self) -> None:
         try:
             while self.signals.stop_asked_at is None and not self.drained:
-                self.turn()
+                self.run_round()
             self.wind_down()
         finally:
             self.kill_children()
             self.hand_back()
 
-    def turn(self) -> None:
+    def run_round(self) -> None:
         """Each duty does a slice of its work at most, and says when it is due again."""
-        self.master_state.last_turn = time.monotonic()
+        self.master_state.last_round = time.monotonic()
         self.wake_at = math.inf
         self.perform("obeying signals", self.obey_signals)
         self.perform("watching the workers", self.workers.watch)
@@ -231,7 +231,7 @@ class Supervisor:
         self.stop_fetching()  # First, or a job that ends on seeing `stopping` would make room for another.
         self.master_state.stopping = True
         while self.workers.working() and time.monotonic() < deadline and not self.signals.hurry:
-            self.turn()
+            self.run_round()
 
     def kill_children(self) -> None:
         self.resurrector.supervised.stop()

@@ -67,13 +67,13 @@ def empty_lists(
 ) -> int:
     """Move the jobs of all the lists newest first, so that the oldest ends up in front. Returns how many run again.
 
-    `holders` are by their session's name. A list is read only when its turn comes, which bounds the memory used.
+    `holders` are by their session's name. A list is read only when it is needed, which bounds the memory used.
     """
     frees, steps, size, requeued = _free_all_but_a_few(connection, holders, guard), list[Step](), 0, 0
-    turns = [(-source.newest, position) for position, source in enumerate(sources)]
-    heapq.heapify(turns)
-    while turns:
-        age, position = heapq.heappop(turns)
+    by_age = [(-source.newest, position) for position, source in enumerate(sources)]
+    heapq.heapify(by_age)
+    while by_age:
+        age, position = heapq.heappop(by_age)
         source = sources[position]
         is_next_piece = not source.judged and source.unread < math.inf
         if steps and (is_next_piece or len(steps) == JOBS_PER_SCRIPT or size > _BYTES_PER_STEP):
@@ -93,7 +93,7 @@ def empty_lists(
             source.judged.extend(source.judge(source.place, text) for text in texts)
             del texts
         if source.judged or not source.is_read:
-            heapq.heappush(turns, (-source.judged[0][0] if source.judged else age, position))
+            heapq.heappush(by_age, (-source.judged[0][0] if source.judged else age, position))
     return requeued + _carry_out(connection, steps, guard, frees)
 
 

@@ -102,7 +102,7 @@ class Failed(msgspec.Struct, gc=False):
 
 
 class Reply(msgspec.Struct, gc=False):
-    turn: int = 0  # The position, in the fetch's order, of the queue that it took from.
+    source: int = 0  # The position, in the fetch's order, of the queue that it took from.
     jobs: list[bytes] = []
     kinds: str = ""  # A Kind for each job, if the fetch had a `room`.
     admitted: str = ""  # A letter for each job, if any has a header.

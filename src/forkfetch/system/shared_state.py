@@ -47,7 +47,7 @@ class MasterState(ctypes.Structure):
     """The master's own state. Times are `time.monotonic()`."""
 
     _fields_ = (
-        ("last_turn", ctypes.c_double),
+        ("last_round", ctypes.c_double),
         ("housekeeper_pulse", ctypes.c_double),
         ("registered", ctypes.c_bool),  # Its last heartbeat was confirmed.
         ("quiet", ctypes.c_bool),

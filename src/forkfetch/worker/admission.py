@@ -104,7 +104,7 @@ class Admission:
             self._put_off(run, RESCHEDULE_SECONDS)
         elif isinstance(verdict, Limit):
             is_duplicate = definition.excludes_duplicates and verdict is needs.limits[0]
-            self._turn_away(run, definition, verdict, is_duplicate=is_duplicate, is_foreseen=is_foreseen)
+            self._wait_or_reject(run, definition, verdict, is_duplicate=is_duplicate, is_foreseen=is_foreseen)
         return verdict == "go"
 
     def _has_all(self, run: Run, own: list[Limit]) -> bool:
@@ -144,7 +144,7 @@ class Admission:
         text = run.job.edited(queue=run.queue)
         self._driver.move(moves.move(self._driver.place, run.job, "schedule", text=text, delay=delay))
 
-    def _turn_away(
+    def _wait_or_reject(
         self, run: Run, definition: Definition, limit: Limit, *, is_duplicate: bool, is_foreseen: bool
     ) -> None:
         job, place, unique = run.job, self._driver.place, definition.unique

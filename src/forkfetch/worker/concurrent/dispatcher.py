@@ -256,7 +256,7 @@ class Dispatcher:
         self._jobs_on_list += len(jobs)
         if self._jobs_started >= self._max_jobs:
             self._slot.table.halt()
-        queue, letters = self._order[reply.turn], reply.admitted or NOT_ADMITTED * len(jobs)
+        queue, letters = self._order[reply.source], reply.admitted or NOT_ADMITTED * len(jobs)
         place = self._client.session.place(queue, self._list_number)
         for position, (text, kind, letter) in enumerate(zip(jobs, reply.kinds, letters, strict=True)):
             runner = self._pools["c" if kind == "c" else "t"].take()

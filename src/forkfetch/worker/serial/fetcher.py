@@ -158,7 +158,7 @@ class Fetcher:
 
     def _take_in(self, reply: Reply) -> int:
         """Returns how many of its jobs are distinct."""
-        position, number = self._order[reply.turn], self._client.number
+        position, number = self._order[reply.source], self._client.number
         self._unanswered_fetch, self.woke_waiter, self._expects_headers = None, reply.woke_waiter, bool(reply.admitted)
         if reply.jobs:
             self._last_queue, self.place = self._queues[position], self._places[position]

@@ -183,15 +183,15 @@ local function carry_out(request, reply, is_deleted)
   end
 end
 
-local function repeated(turn, count, reply)
+local function repeated(source, count, reply)
   local jobs = {}
   if count ~= "0" then
-    local newest_first = call("LRANGE", prefix .. ARGV[FIRST_QUEUE + turn], "0", string.format("%d", count - 1))
+    local newest_first = call("LRANGE", prefix .. ARGV[FIRST_QUEUE + source], "0", string.format("%d", count - 1))
     for position, job in ipairs(newest_first) do
       jobs[#newest_first + 1 - position] = job
     end
   end
-  jobs[#jobs + 1] = reply == "" and tonumber(turn) or reply
+  jobs[#jobs + 1] = reply == "" and tonumber(source) or reply
   return jobs
 end
 
@@ -202,7 +202,7 @@ end
 -- ARGV[6..10]  the exchange's number; the most jobs to fetch; "1" if the fetch is to admit them; "all done" if every job
 --              of that last fetch has succeeded; how many queues
 -- then         the queues, in the order to try them; then the text of each job that asks; then the texts of each of `settled`
--- Returns      the jobs fetched, oldest first, and then a Reply of exchange.py, or just its turn if that is all;
+-- Returns      the jobs fetched, oldest first, and then a Reply of exchange.py, or just its source if that is all;
 --              or nil if the session must be opened again
 -- Invariant    a number is acted on once, and only straight after the one before it
 function scripts.exchange(request)
@@ -224,7 +224,7 @@ function scripts.exchange(request)
   -- write once it has removed something, or nothing.
   call("DEL", is_deleted and last_list or KEYS[1])
   call("HSET", sessions, session, last .. " " .. last_fetch .. " failed") -- Which stands if this script stops part way.
-  local reply, jobs, turn, kinds = {}, {}, 0, nil
+  local reply, jobs, source, kinds = {}, {}, 0, nil
   if next(request) then
     carry_out(request, reply, is_deleted)
   end
@@ -233,12 +233,12 @@ function scripts.exchange(request)
     for _ = 1, last_queue ~= "" and not is_deleted and call("LLEN", last_list) or 0 do -- They have not started.
       require("moves").give_back_newest({ kind = "working", key = last_list, queue = last_queue })
     end
-    jobs, turn, kinds = fetch(request.room)
+    jobs, source, kinds = fetch(request.room)
     last_fetch, reply.kinds = number, kinds and table.concat(kinds)
   end
   for at = 1, ARGV[8] == "1" and #jobs or 0 do
     if string.find(jobs[at], '^{"class":"[^"]*","forkfetch":') then
-      local queue = ARGV[FIRST_QUEUE + turn]
+      local queue = ARGV[FIRST_QUEUE + source]
       local list = { kind = "working", key = prefix .. queue, queue = queue }
       reply.admitted = require("admission").admit_fetched(identity .. ":" .. session, number, list, jobs, last_queue ~= "")
       break
@@ -249,10 +249,10 @@ function scripts.exchange(request)
   reply.woke_waiter = opened.limits and next(opened.limits.has_woken) and true
   local reply_text = ""
   if next(reply) then
-    reply.turn = turn
+    reply.source = source
     reply_text = cjson.encode(reply)
   end
-  call("HSET", sessions, session, string.format("%s %s %d %d ", number, last_fetch, turn, #jobs) .. reply_text)
-  jobs[#jobs + 1] = reply_text == "" and turn or reply_text
+  call("HSET", sessions, session, string.format("%s %s %d %d ", number, last_fetch, source, #jobs) .. reply_text)
+  jobs[#jobs + 1] = reply_text == "" and source or reply_text
   return jobs
 end
