@@ -46,8 +46,8 @@ class Interrupted(ForkfetchError):
     """Redis failed after these `changes`. A step whose reply never came may have changed up to `in_doubt` more."""
 
     def __init__(self, changes: Changes, in_doubt: int, cause: StoreError) -> None:
-        doubt = f", and perhaps up to {in_doubt} more" if in_doubt else ""
-        super().__init__(f"Redis failed when {changes.done:,} had been changed{doubt}: {cause}")
+        caveat = f", and perhaps up to {in_doubt} more" if in_doubt else ""
+        super().__init__(f"Redis failed when {changes.done:,} had been changed{caveat}: {cause}")
         self.changes, self.in_doubt, self.cause = changes, in_doubt, cause
 
 

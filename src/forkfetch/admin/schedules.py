@@ -11,7 +11,7 @@ from forkfetch.api.schedules import ON_TIME_SECONDS, Interval, read_timing
 from forkfetch.protocol import schedules, stats
 from forkfetch.protocol.browsing import Bookmark
 from forkfetch.protocol.places import Place
-from forkfetch.protocol.schedules import Record, Template
+from forkfetch.protocol.schedules import StoredSchedule, Template
 from forkfetch.protocol.search import Found
 from forkfetch.redis import Connection
 from forkfetch.redis.pool import Pool
@@ -49,7 +49,7 @@ class CronInfo(msgspec.Struct, frozen=True):
     overdue: bool = False
 
 
-def _info(record: Record, now: float) -> ScheduleInfo:
+def _info(record: StoredSchedule, now: float) -> ScheduleInfo:
     name, job = record.name, JobInfo("scheduled", Found(Place("schedule", ""), bytes(record.job.payload), None))
     last_at, in_code = None if record.last == record.began else record.last, schedules.is_in_code(record.id)
     try:
@@ -63,7 +63,7 @@ def _info(record: Record, now: float) -> ScheduleInfo:
     return ScheduleInfo(name, job, None, timing.expression, timing.tz, last_at, next_at, overdue, in_code)
 
 
-def _current(connection: Connection) -> dict[str, Record]:
+def _current(connection: Connection) -> dict[str, StoredSchedule]:
     """For each schedule in code, the record by which it ticks, or would tick if its master were running."""
     masters = [each.identity for each in stats.processes(connection, with_work=False) if each.entry]
     running = {id for ids in stats.declared_crons(connection, masters) for id in ids}
@@ -87,7 +87,7 @@ def cron_infos(connection: Connection) -> list[CronInfo]:
     return sorted(found, key=lambda cron: (cron.next_at, cron.name))
 
 
-def _record(connection: Connection, name: str) -> Record | None:
+def _record(connection: Connection, name: str) -> StoredSchedule | None:
     return schedules.read(connection, [name])[0] or _current(connection).get(name)
 
 

@@ -18,13 +18,13 @@ def _in_transaction(connection: BaseDatabaseWrapper) -> bool:
 
 
 class _Turns:
-    """A connection that a run leaves in a transaction is put aside until that run's next turn."""
+    """A connection that a run leaves in a transaction is kept until that run's next turn."""
 
     def __init__(self, local: object) -> None:
         self._local = local
         self._main = threading.get_ident()
         self._run = running.current_run.get()
-        self._aside: dict[tuple[Run | None, str], BaseDatabaseWrapper] = {}
+        self._kept: dict[tuple[Run | None, str], BaseDatabaseWrapper] = {}
 
     def storage(self) -> object:
         # Inside a running loop, Django has other connections, on which it allows no query.
@@ -38,9 +38,9 @@ class _Turns:
         for alias in db.connections:
             present = getattr(self._local, alias, None)
             if present is not None and _in_transaction(present):
-                self._aside[last, alias], present = present, None
+                self._kept[last, alias], present = present, None
                 delattr(self._local, alias)
-            if (own := self._aside.pop((run, alias), None)) is not None:
+            if (own := self._kept.pop((run, alias), None)) is not None:
                 setattr(self._local, alias, own)
                 if present is not None:
                     present.close()

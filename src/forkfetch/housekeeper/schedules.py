@@ -12,7 +12,7 @@ from forkfetch.producer.client import Client, Using
 from forkfetch.protocol import schedules
 from forkfetch.protocol.enqueue import PreparedJob
 from forkfetch.protocol.payloads import Payload
-from forkfetch.protocol.schedules import Record, Template, Tick
+from forkfetch.protocol.schedules import StoredSchedule, Template, Tick
 from forkfetch.redis import Connection
 from forkfetch.redis.errors import StoreError
 from forkfetch.system.duties import DutyFailed
@@ -76,7 +76,7 @@ class Schedules:
         self._has_retired_others = True
 
     def _fire(
-        self, connection: Connection, records: Sequence[Record], now: float
+        self, connection: Connection, records: Sequence[StoredSchedule], now: float
     ) -> tuple[dict[str, float], dict[str, Exception]]:
         """Enqueue the ticks that are due. Returns, by id, when to look at each schedule again, and why any failed."""
         ticks: list[Tick] = []
@@ -99,7 +99,7 @@ class Schedules:
                 log.info("A tick of %s was skipped: jid=%s holds its unique lock.", name, owner)
         return next_looks, failures
 
-    def _ticks(self, record: Record, moments: Sequence[float], now: float) -> Iterator[Tick]:
+    def _ticks(self, record: StoredSchedule, moments: Sequence[float], now: float) -> Iterator[Tick]:
         for moment in moments:
             if now - moment > ON_TIME_SECONDS:
                 log.info("%s missed a tick %d s ago, and runs once now.", record.name, now - moment)

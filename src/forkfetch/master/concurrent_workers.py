@@ -119,10 +119,10 @@ class ConcurrentHandle(WorkerHandle):
         else:
             return
         self.named_at = now
-        doubt = " Or a plain job there holds the GIL." if self._runs_plain_jobs() else ""
+        caveat = " Or a plain job there holds the GIL." if self._runs_plain_jobs() else ""
         log.warning(
             "%s has blocked the event loop of %s %s, which holds up every async job there. Await what it waits for, "
-            "or make it a plain job.%s", self._name(look.blocker), self.supervised.role, how_long, doubt,
+            "or make it a plain job.%s", self._name(look.blocker), self.supervised.role, how_long, caveat,
         )  # fmt: skip
 
     def _stop_blocker(self, look: Look, late_by: float, has_noticed: bool) -> None:

@@ -66,7 +66,7 @@ class Recovery:
         pause = min(self.context.settings.beat, _LONGEST_PAUSE)
         peers = registry.check_peers(connection, self.context.identity, 0.9 * pause, ignore_lease=self.awaiting_verdict)
         self.first_checked_at = self.first_checked_at or time.monotonic()
-        self._follow_namesakes(peers)
+        self._track_namesakes(peers)
         waits, dead = [], []
         for peer in peers:
             known_gone = self._known_gone(peer)
@@ -84,14 +84,14 @@ class Recovery:
     def fence_the_dead(self, connection: Connection) -> list[str]:
         """Their jobs stay where they are, for now. Returns the masters that are not known to be dead."""
         peers = registry.check_peers(connection, self.context.identity, _PAUSE_WHILE_RECOVERING, ignore_lease=True)
-        self._follow_namesakes(peers)
+        self._track_namesakes(peers)
         return [
             peer.identity
             for peer in peers
             if registry.fence_dead_master(connection, peer, known_gone=self._known_gone(peer)) is None
         ]
 
-    def _follow_namesakes(self, peers: list[PeerStatus]) -> None:
+    def _track_namesakes(self, peers: list[PeerStatus]) -> None:
         """We succeed a master of our name only if it never beats after our boot."""
         name, now = self.context.settings.name, time.monotonic()
         lapses = {each.identity: now + (each.left or 0) for each in peers if name and each.entry.name == name}

@@ -35,7 +35,7 @@ class WorkerHandle:
         self.channel: socket.socket | None = None
         self.last_word = b""
         self.killed_for: str | None = None
-        self.heard_at = self.woken_at = 0.0
+        self.last_word_at = self.woken_at = 0.0
         self.on_answer: OnAnswer | None = None
         self.is_watching = False  # It waits for a job in Redis, and is idle until it says that it has one.
         self.answer_due_at = math.inf  # After a watch, even one that has been called off.
@@ -101,7 +101,7 @@ class WorkerHandle:
             self.close_channel()
 
     def hear(self, words: bytes) -> None:
-        self.last_word, self.heard_at, self.answer_due_at = words[-1:], time.monotonic(), math.inf
+        self.last_word, self.last_word_at, self.answer_due_at = words[-1:], time.monotonic(), math.inf
         self._answer(FOUND_WORK in words)
         if self.slot.table.halted:  # It fell asleep just as it was told to leave.
             self.wake()
@@ -160,7 +160,7 @@ class WorkerHandle:
             self.alive
             and self.last_word == LEAVING
             and not self.killed_for
-            and time.monotonic() > self.heard_at + allowed
+            and time.monotonic() > self.last_word_at + allowed
         ):
             log.warning("Killing %s, whose on_worker_stop hooks have run for %g s.", self.supervised.role, allowed)
             self.kill("leaving")

@@ -1,4 +1,4 @@
-"""Batches: setting their members aside, opening, releasing and cancelling them, and reading them."""
+"""Batches: storing their members, opening, releasing and cancelling them, and reading them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass

@@ -36,7 +36,7 @@ def is_suspect(crashes: int, max_crashes: int) -> bool:
 
 
 def crash_verdict(crashes: int, max_crashes: int, *, seen: bool) -> tuple[int, Literal["front", "schedule", "dead"]]:
-    """A job's new count and place after one more crash. Only a job `seen` at the scene can be buried."""
+    """A job's new count and place after one more crash. Only a job `seen` to cause it can be buried."""
     if seen and crashes + 1 >= max_crashes:
         return crashes + 1, "dead"
     count = crashes if is_suspect(crashes, max_crashes) else crashes + 1

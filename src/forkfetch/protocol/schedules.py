@@ -47,7 +47,7 @@ class Template(msgspec.Struct):
         return PreparedJob(text, self.options.queue, jid, msgspec.structs.replace(self.options, jid=jid))
 
 
-class Record(NamedTuple):
+class StoredSchedule(NamedTuple):
     """`last` is the schedule's last tick or, before the first, when it `began`.
 
     A schedule in code `is_retired` once a master has started without it. The masters that have it still fire it.
@@ -68,7 +68,7 @@ class Record(NamedTuple):
 
 
 class Tick(NamedTuple):
-    schedule: Record
+    schedule: StoredSchedule
     at: float
     job: PreparedJob
 
@@ -111,7 +111,7 @@ def fire(connection: Connection, ticks: Sequence[Tick]) -> list[bytes | StoreErr
     return [outcomes[position] for position in range(len(ticks))]
 
 
-def put_off(connection: Connection, looks: Sequence[tuple[str, Record | None, float]]) -> None:
+def put_off(connection: Connection, looks: Sequence[tuple[str, StoredSchedule | None, float]]) -> None:
     """Say when to look at run-time schedules next. Each comes with its name and its record as that was read."""
     request = [
         {"id": name, "at": min(moment, _NEVER)} | ({"version": record.version} if record else {})
@@ -132,23 +132,23 @@ def names(connection: Connection, after: Bookmark | None) -> tuple[list[str], Bo
     return found, cursor if found == ids else None
 
 
-def in_code(connection: Connection) -> list[Record]:
+def in_code(connection: Connection) -> list[StoredSchedule]:
     ids = connection.call("ZRANGEBYSCORE", connection.keys.schedules, "+inf", "+inf")
     return [record for record in read(connection, [id.decode() for id in ids]) if record]
 
 
-def _record(id: str, reply: list[Any] | StoreError) -> Record | None:
+def _record(id: str, reply: list[Any] | StoreError) -> StoredSchedule | None:
     if isinstance(reply, StoreError) or None in reply[:-1]:
         return None
     version, expression, tz, began, last, job, retired = reply
     try:
         texts, template = (version.decode(), expression.decode(), tz.decode()), msgspec.json.decode(job, type=Template)
-        return Record(id, *texts, float(began), float(last), template, retired is not None)
+        return StoredSchedule(id, *texts, float(began), float(last), template, retired is not None)
     except ValueError:
         return None
 
 
-def read(connection: Connection, ids: Sequence[str]) -> list[Record | None]:
+def read(connection: Connection, ids: Sequence[str]) -> list[StoredSchedule | None]:
     """None stands for a record that is gone or damaged."""
     commands = (("HMGET", connection.keys.schedule_record + id, *_FIELDS) for id in ids)
     return [_record(id, reply) for id, reply in zip(ids, connection.try_each_unless_away(commands), strict=True)]

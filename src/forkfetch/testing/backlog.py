@@ -83,7 +83,7 @@ class Backlog:
     def dead(self) -> list[Payload]:
         return [Payload(text) for text in self.connection.call("ZRANGE", self._keys.dead, 0, -1)]
 
-    def schedules(self) -> list[schedules.Record]:
+    def schedules(self) -> list[schedules.StoredSchedule]:
         ids = self.connection.call("ZRANGE", self._keys.schedules, 0, -1)
         return [record for record in schedules.read(self.connection, [id.decode() for id in ids]) if record]
 

@@ -130,9 +130,9 @@ def _change_jobs(request: Request, view: View, verb: str, tickets: list[str], ch
             jobs = pool.read(lambda connection: list(_still_there(connection, view, chosen)))
         changes = (admin.delete if verb == "delete" else admin.retry)(jobs, progress=progress)
     except Interrupted as stop:
-        doubt = f" Up to {stop.in_doubt} more may have been." if stop.in_doubt else ""
+        caveat = f" Up to {stop.in_doubt} more may have been." if stop.in_doubt else ""
         done = f"{past} {stop.changes.done:,} of {formatting.counted(count, 'job')}"
-        raise Failed(f"{done}, and then Redis failed.{doubt} The rest are as they were. ({stop.cause})") from None
+        raise Failed(f"{done}, and then Redis failed.{caveat} The rest are as they were. ({stop.cause})") from None
     except StoreError as error:
         raise Failed(f"Nothing was changed, as Redis failed. ({error})") from None
     gone = changes.skipped.get(GONE, 0) + count - len(jobs)
