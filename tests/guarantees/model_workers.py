@@ -198,7 +198,9 @@ class Errand:
         for holder in self.frees:
             store.free(f"{self.name}/{holder}")
         for place, plain, succeeded, made in self.settled:
-            for text in store.container(place)[:] if self.is_all_done else [*plain, *(success[0] for success in succeeded)]:
+            for text in (
+                store.container(place)[:] if self.is_all_done else [*plain, *(success[0] for success in succeeded)]
+            ):
                 store.acknowledge(place, text)
             if made:
                 reply.answers = (self.move[1](),)

@@ -49,7 +49,7 @@ class Entry(NamedTuple):
 
 
 class Window(NamedTuple):
-    """`last` is the bookmark of the last entry that was read, which is at `last_rank`, and need not be among `entries`."""
+    """`last` stands for the last entry that was read, which is at `last_rank`, and need not be among `entries`."""
 
     entries: list[Entry]
     last: Bookmark | None
@@ -90,10 +90,8 @@ class Reader(NamedTuple):
 
     def find(self, connection: Connection, bookmarks: Collection[Bookmark], *, nearby: bool = False) -> Iterator[Entry]:
         """The entries of these bookmarks, which share a score, that are still there."""
-        missing, furthest = (
-            {bookmark.digest: True for bookmark in bookmarks},
-            max(bookmarks, key=lambda bookmark: bookmark.rank),
-        )
+        missing = {bookmark.digest: True for bookmark in bookmarks}
+        furthest = max(bookmarks, key=lambda bookmark: bookmark.rank)
         starts = furthest.rank, _LAST_RANK  # Many may have been put in front of it.
         windows = (self._towards_front(connection, rank, furthest.score, 0, only=missing) for rank in starts)
         for window in islice(chain.from_iterable(windows), 3 if nearby else None):

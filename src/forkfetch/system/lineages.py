@@ -44,11 +44,11 @@ def kill_all(find: Callable[[], set[int]]) -> set[int]:
 
 def kill_all_of_master(identity: str) -> None:
     master, own_pid = of_child(identity, 0) >> _CHILD_BITS, os.getpid()
-    kill_all(
-        lambda: (
-            {pid for pid, lineage in portable.lineages_of_processes() if lineage >> _CHILD_BITS == master} - {own_pid}
-        )
-    )
+
+    def find() -> set[int]:
+        return {pid for pid, lineage in portable.lineages_of_processes() if lineage >> _CHILD_BITS == master}
+
+    kill_all(lambda: find() - {own_pid})
 
 
 def still_running(pids: set[int]) -> set[int]:

@@ -24,9 +24,8 @@ def count(connection: Connection, now: float) -> int:
 
 def digests(connection: Connection, after: Bookmark | None) -> tuple[list[str], Bookmark | None]:
     """The first to lapse comes first. Those with no ttl come last, oldest first."""
-    after = after or Bookmark(
-        "", 0, stats.time(connection)
-    )  # Locks that have lapsed stay listed until the reaper comes.
+    # Locks that have lapsed stay listed until the reaper comes.
+    after = after or Bookmark("", 0, stats.time(connection))
     return browsing.names(connection, Reader(connection.keys.locks, "earliest"), after)
 
 
