@@ -20,7 +20,7 @@ from forkfetch.arguments.loose_arguments import arguments_of
 from forkfetch.protocol.enqueue import Expiry
 from forkfetch.protocol.header import Limit, limits_text
 from forkfetch.protocol.lane_ids import HIGHEST_PRIORITY, LOWEST_PRIORITY
-from forkfetch.protocol.payloads import Payload, PayloadLimits
+from forkfetch.protocol.payloads import PayloadLimits
 
 Backoff = Callable[[int, BaseException], Duration]
 RetryOn = type[BaseException] | Sequence[type[BaseException]]
@@ -136,10 +136,6 @@ class Definition:
         if self.unique is not None and self.excludes_duplicates:
             limits.insert(0, Limit(f"unique {rules.lock_digest(self.unique, self.arguments, call)}", 1))
         return limits
-
-    def result_ttl_of(self, job: Payload) -> float | None:
-        """A payload's own wins, since its producer is waiting on that."""
-        return job.result_ttl or self.result_ttl
 
     def encode_result(self, result: object, limits: PayloadLimits) -> bytes:
         text = self.arguments.result.encode(result, "Its result")

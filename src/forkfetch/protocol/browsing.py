@@ -111,9 +111,7 @@ class Reader(NamedTuple):
             end, size = first, PAGE
 
 
-def names(
-    connection: Connection, reader: Reader, after: Bookmark | None, count: int = STEP
-) -> tuple[list[str], Bookmark | None]:
+def names(connection: Connection, reader: Reader, after: Bookmark | None) -> tuple[list[str], Bookmark | None]:
     """Some members of a sorted set, and where to go on if there are more."""
-    window = reader.after(connection, after, count)
+    window = reader.after(connection, after)
     return [entry.text.decode() for entry in window.entries], window.next
