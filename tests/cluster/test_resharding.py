@@ -13,7 +13,7 @@ from forkfetch import App, EnqueueError
 from forkfetch.admin import Admin
 from forkfetch.housekeeper.reaper import reap_pass
 from forkfetch.protocol.places import PAGE, of_set
-from forkfetch.protocol.search import scan_matching
+from forkfetch.protocol.search import scan_each
 from harness.waiting import wait_for
 from tests.cluster.test_finding import project
 from tests.support.connecting import connect
@@ -145,7 +145,7 @@ def test_a_reaper_whose_scan_the_slot_leaves_behind_ends_no_live_job(project):
 def test_a_search_that_the_slot_leaves_behind_misses_no_job(project):
     jids = scheduled(project, 3 * PAGE)
     with connect(project.url, "shop") as connection:
-        found = scan_matching(connection, of_set(connection.keys, "schedule"))
+        found = scan_each(connection, [of_set(connection.keys, "schedule")])
         texts = [each.text for each in itertools.islice(found, PAGE + 10)]
         move(project)
         texts += (each.text for each in found)

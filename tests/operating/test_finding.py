@@ -75,7 +75,7 @@ def test_a_search_misses_no_job_among_identical_entries_as_their_queue_drains(pr
     same = '{"class": "same"}'
     fill_queue(project.redis, [*[same] * 1500, wanted := payload("wanted"), *[same] * 1500])
     with connect(project.url) as connection:
-        found = search.scan_matching(connection, places.of_queue(connection.keys, "default"))
+        found = search.scan_each(connection, [places.of_queue(connection.keys, "default")])
         texts = [next(found).text]
         project.redis.rpop("queue:default", 1400)
         project.redis.lpush("queue:default", *[same] * 1400)

@@ -10,7 +10,8 @@ import msgspec
 from forkfetch.admin.job_info import JobInfo, State
 from forkfetch.admin.queries import repairs
 from forkfetch.errors import ForkfetchError
-from forkfetch.protocol import moves, search
+from forkfetch.protocol import interruptions, moves, search
+from forkfetch.protocol.keys import JOBS_PER_SCRIPT
 from forkfetch.protocol.moves import Answer, Move
 from forkfetch.protocol.payloads import CRASH_FIELDS, Payload, readable
 from forkfetch.protocol.places import Place
@@ -25,7 +26,6 @@ RETRIABLE: tuple[State, ...] = ("dead", "retrying", "scheduled")
 DELETABLE: tuple[State, ...] = (*RETRIABLE, "waiting", "queued")
 GONE = "no longer there"
 
-_STEP = 200
 _MISSES_BEFORE_REREADING = 20
 _REASONS = {
     Answer.MOVED: None,
@@ -59,7 +59,7 @@ def _by_place(jobs: Iterable[JobInfo]) -> dict[Place, list[JobInfo]]:
 
 
 def _in_steps(jobs: Sequence[JobInfo]) -> Iterator[Sequence[JobInfo]]:
-    return (jobs[at : at + _STEP] for at in range(0, len(jobs), _STEP))
+    return (jobs[at : at + JOBS_PER_SCRIPT] for at in range(0, len(jobs), JOBS_PER_SCRIPT))
 
 
 def _steps(answers: Iterable[Answer]) -> Iterable[Step]:
@@ -83,7 +83,7 @@ def summed(steps: Iterable[Step], progress: Progress | None) -> Changes:
         was_not_sent = isinstance(error, Unreachable | Demoted | Redirected)
         if was_not_sent and not counts.total():
             raise
-        raise Interrupted(tallied(counts), 0 if was_not_sent else _STEP, error) from None
+        raise Interrupted(tallied(counts), 0 if was_not_sent else JOBS_PER_SCRIPT, error) from None
     return tallied(counts)
 
 
@@ -110,14 +110,14 @@ def _deletion(job: JobInfo) -> Move:
 
 def _purge(pool: Pool, queue: Place, jobs: list[JobInfo]) -> Iterator[Step]:
     jobs.sort(key=lambda job: -job._rank)  # From the back, as purge wants them, if they come from a page.
-    at, misses, step = 0, 0, _STEP
+    at, misses, step = 0, 0, JOBS_PER_SCRIPT
     while at < len(jobs):
         answers = pool.use(repairs.purge, [_deletion(job) for job in jobs[at : at + step]])
         yield from _steps(answers)
-        at, step = at + len(answers), min(2 * len(answers), _STEP)
+        at, step = at + len(answers), min(2 * len(answers), JOBS_PER_SCRIPT)
         misses = misses + 1 if answers == [Answer.GONE] else 0
         if misses == _MISSES_BEFORE_REREADING:  # Workers took the rest, and each miss costs a walk of the whole queue.
-            present = pool.read(lambda connection: {found.text for found in search.scan_matching(connection, queue)})
+            present = pool.read(lambda connection: {found.text for found in search.scan_each(connection, [queue])})
             left = [job for job in jobs[at:] if job.raw in present]
             yield GONE, len(jobs) - at - len(left)
             jobs, at, misses = left, 0, 0
@@ -137,15 +137,14 @@ def delete(pool: Pool, jobs: Iterable[JobInfo]) -> Iterator[Step]:
 
 
 def _requeue(place: Place, text: bytes) -> Move:
-    job = readable(text)
-    if job is None:
+    if readable(text) is None:
         return moves.move_entry(place, text, "dead")
-    return moves.move(place, job, "front", text=job.edited(resumed=True) if job.lock else b"")
+    return interruptions.interrupt(place, text).move
 
 
 def requeue_orphans(connection: Connection) -> int:
     moved = 0
     for place in repairs.unnamed_lists(connection):
-        newest_first = [found.text for found in search.scan_matching(connection, place, with_ended=True)]
+        newest_first = [found.text for found in search.scan_each(connection, [place], with_ended=True)]
         moved += moves.apply(connection, [_requeue(place, text) for text in newest_first]).count(Answer.MOVED)
     return moved

@@ -86,7 +86,7 @@ def held(connection: Connection, jid: str) -> JobInfo | None:
 def matches(connection: Connection, state: State | None, wanted: Filter) -> Iterator[JobInfo]:
     for each in STATES if state is None else [state]:
         for place in _places(connection, each, wanted):
-            jobs = (JobInfo(each, found) for found in search.scan_matching(connection, place, wanted.needles))
+            jobs = (JobInfo(each, found) for found in search.scan_each(connection, [place], wanted.needles))
             yield from filter(wanted.admits, jobs)
 
 

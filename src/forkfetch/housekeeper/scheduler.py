@@ -5,12 +5,11 @@ from collections.abc import Iterable
 
 from forkfetch.logs.logger import log
 from forkfetch.protocol import moves, places, schedule
+from forkfetch.protocol.keys import JOBS_PER_SCRIPT
 from forkfetch.protocol.moves import Answer, Move
 from forkfetch.protocol.payloads import readable
 from forkfetch.protocol.places import Place
 from forkfetch.redis import Connection
-
-_STEP = 200
 
 
 def _promotion(place: Place, text: bytes) -> Move:
@@ -33,7 +32,7 @@ def promotions(due: Iterable[tuple[Place, bytes]]) -> list[Move]:
 def promote(connection: Connection, name: places.SetName, largest: int) -> None:
     """One step. Other masters may read the same jobs; each still moves once."""
     place = places.of_set(connection.keys, name)
-    step = promotions((place, text) for text in schedule.due(connection, place, _STEP, largest))
+    step = promotions((place, text) for text in schedule.due(connection, place, JOBS_PER_SCRIPT, largest))
     for move, answer in zip(step, moves.apply(connection, step), strict=True):
         if move.how.to == "dead" and answer is Answer.MOVED:
             log.error("Moved an entry of %s that is not a job to the dead set, unchanged.", place.key)

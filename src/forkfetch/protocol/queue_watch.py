@@ -48,8 +48,7 @@ class QueueWatch:
     def arm(self, behind: bytes = b"") -> int:
         """Returns the file descriptor to watch."""
         self.connection.check_before_sending()
-        if self.connection.is_closed_by_peer():
-            self.connection.close()
+        self.connection.drop_if_closed_by_peer()
         sock = self.connection.connect().sock
         try:
             sock.sendall(self.request + behind)

@@ -83,12 +83,6 @@ def scan_each(
                 yield found_in(sent[position], entry, score)
 
 
-def scan_matching(
-    connection: Connection, place: Place, needles: Needles = (), *, exact: str = "", with_ended: bool = False
-) -> Iterator[Found]:
-    return scan_each(connection, [place], needles, exact=exact, with_ended=with_ended)
-
-
 def find(
     connection: Connection, among: Callable[[Connection], Iterable[Place]], jid: str
 ) -> Iterator[tuple[Place, Payload]]:

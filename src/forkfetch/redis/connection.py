@@ -157,11 +157,14 @@ class Connection:
         """With no request pending, anything to read is the end of the connection."""
         return self.resp is not None and self.resp.has_input()
 
-    def drop_if_stale(self) -> None:
-        """Find out that an idle connection is dead before sending it something that cannot be resent."""
+    def drop_if_closed_by_peer(self) -> None:
         if self.is_closed_by_peer():
             self.close()
-        elif self.resp is not None and time.monotonic() - self.last_used > _IDLE_BEFORE_PING:
+
+    def drop_if_stale(self) -> None:
+        """Find out that an idle connection is dead before sending it something that cannot be resent."""
+        self.drop_if_closed_by_peer()
+        if self.resp is not None and time.monotonic() - self.last_used > _IDLE_BEFORE_PING:
             try:
                 self.call("PING", timeout=min(self.timeout, 1))
             except StoreError:

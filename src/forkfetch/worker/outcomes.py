@@ -3,8 +3,6 @@
 import contextlib
 import copy
 import logging
-from collections.abc import Callable
-from functools import partial
 
 from forkfetch._fast import Run
 from forkfetch.api.definition import Definition
@@ -76,7 +74,7 @@ class Outcomes:
         ending = decisions.success(run, self._driver.place)
         how = ending.how
         if run.additions is not None and run.additions.entries:
-            how.adds = self._wait_for_redis(run, partial(additions.hand_over, run))
+            how.adds = self._hand_over(run)
         if not (run.token or run.result_ttl or run.resumed_from or run.job.lock or how.finish_hooks):
             self._driver.done.append(run.text)
         elif run.job.has_jid and not how.adds and self._driver.keep_result(ending.value):
@@ -86,8 +84,8 @@ class Outcomes:
             return False
         return True
 
-    def _wait_for_redis(self, run: Run, action: Callable[[], Additions]) -> Additions:
-        return action()
+    def _hand_over(self, run: Run) -> Additions:
+        return additions.hand_over(run)
 
     def raised(self, run: Run, error: BaseException, elapsed_ns: int) -> None:
         decision = decisions.decide(run, self._driver.place, error, _retry_delay)

@@ -45,8 +45,7 @@ class Sender:
 
     def _serve(self, call: Callable[[Connection], Any], on_answer: Callable[[Any], None]) -> None:
         answer = None
-        if self._connection.is_closed_by_peer():
-            self._connection.close()
+        self._connection.drop_if_closed_by_peer()
         while True:
             try:
                 answer = call(self._connection)

@@ -1,7 +1,6 @@
 """Where admission and outcomes differ in a worker that runs many jobs at once."""
 
 import asyncio
-from collections.abc import Callable
 
 from forkfetch._fast import Run
 from forkfetch.errors import Requeue
@@ -10,6 +9,7 @@ from forkfetch.protocol.header import Limit
 from forkfetch.protocol.limits import crash_group_limit
 from forkfetch.protocol.moves import Additions
 from forkfetch.protocol.payloads import Payload
+from forkfetch.worker import additions
 from forkfetch.worker.admission import Admission
 from forkfetch.worker.outcomes import Outcomes
 
@@ -31,10 +31,10 @@ class ConcurrentAdmission(Admission):
 
 
 class ConcurrentOutcomes(Outcomes):
-    def _wait_for_redis(self, run: Run, action: Callable[[], Additions]) -> Additions:
+    def _hand_over(self, run: Run) -> Additions:
         if run.definition is None or not run.definition.is_async:
-            return action()
-        made: Additions = run.executor.wait(asyncio.to_thread(action))
+            return additions.hand_over(run)
+        made: Additions = run.executor.wait(asyncio.to_thread(additions.hand_over, run))
         return made
 
     def raised(self, run: Run, error: BaseException, elapsed_ns: int) -> None:

@@ -135,8 +135,7 @@ class Fetcher:
                 self.succeeded.remove(succeeded[move.text]) if move.text in succeeded else self.endings.remove(move)
 
     def check_after_sleep(self) -> None:
-        if self._connection.is_closed_by_peer():
-            self._connection.close()
+        self._connection.drop_if_closed_by_peer()
 
     def end_session(self) -> None:
         self._client.close(self._connection, self._slot.table.jobs())
