@@ -32,7 +32,8 @@ end
 
 -- Some hosted servers refuse TIME in a script. A key that expires at a known moment tells the time to the millisecond.
 local function time_by_expiry(refusal)
-  if not (string.find(refusal, "nknown") or string.find(refusal, "not allowed") or string.find(refusal, "upported")) then
+  local find = string.find
+  if not (find(refusal, "nknown") or find(refusal, "not allowed") or find(refusal, "upported")) then
     error(refusal, 2) -- Such as a missing right, which can be given.
   end
   local end_text = "7258118400000" -- The year 2200.

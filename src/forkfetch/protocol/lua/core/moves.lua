@@ -16,7 +16,7 @@ local function end_instead(source, text, job, record, ending, answer)
   return answer
 end
 
--- A job that was cancelled or replaced leaves wherever it would move or start. Returns the answer, or nil for any other.
+-- A job that was cancelled or replaced leaves wherever it would move or start. Returns the answer, or else nil.
 function moves.drop_if_ended(source, text, job, record, would_run_again)
   if not record and records.has_tombstone(job) then
     if places.remove(source, text) then
@@ -28,7 +28,8 @@ function moves.drop_if_ended(source, text, job, record, would_run_again)
   end
   local newer = would_run_again and record and records.details(record).replaced_by
   if newer then
-    return end_instead(source, text, job, record, { value = "it was replaced by " .. newer, is_skipped = true }, REPLACED)
+    local ending = { value = "it was replaced by " .. newer, is_skipped = true }
+    return end_instead(source, text, job, record, ending, REPLACED)
   end
 end
 

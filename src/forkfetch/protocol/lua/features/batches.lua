@@ -78,12 +78,14 @@ function batches.enqueue_entry(entry, waiters, drops_as)
     return drops_as
   end
   options.jid, options.waiters = jid, waiters
-  local ok, owner = base.try(require("enqueueing").add, options, text, string.sub(entry, last + 1), require("places").push)
+  local rejected = string.sub(entry, last + 1)
+  local ok, owner = base.try(require("enqueueing").add, options, text, rejected, require("places").push)
   if not ok then
     endings.set_aside(text, "it could not be enqueued: " .. owner, function() end)
     return "failed"
   elseif owner ~= "" and waiters and waiters[1][1] == "callback" then
-    base.report(endings.remember_bad_job(text, "was not enqueued as a batch's callback: it is a duplicate of jid=" .. owner))
+    local what = "was not enqueued as a batch's callback: it is a duplicate of jid=" .. owner
+    base.report(endings.remember_bad_job(text, what))
   end
   return owner == "" and "in" or "skipped", jid
 end
@@ -151,8 +153,8 @@ function batches.next_position(id)
   return call("HINCRBY", $BATCH .. id, "positions", "1") - 1
 end
 
--- A chain's next step goes when nothing else of the chain is out. `step` is the position of the last step to go, so each
--- comes after what the step before it added.
+-- A chain's next step goes when nothing else of the chain is out. `step` is the position of the last step to go, so
+-- each comes after what the step before it added.
 function batches.continue_chain(id, pending)
   local list = $UNRELEASED .. about(id).token
   if pending ~= call("LLEN", list) then

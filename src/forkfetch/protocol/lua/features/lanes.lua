@@ -64,7 +64,7 @@ function lanes.take_turns(turns, most, take)
       at, most = at + 1, most - 1
     end
     local scores, score = {}, last_score(turns, band + HALF)
-    for position = math.max(at, count + 1), #round do -- The lanes that have had a turn and have more, in their new order.
+    for position = math.max(at, count + 1), #round do -- The lanes that had a turn and have more, in their new order.
       score = score + 1
       scores[#scores + 1], scores[#scores + 2] = score, round[position] -- As a score, any spelling of it will do.
     end

@@ -12,7 +12,7 @@ local function count_removals()
   return removals
 end
 
--- A list is read from its back: pushes then only repeat entries, and each removal may have pulled one behind the cursor.
+-- A list is read from its back: pushes then only repeat entries, and each removal may pull one behind the cursor.
 local function first_position(place, cursor)
   local position, removals_before = string.match(cursor, "(%d+) (%d+)")
   if position then

@@ -1,4 +1,5 @@
--- Every housekeeper tries each tick of a schedule, and the first is let through. `job` is an EnqueueOptions of enqueue.py.
+-- Every housekeeper tries each tick of a schedule, and the first is let through.
+-- `job` is an EnqueueOptions of enqueue.py.
 local base = require("base")
 local call, exact = base.call, base.exact
 local ticks = {}

@@ -25,10 +25,11 @@ end
 
 -- Some entries of a list or a sorted set, by rank. One of the wrong type has none.
 -- request  key; order, which is "list" (from the right), "earliest" or "latest"; first, a rank; count;
---          score_text, if `first` counts from the first entry that has it; after, the digest of an entry to start behind;
---          only, the digests of those to give; needles, as holds_needles takes them; kind, of a place whose entries are jobs
--- Returns  how many entries there are, or with `score_text` how many have it; whether `after` was among those read; whether
---          more follow; their bytes together; the last one read, with its digest for its text; and those to give.
+--          score_text, if `first` counts from the first entry that has it; after, the digest of an entry to start
+--          behind; only, the digests of those to give; needles, as holds_needles takes them; kind, of a place whose
+--          entries are jobs
+-- Returns  how many entries there are, or with `score_text` how many have it; whether `after` was among those read;
+--          whether more follow; their bytes together; the last one read, with its digest for its text; those to give.
 --          Each is its rank, its text, its score (nil in a list) and how many with that score come before it
 function scripts.browse(request)
   local key, order, is_list = request.key, request.order, request.order == "list"

@@ -38,8 +38,8 @@ function scripts.enqueue(request)
 end
 
 -- Move jobs, each with all that goes with it.
--- request    sources; moves, each with the position of its `source` there, from 0; guard, without which nothing changes;
---            frees, each a Frees of moves.py; history, if a move has a cut_run
+-- request    sources; moves, each with the position of its `source` there, from 0; guard, without which nothing
+--            changes; frees, each a Frees of moves.py; history, if a move has a cut_run
 -- ARGV[2..]  three for each move, as moves.lua takes them
 -- Returns    for each, an Answer of moves.py; then the problems
 function scripts.move(request)

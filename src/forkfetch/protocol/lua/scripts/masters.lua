@@ -6,7 +6,7 @@ local call, call_if_right_type, exact, whole, now = base.call, base.call_if_righ
 -- request  identity, ttl; today, a date; counts, of the jobs processed and failed so far;
 --          confirmed, the same two as of the last beat; fields, for the heartbeat's hash
 -- ARGV[2]  its registry entry
--- Returns  a signal that someone left for it (or nil), its registered sessions, and 1 if Redis had lost its entry or hash
+-- Returns  a signal that someone left for it (or nil), its sessions, and 1 if Redis had lost its entry or hash
 function scripts.heartbeat(request)
   local DAILY_TTL = "157680000"
 
@@ -144,7 +144,8 @@ function scripts.unregister(request)
   return { 1, base.problems }
 end
 
--- Take or renew the right to do what one master does for all. It lapses by itself, and is void once its owner is unregistered.
+-- Take or renew the right to do what one master does for all.
+-- It lapses by itself, and is void once its owner is unregistered.
 -- request  key; identity; seconds, of the lease
 -- Returns  the time if it is ours, else nil
 function scripts.take_lease(request)

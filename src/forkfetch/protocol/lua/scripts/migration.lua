@@ -31,9 +31,11 @@ end
 -- Take the lease, and set the format, so that no process of any release connects to data that is half migrated.
 -- Returns  the place whose list is staged, as JSON, or ""
 function scripts.begin(request)
-  local format, identity, ends, staged = call("GET", $FORMAT), unpack(call("HMGET", $MIGRATION, "identity", "ends", "place"))
+  local format = call("GET", $FORMAT)
+  local identity, ends, staged = unpack(call("HMGET", $MIGRATION, "identity", "ends", "place"))
   local is_earlier = format == $FORMAT_WHILE_MIGRATING or tonumber(format or 0) < tonumber($FORMAT_NUMBER)
-  if not is_earlier or identity and identity ~= request.identity and tonumber(ends) > base.now() or any_master_beats() then
+  if not is_earlier or identity and identity ~= request.identity and tonumber(ends) > base.now()
+    or any_master_beats() then
     return false
   end
   take_lease(request)
@@ -208,7 +210,8 @@ function convert.lock(digest)
     args, kwargs = args or "", kwargs ~= "" and kwargs or "{}"
     args = "[" .. without_cut_character(args) .. (#args < 200 and "]" or "")
     local label = cjson.encode({ name = name, type = type, args = args, kwargs = (without_cut_character(kwargs)) })
-    require("locks").take({ lock = { unique_digest = digest, ttl = lifetime >= 0 and lifetime / 1000 }, label = label }, jid)
+    local claim = { lock = { unique_digest = digest, ttl = lifetime >= 0 and lifetime / 1000 }, label = label }
+    require("locks").take(claim, jid)
   end
   base.spend("")
   call_if_right_type("ZREM", LOCKS, digest)

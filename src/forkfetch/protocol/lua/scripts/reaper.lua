@@ -1,5 +1,6 @@
--- The reaper lists the ids of all records and tombstones, strikes off each id that it finds in a place, and ends the rest.
--- With `in_redis`, the ids that it has yet to find are in the sorted set `unseen`. Otherwise they go to the housekeeper.
+-- The reaper lists the ids of all records and tombstones, strikes off each id that it finds in a place, and ends the
+-- rest. With `in_redis`, the ids that it has yet to find are in the sorted set `unseen`. Otherwise they go to the
+-- housekeeper.
 -- Two passes overlap if a master stalls past its lease, so an id's score there is when the pass that listed it `began`.
 local base, records = require("base"), require("records")
 local call, call_if_right_type, exact, whole = base.call, base.call_if_right_type, base.exact, base.whole
@@ -37,8 +38,8 @@ end
 function scripts.list_ids(request)
   local key = request.of == "records" and $RECORDS or request.of == "locks" and $LOCKS or $TOMBSTONES
   local command, ids, without_token = key == $RECORDS and "HSCAN" or "ZSCAN", {}, 0
-  local scan = call("EXISTS", key) == 1 and call_if_right_type(command, key, request.cursor, "COUNT", whole(request.count))
-    or { "0", {} }
+  local scan = call("EXISTS", key) == 1
+    and call_if_right_type(command, key, request.cursor, "COUNT", whole(request.count)) or { "0", {} }
   for at = 1, #scan[2], 2 do
     local member, record = scan[2][at], nil
     if key == $RECORDS then
@@ -106,7 +107,8 @@ function scripts.reap(request)
   while base.budget > 0 do
     local id, listed_by = ARGV[count + 2], request.began
     if request.in_redis then
-      id, listed_by = unpack(call("ZRANGEBYSCORE", $UNSEEN, "-inf", exact(request.began), "WITHSCORES", "LIMIT", "0", "1"))
+      local first = call("ZRANGEBYSCORE", $UNSEEN, "-inf", exact(request.began), "WITHSCORES", "LIMIT", "0", "1")
+      id, listed_by = first[1], first[2]
     end
     if not id then
       break

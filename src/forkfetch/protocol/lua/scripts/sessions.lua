@@ -42,7 +42,8 @@ function scripts.seal(request)
     list[3] = call("LLEN", list[1])
     held[#held + 1] = list[3] > 0 and list or nil
   end
-  return { last or false, last_fetch or false, call("HKEYS", $HOLDERS .. request.identity .. ":" .. request.session), held }
+  local holders = call("HKEYS", $HOLDERS .. request.identity .. ":" .. request.session)
+  return { last or false, last_fetch or false, holders, held }
 end
 
 -- Forget a sealed session whose lists are empty.
