@@ -7,7 +7,8 @@ from forkfetch.protocol.scripts import MODULES, SOURCES, required_by
 
 OF_LUA = """
     and break do else elseif end false for function if in local nil not or repeat return then true until while
-    ARGV KEYS assert cjson cmsgpack error ipairs math next pairs pcall redis select string table tonumber tostring type unpack
+    ARGV KEYS assert cjson cmsgpack error ipairs math next pairs pcall redis select string table tonumber
+    tostring type unpack
 """
 OF_THE_PRELUDE = "opened require scripts"
 
