@@ -143,7 +143,6 @@ class Envelope(msgspec.Struct, gc=False):
 
 class PlainEnvelope(Envelope, gc=False):
     forkfetch: None = None
-    forkfetch_batch: None = None
     result_ttl: None = None
     unique_lock: None = None
 

@@ -62,6 +62,7 @@ class Fetcher:
         self._last_queue, self._fetch_number = NO_FETCH_YET, 0
         self._unanswered_fetch: Exchange | None = None
         self._holder: str | None = None
+        self._fetch_holder = ""  # The last that a fetch made.
         self._not_yet_called: bytes | None = None  # The fetch's first job, which may have taken a start from a rate.
         self._expects_headers = False
         self._quickest_trip_ns = sys.maxsize  # Load and large fetches only add to the others.
@@ -99,7 +100,7 @@ class Fetcher:
 
     def use_fetched_permits(self) -> bool:
         self._not_yet_called = None
-        return self._holder == fetch_holder(self._fetch_number)
+        return self._holder == self._fetch_holder
 
     def keep_result(self, result: bytes) -> bool:
         return self.cursor.keep_result(result)
@@ -162,7 +163,8 @@ class Fetcher:
         if reply.jobs:
             self._last_queue, self.place = self._queues[position], self._places[position]
         if reply.admitted.startswith(ADMITTED_WITH_PERMITS):
-            self._holder, self.has_permits, self._not_yet_called = fetch_holder(number), True, reply.jobs[0]
+            self._holder = self._fetch_holder = fetch_holder(number)
+            self.has_permits, self._not_yet_called = True, reply.jobs[0]
         self._fetch_number = number
         return self.cursor.fill(reply.jobs, number, position)
 

@@ -4,13 +4,14 @@ local payloads = {}
 local PARTS = '(%x*)|([^|"\\]*)|([^|"\\]*)|([^|"\\]*)|([^"\\]*)'
 local IN_PLACE = '^{"class":"([^"\\]*)","forkfetch":"' .. PARTS .. '"'
 local LARGEST_DECODED = 65536
+local find, match = string.find, string.match
 
 local function character(digits)
   return string.char(tonumber(digits, 16))
 end
 
 local function unquoted(text)
-  return string.find(text, "%", 1, true) and string.gsub(text, "%%(%x%x)", character) or text
+  return find(text, "%", 1, true) and string.gsub(text, "%%(%x%x)", character) or text
 end
 
 local function decoded(text)
@@ -32,7 +33,7 @@ end
 
 -- The job that a payload's header describes, if the header is where header.py writes it. `limits` is still text.
 function payloads.header_in_place(text)
-  return job_from(string.match(text, IN_PLACE))
+  return job_from(match(text, IN_PLACE))
 end
 
 -- The same, wherever another program has moved the header to. Nil for a plain job.
@@ -49,7 +50,7 @@ end
 function payloads.limits(job)
   local limits = {}
   for size, per, id in string.gmatch(job.limits, "(%d+),([^,]*),([^;]*)") do
-    limits[#limits + 1] = { id = unquoted(id), size = tonumber(size), per = tonumber(per) }
+    limits[#limits + 1] = { id = unquoted(id), size = tonumber(size), per = per ~= "" and tonumber(per) or nil }
   end
   return limits
 end

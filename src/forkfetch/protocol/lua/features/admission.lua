@@ -37,44 +37,52 @@ local function is_out_of_turn(id, lane, needs)
   end
   local lanes = require("lanes")
   local lead = lanes.priority(next_lane) - lanes.priority(lane)
-  if lead ~= 0 or not needs.woken_by then
+  if lead ~= 0 or not (needs and needs.woken_by) then
     return lead >= 0
   end
   local oldest = call("ZRANGE", require("places").waiters(id, lane).key, "0", "0", "WITHSCORES")[2]
   return oldest and needs.since and tonumber(oldest) < needs.since
 end
 
--- Returns "go", "again", or the position (from 0) of a limit to wait on. `used` gets the limits whose room is taken.
-local function take_permits(needs, lane, holder, used)
+-- Returns "go", "again", or the position (from 0) of a limit to wait on.
+-- `needs` is given for a job that asks, and its `used` gets the limits whose room is taken.
+local function take_permits(wanted, lane, holder, needs)
   local limits = require("limits")
-  for _, limit in ipairs(needs.limits) do
-    if limits.has_woken[limit.id] then -- Were its room freed and taken in one step, no waiter elsewhere could get it.
+  for position = 1, #wanted do -- Were a limit's room freed and taken in one step, no waiter elsewhere could get it.
+    if limits.has_woken[wanted[position].id] then
       return "again"
     end
   end
-  for position, limit in ipairs(needs.limits) do
+  for position = 1, #wanted do
+    local limit = wanted[position]
     if not holder.has[limit.id] then
-      used[limit.id] = limits.room(limit) == 0
-      if used[limit.id] or limits.has_waiters(limit.id) and is_out_of_turn(limit.id, lane, needs) then
+      local is_full = limits.room(limit) == 0
+      if needs then
+        needs.used[limit.id] = is_full
+      end
+      if is_full or limits.has_waiters(limit.id) and is_out_of_turn(limit.id, lane, needs) then
         return position - 1
       end
     elseif limit.size < holder.has[limit.id] then -- Jobs that share a limit's name may give it different sizes.
       return "again"
     end
   end
-  for _, limit in ipairs(needs.limits) do
+  for position = 1, #wanted do
+    local limit = wanted[position]
     if not holder.has[limit.id] then
       if not limit.per then
         holder.held[#holder.held + 1], holder.has[limit.id] = limit.id, limit.size
       end
       limits.take_permit(limit, holder.name)
     end
-    used[limit.id] = true
+    if needs then
+      needs.used[limit.id] = true
+    end
   end
   return "go"
 end
 
-local function judge(list, text, needs, holder, used)
+local function judge(list, text, needs, holder)
   local job = payloads.header(text) or { token = "", jid = needs.jid, name = needs.name }
   local record, moves = records.of(job), require("moves")
   if moves.drop_if_ended(list, text, job, record, true) then
@@ -86,7 +94,7 @@ local function judge(list, text, needs, holder, used)
   if locker and locker ~= job.jid then
     return "locked"
   end
-  local verdict = needs.limits[1] and take_permits(needs, job.lane, holder, used) or "go"
+  local verdict = needs.limits[1] and take_permits(needs.limits, job.lane, holder, needs) or "go"
   if verdict ~= "go" then
     return verdict
   end
@@ -112,13 +120,13 @@ end
 
 -- A job asks to start. `ask` is an Ask of exchange.py. Returns a Verdict, or the position of a limit to wait on.
 function admission.answer(session, ask, text)
-  local list, needs, used = ask.list, ask.needs, {}
-  list.newest_first = true
+  local list, needs = ask.list, ask.needs
+  list.newest_first, needs.used = true, {}
   if not require("places").holds(list, text) then
     return "gone"
   end
-  local verdict = judge(list, text, needs, new_holder(session, ask.holder, needs.jid), used)
-  if needs.woken_by and not used[needs.woken_by] and verdict ~= "again" then
+  local verdict = judge(list, text, needs, new_holder(session, ask.holder, needs.jid))
+  if needs.woken_by and not needs.used[needs.woken_by] and verdict ~= "again" then
     require("limits").wake(needs.woken_by, 1) -- It leaves unused the room that it was woken for.
   end
   return verdict
@@ -155,11 +163,11 @@ function admission.admit_fetched(session, number, list, texts, run_in_turn)
       letter = ADMITTED
     elseif job and job.limits ~= "" and (first_line or job.token == "")
       and (not run_in_turn or position == 1 or letters[position - 1] == ADMITTED_WITH_PERMITS) then
-      local needs = { limits = payloads.limits(job) }
+      local wanted = payloads.limits(job)
       local holder = shared or new_holder(session, number .. "." .. (run_in_turn and 0 or position - 1), job.jid)
       shared = run_in_turn and holder
-      local is_too_early = run_in_turn and position > 1 and has_rate(needs.limits)
-      if not is_too_early and select(2, base.try(take_permits, needs, job.lane, holder, {})) == "go" then
+      local is_too_early = run_in_turn and position > 1 and has_rate(wanted)
+      if not is_too_early and select(2, base.try(take_permits, wanted, job.lane, holder)) == "go" then
         letter = ADMITTED_WITH_PERMITS
       end
     end

@@ -16,7 +16,8 @@ limits.has_woken = {} -- By id, the limits whose waiters this script has woken b
 function limits.room(limit)
   local permits = $PERMITS .. limit.id
   if not limit.per then
-    return math.max(limit.size - call("ZCARD", permits), 0)
+    local free = limit.size - call("ZCARD", permits)
+    return free > 0 and free or 0
   end
   call("ZREMRANGEBYSCORE", permits, "-inf", exact(base.now() - limit.per))
   local free = limit.size - call("ZCARD", permits)
@@ -27,7 +28,7 @@ end
 
 -- `holder` is the session's name, a slash and the holder's own.
 function limits.take_permit(limit, holder)
-  call("ZADD", $PERMITS .. limit.id, exact(base.now()), holder)
+  call("ZADD", $PERMITS .. limit.id, limit.per and exact(base.now()) or "0", holder)
   if limit.per then
     call("PEXPIRE", $PERMITS .. limit.id, base.milliseconds(limit.per))
     local _, opens_at = limits.room(limit)

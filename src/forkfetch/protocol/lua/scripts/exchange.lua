@@ -1,5 +1,5 @@
 -- A worker's one round trip. The path of a plain job is all here, and opens no module.
-local call = redis.call -- The one in base.lua says more in its errors, and is slower.
+local call, try_call = redis.call, redis.pcall -- The one in base.lua says more in its errors, and is slower.
 local identity, session, prefix, last_queue, number = ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
 local FIRST_QUEUE, MOST_BYTES = 11, 1048576
 local first_text = FIRST_QUEUE + ARGV[10]
@@ -27,7 +27,7 @@ local function fetch_from(queue, list, has_lanes, room)
   local jobs, count, kinds, bytes = {}, 0, room and {}, 0
   local function take_from(key, most)
     for taken = 0, most - 1 do
-      local job = redis.pcall("LMOVE", key, list, "RIGHT", "LEFT")
+      local job = try_call("LMOVE", key, list, "RIGHT", "LEFT")
       local size = job and #job or 0
       if size == 0 and job ~= "" then -- The queue is empty, or its key is no list, which the housekeeper reports.
         if job and not string.find(job.err, "^WRONGTYPE") then
