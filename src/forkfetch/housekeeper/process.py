@@ -35,7 +35,7 @@ class Housekeeper:
         self.max_dead = app._registry.max_dead
         self.schedules = Schedules(app._client, context.queues.names)
         self.chores: dict[str, Reaper | LimitChanges | KeyTypes] = {
-            "reaping lost jobs": Reaper(context.settings, context.identity, self.master_state),
+            "reaping lost jobs": Reaper(context.settings, context.identity, context.shared),
             "following changes of limits": LimitChanges(app._registry, context.settings.heartbeat_ttl),
             "checking the keys": KeyTypes(context.queues.names),
         }

@@ -10,7 +10,9 @@ from forkfetch.protocol.places import Place
 from forkfetch.protocol.reaping import Lost, Unseen
 from forkfetch.redis import Connection
 from forkfetch.system.settings import Settings
-from forkfetch.system.shared_state import MasterState
+from forkfetch.system.shared_state import Outcome, SharedState
+
+_PAUSE_PER_STEP = 19  # In the step's own time, while jobs are ending. They then keep nearly all of Redis.
 
 
 def _stages(connection: Connection) -> Iterator[Iterable[Place]]:
@@ -45,10 +47,11 @@ def reap_pass(connection: Connection, began: float, count: int, *, in_redis: boo
 
 
 class Reaper:
-    def __init__(self, settings: Settings, identity: str, master_state: MasterState) -> None:
+    def __init__(self, settings: Settings, identity: str, shared: SharedState) -> None:
         self.settings = settings
         self.identity = identity
-        self.master_state = master_state
+        self.shared = shared
+        self.jobs_ended = 0
         self.due_at = math.inf if settings.reaper == "none" else 0.0  # Monotonic.
         self.run_ends: float | None = None
         self.steps: Iterator[list[Lost]] | None = None
@@ -66,6 +69,7 @@ class Reaper:
             self.steps = self.steps or reap_pass(connection, began, settings.reaper_count, in_redis=in_redis)
         steps, self.steps = self.steps, None  # An error ends a pass, and the next step starts another.
         run_ends, self.run_ends = self.run_ends, None
+        began_step = time.monotonic()
         lost = next(steps or iter(()), None)
         if lost is None:
             return self._rest()
@@ -74,8 +78,13 @@ class Reaper:
         if time.monotonic() > run_ends:
             log.debug("The reaper ran out of time, and will carry on in its next run.")
             return self._rest()
-        self.run_ends = run_ends
+        pause = _PAUSE_PER_STEP * (time.monotonic() - began_step) if self._are_jobs_ending() else 0
+        self.due_at, self.run_ends = time.monotonic() + pause, run_ends + pause
         return None
+
+    def _are_jobs_ending(self) -> bool:
+        before, self.jobs_ended = self.jobs_ended, sum(slot.metrics.total(*Outcome) for slot in self.shared.slots)
+        return self.jobs_ended > before
 
     def _rest(self) -> None:
         self.due_at = time.monotonic() + self.settings.reaper_interval
@@ -84,5 +93,5 @@ class Reaper:
         for jid, name, held_lock in lost:
             log.warning("Ended %s jid=%s as cancelled: something other than forkfetch took it from Redis.", name, jid)
             if held_lock:
-                self.master_state.reaped_locks += 1
+                self.shared.master_state.reaped_locks += 1
                 log.info("Freed the unique lock of %s jid=%s, whose job is gone.", name, jid)
