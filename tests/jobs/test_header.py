@@ -20,7 +20,7 @@ READER = """
 function scripts.read()
   local payloads, limits = require("payloads"), {}
   local job = payloads.header(ARGV[2])
-  for at, limit in ipairs(job and payloads.limits(job) or {}) do
+  for at, limit in ipairs(job and payloads.limits(job.limits) or {}) do
     limits[at] = { limit.id, limit.size, limit.per and string.format("%.17g", limit.per) or "" }
   end
   local is_in_place = payloads.header_in_place(ARGV[2]) and 1 or 0

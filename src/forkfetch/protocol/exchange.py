@@ -69,7 +69,7 @@ class Settled(NamedTuple):
     moves: Sequence[Move]
 
 
-class Fetch(NamedTuple):
+class Fetch(msgspec.Struct, frozen=True, gc=False):
     """Up to `most` jobs, from the first of the queues in `order` that has any, onto the list with that `prefix`."""
 
     prefix: bytes

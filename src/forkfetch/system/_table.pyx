@@ -36,20 +36,25 @@ def table_bytes(Py_ssize_t rows):
     return sizeof(Summary) + rows * (sizeof(int64_t) + sizeof(Entry) + BYTES_PER_ROW)
 
 
+cdef inline uint64_t mixed(uint64_t word) noexcept:
+    word *= <uint64_t>0x9E3779B97F4A7C15ULL
+    return word ^ word >> 32
+
+
 cpdef int64_t hash_of(bytes text) noexcept:
     """What the table knows a job by. It may be quick rather than strong, since `fill` takes no two that are alike."""
     cdef const char *chars = text
-    cdef uint64_t mixed = len(text), word
+    cdef uint64_t first = len(text), second = 0  # Two, since the processor can then mix both at once.
+    cdef uint64_t words[2]
     cdef Py_ssize_t at
-    for at in range(0, len(text), 8):
-        word = 0
-        if at + 8 <= len(text):
-            memcpy(&word, chars + at, 8)
+    for at in range(0, len(text), 16):
+        if at + 16 <= len(text):
+            memcpy(words, chars + at, 16)
         else:
-            memcpy(&word, chars + at, len(text) - at)
-        mixed = (mixed ^ word) * <uint64_t>0x9E3779B97F4A7C15ULL
-        mixed ^= mixed >> 32
-    return <int64_t>mixed
+            memset(words, 0, 16)
+            memcpy(words, chars + at, len(text) - at)
+        first, second = mixed(first ^ words[0]), mixed(second ^ words[1])
+    return <int64_t>mixed(mixed(first) ^ second)
 
 
 cdef inline int64_t state(int64_t serial, Mark mark) noexcept:

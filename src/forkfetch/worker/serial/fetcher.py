@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from random import Random
+from typing import Any
 
 from forkfetch.protocol import exchange, moves, policy
 from forkfetch.protocol.exchange import (
@@ -185,17 +186,15 @@ class Fetcher:
     ) -> Exchange:
         succeeded = self.succeeded[:]  # Another thread may be acknowledging them.
         is_all_done = 0 < len(self.done) + len(succeeded) == self._slot.table.count and self._last_queue != NO_FETCH_YET
-        settled = Settled(self.place, () if is_all_done else self.done, succeeded, [*self.endings, *made])
-        holder, unused = self._holder, self._not_yet_called
-        sent = self._client.next_exchange(
-            self._last_queue,
-            fetch,
-            is_all_done=is_all_done,
-            refunds=[Refund.of_fetched(holder, unused)] if holder and unused else (),
-            asks=asks,
-            frees=[holder] if holder and not unused else (),
-            settled=[settled] if any(settled[1:]) else (),
-        )
+        parts: dict[str, Any] = {"asks": asks} if asks else {}
+        if self._holder and self._not_yet_called:
+            parts["refunds"] = [Refund.of_fetched(self._holder, self._not_yet_called)]
+        elif self._holder:
+            parts["frees"] = [self._holder]
+        done = () if is_all_done else self.done
+        if done or succeeded or self.endings or made:
+            parts["settled"] = [Settled(self.place, done, succeeded, [*self.endings, *made])]
+        sent = self._client.next_exchange(self._last_queue, fetch, is_all_done=is_all_done, **parts)
         self._forget_unsent()
         return sent
 

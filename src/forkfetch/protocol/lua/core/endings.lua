@@ -82,7 +82,8 @@ local function settle(job, record, text, ending)
       store_result(record, details, ending)
     end
     for at = 1, details.waiters and #details.waiters or 0 do
-      table.insert(endings.to_wake, { waiter = details.waiters[at], jid = record.jid, details = details, ending = ending })
+      table.insert(endings.to_wake, { waiter = details.waiters[at], jid = record.jid, details = details,
+        status = ending.status, value = ending.value, is_skipped = ending.is_skipped })
     end
   end
   if text and (ending.finish_hooks or is_in_use($FINISH_HOOKS)) then
@@ -108,11 +109,11 @@ end
 
 -- For jobs that have a token, with few commands for them all. A job whose record is gone has ended already.
 function endings.succeed_each(jids, tokens, results, queue)
-  local ended, has_hooks = {}, is_in_use($FINISH_HOOKS)
+  local ended, ending, has_hooks = {}, { status = "succeeded", queue = queue }, is_in_use($FINISH_HOOKS)
   for at, record in ipairs(records.of_each(jids, tokens)) do
     if record and results[at] then
       local text = has_hooks and records.payload(record)
-      local ending = { status = "succeeded", value = results[at], queue = queue }
+      ending.value = results[at]
       settle(text and payloads.job(text) or record, record, text, ending)
       ended[#ended + 1] = record
     end

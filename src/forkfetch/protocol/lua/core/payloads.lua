@@ -23,17 +23,24 @@ local function string_or_nil(value)
   return type(value) == "string" and value or nil
 end
 
-local function job_from(name, token, jid, lane, flags, limits)
-  if not token then
-    return nil
+local function read_parts(name, token, jid, lane, flags, limits)
+  if token then
+    lane = lane ~= "" and lane ~= $PLAIN_LANE and match(lane, "^%-?%d%d?%d?:[%w%%._~-]*$$") or nil
+    return token, unquoted(jid), lane, flags, limits, name
   end
-  lane = lane ~= "" and lane ~= $PLAIN_LANE and string.match(lane, "^%-?%d%d?%d?:[%w%%._~-]*$$") or nil
-  return { name = name, token = token, jid = unquoted(jid), lane = lane, flags = flags, limits = limits }
 end
 
--- The job that a payload's header describes, if the header is where header.py writes it. `limits` is still text.
+local function job_from(token, jid, lane, flags, limits, name)
+  return token and { name = name, token = token, jid = jid, lane = lane, flags = flags, limits = limits }
+end
+
+-- The parts of a payload's header and then its name, if the header is where header.py writes it. `limits` is text.
+function payloads.parts_in_place(text)
+  return read_parts(match(text, IN_PLACE))
+end
+
 function payloads.header_in_place(text)
-  return job_from(match(text, IN_PLACE))
+  return job_from(payloads.parts_in_place(text))
 end
 
 -- The same, wherever another program has moved the header to. Nil for a plain job.
@@ -43,13 +50,14 @@ function payloads.header(text)
     return job
   end
   local fields = decoded(text)
-  return job_from(string_or_nil(fields.class), string.match(string_or_nil(fields.forkfetch) or "", "^" .. PARTS .. "$$"))
+  local header = string_or_nil(fields.forkfetch) or ""
+  return job_from(read_parts(string_or_nil(fields.class), match(header, "^" .. PARTS .. "$$")))
 end
 
 -- Each limit has an `id` and a `size`, and a rate also has `per`.
-function payloads.limits(job)
+function payloads.limits(text)
   local limits = {}
-  for size, per, id in string.gmatch(job.limits, "(%d+),([^,]*),([^;]*)") do
+  for size, per, id in string.gmatch(text, "(%d+),([^,]*),([^;]*)") do
     limits[#limits + 1] = { id = unquoted(id), size = tonumber(size), per = per ~= "" and tonumber(per) or nil }
   end
   return limits

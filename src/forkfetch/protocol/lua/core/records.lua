@@ -8,15 +8,10 @@ local records = {}
 local STATE_IN = { schedule = "scheduled", retry = "retrying", queue = "queued", waiting = "queued",
   suspects = "queued", working = "running", dead = "dead" }
 
-local last_rest, last_parts = nil, {} -- The jobs that end together mostly share all but their tokens.
 local function parse(jid, text)
-  local space = text and find(text, " ", 1, true)
-  local rest = space and sub(text, space + 1)
-  if rest ~= last_rest then
-    last_rest, last_parts = rest, { string.match(rest or "", "^(%S*) ([^\n]*)\n(%a+) (.*)") }
-  end
-  return last_parts[1] and { jid = jid, token = sub(text, 1, space - 1), lock = last_parts[1], details = last_parts[2],
-    state = last_parts[3], whereabouts = last_parts[4] }
+  local token, lock, details, state, rest = string.match(text or "", "^(%x*) (%S*) ([^\n]*)\n(%a+) ()")
+  return token and { jid = jid, token = token, lock = lock, details = details, state = state,
+    whereabouts = sub(text, rest) }
 end
 
 local function written(record)
@@ -37,26 +32,34 @@ function records.of(job)
   return record and record.token == job.token and record or nil
 end
 
-local function texts_of(jids)
-  return jids[1] and call_if_right_type("HMGET", $RECORDS, unpack(jids)) or {}
+-- The texts of many jobs' records, in one command. A job with no record has `false`.
+local function texts_of(jids, tokens)
+  local texts = jids[1] and call_if_right_type("HMGET", $RECORDS, unpack(jids)) or {}
+  for at = 1, #texts do
+    texts[at] = texts[at] and find(texts[at], tokens[at], 1, true) == 1 and texts[at]
+  end
+  return texts
 end
 
--- The same for many jobs, in one command. A job with no record has `false`.
+-- What an ending needs of each: its jid, lock and details. Jobs that end together mostly differ only in their tokens.
 function records.of_each(jids, tokens)
-  local found = texts_of(jids)
+  local found, last, last_rest = texts_of(jids, tokens), nil, nil
   for at = 1, #found do
-    local record = parse(jids[at], found[at])
-    found[at] = record and record.token == tokens[at] and record or false
+    local text, after_token = found[at], #tokens[at] + 1
+    if text and not (last and find(text, last_rest, after_token, true) == after_token) then
+      last, last_rest = parse(jids[at], text), sub(text, after_token)
+    end
+    found[at] = text and last and { jid = jids[at], lock = last.lock, details = last.details } or false
   end
   return found
 end
 
 -- A fetch changes only the second line of a record, so it parses none. A dead job's record is left out.
 function records.first_lines(jids, tokens)
-  local found = texts_of(jids)
+  local found = texts_of(jids, tokens)
   for at = 1, #found do
     local text = found[at]
-    local newline = text and find(text, tokens[at], 1, true) == 1 and find(text, "\n", 1, true)
+    local newline = text and find(text, "\n", 1, true)
     found[at] = newline and sub(text, newline + 1, newline + 4) ~= "dead" and sub(text, 1, newline)
   end
   return found
@@ -152,14 +155,16 @@ function records.move(record, place, text)
   end
 end
 
--- The same for the jobs of a fetch, in one command. `fields` has each jid and then its record's first line.
-function records.move_fetched(fields, list)
-  local moved = put_in({}, list)
+-- The same in one command, for those jobs of a fetch that have a first line.
+function records.move_fetched(jids, first_lines, list)
+  local moved, fields, count = put_in({}, list), {}, 0
   local second_line = moved.state .. " " .. moved.whereabouts
-  for at = 2, #fields, 2 do
-    fields[at] = fields[at] .. second_line
+  for at = 1, #jids do
+    if first_lines[at] then
+      fields[count + 1], fields[count + 2], count = jids[at], first_lines[at] .. second_line, count + 2
+    end
   end
-  if fields[1] then
+  if count > 0 then
     call("HSET", $RECORDS, unpack(fields))
   end
 end

@@ -8,7 +8,7 @@ local function wake(woken)
     base.call("RPUSH", $ENDED .. woken.jid, "1")
     base.call("PEXPIRE", $ENDED .. woken.jid, base.milliseconds(woken.details.ttl or 1))
   elseif kind == "member" then
-    require("batches").end_member(batch, woken.jid, woken.details.name, woken.ending)
+    require("batches").end_member(batch, woken.jid, woken.details.name, woken)
   elseif kind == "callback" then
     require("batches").let_lapse(batch)
   end

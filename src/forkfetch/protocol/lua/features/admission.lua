@@ -140,44 +140,44 @@ local function has_rate(limits)
   end
 end
 
+-- Jobs that run one after another share a holder. A rate counts starts, so only the first of those can use one.
+local shared_holder
+local function take_permits_at_fetch(session, number, position, job, run_in_turn)
+  local holder = shared_holder or new_holder(session, number .. "." .. (run_in_turn and 0 or position - 1), job.jid)
+  shared_holder = run_in_turn and holder
+  local is_too_early = run_in_turn and position > 1 and has_rate(job.limits)
+  return not is_too_early and select(2, base.try(take_permits, job.limits, job.lane, holder)) == "go"
+end
+
 -- Admit the jobs of a fetch by their headers, which spares each a round trip. Returns a letter for each job.
--- Jobs that run one after another share a holder. A rate counts starts, so only the first of those can use one. The
--- worker frees the holder's permits before any job that has none of them, so no job after that one takes any.
 function admission.admit_fetched(session, number, list, texts, run_in_turn)
-  local jobs, jids, tokens = {}, {}, {}
-  for position, text in ipairs(texts) do
-    local job = payloads.header_in_place(text)
-    jobs[position] = job and (job.flags == "" or not string.find(job.flags, "?", 1, true)) and job or false
-    if jobs[position] and job.token ~= "" then
-      jids[#jids + 1], tokens[#jids + 1] = job.jid, job.token
+  local jids, tokens, record_at, limited = {}, {}, {}, {}
+  for position = 1, #texts do
+    local token, jid, lane, flags, limits = payloads.parts_in_place(texts[position])
+    if token and (flags == "" or not string.find(flags, "?", 1, true)) then
+      if token ~= "" then
+        local at = #jids + 1
+        jids[at], tokens[at], record_at[position] = jid, token, at
+      end
+      limited[position] = limits ~= "" and { jid = jid, lane = lane, limits = payloads.limits(limits) } or nil
     end
   end
 
-  local first_lines, lines_read, letters, running, shared = records.first_lines(jids, tokens), 0, {}, {}, nil
-  for position, job in ipairs(jobs) do
-    local letter, first_line = NOT_ADMITTED, nil
-    if job and job.token ~= "" then
-      lines_read, first_line = lines_read + 1, first_lines[lines_read + 1]
+  local first_lines, letters = records.first_lines(jids, tokens), {}
+  for position = 1, #texts do
+    local at, job = record_at[position], limited[position]
+    local is_admitted = at and first_lines[at] or not at and job
+    if is_admitted and job then -- A worker frees a shared holder's permits before any job that has none of them.
+      is_admitted = (not run_in_turn or position == 1 or letters[position - 1] == ADMITTED_WITH_PERMITS)
+        and take_permits_at_fetch(session, number, position, job, run_in_turn)
     end
-    if first_line and job.limits == "" then
-      letter = ADMITTED
-    elseif job and job.limits ~= "" and (first_line or job.token == "")
-      and (not run_in_turn or position == 1 or letters[position - 1] == ADMITTED_WITH_PERMITS) then
-      local wanted = payloads.limits(job)
-      local holder = shared or new_holder(session, number .. "." .. (run_in_turn and 0 or position - 1), job.jid)
-      shared = run_in_turn and holder
-      local is_too_early = run_in_turn and position > 1 and has_rate(wanted)
-      if not is_too_early and select(2, base.try(take_permits, wanted, job.lane, holder)) == "go" then
-        letter = ADMITTED_WITH_PERMITS
-      end
+    letters[position] = not is_admitted and NOT_ADMITTED or job and ADMITTED_WITH_PERMITS or ADMITTED
+    if at and not is_admitted then
+      first_lines[at] = false
     end
-    if first_line and letter ~= NOT_ADMITTED then
-      running[#running + 1], running[#running + 2] = job.jid, first_line
-    end
-    letters[position] = letter
   end
   admission.register_holders(session)
-  records.move_fetched(running, list)
+  records.move_fetched(jids, first_lines, list)
   return table.concat(letters)
 end
 
