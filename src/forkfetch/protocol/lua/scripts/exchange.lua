@@ -22,46 +22,47 @@ local function kind_of(text)
   return kind
 end
 
--- Returns the jobs, oldest first, and their kinds. With `room`, it stops at a job of a kind that has none left.
-local function fetch_from(queue, list, has_lanes, room)
-  local jobs, count, kinds, bytes = {}, 0, room and {}, 0
-  local function take_from(key, most)
-    for taken = 0, most - 1 do
-      local job = try_call("LMOVE", key, list, "RIGHT", "LEFT")
-      local size = job and #job or 0
-      if size == 0 and job ~= "" then -- The queue is empty, or its key is no list, which the housekeeper reports.
-        if job and not string.find(job.err, "^WRONGTYPE") then
-          error(job.err)
-        end
-        return taken, true
-      elseif size > $LARGEST_FETCHED then
-        return taken + 1, false, job
-      elseif room then
-        local kind = kind_of(job)
-        if room[kind] == 0 then
-          call("LMOVE", list, key, "LEFT", "RIGHT")
-          return taken, false
-        end
-        room[kind], kinds[count + 1] = room[kind] - 1, kind
+-- Add up to `most` jobs from one list to `jobs`, which have so many `bytes`. With `room`, it stops at a job of a kind
+-- that has none left. Returns the bytes, which are MOST_BYTES or more if the fetch must stop; then any oversized job.
+local function take_from(key, most, list, jobs, bytes, room, kinds)
+  for count = #jobs + 1, #jobs + most do
+    local job = try_call("LMOVE", key, list, "RIGHT", "LEFT")
+    local size = job and #job or 0
+    if size == 0 and job ~= "" then -- The queue is empty, or its key is no list, which the housekeeper reports.
+      if job and not string.find(job.err, "^WRONGTYPE") then
+        error(job.err)
       end
-      count, bytes = count + 1, bytes + size
-      jobs[count] = job
-      if bytes >= MOST_BYTES then
-        return taken + 1, false
+      break
+    elseif size > $LARGEST_FETCHED then
+      return MOST_BYTES, job
+    elseif room then
+      local kind = kind_of(job)
+      if room[kind] == 0 then
+        call("LMOVE", list, key, "LEFT", "RIGHT")
+        return MOST_BYTES
       end
+      room[kind], kinds[count] = room[kind] - 1, kind
     end
-    return most, true
+    jobs[count], bytes = job, bytes + size
+    if bytes >= MOST_BYTES then
+      break
+    end
   end
+  return bytes
+end
 
-  local most, oversized = tonumber(ARGV[7]), nil
+-- Returns the jobs, oldest first, and their kinds.
+local function fetch_from(queue, list, has_lanes, room)
+  local jobs, kinds, most, bytes, oversized = {}, room and {}, tonumber(ARGV[7]), 0, nil
   if has_lanes then
     require("lanes").fetch(queue, most, function(key, wanted)
-      local taken, goes_on
-      taken, goes_on, oversized = take_from(key, wanted)
-      return taken, goes_on
+      local before = #jobs
+      bytes, oversized = take_from(key, wanted, list, jobs, bytes, room, kinds)
+      return #jobs - before + (oversized and 1 or 0), bytes < MOST_BYTES
     end)
   else
-    oversized = select(3, take_from(($FETCHED_FROM == "" and $QUEUE or $FETCHED_FROM) .. queue, most))
+    local key = ($FETCHED_FROM == "" and $QUEUE or $FETCHED_FROM) .. queue
+    bytes, oversized = take_from(key, most, list, jobs, 0, room, kinds)
   end
   if oversized then
     require("moves").bury_oversized(list, oversized, $MAX_BYTES)
