@@ -12,7 +12,7 @@ _ENDINGS = "protocol/lua/core/endings.lua"
 
 # For each mutant: a file of the package, text that occurs once in it, and what replaces that.
 MUTANTS = {
-    "ack-before-running": [(_EXCHANGE, "jobs[count] = job", 'jobs[count] = job call("LREM", list, "1", job)')],
+    "ack-before-running": [(_EXCHANGE, "jobs[count], bytes =", 'call("LREM", list, "1", job) jobs[count], bytes =')],
     # The originals stay on their working list until that is deleted.
     "requeue-by-copying": [
         ("protocol/lua/core/moves.lua", "has_left = take_out(", 'has_left = move.to == "front" or take_out('),

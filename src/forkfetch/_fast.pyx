@@ -4,7 +4,7 @@
 cimport cython
 from cpython.contextvars cimport PyContext_CopyCurrent, PyContext_Enter, PyContext_Exit, PyContextVar_Set
 from libc.stdint cimport int64_t
-from libc.string cimport strchr, strncmp
+from libc.string cimport memcmp, strchr
 
 from forkfetch.protocol._depth cimport nested_past
 from forkfetch.system._atomics cimport load
@@ -31,9 +31,10 @@ cdef extern from "<pthread.h>":
 
 cdef extern from *:
     """
+    #include <structmember.h>
     #define ff_may_await(o) (PyGen_Check(o) || (Py_TYPE(o)->tp_as_async && Py_TYPE(o)->tp_as_async->am_await))
     #define ff_is_lazy(o) (PyGen_Check(o) || PyCoro_CheckExact(o) || PyAsyncGen_CheckExact(o) || PyFunction_Check(o))
-    #define ff_read_field(field, o) Py_TYPE(field)->tp_descr_get(field, o, NULL)
+    #define ff_read_field(field, o) PyMember_GetOne((const char *)o, ((PyMemberDescrObject *)field)->d_member)
     """
     bint may_await "ff_may_await"(object value)  # Spares nearly every result the slower isawaitable.
     bint is_lazy "ff_is_lazy"(object value)
@@ -62,7 +63,9 @@ pthread_atfork(NULL, NULL, count_fork)
 cdef bint has_header_in_place(bytes text) noexcept:
     """It only chooses the decoder. One that is wrong fails, and the payload is then read the long way."""
     cdef const char *name_end = strchr(<const char *>text + 10, b'"') if len(text) > 10 else NULL
-    return name_end != NULL and strncmp(name_end, b'","forkfetch":"', 15) == 0
+    if name_end == NULL or <const char *>text + len(text) - name_end < 15:
+        return False
+    return memcmp(name_end, <const char *>b'","forkfetch":"', 15) == 0
 
 
 cpdef int64_t next_fetch_size(int64_t size, int64_t ran, int64_t elapsed_ns, int64_t span_ns, int64_t most) noexcept:
@@ -286,6 +289,8 @@ cdef class Executor:
 
     cdef Row row
     cdef dict plans
+    cdef str last_name
+    cdef Plan last_plan
     cdef object admission
     cdef double default_timeout
     cdef Py_ssize_t max_bytes, max_nesting
@@ -372,9 +377,9 @@ cdef class Executor:
             run.args_text, run.kwargs_texts = read_field(ARGS, envelope), read_field(KWARGS, envelope)
             if is_headed:
                 header, run.result_ttl = read_field(HEADER, envelope), read_field(RESULT_TTL, envelope)
-        run.plan = self.plans.get(name)
-        if run.plan is None and (name in self.registry.jobs or name == HOOK_JOB):
-            run.plan = self.plans[name] = self.plan_for(name)
+        if self.last_plan is None or <str>name != self.last_name:  # Comparing the name is quicker than hashing it.
+            self.last_name, self.last_plan = name, self.plans.get(name) or self.new_plan(name)
+        run.plan = self.last_plan
         if header is not None:
             self.read_header(run, header)
         if run.plan is not None and run.plan.has_options:
@@ -390,11 +395,14 @@ cdef class Executor:
                 run.plan = run.plan.async_form
         run.has_options |= bool(run.token or run.header_limits or run.result_ttl)
 
-    cdef Plan plan_for(self, name):
-        registry = self.registry
+    cdef Plan new_plan(self, name):
+        """None for a job that the app lacks."""
+        registry, timeout = self.registry, self.default_timeout
         if name == HOOK_JOB:
-            return Plan(hook_jobs.definition_for(registry), registry.around_on_finish, self.default_timeout, False)
-        return Plan(registry.jobs[name], registry.middleware, self.default_timeout, bool(registry.on_finish))
+            self.plans[name] = Plan(hook_jobs.definition_for(registry), registry.around_on_finish, timeout, False)
+        elif name in registry.jobs:
+            self.plans[name] = Plan(registry.jobs[name], registry.middleware, timeout, bool(registry.on_finish))
+        return self.plans.get(name)
 
     cpdef decode(self, Run run):
         try:

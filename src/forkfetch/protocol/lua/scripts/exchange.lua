@@ -113,77 +113,6 @@ local function fetch(room)
   return {}, 0
 end
 
-local next_text = first_text
-local function take_text()
-  next_text = next_text + 1
-  return ARGV[next_text - 1]
-end
-
-local function answer_asks(asks, reply)
-  local admission, name = require("admission"), identity .. ":" .. session
-  reply.verdicts = {}
-  for position, ask in ipairs(asks) do
-    local ok, verdict = require("base").try(admission.answer, name, ask, ask.text)
-    reply.verdicts[position] = ok and verdict or { failure = verdict }
-    if verdict == "gone" and last_queue == "" then
-      unregister_if_empty(ask.list.key)
-    end
-  end
-  admission.register_holders(name)
-end
-
-local function settle(group, reply, is_deleted)
-  local list, results = group.list, {}
-  for _ = 1, group.done or 0 do
-    call("LREM", list.key, "-1", take_text())
-  end
-  if group.jids then
-    for at = 1, #group.jids do -- A job that has been taken from the list is not this worker's to end.
-      local result = take_text()
-      results[at] = (is_deleted or call("LREM", list.key, "-1", take_text()) == 1) and result
-    end
-    local endings = require("endings")
-    endings.succeed_each(group.jids, group.tokens, results, list.queue)
-    if endings.to_wake[1] then
-      require("waiters").wake_all()
-    end
-  end
-  for _, move in ipairs(group.moves or {}) do
-    reply.answers = reply.answers or {}
-    table.insert(reply.answers, require("moves").make(list, move, take_text(), take_text(), take_text()))
-  end
-  if last_queue == "" then
-    unregister_if_empty(list.key)
-  end
-end
-
-local function carry_out(request, reply, is_deleted)
-  local name = identity .. ":" .. session
-  for _, ask in ipairs(request.asks or {}) do
-    ask.text = take_text()
-  end
-  for _, refund in ipairs(request.refunds or {}) do
-    local limits = require("limits")
-    limits.free(name, { refund.holder })
-    for _, id in ipairs(refund.rates or {}) do
-      limits.free_permit(id, name .. "/" .. refund.holder)
-    end
-  end
-  -- Jobs that run side by side ask before any permit is freed, or they would always have to ask again.
-  if request.asks and last_queue == "" then
-    answer_asks(request.asks, reply)
-  end
-  if request.frees then -- Before the moves, so that a job which goes back lands ahead of the waiter woken.
-    require("limits").free(name, request.frees)
-  end
-  for _, group in ipairs(request.settled or {}) do
-    settle(group, reply, is_deleted)
-  end
-  if request.asks and last_queue ~= "" then
-    answer_asks(request.asks, reply)
-  end
-end
-
 local function repeated(source, count, reply)
   local jobs = {}
   if count ~= "0" then
@@ -200,9 +129,10 @@ end
 -- request      a Request of exchange.py
 -- ARGV[2..4]   the master's identity; the session; the prefix of the working lists to fetch onto
 -- ARGV[5]      for a worker that runs one job at a time, the queue of its last fetch, or a space before the first
--- ARGV[6..10]  the exchange's number; the most jobs to fetch; "1" if the fetch is to admit them; "all done" if every job
---              of that last fetch has succeeded; how many queues
--- then         the queues, in the order to try them; then the text of each job that asks; then the texts of each of `settled`
+-- ARGV[6..10]  the exchange's number; the most jobs to fetch; "1" if the fetch is to admit them; "all done" if every
+--              job of that last fetch has succeeded; how many queues
+-- then         the queues, in the order to try them; the text of each job that asks; and for each of `settled`, the
+--              texts that are done, each success's result and (unless all are done) its text, and three for each move
 -- Returns      the jobs fetched, oldest first, and then a Reply of exchange.py, or just its source if that is all;
 --              or nil if the session must be opened again
 -- Invariant    a number is acted on once, and only straight after the one before it
@@ -220,18 +150,22 @@ function scripts.exchange(request)
     return false
   end
 
-  local last_list, is_deleted, fetches = prefix .. last_queue, ARGV[9] == "all done", first_text > FIRST_QUEUE
+  local last_list, is_all_done, has_request = prefix .. last_queue, ARGV[9] == "all done", next(request)
   -- Only a fetch adds to that list, and the number shows that there has been no other. A full Redis lets a script
   -- write once it has removed something, or nothing.
-  call("DEL", is_deleted and last_list or KEYS[1])
+  call("DEL", is_all_done and not has_request and last_list or KEYS[1])
   call("HSET", sessions, session, last .. " " .. last_fetch .. " failed") -- Which stands if this script stops part way.
   local reply, jobs, source, kinds = {}, {}, 0, nil
-  if next(request) then
-    carry_out(request, reply, is_deleted)
+  if has_request then
+    require("settling").carry_out(request, reply, { name = identity .. ":" .. session, runs_in_turn = last_queue ~= "",
+      is_all_done = is_all_done, unregister_if_empty = unregister_if_empty, arguments = ARGV, first_text = first_text })
+    if is_all_done then -- Only now, so that a clean-up finds the jobs if their endings have failed.
+      call("DEL", last_list)
+    end
   end
 
-  if fetches then
-    for _ = 1, last_queue ~= "" and not is_deleted and call("LLEN", last_list) or 0 do -- They have not started.
+  if first_text > FIRST_QUEUE then
+    for _ = 1, last_queue ~= "" and not is_all_done and call("LLEN", last_list) or 0 do -- They have not started.
       require("moves").give_back_newest({ kind = "working", key = last_list, queue = last_queue })
     end
     jobs, source, kinds = fetch(request.room)
@@ -241,7 +175,8 @@ function scripts.exchange(request)
     if string.find(jobs[at], '^{"class":"[^"]*","forkfetch":') then
       local queue = ARGV[FIRST_QUEUE + source]
       local list = { kind = "working", key = prefix .. queue, queue = queue }
-      reply.admitted = require("admission").admit_fetched(identity .. ":" .. session, number, list, jobs, last_queue ~= "")
+      local name = identity .. ":" .. session
+      reply.admitted = require("admission").admit_fetched(name, number, list, jobs, last_queue ~= "")
       break
     end
   end
