@@ -10,7 +10,8 @@ TEXTS = """
     key list id jid digest identity payload text queue name status value holder token record ended permits heartbeat
     session sessions lease lifetime entry worker format type unique_digest hash DAILY_TTL DELETED UNSEEN_SECONDS
     job command work member cursor FILL_SECONDS members_key results_key expression tz version turns lane from plain
-    count_as state field message owner hooks new last_list end_text depth_text total_text position_text score_text
+    count_as state field message owner hooks new last_list
+    end_text expiry_text depth_text total_text position_text score_text
     outer checkpoint ends withdrawn_as note old score CHECKPOINTS INDEX LOCKS WITHDRAWN
 """
 IS_TEXT = re.compile(

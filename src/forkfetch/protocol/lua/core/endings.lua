@@ -58,14 +58,14 @@ function endings.enqueue_hook_job(job, text, ending)
   end
 end
 
-local last_details, last_status, last_head, last_expiry -- The jobs that end together mostly share these.
+local last_details, last_status, last_head, expiry_text -- The jobs that end together mostly share these.
 local function store_result(record, details, ending)
   if details ~= last_details or ending.status ~= last_status then
     last_details, last_status = details, ending.status
     last_head = cjson.encode({ ending.status, details.name }) .. "\n"
-    last_expiry = base.whole(math.ceil(1000 * (base.now() + details.ttl)))
+    expiry_text = base.whole(math.ceil(1000 * (base.now() + details.ttl)))
   end
-  redis.call("SET", $RESULT .. record.jid, last_head .. ending.value, "PXAT", last_expiry)
+  redis.call("SET", $RESULT .. record.jid, last_head .. ending.value, "PXAT", expiry_text)
   if details.has_notes then
     call("PEXPIRE", $NOTES .. record.jid, base.milliseconds(details.ttl))
   end
