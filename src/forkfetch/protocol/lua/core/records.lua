@@ -15,7 +15,8 @@ local function parse(jid, text)
 end
 
 local function written(record)
-  return record.token .. " " .. record.lock .. " " .. record.details .. "\n" .. record.state .. " " .. record.whereabouts
+  return record.token .. " " .. record.lock .. " " .. record.details .. "\n"
+    .. record.state .. " " .. record.whereabouts
 end
 
 local function write(record)
