@@ -72,7 +72,7 @@ MUTANTS = {
             '  write(put_in(record, place)) if place.kind == "retry" then call("DEL", $CHECKPOINT .. record.jid) end',
         ),
     ],
-    "replaced-run-stores": [(_JOBS, 'not call("LPOS", list.key, text)', "false")],
+    "replaced-run-stores": [(_JOBS, 'not call("LPOS", list.key, text)', "not records.of(job)")],
     "cancel-spares-retries": [
         (_ENDINGS, 'call("HEXISTS", $CANCELLING, jid) == 1', 'call("HDEL", $CANCELLING, jid) < 0'),
     ],
