@@ -44,8 +44,8 @@ local function is_out_of_turn(id, lane, needs)
   return oldest and needs.since and tonumber(oldest) < needs.since
 end
 
--- Returns "go", "again", or the position (from 0) of a limit to wait on.
--- `needs` is given for a job that asks, and its `used` gets the limits whose room is taken.
+-- Returns "go", "again", or the position (from 0) of a limit to wait on and whether that is full.
+-- `needs` is given for a job that asks.
 local function take_permits(wanted, lane, holder, needs)
   local limits = require("limits")
   for position = 1, #wanted do -- Were a limit's room freed and taken in one step, no waiter elsewhere could get it.
@@ -57,11 +57,8 @@ local function take_permits(wanted, lane, holder, needs)
     local limit = wanted[position]
     if not holder.has[limit.id] then
       local is_full = limits.room(limit) == 0
-      if needs then
-        needs.used[limit.id] = is_full
-      end
       if is_full or limits.has_waiters(limit.id) and is_out_of_turn(limit.id, lane, needs) then
-        return position - 1
+        return position - 1, is_full
       end
     elseif limit.size < holder.has[limit.id] then -- Jobs that share a limit's name may give it different sizes.
       return "again"
@@ -74,9 +71,6 @@ local function take_permits(wanted, lane, holder, needs)
         holder.held[#holder.held + 1], holder.has[limit.id] = limit.id, limit.size
       end
       limits.take_permit(limit, holder.name)
-    end
-    if needs then
-      needs.used[limit.id] = true
     end
   end
   return "go"
@@ -94,9 +88,9 @@ local function judge(list, text, needs, holder)
   if locker and locker ~= job.jid then
     return "locked"
   end
-  local verdict = needs.limits[1] and take_permits(needs.limits, job.lane, holder, needs) or "go"
+  local verdict, is_full = take_permits(needs.limits, job.lane, holder, needs)
   if verdict ~= "go" then
-    return verdict
+    return verdict, is_full
   end
 
   record = record or needs.record and records.adopt(job, text, list, needs.record)
@@ -118,16 +112,25 @@ local function judge(list, text, needs, holder)
   return "go"
 end
 
+-- Whether the room that a job was woken for has been taken, by that job or by another.
+local function is_room_taken(needs, verdict, is_full)
+  for position, limit in ipairs(needs.limits) do
+    if limit.id == needs.woken_by and (verdict == "go" or is_full and verdict == position - 1) then
+      return true
+    end
+  end
+end
+
 -- A job asks to start. `ask` is an Ask of exchange.py. Returns a Verdict, or the position of a limit to wait on.
 function admission.answer(session, ask, text)
   local list, needs = ask.list, ask.needs
-  list.newest_first, needs.used = true, {}
+  list.newest_first = true
   if not require("places").holds(list, text) then
     return "gone"
   end
-  local verdict = judge(list, text, needs, new_holder(session, ask.holder, needs.jid))
-  if needs.woken_by and not needs.used[needs.woken_by] and verdict ~= "again" then
-    require("limits").wake(needs.woken_by, 1) -- It leaves unused the room that it was woken for.
+  local verdict, is_full = judge(list, text, needs, new_holder(session, ask.holder, needs.jid))
+  if needs.woken_by and verdict ~= "again" and not is_room_taken(needs, verdict, is_full) then
+    require("limits").wake(needs.woken_by, 1)
   end
   return verdict
 end
