@@ -61,7 +61,7 @@ LOCKS = {
 NAME = "a jid of the caller's, with a | in it"
 FORMS = ("plain", "with a result", "named", *LOCKS)
 
-WALKS, STEPS = 40, 200
+WALKS, WALKS_IN_A_TEST, STEPS = 40, 10, 200
 
 PICKS, EITHER = range(1000), (False, True)
 FATES = ("answered", "answered", "answered", "late", "reply lost")
@@ -708,7 +708,8 @@ class Moves:
     ],
     ids=["lanes", "no lanes", "prefix"],
 )
-def test_each_job_is_in_exactly_the_place_that_the_model_says(server, seed, namespace, lanes):
+@pytest.mark.parametrize("first", range(0, WALKS, WALKS_IN_A_TEST))
+def test_each_job_is_in_exactly_the_place_that_the_model_says(server, seed, namespace, lanes, first):
     with Connection(address.parse(server.url).within(server.namespace or namespace), timeout=30) as connection:
-        for walk in range(WALKS):
+        for walk in range(first, first + WALKS_IN_A_TEST):
             Moves(connection, lanes).walk(f"{seed}/{walk}")

@@ -117,10 +117,10 @@ def long():
 def test_a_late_checkpoint_does_not_bring_back_a_job_that_was_cancelled(project, server):
     """Since the run that sent the checkpoint, the job has gone back to its queue and onto the same working list."""
     handle = project.define("@app.job(result_ttl=60)\ndef saves(): ...").saves.enqueue()
-    place = Place("working", "forkfetch:working:master:1:default", "default")
-    text = project.redis.lmove("queue:default", place.key, "RIGHT", "LEFT")
+    text = project.redis.lmove("queue:default", "forkfetch:working:master:1:default", "RIGHT", "LEFT")
     assert handle.cancel()
     with connect(server.url) as connection:
+        place = Place("working", connection.keys.working + "master:1:default", "default")
         assert not checkpoints.write(connection, Checkpoint(handle.jid, "saves", text, place, 1, b"1"))
     assert handle.status() == "cancelled"
 
