@@ -3,7 +3,7 @@
 import graphlib
 import re
 
-from forkfetch.protocol.scripts import MODULES, SOURCES, required_by
+from forkfetch.protocol.scripts import MODULES, SOURCES, Script, required_by
 
 OF_LUA = """
     and break do else elseif end false for function if in local nil not or repeat return then true until while
@@ -54,3 +54,26 @@ def test_every_member_of_a_module_that_is_used_exists():
 
 def test_no_module_needs_itself():
     graphlib.TopologicalSorter({module: required_by(SOURCES[file]) for module, file in MODULES.items()}).prepare()
+
+
+def sent_for(file, name):
+    return "\n".join(part.text for part in Script(file.removesuffix(".lua"), name)._parts())
+
+
+def test_each_script_is_sent_with_every_function_that_it_names():
+    functions = {(module, name) for module in MODULES for name in members_of(module)}
+    scripts = [(file, name) for file in SOURCES for name in re.findall(r"function scripts\.(\w+)", SOURCES[file])]
+    assert len(scripts) > 50
+    for file, name in scripts:
+        source = sent_for(file, name)
+        definitions = " ".join(map(" ".join, re.findall(r"^function ([\w.]+)|^([\w., ]+) = ", source, re.MULTILINE)))
+        defined = set(re.findall(r"(\w+)\.(\w+)", definitions))
+        assert undeclared(source) <= set(MODULES), name
+        assert members_used(source) & functions <= defined, name
+
+
+def test_a_script_is_sent_without_the_functions_that_it_cannot_reach():
+    source = sent_for("scripts/housekeeping", "renew_version")
+    assert "function limits.renew_version" in source
+    assert "function limits.park" not in source and "function oldest" not in source
+    assert set(required_by(source)) == {"base", "limits"}

@@ -64,7 +64,7 @@ class Unseen:
 
     def reap(self) -> Iterator[list[Lost]]:
         ids, done = [*self._ids], 0
-        while True:
+        while done < len(ids) or self._request["in_redis"]:
             count, lost = problems.run(self._connection, _REAP, self._request, *ids[done : done + JOBS_PER_SCRIPT])
             if not count:
                 return

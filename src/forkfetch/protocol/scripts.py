@@ -1,4 +1,4 @@
-"""Puts a script together from lua/: the prelude, the modules that the script can reach, and the script itself.
+"""Puts a script together from lua/: the prelude, the script itself, and the functions that it can reach.
 
 Every script is called in one way: ARGV[1] is JSON, which it gets as `request`, and the rest are raw bytes.
 """
@@ -23,6 +23,9 @@ MODULES = {Path(file).stem: file for file in SOURCES if file.startswith(("core/"
 
 _REQUIRE = re.compile(r'require\("(\w+)"\)')
 _SCRIPT = re.compile(r"^function scripts\.(\w+)\(.*?^end$", re.DOTALL | re.MULTILINE)
+# A module's function is named with its dot, both here and among the words.
+_FUNCTION = re.compile(rf"^(?:local function |function (?:{'|'.join(MODULES)}))(\.?\w+)\((?s:.*?)^end$", re.MULTILINE)
+_WORD = re.compile(r"^ *--.*|\.\.|(\.?\w+)", re.MULTILINE)  # Neither a line of comment nor a concatenation has one.
 _INDENT_OR_COMMENT = re.compile(r"^ *(?:--.*)?", re.MULTILINE)
 _LINE_IN_ERROR = re.compile(r"@?user_script:(\d+)")
 # What servers put round an error. It holds the script's hash, and the line of the helper that passed the error on.
@@ -42,11 +45,31 @@ def required_by(source: str) -> list[str]:
     return _REQUIRE.findall(source)
 
 
-def _reachable_from(source: str) -> list[str]:
-    modules = list(dict.fromkeys(required_by(source)))
-    for module in modules:  # It grows meanwhile.
-        modules += [each for each in dict.fromkeys(required_by(SOURCES[MODULES[module]])) if each not in modules]
-    return modules
+def _reachable_from(source: str) -> tuple[list[str], set[str]]:
+    """The modules that it can open, and every word of the code that it can run."""
+    modules: list[str] = []
+    words: set[str] = set()
+    unread, unreached = [_FUNCTION.sub("", source)], list(_FUNCTION.finditer(source))
+    while unread:
+        code, unread = "\n".join(unread), []
+        words.update(_WORD.findall(code))
+        for module in required_by(code):
+            if module not in modules:
+                modules.append(module)
+                unread.append(_FUNCTION.sub("", SOURCES[MODULES[module]]))
+                unreached += _FUNCTION.finditer(SOURCES[MODULES[module]])
+        unread += [function[0] for function in unreached if function[1] in words]
+        unreached = [function for function in unreached if function[1] not in words]
+    return modules, words
+
+
+def _blanked(function: re.Match[str]) -> str:
+    return "\n" * function[0].count("\n")  # Errors then keep their line numbers.
+
+
+def _with_only(names: set[str], source: str) -> str:
+    """Redis's garbage collector walks every loaded script, so a function that is never called slows all the others."""
+    return _FUNCTION.sub(lambda function: function[0] if function[1] in names else _blanked(function), source)
 
 
 def _literal(value: str | int) -> str:
@@ -85,16 +108,18 @@ class Script:
     def _without_other_scripts(self, script: re.Match[str]) -> str:
         if script[1] == self._name:
             return script[0].replace(f"function scripts.{self._name}", "local function script", 1)
-        return "\n" * script[0].count("\n")
+        return _blanked(script)
 
     def _parts(self) -> Iterator[_Part]:
         own = _SCRIPT.sub(self._without_other_scripts, SOURCES[self._file])
         before, _, after = SOURCES["prelude.lua"].partition("-- MODULES")
         yield _Part("prelude.lua", 1, before)
-        for module in _reachable_from(own):
-            yield _Part(MODULES[module], 0, f"{module} = function()\n{SOURCES[MODULES[module]]}end,")
+        modules, words = _reachable_from(own + _CALL)
+        for module in modules:
+            file = MODULES[module]
+            yield _Part(file, 0, f"{module} = function()\n{_with_only(words, SOURCES[file])}end,")
         yield _Part("prelude.lua", before.count("\n") + 1, after)
-        yield _Part(self._file, 1, own + _CALL)
+        yield _Part(self._file, 1, _with_only(words, own) + _CALL)
 
     def rendered_for(self, keys: Keys, is_joined: bool = False) -> Rendered:
         if (rendered := self._rendered.get(form := (keys.prefix, is_joined))) is None:
