@@ -1,6 +1,7 @@
 """The producer's side."""
 
 import asyncio
+import json
 import os
 import re
 import signal
@@ -77,6 +78,50 @@ def test_enqueue_many_streams_in_order(project):
     assert seen_midway == [1000]
     assert [job["args"] for job in project.queued()] == [[n] for n in range(2500)]
     assert jobs.noop.enqueue_many([]) == 0
+
+
+KEEPING = """
+    @app.job(result_ttl=60)
+    def kept(n: int): return n
+
+    @app.job(result_ttl=60)
+    def other(n: int): return n
+"""
+
+
+def stored_for(project, enqueue):
+    """What is queued, and what is recorded of each job, without the parts that are new for each enqueue."""
+    project.redis.flushall()
+    enqueue()
+    lists = sorted(project.redis.scan_iter(_type="list"))
+    stored = {}
+    for key in lists:
+        for text in project.redis.lrange(key, 0, -1):
+            job = json.loads(text)
+            assert project.redis.hget("forkfetch:payloads", job["jid"]) == text
+            record = project.redis.hget("forkfetch:records", job["jid"])
+            token, details, place = re.fullmatch(rb"(\w+) (.*)\nqueued \S+ (.*)", record).groups()
+            assert job["forkfetch"].startswith(token.decode() + "|")
+            stored.setdefault(key, []).append((job["args"], json.loads(details), json.loads(place)))
+    return stored, project.redis.smembers("queues"), project.redis.hlen("forkfetch:records")
+
+
+@pytest.mark.parametrize("odd_one", ["kept", "other", "kept.using(priority=3)", "kept.using(queue='far')"])
+def test_jobs_with_results_are_stored_alike_whether_enqueued_together_or_not(project, odd_one):
+    jobs = project.define(KEEPING)
+    calls = [(eval(odd_one, vars(jobs)) if n % 7 == 3 else jobs.kept, n) for n in range(450)]
+    together = stored_for(project, lambda: jobs.kept.enqueue_many(job.bind(n) for job, n in calls))
+    assert together == stored_for(project, lambda: [job.enqueue(n) for job, n in calls])
+    assert sum(map(len, together[0].values())) == together[2] == 450
+
+
+@pytest.mark.parametrize("key", ["queue:default", "forkfetch:records", "forkfetch:payloads"])
+def test_a_key_of_the_wrong_type_leaves_nothing_of_many_jobs_with_results(project, key):
+    jobs = project.define(KEEPING)
+    project.redis.set(key, "another program's")
+    with pytest.raises(EnqueueError, match="WRONGTYPE"):
+        jobs.kept.enqueue_many([(1,), (2,)])
+    assert project.redis.exists("queue:default", "forkfetch:records", "forkfetch:payloads") == 1
 
 
 def test_whatever_stops_enqueue_many_says_how_many_got_in(project):

@@ -3,6 +3,7 @@
 from collections.abc import Container, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from forkfetch.protocol.failures import Failure
 from forkfetch.protocol.finish_hooks import FinishHooks
@@ -13,6 +14,7 @@ from forkfetch.redis import Connection
 from forkfetch.redis.errors import Demoted, StoreError, Unavailable
 
 _PUSH = Script("scripts/jobs", "push")
+_PUSH_WITH_RECORDS = Script("scripts/jobs", "push_with_records")
 _ENQUEUE = Script("scripts/jobs", "enqueue")
 
 MAX_CHUNK = 1000
@@ -77,7 +79,7 @@ def enqueue(connection: Connection, jobs: Sequence[PreparedJob]) -> list[bytes]:
     """
     script, request, parts = _script_call(jobs)
     reply = connection.run(script, request, *parts)
-    return [b""] * len(jobs) if script is _PUSH else list(reply)
+    return list(reply) if script is _ENQUEUE else [b""] * len(jobs)
 
 
 def enqueue_each(connection: Connection, jobs: Sequence[PreparedJob], outcomes: dict[int, bytes | StoreError]) -> None:
@@ -108,10 +110,20 @@ def text_if_rejected(job: PreparedJob) -> bytes:
     return REJECTED.written_into(Payload(job.text)) if job.options and job.options.rejection else b""
 
 
+def _options_if_only_results(jobs: Sequence[PreparedJob]) -> EnqueueOptions | None:
+    """The options that these jobs share, if they are of one name and differ from plain ones only in their results."""
+    if (first := jobs[0].options) is None or not first.result_ttl:
+        return None
+    shared = EnqueueOptions(first.queue, "", first.name, result_ttl=first.result_ttl, finish_hooks=first.finish_hooks)
+    return shared if all(job.options and replace(job.options, jid="") == shared for job in jobs) else None
+
+
 def _script_call(jobs: Sequence[PreparedJob]) -> ScriptCall:
     queue = jobs[0].queue
     if len(texts := [job.text for job in jobs if job.options is None and job.queue == queue]) == len(jobs):
         return _PUSH, {"queue": queue}, texts
+    if len(jobs) > 1 and (shared := _options_if_only_results(jobs)):
+        return _PUSH_WITH_RECORDS, shared, [job.text for job in jobs]
     parts = [part for job in jobs for part in (job.text, text_if_rejected(job))]
     return _ENQUEUE, {"jobs": [job.options or EnqueueOptions(job.queue, job.jid, "") for job in jobs]}, parts
 

@@ -56,15 +56,41 @@ local function is_taken(jid)
   return call("HEXISTS", $RECORDS, jid) == 1 or call("EXISTS", $RESULT .. jid) == 1
 end
 
+-- A key of the wrong type must fail an enqueue before its push.
+local has_checked_records = false
+local function check_records()
+  has_checked_records = has_checked_records or call("HEXISTS", $RECORDS, "") and call("HEXISTS", $PAYLOADS, "")
+end
+
+-- For jobs that are due now and need only a record. Those with no lane take one command for each key.
+function enqueueing.add_alike(options, texts)
+  local jobs, without_lane = {}, {}
+  check_records()
+  for _, text in ipairs(texts) do
+    local job = payloads.header(text)
+    if job.lane then
+      place_job(options, job, text, now(), places.push_new)
+    else
+      jobs[#jobs + 1], without_lane[#jobs + 1] = job, text
+    end
+  end
+  if jobs[1] then
+    local queue = places.queue(options.queue)
+    enqueueing.declare_finish_hooks(options)
+    call("SADD", $QUEUES, queue.queue)
+    call("LPUSH", queue.key, unpack(without_lane))
+    records.create(jobs, without_lane, queue, enqueueing.details(options))
+  end
+end
+
 -- Returns "" if the job is in, and else the jid that keeps it out. `rejected` is its text for the dead set.
 -- `push` is `push_new` or `push` of places.lua. The caller wakes the waiters of any job that this replaces.
-local has_checked_records = false
 function enqueueing.add(options, text, rejected, push)
   local job = payloads.header(text) or { token = "", jid = options.jid }
   if options.is_named and is_taken(job.jid) then
     return job.jid
-  elseif job.token ~= "" and not has_checked_records then -- A key of the wrong type must fail this before the push.
-    has_checked_records = call("HEXISTS", $RECORDS, "") and call("HEXISTS", $PAYLOADS, "")
+  elseif job.token ~= "" then
+    check_records()
   end
   local due, lock = options.at or now() + (options.delay or 0), options.claim and options.claim.lock
   local owner = lock and require("locks").owner(lock.unique_digest)

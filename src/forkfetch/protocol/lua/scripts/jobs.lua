@@ -10,6 +10,13 @@ function scripts.push(request)
   return (call("LPUSH", $QUEUE .. request.queue, unpack(ARGV, 2)))
 end
 
+-- Enqueue jobs that only keep a result. A full Redis refuses this.
+-- request    the EnqueueOptions of enqueue.py that they share
+-- ARGV[2..]  at most 1,000 jobs
+function scripts.push_with_records(request)
+  require("enqueueing").add_alike(request, { unpack(ARGV, 2) })
+end
+
 -- Enqueue jobs that are more than a push. A full Redis refuses this.
 -- request    jobs, each an EnqueueOptions of enqueue.py
 -- ARGV[2..]  for each job, its text, and its text if rejected or ""
