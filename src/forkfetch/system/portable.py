@@ -13,11 +13,23 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-LINUX = sys.platform == "linux"
+LINUX, MACOS = sys.platform == "linux", sys.platform == "darwin"
+
+if not MACOS:  # There it calls CoreFoundation, even at import, and that can kill a forked child.
+    import setproctitle
 
 _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _PR_SET_PDEATHSIG = 1
 _RLIMIT_LOCKS = 10  # Linux has not enforced it since 2.4.
+
+
+def get_title() -> str:
+    return "" if MACOS else setproctitle.getproctitle()
+
+
+def set_title(title: str) -> None:
+    if not MACOS:
+        setproctitle.setproctitle(title)
 
 
 def die_with(parent: int) -> None:
@@ -95,7 +107,7 @@ def rss_bytes() -> int:
     if LINUX:
         with open("/proc/self/statm", "rb", buffering=0) as statm:
             return int(statm.read().split()[1]) * resource.getpagesize()
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if MACOS else 1024)
 
 
 def _read(path: str | Path) -> str:
