@@ -22,7 +22,14 @@ class DuplicateJob(EnqueueError):
 
 
 class JobFailed(ForkfetchError):
-    """The job ended without a result, or nothing is known of it or of a batch."""
+    """The job ended without a result, or nothing is known of it, of a batch or of a batch's results.
+
+    `error_class` and `error_message` are those of the job's last exception, or None.
+    """
+
+    def __init__(self, *args: object, error_class: str | None = None, error_message: str | None = None) -> None:
+        super().__init__(*args)
+        self.error_class, self.error_message = error_class, error_message
 
 
 class ResultTimeout(ForkfetchError, TimeoutError):
@@ -31,6 +38,10 @@ class ResultTimeout(ForkfetchError, TimeoutError):
 
 class UnknownJob(ForkfetchError):
     """A payload names a job that this worker's app does not define."""
+
+
+class BadCheckpoint(ForkfetchError, TypeError, ValueError):
+    """A checkpoint is too large or is not JSON. A retry would end the same way, so a job that raises this is dead."""
 
 
 class Expired(Exception):

@@ -164,7 +164,9 @@ app.on_dead(lambda job, error: attempt(1))
     project.define(source).tries.enqueue()
     project.burst()
     refusals = project.values("refused")
-    for refusal, words in zip(refusals, ["the limit is 65,536", "TypeError", "nests deeper", "hooks"], strict=True):
+    for refusal, words in zip(
+        refusals, ["the limit is 65,536", "Use strings, numbers", "nests deeper", "hooks"], strict=True
+    ):
         assert words in refusal
 
 
@@ -197,3 +199,36 @@ def test_the_reaper_drops_it_after_a_last_run_that_never_looked_at_it(project, f
     assert master.stop() == 0
     assert "as cancelled" not in master.log
     assert project.leftovers() == []
+
+
+PAYS = """
+BAD = {"large": "x" * 70_000, "a set": {1}, "deep": json.loads("[" * 101 + "]" * 101)}
+
+@app.job(backoff=lambda *_: 0, retries=1)
+def pays(value, how="lets it through"):
+    note("paid", [value, how])
+    try:
+        current_job().checkpoint(BAD[value])
+    except (TypeError, ValueError) as error:
+        if how == "lets it through":
+            raise
+        if how == "wraps it":
+            raise RuntimeError("could not save") from error
+    raise KeyError("another failure")
+
+@app.job(backoff=lambda *_: 0, retries=1, retry_on=(Exception,))
+async def async_pays():
+    note("paid", ["large", "awaits"])
+    await current_job().acheckpoint(BAD["large"])
+"""
+
+
+def test_a_checkpoint_that_cannot_be_stored_buries_its_job_at_once(project, flags):
+    jobs = project.define(PAYS)
+    once = [[value, "lets it through"] for value in ("large", "a set", "deep")] + [["large", "wraps it"]]
+    jobs.pays.enqueue_many(map(tuple, [*once, ["large", "carries on"]]))
+    jobs.async_pays.enqueue()
+    project.start(*flags)
+    wait_for(lambda: project.redis.zcard("dead") == 6, "all the jobs to be dead")
+    assert sorted(project.values("paid")) == sorted([*once, ["large", "awaits"], *[["large", "carries on"]] * 2])
+    assert [job["error_class"] for job in project.stored("dead")].count("BadCheckpoint") == 4

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from forkfetch.api import running
 from forkfetch.arguments.codecs import PLAIN
-from forkfetch.errors import Requeue
+from forkfetch.errors import BadCheckpoint, Requeue
 from forkfetch.protocol import checkpoints, policy
 from forkfetch.protocol.checkpoints import Checkpoint
 from forkfetch.protocol.payloads import PayloadLimits
@@ -33,13 +33,13 @@ def encoded(value: object) -> bytes:
         text = PLAIN.encode(value, "The checkpoint")
     except TypeError as error:  # Its advice is for arguments, which can be annotated.
         problem = str(error).rpartition(". ")[0]
-        raise TypeError(f"{problem}. Use strings, numbers, lists and dicts with string keys.") from None
+        raise BadCheckpoint(f"{problem}. Use strings, numbers, lists and dicts with string keys.") from None
     if len(text) > MAX_BYTES:
-        raise ValueError(
+        raise BadCheckpoint(
             f"The checkpoint is {len(text):,} bytes and the limit is {MAX_BYTES:,}. Save a position, and not the data."
         )
     if _LIMITS.breach(text):
-        raise ValueError(f"The checkpoint nests deeper than {_LIMITS.max_nesting} levels. Flatten it.")
+        raise BadCheckpoint(f"The checkpoint nests deeper than {_LIMITS.max_nesting} levels. Flatten it.")
     return text
 
 

@@ -145,7 +145,7 @@ class Handle(Generic[R_co]):
                 "been enqueued, like a chain's later step."
             )
         if report.status in ("dead", "cancelled", "expired"):
-            raise JobFailed(f"{report.name} jid={self.jid} is {report.status}: {report.value.decode()}")
+            raise report.failure(f"{report.name} jid={self.jid} is {report.status}: {report.value.decode()}")
         left = deadline - time.monotonic()
         if left <= 0:
             raise ResultTimeout(f"{report.name} jid={self.jid} is still {report.status}.")

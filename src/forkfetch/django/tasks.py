@@ -19,7 +19,7 @@ from forkfetch.api.values import queue_name
 from forkfetch.django import app, task_runs
 from forkfetch.django.history import Call, Event, Raised, as_json, decode_event, task_result
 from forkfetch.django.settings import as_keywords
-from forkfetch.errors import EnqueueError, JobFailed
+from forkfetch.errors import EnqueueError
 from forkfetch.logs.logger import log
 from forkfetch.producer.client import Using
 from forkfetch.protocol import notes
@@ -153,7 +153,7 @@ class ForkfetchBackend(BaseTaskBackend):
         if (result := self._failure_of(job, outcome)) is None:
             log.warning("No task_finished is sent for jid=%s: its result is gone, and its call is unreadable.", job.jid)
         else:
-            _send_failure(result, JobFailed(result.errors[-1].traceback))
+            _send_failure(result, app._client.read_status(job.jid).failure(result.errors[-1].traceback))
 
     def _failure_of(self, job: JobContext, outcome: str) -> "TaskResult[..., Any] | None":
         """By now the result may have expired, or tell of a retry by hand."""

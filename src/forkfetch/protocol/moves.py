@@ -80,6 +80,7 @@ class Instructions(msgspec.Struct, omit_defaults=True, gc=False):
     record: NewRecord | None = None  # Made if the job has none.
     is_repeat: bool = False  # An earlier try may have made this move.
     cut_run: CutRun | None = None
+    error: tuple[str, str] | None = None  # The class and message of the exception that has led to this move.
     # For a job that is to run again:
     queue: str | None = None
     delay: float = 0
@@ -107,6 +108,12 @@ class Move(NamedTuple):
     value: bytes = b""
 
 
+def _error_in(text: bytes) -> tuple[str, str] | None:
+    if (job := readable(text)) and (kind := job.get("error_class", str)):
+        return kind, job.get("error_message", str) or ""
+    return None
+
+
 def move(
     source: Place,
     job: Payload,
@@ -121,6 +128,8 @@ def move(
 ) -> Move:
     """Move a job, as `text` if that is given. A job that had given up its lock takes it again."""
     how = Instructions(to, job.jid, job.name, status=status or _ENDS_AS.get(to), wait=wait, is_skipped=is_skipped)
+    if text and (to == "retry" or to in _ENDS_AS):
+        how.error = _error_in(text)
     if to not in _ENDS_AS:
         how.queue, how.delay, lock = source.queue or job.queue, delay, job.lock
         if lock and lock.ends_with_job and source.kind == "dead":  # By hand, and so a new enqueue.

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from forkfetch.errors import JobFailed
 from forkfetch.protocol import records
 from forkfetch.protocol.scripts import Script
 from forkfetch.redis import Connection
@@ -17,7 +18,15 @@ Status = Literal["scheduled", "queued", "running", "retrying", "succeeded", "dea
 
 PENDING = frozenset(("scheduled", "queued", "running", "retrying"))
 
-_decode_head = msgspec.json.Decoder(tuple[Status, str]).decode
+
+class _Head(NamedTuple):
+    status: Status
+    name: str
+    error_class: str | None = None
+    error_message: str | None = None
+
+
+_decode_head = msgspec.json.Decoder(_Head).decode
 
 
 class Report(NamedTuple):
@@ -26,6 +35,11 @@ class Report(NamedTuple):
     status: Status
     name: str
     value: bytes
+    error_class: str | None = None
+    error_message: str | None = None
+
+    def failure(self, message: str) -> JobFailed:
+        return JobFailed(message, error_class=self.error_class, error_message=self.error_message)
 
 
 def _report(connection: Connection, jid: str, stored: bytes | None, result: bytes | None) -> Report:
@@ -37,7 +51,8 @@ def _report(connection: Connection, jid: str, stored: bytes | None, result: byte
     if result is None:
         return Report("unknown", "", b"")
     head, _, value = result.partition(b"\n")
-    return Report(*_decode_head(head), value)
+    status, name, error_class, error_message = _decode_head(head)
+    return Report(status, name, value, error_class, error_message)
 
 
 def read_each(connection: Connection, jids: Sequence[str]) -> list[Report | StoreError]:

@@ -236,7 +236,9 @@ class Capture:
         for hook in decision.hooks(self._app._registry):
             run.call(hook, run.job_context, error)
         if decision.outcome is Outcome.DEAD and isinstance(error, Retry):
-            return _Attempt(True, JobFailed(f"{run.job} raised Retry and has no retries left."))
+            kind, message = decision.move.how.error or (None, None)
+            spent = f"{run.job} raised Retry and has no retries left."
+            return _Attempt(True, JobFailed(spent, error_class=kind, error_message=message))
         return _Attempt(True, None if isinstance(error, Retry | Requeue | Discard | JobCancelled | Expired) else error)
 
 

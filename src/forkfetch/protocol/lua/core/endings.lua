@@ -62,7 +62,8 @@ local last_details, last_status, last_head, expiry_text -- The jobs that end tog
 local function store_result(record, details, ending)
   if details ~= last_details or ending.status ~= last_status then
     last_details, last_status = details, ending.status
-    last_head = cjson.encode({ ending.status, details.name }) .. "\n"
+    local last_error = ending.status ~= "succeeded" and details.error or {}
+    last_head = cjson.encode({ ending.status, details.name, unpack(last_error) }) .. "\n"
     expiry_text = base.whole(math.ceil(1000 * (base.now() + details.ttl)))
   end
   redis.call("SET", $RESULT .. record.jid, last_head .. ending.value, "PXAT", expiry_text)

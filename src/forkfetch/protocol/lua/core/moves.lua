@@ -116,6 +116,9 @@ local function make(source, move, old, new, value)
   if record and place then
     records.move(record, place, new ~= "" and new)
   end
+  if move.error and record and records.details(record).ttl then -- For its result, however the job comes to end.
+    records.change(record, { error = move.error })
+  end
   if move.relock and record and not owner then
     require("locks").take(move.relock, job.jid)
   end

@@ -120,6 +120,7 @@ function enqueueing.add(options, text, rejected, push)
     local dead = places.add_to_set("dead", now(), rejected)
     options.waiters = nil -- Its batch counts it as skipped.
     local record = create_record(options, job, rejected, dead)
+    records.change(record, { error = { string.match(options.rejection, "^(.-): (.*)") } })
     require("endings").end_job(job, record, nil, { status = "dead", value = options.rejection }, dead)
   end
   return owner

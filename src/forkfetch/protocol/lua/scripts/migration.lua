@@ -189,7 +189,9 @@ function convert.status(jid)
   elseif lifetime > 0 then
     call("PEXPIRE", $NOTES .. jid, whole(lifetime))
     if status then
-      call("SET", $RESULT .. jid, cjson.encode({ status, name }) .. "\n" .. value, "PX", whole(lifetime))
+      local last_error = status == "dead" and { string.match(value, "^([%w_]+): (.*)") } or {}
+      local head = cjson.encode({ status, name, unpack(last_error) })
+      call("SET", $RESULT .. jid, head .. "\n" .. value, "PX", whole(lifetime))
     end
   end
   base.spend(value or "")
