@@ -14,12 +14,11 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from setproctitle import getproctitle, setproctitle
-
 from forkfetch.logs import logger
 from forkfetch.logs.destination import Destination, can_block
 from forkfetch.logs.logger import log
 from forkfetch.logs.timed_handler import TimedHandler
+from forkfetch.system import portable
 
 _LONGEST_UNFINISHED_LINE = 1024 * 1024
 _RETRY_PAUSE = 0.02
@@ -166,15 +165,15 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 def show_state(state: str) -> None:
-    setproctitle(f"forkfetch: {logger.role} [{logger.printable(state)}]")
+    portable.set_title(f"forkfetch: {logger.role} [{logger.printable(state)}]")
 
 
 @contextlib.contextmanager
 def own_title(state: str) -> Iterator[None]:
     """For the program that embeds a master, which gets its title back."""
-    title = getproctitle()
+    title = portable.get_title()
     show_state(state)
     try:
         yield
     finally:
-        setproctitle(title)
+        portable.set_title(title)
