@@ -31,7 +31,7 @@ class Producer(threading.Thread):
 
     def __init__(self, url: str, namespace: str) -> None:
         super().__init__(daemon=True)
-        self.app = App(redis_url=url, namespace=namespace)
+        self.app = App(redis_url=url, namespace=namespace or None)
         self.confirmed: dict[str, set[int]] = {SERVED: set(), BACKLOG: set()}
         self.longest_gap = 0.0
         self.enough = threading.Event()

@@ -35,7 +35,7 @@ class Launcher:
         environment = clean_environment(
             PYTHONPATH=os.pathsep.join([str(self.folder / "build"), str(Path(__file__).parent.parent)]),
             REDIS_URL=url,
-            FORKFETCH_NAMESPACE=self.namespace,
+            **({"FORKFETCH_NAMESPACE": self.namespace} if self.namespace else {}),
             CHAOS_JOURNAL=str(self.journal),
             CHAOS_WRITER=str(number),
             CHAOS_FAR="yes" if setup and setup.far else "",

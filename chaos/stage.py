@@ -196,7 +196,7 @@ class Stage:
 
     def drain(self) -> None:
         """Wait until no job is pending and every dead master is recovered. What stops draining is left over."""
-        with Admin(self.server.url, namespace=self.server.namespace) as admin:
+        with Admin(self.server.url, namespace=self.server.namespace or None) as admin:
             for name in terms.SCHEDULES:
                 admin.unschedule(name)
         deadline, fewest = math.inf, math.inf
