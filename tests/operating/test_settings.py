@@ -56,6 +56,15 @@ def test_a_keyword_ranks_above_the_environment(monkeypatch):
     assert (settings.workers, settings.reaper, settings.timeout, settings.heartbeat_ttl) == (5, "lua", None, 60)
 
 
+@pytest.mark.parametrize("blank", ["", " "])
+def test_an_empty_list_of_queues_is_not_taken_for_every_queue(monkeypatch, blank):
+    _, [problem] = Settings.read({}).with_late({"FORKFETCH_QUEUES": blank}, {})
+    assert problem.startswith("FORKFETCH_QUEUES must be")
+    monkeypatch.setenv("FORKFETCH_QUEUES", blank)
+    with pytest.raises(ConfigError, match=r"^FORKFETCH_QUEUES must be"):
+        Master(App())
+
+
 def test_a_bad_variable_is_named(monkeypatch):
     monkeypatch.setenv("FORKFETCH_MAX_JOBS", "many")
     with pytest.raises(ConfigError, match=r"FORKFETCH_MAX_JOBS must be a whole number.*'many'"):

@@ -162,7 +162,9 @@ class Settings:
             source, value = flag(field.name), given.get(field.name)
             if value is None and field.name not in RedisChoice._fields:  # The app's own rank above the environment.
                 source = variable(field.name)
-                value = os.environ.get(source, "").strip() or None
+                value = os.environ.get(source)
+                if value is not None and not value.strip() and field.name != "queues":  # Its default is every queue.
+                    value = None
             if value is not None:
                 values[field.name] = _parsed(field, source, value)
         return cls(**values)
@@ -173,7 +175,8 @@ class Settings:
         for field in dataclasses.fields(self):
             source = variable(field.name)
             text = late.get(source, "").strip()
-            if text and given.get(field.name) is None and field.name not in RedisChoice._fields:
+            is_set = text or (field.name == "queues" and source in late)
+            if is_set and given.get(field.name) is None and field.name not in RedisChoice._fields:
                 try:
                     value = _parsed(field, source, text)
                 except ConfigError as error:
