@@ -41,6 +41,11 @@ def test_jobs_survive_kill_9_of_everything_in_a_deep_folder(project):
     assert project.values("done") == list(range(5))
 
 
+def test_the_server_is_announced_as_a_warning(project):
+    [line] = project.burst("--log-level", "warning").log.splitlines()
+    assert " WARNING " in line and "the embedded server in" in line and "Set REDIS_URL" in line
+
+
 def test_masters_share_the_server_and_the_last_one_stops_it(project):
     first = project.start().wait_until_idle()
     server = server_of(first)

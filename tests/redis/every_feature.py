@@ -57,7 +57,7 @@ def use_every_feature(project, *flags):
     wait_for(lambda: {"scheduled", "then"} <= set(project.values("done")), "the schedule and the callback")
     for event in ("tick", "debounced", "survived"):
         project.wait_for(event)
-    with Admin(project.url, namespace=project.namespace) as admin:
+    with Admin(project.url, namespace=project.namespace or None) as admin:
         assert [job.jid for job in admin.jobs("dead")] == [failed.jid]
         assert admin.delete(admin.jobs("dead")).done == 1
         assert admin.pause("default") and admin.resume("default")

@@ -127,6 +127,8 @@ def test_sentinels_have_their_own_port_and_login():
         ("redis://", "write it as"),
         ("redis://example/jobs", "write it as"),
         ("redis://example:port", "port"),
+        *((url, "port is empty") for url in ("redis://example:/1", "redis://a:,b:1", "redis+sentinel://a:1,b:/jobs")),
+        *((url, "db or .port is empty") for url in ("redis://example?db=", "unix:///r.sock?db=&password=x")),
         ("redis://example:99999", "port"),
         ("redis://[::1", "check the host"),
         ("redis://example?colour=red", "colour is unknown"),

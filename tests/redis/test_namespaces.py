@@ -48,7 +48,7 @@ def test_two_apps_and_one_with_none_keep_their_jobs_locks_and_limits_apart(tmp_p
     source = "once = app.job(gated, name='once', unique=Unique(), limits=[Concurrency(1, name='only')])"
     with contextlib.ExitStack() as stack:
         projects = {}
-        for namespace in ("shop", "blog", ""):
+        for namespace in ("shop", "blog", None):
             (folder := tmp_path / f"in-{namespace}").mkdir()
             project = projects[namespace] = stack.enter_context(Project(folder, server))
             jobs = project.define(source, options=f"namespace={namespace!r}")

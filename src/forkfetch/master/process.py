@@ -80,7 +80,7 @@ def _announce(context: ProcessContext, manifest: preload.Manifest) -> None:
     if len(manifest.jobs) > _JOBS_IN_BANNER:
         jobs += f" and {len(manifest.jobs) - _JOBS_IN_BANNER} more"
     log.info("Starting forkfetch as %s", context.identity)
-    log.info("  Redis:   %s%s", context.address, " (no Redis URL is set)" if context.address.embedded else "")
+    log.info("  Redis:   %s", context.address)
     if context.address.namespace:
         log.info("  Keys:    %s (the namespace %s)", context.address.keys.prefix, context.address.namespace)
     log.info("  Queues:  %s", context.queues)
@@ -88,5 +88,11 @@ def _announce(context: ProcessContext, manifest: preload.Manifest) -> None:
     each = f", each with room for {settings.threads} plain and {settings.coroutines} async jobs"
     log.info("  Workers: %d%s", settings.workers, each if settings.is_concurrent else "")
     log.info("  Jobs:    %s", jobs)
+    if context.address.embedded:
+        log.warning(
+            "No Redis URL is set, so jobs are kept by %s. It is for development: no other host can reach it, and its "
+            "jobs are lost with that folder. Set REDIS_URL in production.",
+            context.address,
+        )
     if settings.max_jobs and settings.max_jobs < max(settings.threads, settings.coroutines):
         log.warning("No worker will fill its room, as --max-jobs replaces it after %d jobs.", settings.max_jobs)

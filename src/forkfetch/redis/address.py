@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, parse_qs, unquote, urlsplit
 
+import redis
 from redis.connection import Connection, UnixDomainSocketConnection, parse_url
 
 from forkfetch.errors import ConfigError
@@ -104,6 +105,8 @@ def parse(url: str) -> Address:
     elif "@" in parts.path + parts.query + parts.fragment:
         raise _malformed(ENCODING_HINT)
     _check_option_names(list(parse_qs(parts.query)))
+    if re.search(r"(^|&)(db|port)=(&|$)", parts.query):  # As a template leaves it. redis-py would take the default.
+        raise _malformed("its ?db or ?port is empty. Give the number, or take the option out")
     return _under_sentinel(parts) if parts.scheme.endswith("+sentinel") else _direct(parts)
 
 
@@ -142,7 +145,10 @@ def _address(label: str, options: dict[str, Any], **extra: Any) -> Address:
     try:
         connection_class(**options)  # Connects to nothing.
     except Exception:
-        raise _malformed("one of its ?options is unknown or not valid (ssl_ options need rediss://)") from None
+        raise _malformed(
+            "one of its ?options is unknown or not valid (ssl_ options need rediss://, and ssl_exclude_verify_flags "
+            f"needs redis-py 7 or later, where this is {redis.__version__})"
+        ) from None
     for name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"):
         if name in options and not os.path.isfile(options[name]):
             raise ConfigError(f"The Redis URL's {name} names {options[name]!r}, which is not a file.")
@@ -155,6 +161,8 @@ def _for_each_host(parts: SplitResult) -> dict[str, dict[str, Any]]:
         raise _malformed(
             "only hosts go after the @. Write it as redis://[user:password@]host:port, or rediss:// for TLS"
         )
+    if re.search(r"[^\s,]:\s*(,|$)", hosts):
+        raise _malformed("its port is empty. Give the number, or take the colon out")
     if "@" in login and login.endswith("," + login.partition("@")[0]):
         raise _malformed(_SEVERAL_HOSTS)
     return {host: _options(parts._replace(netloc=login + at + host)) for host in map(str.strip, hosts.split(","))}

@@ -1,6 +1,7 @@
 """Which Redis to use, from what the flags, the app and the environment each say."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,10 +12,12 @@ from forkfetch.redis.address import EMBEDDED_FOLDER, NAMESPACE_FIX, Address, emb
 from forkfetch.redis.credentials import Credentials
 
 _LONGEST_NAMESPACE = 100
+_URL_OPTION = "--redis-url, redis_url= or Django's FORKFETCH['REDIS_URL']"
+_NAMESPACE_OPTION = "--namespace, namespace= or Django's FORKFETCH['NAMESPACE']"
 
 
 class RedisChoice(NamedTuple):
-    """What is None or blank is left to the next source."""
+    """What is None is left to the next source."""
 
     redis_url: str | None = None
     namespace: str | None = None
@@ -44,18 +47,29 @@ def checked_namespace(given: object) -> str:
     return name
 
 
-def _first(*given: Any) -> Any:
-    return next((each for each in given if each is not None and (not isinstance(each, str) or each.strip())), None)
+def _first_set(given: Iterable[str | None], option: str, *variables: str) -> str | None:
+    """An empty value is mostly a secret or a template that was not filled in. Passing it over would misplace jobs."""
+    sources = [(f"The value of {option}", "leave it out", value) for value in given]
+    sources += [(f"The variable {name}", "unset it", os.environ.get(name)) for name in variables]
+    for source, fix, value in sources:
+        if value is None:
+            continue
+        if not value.removeprefix("\ufeff").strip():
+            raise ConfigError(f"{source} is empty, so jobs could go to the wrong place. Fill it in, or {fix}.")
+        return value
+    return None
 
 
 def resolve(*choices: RedisChoice) -> Address:
     """Each part from the first choice that has it, else from the environment. With no URL it is the embedded server."""
-    from_variables = RedisChoice(*(os.environ.get(f"FORKFETCH_{name.upper()}") for name in RedisChoice._fields))
-    chosen = RedisChoice(*map(_first, *choices, from_variables, RedisChoice(os.environ.get("REDIS_URL"))))
-    address = parse(chosen.redis_url) if chosen.redis_url else embedded_in(Path.cwd() / EMBEDDED_FOLDER)
-    address = address.within(checked_namespace("" if chosen.namespace is None else chosen.namespace))
+    url = _first_set((each.redis_url for each in choices), _URL_OPTION, "FORKFETCH_REDIS_URL", "REDIS_URL")
+    namespace = _first_set((each.namespace for each in choices), _NAMESPACE_OPTION, "FORKFETCH_NAMESPACE")
+    address = parse(url) if url else embedded_in(Path.cwd() / EMBEDDED_FOLDER)
+    address = address.within(checked_namespace(namespace or ""))
     if len(address.nodes) > 1 and not address.namespace:
         raise ConfigError(f"{address} names several nodes, so it is a Redis Cluster. {NAMESPACE_FIX}")
-    if chosen.credentials is None or address.embedded:  # That has no login.
+    logins = *(each.credentials for each in choices), os.environ.get("FORKFETCH_CREDENTIALS", "").strip()
+    login = next((each for each in logins if each not in (None, "")), None)
+    if login is None or address.embedded:  # That has no login.
         return address
-    return replace(address, credentials=credentials.load(credentials.checked(chosen.credentials)))
+    return replace(address, credentials=credentials.load(credentials.checked(login)))
