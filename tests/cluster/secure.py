@@ -20,8 +20,8 @@ class SecureNode(Node):
 
 
 class SecureCluster(Cluster):
-    def __init__(self, folder, certificate, key):
-        files = "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-ca-cert-file", certificate
+    def __init__(self, folder, certificate, key, authority=None):
+        files = "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-ca-cert-file", authority or certificate
         options = "--tls-cluster", "yes", "--tls-auth-clients", "no", *map(str, files)
         super().__init__(folder, *options, primaries=2, replicas=False)
 

@@ -16,6 +16,7 @@ from tests.cluster.secure import SecureCluster
 from tests.redis.every_feature import use_every_feature
 from tests.redis.test_connecting import everyone_is_told, self_signed
 from tests.redis.test_namespaces import findings
+from tests.redis.test_strict_tls import AS_IN_3_13, LENIENT, flawed_certificate
 from tests.support.project import Project
 
 
@@ -112,6 +113,18 @@ def test_tls_where_nodes_are_named_by_address_and_certified_by_the_urls_name(tmp
         assert secure.primary_of("shop").ask("LLEN", "{shop}:queue:default") == 1
         with pytest.raises(EnqueueError, match="for another host name"):
             App(redis_url=f"rediss://127.0.0.1:{other.port}?{options}", namespace="shop").enqueue("any")
+
+
+def test_lenient_verification_applies_to_the_node_that_the_url_does_not_name(tmp_path):
+    authority, certificate, key = flawed_certificate(tmp_path, "DNS:localhost")
+    with SecureCluster(tmp_path / "cluster", certificate, key, authority) as secure:
+        url = f"rediss://localhost:{secure.other_primaries('shop')[0].port}?ssl_ca_certs={authority}{AS_IN_3_13}"
+        with pytest.raises(EnqueueError, match=LENIENT):
+            App(redis_url=url, namespace="shop").enqueue("any")
+        App(redis_url=f"{url}&{LENIENT}", namespace="shop").enqueue("any")
+        assert secure.primary_of("shop").ask("LLEN", "{shop}:queue:default") == 1
+        [(_, finding)] = findings(f"{url}&{LENIENT}", "namespaces", "blog")  # It scans each primary.
+        assert "'shop' has 1 job" in finding
 
 
 def test_doctor_names_a_primary_that_it_cannot_scan_and_checks_the_rest(cluster):

@@ -2,8 +2,19 @@
 
 import re
 
+# What OpenSSL says of a certificate only when it verifies strictly.
+_NOT_STRICT = (
+    r"Missing (Authority|Subject) Key Identifier|(not|Identifier) marked critical|does not include key usage"
+    r"|Alt Name extension not critical|Empty Subject Alternative Name|(Issuer|Subject) name empty"
+    r"|invalid for non-CA cert|Path length given without|requires at least X509v3"
+)
 # The first that matches counts. An alert is the server's complaint, and the rest are ours.
 _ADVICE = {
+    rf"CERTIFICATE_VERIFY_FAILED.*({_NOT_STRICT})": (
+        "its certificate, or its authority's, fails the strict checks that Python makes from 3.13",
+        "Add the option ssl_exclude_verify_flags=VERIFY_X509_STRICT to the URL, which needs redis-py 7 or later. "
+        "The authority and the host name are still verified.",
+    ),
     r"CERTIFICATE_VERIFY_FAILED.*mismatch": (
         "its certificate is for another host name",
         "Use a name that the certificate lists, or add ?ssl_check_hostname=false to the URL.",
