@@ -3,8 +3,10 @@
 import base64
 import json
 import re
+import sys
 import time
 import zlib
+from pathlib import Path
 
 import pytest
 
@@ -215,3 +217,54 @@ def test_the_dead_set_keeps_the_newest_up_to_its_cap_and_logs_each_that_it_drops
         return re.findall(r"jid=([\w-]+)", "\n".join(lines))
 
     wait_for(lambda: len(set(dropped())) == 50_050, "each dropped job to be logged")
+
+
+CAUSED = """
+class Throttled(Retry):
+    pass
+
+def steer(how):
+    try:
+        raise ConnectionError("the bank is away")
+    except ConnectionError as error:
+        if how == "from":
+            raise Retry(60) from error
+        if how == "implied":
+            raise Retry(60)
+        if how == "hidden":
+            raise Retry(60) from None
+        if how == "subclass":
+            raise Throttled(60) from error
+        if how == "requeue":
+            raise Requeue(60) from error
+        raise Discard("no use") from error
+
+plain = app.job(steer, name="plain")
+
+@app.job(name="awaited")
+async def awaited(how):
+    await asyncio.sleep(0)
+    steer(how)
+"""
+
+
+@pytest.mark.parametrize("flags", [(), ("--threads", 2, "--coroutines", 2)], ids=["one at a time", "many"])
+def test_what_steers_a_job_names_the_error_that_caused_it(project, flags):
+    jobs, cause = project.define(CAUSED), "ConnectionError: the bank is away"
+    endings = {
+        "from": f"retrying in 60 s: {cause}",
+        "implied": f"retrying in 60 s: {cause}",
+        "hidden": "retrying in 60 s: Retry: the job asked to be retried",
+        "subclass": f"Throttled: the job asked to be retried (caused by {cause})",
+        "requeue": f"requeued (caused by {cause})",
+        "discard": f"discarded: no use (caused by {cause})",
+    }
+    expected = {job.enqueue(how).jid: end for job in (jobs.plain, jobs.awaited) for how, end in endings.items()}
+    expected[jobs.plain.using(retries=0).enqueue("from").jid] = f"moved to the dead set: {cause}"
+    lines = project.burst("--log-level", "debug", *flags).log.splitlines()
+    for jid, ending in expected.items():
+        assert [line for line in lines if jid in line][-1].endswith(ending)
+    (dead,) = project.redis.zrange("dead", 0, -1)
+    assert "raise Retry(60) from error" in stored_traceback(Payload(dead))
+    listed = project.run(Path(sys.executable).with_name("forkfetchctl"), "errors").stdout
+    assert "ConnectionError" in listed and "the bank is away" in listed

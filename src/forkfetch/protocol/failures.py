@@ -9,6 +9,7 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from types import CodeType, TracebackType
 
+from forkfetch.errors import Discard, Requeue, Retry
 from forkfetch.protocol.payloads import Payload, encode
 
 MAX_MESSAGE = 10_000
@@ -39,6 +40,29 @@ def _storable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
+def _message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except BaseException:
+        return "(its message could not be printed)"
+
+
+def cause_of(error: BaseException) -> BaseException | None:
+    """For a Retry, a Requeue or a Discard: the error that it was raised from, or while handling."""
+    cause: BaseException | None = error
+    seen = set()
+    while isinstance(cause, Retry | Requeue | Discard) and id(cause) not in seen:
+        seen.add(id(cause))
+        cause = cause.__cause__ if cause.__suppress_context__ else cause.__context__
+    return None if cause is error else cause
+
+
+def because_of(error: BaseException) -> str:
+    """To follow what is said of that error."""
+    cause = cause_of(error)
+    return "" if cause is None else _storable(f" (caused by {type(cause).__name__}: {_message(cause)[:MAX_MESSAGE]})")
+
+
 def _packed(text: bytes) -> str:
     return base64.b64encode(zlib.compress(text)).decode()
 
@@ -64,10 +88,11 @@ class Failure:
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
-        try:
-            message = str(error)
-        except BaseException:
-            message = "(its message could not be printed)"
+        cause = cause_of(error)
+        named = cause if cause is not None and type(error) is Retry else error  # A plain Retry says nothing itself.
+        message = _message(named)
+        if cause is not None and named is error:
+            message = (message + because_of(error)).lstrip()
         start = _past_the_executor(error.__traceback__)
         places = list(traceback.walk_tb(start))[-MAX_FRAMES:]
         frames = (f"{frame.f_code.co_filename}:{line}:in {frame.f_code.co_name}" for frame, line in places[::-1])
@@ -76,7 +101,7 @@ class Failure:
         except BaseException:
             parts = traceback.format_tb(start, limit=-MAX_FRAMES)
         return cls(
-            _UNSAFE_IN_HTML.sub("_", type(error).__name__),
+            _UNSAFE_IN_HTML.sub("_", type(named).__name__),
             _storable(message[:MAX_MESSAGE]),
             tuple(_UNSAFE_IN_HTML.sub("_", frame) for frame in frames),
             _storable("".join(part[:MAX_MESSAGE] for part in parts)[-MAX_TRACEBACK:]),

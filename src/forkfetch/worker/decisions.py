@@ -14,7 +14,7 @@ from forkfetch.arguments.arguments import fits
 from forkfetch.errors import Discard, Expired, JobCancelled, JobTimeout, Requeue, Retry
 from forkfetch.protocol import moves, policy, records
 from forkfetch.protocol.cancels import CANCELLED
-from forkfetch.protocol.failures import Failure, start_at_job
+from forkfetch.protocol.failures import Failure, because_of, start_at_job
 from forkfetch.protocol.finish_hooks import FinishHooks
 from forkfetch.protocol.keys import HOOK_JOB
 from forkfetch.protocol.moves import Move
@@ -147,7 +147,7 @@ def _decide(run: Run, place: Place, error: BaseException, delay_of: DelayOf) -> 
             mistake.__cause__ = error
             return _decide(run, place, mistake, delay_of)
         if delay > time_left:
-            return _expiry(job, place, "it was requeued for after its time to start")
+            return _expiry(job, place, "it was requeued for after its time to start" + because_of(error))
         # At the front, it also keeps its place among the waiters of a limit.
         since = job.timestamp("waiting_since") or job.timestamp("enqueued_at") if error.front else None
         changes = {"waiting_on": None, "waiting_since": since, "to_front": True if delay and error.front else None}
@@ -155,7 +155,7 @@ def _decide(run: Run, place: Place, error: BaseException, delay_of: DelayOf) -> 
         text = job.edited(queue=run.queue, resumed=resumed, **changes, **_CLEARED)
         move = moves.move(place, job, "schedule" if delay else "front", text=text, delay=delay)
         move.how.has_had_turn = True
-        return Decision(Outcome.REQUEUED, move, job, logging.DEBUG, "requeued")
+        return Decision(Outcome.REQUEUED, move, job, logging.DEBUG, "requeued" + because_of(error))
     if isinstance(error, JobCancelled):
         return cancelled(moves.move(place, job, "nowhere", reason=CANCELLED), job, error)
     failure = Failure.of(error)
