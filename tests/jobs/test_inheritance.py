@@ -1,6 +1,4 @@
-"""What a worker inherits from the import: random generators, connections and context variables."""
-
-import socket
+"""What a worker inherits from the import: random generators, socket timeouts and context variables."""
 
 import pytest
 
@@ -49,27 +47,6 @@ def test_each_worker_draws_its_own_numbers_and_a_generator_of_the_apps_is_warned
     log = project.burst("--max-jobs", 1).log
     assert len(set(project.values("drawn"))) == 3
     assert [line.split()[3] for line in log.splitlines() if "WARNING" in line] == ["jobs.generator", "jobs.legacy"]
-
-
-def test_a_connection_that_the_import_leaves_open_is_warned_of_by_its_peer(project):
-    with socket.create_server(("127.0.0.1", 0)) as shared, socket.create_server(("127.0.0.1", 0)) as closed:
-        peer = f"127.0.0.1:{shared.getsockname()[1]}"
-        project.define(f"""
-            import redis, socket
-
-            if "REDIS_URL" in os.environ:
-                database = socket.create_connection({shared.getsockname()!r})
-                app.before_fork(socket.create_connection({closed.getsockname()!r}).close)
-                metrics, pair = socket.socket(type=socket.SOCK_DGRAM), socket.socketpair()
-                metrics.connect({closed.getsockname()!r})
-                cache = redis.Redis.from_url(os.environ["REDIS_URL"])
-                cache.ping(), quick.enqueue()
-                socket.setdefaulttimeout(30)
-                app.on_worker_start(lambda: note("blocks", os.get_blocking(database.fileno())))
-        """)
-        (warning,) = (line for line in project.burst(workers=2).log.splitlines() if "WARNING" in line)
-    assert f"A connection to {peer} was opened at import" in warning and "before_fork" in warning
-    assert set(project.values("blocks")) == {True}
 
 
 @pytest.mark.parametrize("flags", [(), ("--threads", 2)], ids=str)

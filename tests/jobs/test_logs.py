@@ -150,3 +150,73 @@ def test_a_bare_logging_call_in_a_start_hook_leaves_the_format_as_it_was(project
     jobs.fails.enqueue(False)
     (line,) = (line for line in project.burst().log.splitlines() if "attempt 1 failed" in line)
     assert re.match(r"\S+Z ERROR +worker 0", line)
+
+
+LEVELS = """
+import logging.config
+
+if "REDIS_URL" in os.environ:
+    logging.config.dictConfig({{"version": 1, "root": {{"level": "ERROR"}}, "loggers": {{"forkfetch": {own}}}}})
+
+@app.job
+def talks():
+    logging.getLogger("shop").warning("chatter")
+"""
+
+
+@pytest.mark.parametrize(
+    ("own", "flags", "shown"),
+    [
+        ({"level": "WARNING"}, (), set()),
+        ({"level": "WARNING"}, ("--no-preload",), set()),
+        ({"level": "WARNING"}, ("--log-format", "json"), set()),
+        ({"level": "DEBUG"}, ("--threads", 2), {"Starting", "done in"}),
+        ({"level": "WARNING"}, ("--log-level", "info"), {"Starting", "chatter"}),
+        ({}, (), {"Starting"}),
+    ],
+    ids=["kept", "no preload", "json", "debug", "a flag", "none set"],
+)
+def test_the_apps_levels_are_kept_unless_a_flag_gives_one(project, own, flags, shown):
+    project.define(LEVELS.format(own=own)).talks.enqueue()
+    log = project.burst(*flags).log
+    assert {words for words in ("Starting", "done in", "chatter") if words in log} == shown
+
+
+ROTATING = """
+import logging, multiprocessing, queue
+from logging.handlers import *
+
+class Locking(RotatingFileHandler):
+    def emit(self, record):
+        pass
+
+def add(handler):
+    logging.getLogger("shop").addHandler(handler)
+
+def behind(records, handler):
+    add(QueueHandler(records))
+    QueueListener(records, handler).start()
+
+if "REDIS_URL" in os.environ:
+    add(TimedRotatingFileHandler("timed.log"))
+    add(MemoryHandler(10, target=RotatingFileHandler("buffered.log", maxBytes=99, backupCount=1)))
+    behind(queue.Queue(), RotatingFileHandler("queued.log", maxBytes=99, backupCount=1))
+    add(WatchedFileHandler("watched.log"))
+    add(RotatingFileHandler("never.log"))
+    add(Locking("locked.log", maxBytes=99, backupCount=1))
+    behind(multiprocessing.Queue(), TimedRotatingFileHandler("one-writer.log"))
+
+@app.on_worker_start
+def start():
+    add(TimedRotatingFileHandler("hook.log"))
+    add(TimedRotatingFileHandler(f"own-{os.getpid()}.log"))
+"""
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-preload",)], ids=str)
+def test_each_file_that_several_processes_would_rotate_is_warned_of_once(project, flags):
+    project.define(ROTATING)
+    lines = [line for line in project.burst(*flags, workers=2).log.splitlines() if "WARNING" in line]
+    files = sorted(line.partition(" has a")[0].rpartition("/")[2] for line in lines)
+    assert files == ["buffered.log", "hook.log", "queued.log", "timed.log"]
+    assert all("WatchedFileHandler" in line for line in lines)

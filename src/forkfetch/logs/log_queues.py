@@ -31,13 +31,16 @@ def _crosses_processes(queue: Any) -> bool:
     return type(queue).__module__.startswith("multiprocessing.")
 
 
+def handlers_in_each_process() -> list[logging.Handler]:
+    """Those of the listeners whose work every child does for itself."""
+    listeners = (*_listeners.values(), *_running())
+    return [handler for each in listeners if not _crosses_processes(each.queue) for handler in each.handlers]
+
+
 def mend_in_child() -> None:
     """A queue of multiprocessing's still leads to the master. For another, the listener's work is done here."""
     for handler in _handlers():
-        queue: Any = handler.queue
-        if _crosses_processes(queue):
-            getattr(queue, "_after_fork", lambda: None)()  # As multiprocessing does in its own forks.
-        elif listener := _listeners.get(id(queue)):
+        if not _crosses_processes(handler.queue) and (listener := _listeners.get(id(handler.queue))):
             vars(handler)["enqueue"] = listener.handle
 
 

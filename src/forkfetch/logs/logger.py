@@ -100,15 +100,17 @@ def handlers() -> Iterator[logging.Handler]:
         yield from getattr(logger, "handlers", ())
 
 
-def configure(level: str, log_format: str) -> None:
-    """Call after importing the app. Its root handlers stay, unless JSON is asked for."""
-    log.setLevel(level.upper())
+def configure(level: str | None, log_format: str) -> None:
+    """Call after importing the app. Its levels stay unless one is given, and its root handlers unless JSON is."""
+    root = logging.root
+    root_level = root.level if root.handlers or root.level != logging.WARNING else logging.INFO
+    log.setLevel(level.upper() if level else log.level or logging.INFO)
     if not isinstance(log, _AlwaysEnabled):
         log.__class__ = type("Logger", (_AlwaysEnabled, type(log)), {})
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
     if log_format == "json" or not log.hasHandlers():
-        logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
+        logging.basicConfig(level=level.upper() if level else root_level, handlers=[handler], force=True)
     if log_format == "json":
         logging.captureWarnings(True)
 

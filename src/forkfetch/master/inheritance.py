@@ -1,20 +1,13 @@
 """What the app's import leaves that a fork cannot share safely. Some is put right, and the rest warned of at boot."""
 
-import contextlib
-import gc
 import os
 import random
-import socket
-import stat
 import sys
 import threading
-from collections.abc import Iterator
 from types import ModuleType
 
-from redis.connection import AbstractConnection
-
 from forkfetch.api.registry import JobRegistry
-from forkfetch.logs import log_queues
+from forkfetch.logs import app_handlers, log_queues
 from forkfetch.logs.logger import log
 
 _QUEUE_FEEDER = "QueueFeederThread"
@@ -23,7 +16,10 @@ _QUEUE_FEEDER = "QueueFeederThread"
 def mend_in_child() -> None:
     if "numpy.random" in sys.modules:  # Python does this for its own `random`.
         sys.modules["numpy.random"].seed()
+    if "multiprocessing.util" in sys.modules:  # As in its own forks: queues start afresh, and proxies connect again.
+        sys.modules["multiprocessing.util"]._run_after_forkers()
     log_queues.mend_in_child()
+    app_handlers.mend_in_child()
 
 
 def warn_of_threads() -> None:
@@ -63,54 +59,3 @@ def warn_of_generators(registry: JobRegistry) -> None:
             "Make it in @app.on_worker_start, or use --no-preload.",
             name,
         )
-
-
-def _open_sockets() -> set[tuple[int, int]]:
-    """Each one's descriptor and inode. A service manager may have made the standard streams sockets."""
-    found = set()
-    with contextlib.suppress(OSError):
-        for descriptor in map(int, os.listdir("/dev/fd")):
-            with contextlib.suppress(OSError):
-                if descriptor > 2 and stat.S_ISSOCK((status := os.fstat(descriptor)).st_mode):
-                    found.add((descriptor, status.st_ino))
-    return found
-
-
-def _peer(descriptor: int) -> str | None:
-    """None unless it is a connection, on which two processes would read each other's replies."""
-    blocks = os.get_blocking(descriptor)
-    try:
-        with socket.socket(fileno=os.dup(descriptor)) as copy:
-            peer = copy.getpeername() if copy.type == socket.SOCK_STREAM else None
-    except OSError:
-        return None
-    finally:
-        os.set_blocking(descriptor, blocks)  # A default timeout would have changed that, for the original too.
-    return f"{peer[0]}:{peer[1]}" if isinstance(peer, tuple) else os.fsdecode(peer or "") or None
-
-
-def _of_redis_py() -> Iterator[int]:
-    """Its pools, like ours, start afresh in a fork."""
-    for each in gc.get_objects():
-        if issubclass(type(each), AbstractConnection) and getattr(each, "_sock", None):
-            yield each._sock.fileno()
-
-
-class OpenConnections:
-    """Made before the master opens any of its own."""
-
-    def __init__(self) -> None:
-        peers = {each: peer for each in _open_sockets() if (peer := _peer(each[0]))}
-        safe = set(_of_redis_py()) if peers else ()
-        self._peers = {each: peer for each, peer in peers.items() if each[0] not in safe}
-
-    def warn_once(self) -> None:
-        """After the before_fork hooks, which may close them."""
-        if self._peers:
-            for peer in sorted({self._peers[each] for each in self._peers.keys() & _open_sockets()}):
-                log.warning(
-                    "A connection to %s was opened at import. Workers will share it, and can read each other's "
-                    "replies. Close it in @app.before_fork, open it in @app.on_worker_start, or use --no-preload.",
-                    peer,
-                )
-            self._peers = {}

@@ -8,8 +8,10 @@ import msgspec
 
 from forkfetch.api.app import App
 from forkfetch.errors import ConfigError
-from forkfetch.logs import log_queues
+from forkfetch.logs import app_handlers, log_queues
+from forkfetch.logs.logger import log
 from forkfetch.master import inheritance
+from forkfetch.master.app_connections import AppConnections
 from forkfetch.master.children import Forker
 from forkfetch.producer import scheduling
 from forkfetch.protocol.finish_hooks import FinishHooks
@@ -35,6 +37,7 @@ class Manifest(msgspec.Struct):
     warnings: list[str]
     variables: dict[str, str]  # Those of ours that the import has set.
     crons: list[str]
+    log_level: int  # What the import has set on our logger.
 
 
 def _import(target: App | str) -> tuple[App, Manifest]:
@@ -47,9 +50,10 @@ def _import(target: App | str) -> tuple[App, Manifest]:
     largest = app._registry.payload_limits.largest_stored
     finish_hooks = {name: app._registry.finish_hooks(job) for name, job in jobs.items()}
     declared, redis, warnings = {name: jobs[name].queue for name in sorted(jobs)}, app._client.redis, app._warnings()
+    warnings = [*warnings, *map(app_handlers.warning_of_rotation, sorted(app_handlers.rotating_files()))]
     crons = list(scheduling.declared_ids(app._registry).values())
     return app, Manifest(
-        declared, sorted(queues) or ["default"], redis, largest, finish_hooks, warnings, variables, crons
+        declared, sorted(queues) or ["default"], redis, largest, finish_hooks, warnings, variables, crons, log.level
     )
 
 
@@ -102,12 +106,16 @@ def load(target: App | str, settings: Settings, forker: Forker) -> tuple[App | s
     if isinstance(answer, str):
         raise ConfigError(answer)
     os.environ.update(answer.variables)
+    log.setLevel(answer.log_level)
     return target, answer
 
 
 def prepare_to_fork(target: App | str, forker: Forker) -> None:
+    connections = AppConnections()
+    hooks = target._registry.before_fork if isinstance(target, App) else []
+    forker.before_fork = [connections.before_hooks, *hooks, connections.after_hooks]
+    forker.close_in_child.insert(0, connections.cut_in_child)
     if isinstance(target, App):
-        forker.before_fork = [*target._registry.before_fork, inheritance.OpenConnections().warn_once]
         inheritance.warn_of_generators(target._registry)
     log_queues.note_listeners()
     inheritance.warn_of_threads()

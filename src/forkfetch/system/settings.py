@@ -143,8 +143,11 @@ class Settings:
     max_memory: int | None = _setting(None, _count(1), "MB", "Replace a worker above this RSS, once its jobs end.")
     no_preload: bool = _setting(False, _switch, "", "Import the app in each child, not once in the master.")
     http: tuple[str, int] | None = _setting(None, _host_and_port, "HOST:PORT", "Serve /livez, /readyz and /metrics.")
-    log_level: str = _setting(
-        "info", _choice("debug", "info", "warning", "error", "critical"), "LEVEL", "debug logs every job."
+    log_level: str | None = _setting(
+        None,
+        _choice("debug", "info", "warning", "error", "critical"),
+        "LEVEL",
+        "debug logs every job. Default: the level that the app sets, else info.",
     )
     log_format: str = _setting("text", _choice("text", "json"), "text|json", "json is one object a line.")
     reaper: str = _setting(

@@ -5,7 +5,7 @@ import socket
 import sys
 from abc import ABC, abstractmethod
 
-from forkfetch.logs import logger, output
+from forkfetch.logs import app_handlers, logger, output
 from forkfetch.logs.logger import log
 from forkfetch.system import loader, portable
 from forkfetch.system.process_context import ProcessContext
@@ -31,13 +31,20 @@ class WorkerProcess(ABC):
     @abstractmethod
     def _work(self) -> None: ...
 
+    def _call_start_hooks(self) -> None:
+        rotated_before = app_handlers.rotating_files()  # The master has warned of those.
+        with logger.leaving_root_to_app():
+            for hook in self.registry.on_worker_start:
+                self.event_loop.call(hook)
+        if self.slot.number == 1:  # A second worker shares the file with the first, and one warning is enough.
+            for file in sorted(app_handlers.rotating_files() - rotated_before):
+                log.warning("%s", app_handlers.warning_of_rotation(file))
+
     def run(self) -> None:
         for stream in (sys.stdout, sys.__stdout__):
             if isinstance(stream, io.TextIOWrapper) and not stream.closed:
                 stream.reconfigure(line_buffering=True)  # Or a kill would take a job's prints with it.
-        with logger.leaving_root_to_app():
-            for hook in self.registry.on_worker_start:
-                self.event_loop.call(hook)
+        self._call_start_hooks()
         output.keep_lines_whole()
         portable.die_with(self.context.master_pid)
         self._work()
