@@ -21,6 +21,7 @@ class Master:
         workers: int | None = None,
         threads: int | None = None,
         coroutines: int | None = None,
+        loop: str | None = None,
         queues: str | Sequence[str] | Mapping[str, int] | None = None,
         burst: bool | None = None,
         reload: bool | None = None,

@@ -2,8 +2,7 @@
 
 import math
 import re
-import select
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from forkfetch.protocol.keys import Keys
@@ -13,6 +12,8 @@ from forkfetch.redis._resp import pack
 from forkfetch.redis.errors import SOCKET_ERRORS, StoreError
 
 _ANY_JOB = Script("inspect/state", "any_job")
+
+WaitForInput = Callable[[int, float], bool]  # Whether that descriptor has some within those seconds.
 
 BLOCK_SECONDS = 4
 _LARGEST_READ = 256 * 1024
@@ -69,16 +70,14 @@ class QueueWatch:
         except SOCKET_ERRORS as error:
             raise self.connection.failed(error) from None
 
-    def reply_to(self, command: bytes, called_off_by: int) -> Any:
+    def reply_to(self, command: bytes, wait: WaitForInput) -> Any:
         """Redis holds a command that is sent behind the watch until that returns. None if it may not have run.
 
-        Input on the descriptor `called_off_by` ends the wait, by closing the connection.
+        If `wait` gives up, closing the connection calls the command off.
         """
-        waiting, reply = select.poll(), None
+        reply = None
         try:
-            waiting.register(called_off_by, select.POLLIN)
-            waiting.register(ours := self.arm(command), select.POLLIN)
-            if ours in dict(waiting.poll(1000 * self.longest_wait)):
+            if wait(self.arm(command), self.longest_wait):
                 self.hear()
                 reply = self.connection.resp and self.connection.resp.reply()
         except (StoreError, *SOCKET_ERRORS):

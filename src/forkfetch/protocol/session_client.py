@@ -9,7 +9,7 @@ from forkfetch.protocol.exchange import Exchange, Failed, Fetch, Reply, read_rep
 from forkfetch.protocol.header import Limit
 from forkfetch.protocol.limits import Needs, Verdict
 from forkfetch.protocol.payloads import PayloadLimits, encode
-from forkfetch.protocol.queue_watch import QueueWatch
+from forkfetch.protocol.queue_watch import QueueWatch, WaitForInput
 from forkfetch.protocol.scripts import Script
 from forkfetch.protocol.sessions import Session
 from forkfetch.protocol.working_lists import ListReader
@@ -38,11 +38,11 @@ class SessionClient:
         self.number += 1
         return Exchange(self._names, self.number, last_queue, fetch, **parts)
 
-    def send_behind(self, watch: QueueWatch, exchange: Exchange, called_off_by: int) -> None:
+    def send_behind(self, watch: QueueWatch, exchange: Exchange, wait: WaitForInput) -> None:
         """Have Redis make it as soon as the watch finds a job. `send` then has the reply, or else sends it again."""
         by_hash = self._script.rendered_for(watch.connection.keys).by_hash
         command = pack((*by_hash, encode(exchange.request)), tuple(exchange.arguments))
-        exchange.early_reply = watch.reply_to(command, called_off_by)
+        exchange.early_reply = watch.reply_to(command, wait)
 
     def send(self, connection: Connection, exchange: Exchange) -> Reply | None:
         """None if the session must be opened again."""

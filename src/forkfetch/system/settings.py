@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import importlib.util
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -79,6 +80,12 @@ def _switch(value: Any) -> bool:
     return bool(_choice("true", "false", "yes", "no", "on", "off", "1", "0")(value) in ("true", "yes", "on", "1"))
 
 
+def _event_loop(value: Any) -> str:
+    if importlib.util.find_spec(module := _choice("asyncio", "uvloop")(value)) is None:
+        raise ConfigError(f"--loop {module} needs that package. Install it: pip install {module}.")
+    return str(module)
+
+
 def _text(value: Any) -> str:
     return str(value).strip()
 
@@ -119,6 +126,7 @@ class Settings:
     )
     threads: int = _setting(1, _count(1, 1000), "N", "Plain jobs that each worker runs at once.")
     coroutines: int = _setting(1, _count(1, 10_000), "N", "Async jobs that each worker runs at once.")
+    loop: str = _setting("asyncio", _event_loop, "asyncio|uvloop", "The event loop for async jobs and hooks.")
     queues: Queues | None = _setting(
         None, _queues, "LIST", "a,b in strict order, or a=3,b=1 by weight. Default: the app's queues, evenly."
     )

@@ -3,10 +3,14 @@
 import asyncio
 import contextlib
 import contextvars
+import importlib
 import inspect
+import os
+import select
 import sys
+import time
 import types
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Generator, Sequence
 from typing import Any
 
 from forkfetch.errors import Discard, Interruption, JobCancelled, JobTimeout, Requeue, Retry
@@ -18,6 +22,8 @@ _AS_CANCELLATION: dict[type, type[Interruption]] = {
 }
 _SCHEDULERS = ("asyncio.", __name__, "forkfetch.worker.concurrent.")
 _MOST_POSTPONED = 25  # A job that is found in asyncio's code so often is blocked there.
+_CATCH_UP_EVERY = 0.01  # In a stream of short jobs, so that they do not each pay for it.
+_TURNS_TO_CATCH_UP = 10  # A client takes several to read a server's last words, see the end, and tell its pool.
 
 
 def as_cancellation(interruption: Interruption) -> Interruption:
@@ -44,8 +50,24 @@ def jobs_error(error: BaseException, timeout: BaseException | None) -> BaseExcep
     return _ungrouped(error)
 
 
+def _readable(descriptors: Sequence[int], seconds: float | None) -> list[int]:
+    waiting = select.poll()
+    for descriptor in descriptors:
+        waiting.register(descriptor, select.POLLIN)
+    return [descriptor for descriptor, _ in waiting.poll(None if seconds is None else 1000 * seconds)]
+
+
+async def _after_catching_up(awaitable: Awaitable[Any]) -> Any:
+    """Or the job would take from a pool a connection that was closed while the loop stood still."""
+    for _ in range(_TURNS_TO_CATCH_UP):
+        await asyncio.sleep(0)
+    return await awaitable
+
+
 class EventLoop:
-    def __init__(self) -> None:
+    def __init__(self, module: str = "asyncio") -> None:
+        self._module = module
+        self._caught_up_at = 0.0
         self._loop: asyncio.AbstractEventLoop | None = None
         self._task: asyncio.Task[Any] | None = None
         self._in_loop = False
@@ -82,7 +104,7 @@ class EventLoop:
             self._task.cancel()
 
     def tasks(self) -> set[asyncio.Task[Any]]:
-        return set() if self._loop is None or self._loop.is_closed() else asyncio.all_tasks(self._loop)
+        return asyncio.all_tasks(self._loop) if self.is_open else set()
 
     def cancel(self, tasks: set[asyncio.Task[Any]], seconds: float) -> bool:
         """Whether they ended in that time."""
@@ -101,12 +123,46 @@ class EventLoop:
     @property
     def loop(self) -> asyncio.AbstractEventLoop:
         if self._loop is None or self._loop.is_closed():  # A plain job may close the loop that it finds.
-            self._loop = asyncio.new_event_loop()
+            self._loop = importlib.import_module(self._module).new_event_loop()
         asyncio.set_event_loop(self._loop)  # A job that calls asyncio.run() unsets it.
         return self._loop
 
+    @property
+    def is_open(self) -> bool:
+        return self._loop is not None and not self._loop.is_closed()
+
+    def idle(self, descriptors: Sequence[int], seconds: float | None = None) -> list[int]:
+        """Wait for input on any, and return those that have some. The loop, if there is one, runs meanwhile."""
+        if not self.is_open:
+            return _readable(descriptors, seconds)
+        loop, is_over = self.loop, False
+
+        def end() -> None:
+            nonlocal is_over
+            if not is_over:  # uvloop would keep a second stop for the next job.
+                is_over = True
+                loop.stop()
+
+        blocking = list(filter(os.get_blocking, descriptors))
+        timer = None if seconds is None else loop.call_later(seconds, end)
+        for descriptor in descriptors:
+            loop.add_reader(descriptor, end)
+        while not is_over:  # A task may stop the loop, and so does one that raises either of these.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
+        if timer is not None:
+            timer.cancel()
+        for descriptor in descriptors:
+            loop.remove_reader(descriptor)
+        for descriptor in blocking:
+            os.set_blocking(descriptor, True)  # uvloop has changed that.
+        self._caught_up_at = time.monotonic()
+        return _readable(descriptors, 0)
+
     def wait(self, awaitable: Awaitable[Any]) -> Any:
         loop = self.loop
+        if (now := time.monotonic()) - self._caught_up_at > _CATCH_UP_EVERY:
+            awaitable, self._caught_up_at = _after_catching_up(awaitable), now
         self._pending_timeout, self._timeout, self._postponed, self._in_loop = None, None, 0, True
         self._task = task = loop.create_task(self._outcome(awaitable))
         try:

@@ -26,7 +26,7 @@ class WorkerProcess(ABC):
         forks.give_plain_signals()
         self.app = loader.load_in_child(context)
         self.registry = self.app._registry
-        self.event_loop = EventLoop()
+        self.event_loop = EventLoop(context.settings.loop)
 
     @abstractmethod
     def _work(self) -> None: ...

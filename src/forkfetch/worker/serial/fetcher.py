@@ -26,7 +26,7 @@ from forkfetch.protocol.limits import Needs, Verdict
 from forkfetch.protocol.moves import Answer, Move
 from forkfetch.protocol.payloads import PayloadLimits
 from forkfetch.protocol.places import Place
-from forkfetch.protocol.queue_watch import QueueWatch, wait_for_job
+from forkfetch.protocol.queue_watch import QueueWatch, WaitForInput, wait_for_job
 from forkfetch.protocol.session_client import SessionClient
 from forkfetch.redis import Connection
 from forkfetch.redis.errors import Refused, StoreError, Unavailable
@@ -70,7 +70,7 @@ class Fetcher:
         self._trips_to_time = 32  # Before that is believed, since a start-up is slow.
         self.place: Place = self._places[0]  # The working list of the last fetch.
 
-    def fetch(self, most: int) -> Reply | None:
+    def fetch(self, most: int, sleep: Callable[[float], object]) -> Reply | None:
         """None, after a pause, if Redis could not be asked."""
         try:
             if not self._client.is_open:
@@ -83,21 +83,22 @@ class Fetcher:
             if reply is None:
                 raise Unavailable("this worker's session is over")
         except StoreError as error:
-            self._backoff.pause(error)
+            self._backoff.pause(error, sleep)
             return None
         if (distinct := self._take_in(reply)) < len(reply.jobs):
-            return self.fetch(distinct)  # A move names its job by its bytes, so one that is repeated would take a twin.
+            # A move names its job by its bytes, so one that is repeated would take a twin.
+            return self.fetch(distinct, sleep)
         if not self._slot.state.can_fetch:
             self._backoff.reset()
         return reply
 
-    def wait_for_job(self, position: int, called_off_by: int) -> None:
+    def wait_for_job(self, position: int, wait: WaitForInput) -> None:
         """Leave the next fetch with Redis until that queue has a job. It is an exchange in doubt, should this fail."""
         if self._client.is_open:
             queue = self._context.queues.names[position]
             watch = QueueWatch(self._connection, wait_for_job(self._connection.keys, queue))
             self._unanswered_fetch = self._next_fetch(1)
-            self._client.send_behind(watch, self._unanswered_fetch, called_off_by)
+            self._client.send_behind(watch, self._unanswered_fetch, wait)
 
     def use_fetched_permits(self) -> bool:
         self._not_yet_called = None

@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import socket
+from functools import partial
 from types import FrameType
 from typing import NoReturn
 
@@ -77,9 +78,11 @@ class SerialWorker(WorkerProcess):
         settings, table, fetcher, loop = self.context.settings, self.slot.table, self.fetcher, self.loop
         memory_cap = MemoryCap(settings.max_memory) if settings.max_memory else None
         max_jobs, resting = settings.max_jobs, True
+        sleep = partial(self.event_loop.idle, ())
         self.channel.tell(READY)
         while not table.halted and loop.jobs_run != max_jobs:
-            reply = fetcher.fetch(min(loop.fetch_size, max_jobs - loop.jobs_run) if max_jobs else loop.fetch_size)
+            most = min(loop.fetch_size, max_jobs - loop.jobs_run) if max_jobs else loop.fetch_size
+            reply = fetcher.fetch(most, sleep)
             if reply is None:
                 resting = True
                 output.show_state("waiting for Redis")
@@ -101,11 +104,17 @@ class SerialWorker(WorkerProcess):
         self.channel.drop_words()  # One that came during a wait in Redis has had its fetch since.
         self.channel.tell(IDLE)
         output.show_state("idle")
+        if self.event_loop.is_open:
+            self.event_loop.idle([self.channel.fileno()])
         words = self.channel.listen()
         self.fetcher.check_after_sleep()
         if (position := queue_to_watch(words)) is not None:
-            self.fetcher.wait_for_job(position, self.channel.fileno())
+            self.fetcher.wait_for_job(position, self._wait_for_redis)
         return bool(words)
+
+    def _wait_for_redis(self, descriptor: int, seconds: float) -> bool:
+        """A word from the master calls the wait off."""
+        return descriptor in self.event_loop.idle([descriptor, self.channel.fileno()], seconds)
 
     def _on_timeout(self, _: int, frame: FrameType | None) -> None:
         run = self.executor.current
