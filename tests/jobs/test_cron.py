@@ -52,6 +52,37 @@ def test_a_bad_expression_or_zone_raises_at_decoration(expression, tz, complaint
         App().cron(expression, tz=tz)
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "*/90 * * * *", "0-59/61 * * * *", "5/90 * * * *", "1, */120 * * * *", "*/90 * * * * *", "0 */36 * * *",
+        "0 22-2/25 * * *", "0 0 */45 * *", "0 0 1 */18 *", "0 0 1 jan-dec/13 *", "0 0 * * */14", "0 0 * * fri-tue/8",
+    ],
+)  # fmt: skip
+def test_a_step_that_is_larger_than_its_field_is_refused(expression):
+    app = App()
+    with pytest.raises(ValueError, match=r"cannot fire every .* @app\.every"):
+        app.cron(expression)
+    with capture(app), pytest.raises(ValueError, match=r"every= in app\.schedule"):
+        app.schedule("s", app.job(lambda: None).bind(), cron=expression)
+
+
+@pytest.mark.parametrize("expression", ["*/60 * * * *", "0 */24 * * *", "0 0 1 */12 *", "0 0 * * */7"])
+def test_a_step_of_a_whole_field_means_what_it_says(expression):
+    assert Crontab(expression, "UTC").warnings == []
+
+
+def test_a_stored_schedule_with_too_large_a_step_still_ticks(project):
+    jobs = project.define()
+    jobs.app.schedule("old", jobs.quick.bind(), cron="0 * * * *")
+    project.redis.hset("forkfetch:schedule:old", mapping={"expression": "*/90 * * * *", "last": time.time() - 3700})
+    project.redis.zadd("forkfetch:schedules", {"old": 0})
+    project.start()
+    project.wait_for("done")
+    with Admin(project.url) as admin:
+        assert admin.schedule("old").next_at % 3600 == 0
+
+
 def test_a_cron_job_must_need_no_arguments():
     with pytest.raises(TypeError, match="no arguments"):
         App().cron("0 3 * * *")(lambda day: None)
@@ -67,7 +98,9 @@ def test_of_the_ticks_missed_while_everything_was_down_only_the_latest_fires():
     last, now = epoch("2025-01-01 03:00"), epoch("2026-01-10 12:00")
     assert Crontab("0 3 * * *", "UTC").due(last, now) == [epoch("2026-01-10 03:00")]
     assert Crontab("0 3 1 1 *", "UTC").due(epoch("2026-01-01 03:00"), now) == []
-    assert Crontab("*/20 * * * * *", "UTC").due(last, now) == [now - 40, now - 20, now]
+    assert Crontab("*/20 * * * * *", "UTC").due(last, now) == [now]
+    assert Crontab("* * * * * *", "UTC").due(now - 16, now) == [now]
+    assert Crontab("* * * * * *", "UTC").due(now - 2, now + 0.5) == [now - 1, now]
 
 
 def take_turn(schedules, connection, now):
@@ -112,11 +145,11 @@ def test_each_tick_fires_once_over_a_clock_change_while_five_housekeepers_come_a
         for expression, expected in CHANGES[zone, change].items():
             app = App()
             job = app.cron(expression, tz=zone)(lambda: None)
-            keepers, fired = [Schedules(app._client, []) for _ in range(5)], []
-            take_turn(Schedules(app._client, []), connection, 0)
+            keepers, fired = [Schedules(app._client) for _ in range(5)], []
+            take_turn(Schedules(app._client), connection, 0)
             project.redis.hset(schedule_in_code(job.name, expression, zone), "last", start)
             for minute in range(start, start + 5 * 3600 + 1, 300):
-                keepers[chance.randrange(5)] = Schedules(app._client, [])
+                keepers[chance.randrange(5)] = Schedules(app._client)
                 for keeper in chance.sample(keepers, 5):
                     take_turn(keeper, connection, minute + chance.random())
                 while project.redis.rpop("queue:default"):
@@ -143,11 +176,14 @@ def test_each_tick_fires_once_while_five_masters_are_killed_at_random(project):
     for master in chance.sample(masters, 5):
         time.sleep(1 - time.time() % 1 + chance.uniform(0, 0.003))  # Just as a tick is being claimed.
         master.kill_tree()
-    down, _ = ticks()
+    down, at_the_end = ticks()
+    assert at_the_end - before == down - first
     project.start("--queues", "default")
-    wait_for(lambda: ticks()[0] > down + 2)
+    wait_for(lambda: ticks()[0] > down)
+    back, caught_up = ticks()
+    wait_for(lambda: ticks()[0] > back + 1)
     last, after = ticks()
-    assert after - before == last - first
+    assert after - caught_up == last - back
 
 
 def test_a_new_cron_owes_nothing_and_a_missed_tick_runs_once_with_its_jobs_options(project):
@@ -176,9 +212,9 @@ def test_a_new_cron_owes_nothing_and_a_missed_tick_runs_once_with_its_jobs_optio
 def test_a_tick_at_a_round_time_fires_and_is_read_however_a_server_wrote_it(project, stored):
     app, round_time = App(), 1_800_000_000
     job = app.cron("0 * * * *")(lambda: None)
-    schedules, record = Schedules(app._client, []), schedule_in_code(job.name, "0 * * * *")
+    schedules, record = Schedules(app._client), schedule_in_code(job.name, "0 * * * *")
     with connect(project.url) as connection, Admin(project.url) as admin:
-        take_turn(Schedules(app._client, []), connection, 0)
+        take_turn(Schedules(app._client), connection, 0)
         project.redis.hset(record, "last", stored)
         take_turn(schedules, connection, round_time)
         assert project.redis.hget(record, "last") == (b"1.8e+9" if "e" in stored else b"1800000000")
@@ -225,11 +261,10 @@ def test_an_expression_that_needs_no_respelling_keeps_its_name_in_redis_and_give
 @pytest.mark.parametrize(
     ("expression", "warning"),
     [
-        ("*/90 * * * *", "every 90 minutes"),
         ("*/45 * * * *", "every 45 minutes"),
         ("0-59/7 * * * *", "every 7 minutes"),
-        ("*/90 * * * * *", "every 90 seconds"),
-        ("0 */36 * * *", "every 36 hours"),
+        ("*/50 * * * * *", "every 50 seconds"),
+        ("0 */18 * * *", "every 18 hours"),
         ("0 1/5 * * *", "every 5 hours"),
         ("0 0 */14 * *", "every 14 days"),
         ("0 0 1 */5 *", "every 5 months"),

@@ -193,9 +193,8 @@ def test_a_cron_that_a_deploy_removes_is_gone_at_once_and_for_good_but_not_anoth
     def is_retired():
         return project.redis.hexists(schedule_in_code("jobs.yearly", "0 3 1 1 *"), "retired")
 
-    other = deploy(
-        "@app.cron('0 3 1 1 *', name='other', queue='elsewhere')\ndef other(): pass", "--queues", "elsewhere"
-    )
+    another_app = "app = App()\n@app.cron('0 3 1 1 *', name='other', queue='elsewhere')\ndef other(): pass"
+    other = deploy(another_app, "--queues", "elsewhere")
     wait_for(lambda: names() == ["other"])
     old = deploy("@app.cron('0 3 1 1 *')\ndef yearly(): pass")
     wait_for(lambda: names() == ["jobs.yearly", "other"])

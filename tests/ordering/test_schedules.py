@@ -92,8 +92,19 @@ def test_of_the_ticks_missed_while_everything_was_down_only_the_latest_fires(pro
     assert admin.schedule("every").next_at == pytest.approx(time.time() + 500, abs=30)
 
 
-def test_ticks_under_a_minute_late_all_fire():
-    assert Interval(25).due(1000, 1110) == [1075, 1100]
+def test_one_run_catches_up_with_a_short_interval(project, admin):
+    jobs = project.define("poll = app.job(name='poll', queue='unserved', expires=600)(lambda: None)")
+    jobs.app.schedule("poll", jobs.poll.bind(), every=2)
+    pretend_it_last_fired(project, "poll", 16)
+    missed_until = time.time() + 0.01
+    project.start("--queues", "spare")
+    wait_for(lambda: ticks(admin, "poll"), "it to catch up")
+    assert len([tick for tick in ticks(admin, "poll") if tick <= missed_until]) <= 1
+
+
+def test_ticks_all_fire_unless_one_was_missed():
+    assert Interval(25).due(1000, 1110) == [1100]
+    assert Interval(2).due(1000, 1016.5) == [1016]
     assert Interval(0.1).due(1000.1, 1000.4) == [1000.2, 1000.3, 1000.4]
     assert Interval(600).due(1000, 1599.9) == []
 

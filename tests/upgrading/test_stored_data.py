@@ -1,5 +1,7 @@
 """What an earlier release left in Redis, the working tree finishes."""
 
+import time
+
 import pytest
 
 from harness.waiting import wait_for
@@ -129,8 +131,9 @@ def test_a_waiter_is_judged_anew_when_the_next_release_drops_its_limit(project, 
     project.wait_for("done", 2)
 
 
-def test_cron_goes_on_from_the_last_tick_with_none_missed_or_repeated(project, earlier, new):
-    project.define("app.cron('* * * * * *', name='tick', queue='ticks')(lambda: None)")
+def test_cron_goes_on_from_the_last_tick_and_one_run_catches_up(project, earlier, new):
+    source = "app.cron('* * * * * *', name='tick', queue='ticks'{})(lambda: None)"
+    project.define(source.format(""))
 
     def after_some_ticks(version):
         count = project.redis.llen("queue:ticks")
@@ -141,6 +144,9 @@ def test_cron_goes_on_from_the_last_tick_with_none_missed_or_repeated(project, e
 
     ticks_before = after_some_ticks(earlier)
     [last_before] = project.redis.hvals("forkfetch:cron")
-    ticks = after_some_ticks(new)
-    last = project.redis.hget(schedule_in_code("tick", "* * * * * *"), "last")
-    assert float(last) - float(last_before) == ticks - ticks_before
+    project.define(source.format(", expires=600"))  # An expiry counts from its tick.
+    wait_for(lambda: time.time() > float(last_before) + 4, "some ticks to be missed")
+    after_some_ticks(new)
+    first, *later = (round(job["start_by"] - 600) for job in project.queued("ticks")[ticks_before:])
+    assert first >= float(last_before) + 4 and later == list(range(first + 1, first + 1 + len(later)))
+    assert float(project.redis.hget(schedule_in_code("tick", "* * * * * *"), "began")) < float(last_before)

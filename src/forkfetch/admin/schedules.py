@@ -7,7 +7,7 @@ import msgspec
 
 from forkfetch.admin import paging
 from forkfetch.admin.job_info import JobInfo
-from forkfetch.api.schedules import ON_TIME_SECONDS, Interval, read_timing
+from forkfetch.api.schedules import OVERDUE_SECONDS, Interval, read_timing
 from forkfetch.protocol import schedules, stats
 from forkfetch.protocol.browsing import Bookmark
 from forkfetch.protocol.places import Place
@@ -57,7 +57,7 @@ def _info(record: StoredSchedule, now: float) -> ScheduleInfo:
     except ValueError:
         return ScheduleInfo(name, job, None, record.expression, record.tz, last_at, None, False, in_code)
     tick = timing.next_after(record.last)
-    next_at, overdue = tick if tick < math.inf else None, tick < now - ON_TIME_SECONDS
+    next_at, overdue = tick if tick < math.inf else None, tick < now - OVERDUE_SECONDS
     if isinstance(timing, Interval):
         return ScheduleInfo(name, job, timing.seconds, None, None, last_at, next_at, overdue, in_code)
     return ScheduleInfo(name, job, None, timing.expression, timing.tz, last_at, next_at, overdue, in_code)

@@ -21,7 +21,7 @@ from forkfetch.api.handle import Handle
 from forkfetch.api.job import Job
 from forkfetch.api.registry import JobRegistry
 from forkfetch.api.rules import Concurrency, Debounce, Key, Rate, Unique, fair_key_text
-from forkfetch.api.schedules import Crontab, Interval, Timing
+from forkfetch.api.schedules import DEFAULT_ZONE, Crontab, Interval, Timing
 from forkfetch.api.values import Duration, own_name, whole_number
 from forkfetch.arguments import signatures
 from forkfetch.arguments.arguments import fits
@@ -187,6 +187,9 @@ class App:
     def _import_included(self) -> None:
         self._registry.import_included()
 
+    def _check_timing(self, name: str, timing: Timing) -> None:
+        """For a framework that has a time zone of its own."""
+
     def _warnings(self) -> list[str]:
         return list(boot_warnings.of_app(self._registry))
 
@@ -231,7 +234,7 @@ class App:
             return lambda function: self._define(function, options)
         return self._define(function, options)
 
-    def cron(self, expression: str, /, *, tz: str = "UTC", **options: "Unpack[JobOptions]") -> JobDecorator:
+    def cron(self, expression: str, /, *, tz: str = DEFAULT_ZONE, **options: "Unpack[JobOptions]") -> JobDecorator:
         """Declare a job that is enqueued once at each tick, however many masters run."""
         return functools.partial(self._define, options=options, timing=Crontab(expression, tz))
 
@@ -246,7 +249,14 @@ class App:
             job.arguments.forget_codecs()
 
     def schedule(
-        self, name: str, call: Call[Any], /, *, every: Duration | None = None, cron: str | None = None, tz: str = "UTC"
+        self,
+        name: str,
+        call: Call[Any],
+        /,
+        *,
+        every: Duration | None = None,
+        cron: str | None = None,
+        tz: str = DEFAULT_ZONE,
     ) -> None:
         """Have this call enqueued at each tick, until it is unscheduled. It replaces any schedule of that name."""
         if (every is None) == (cron is None):
@@ -254,7 +264,9 @@ class App:
         if every is not None and tz != "UTC":
             raise TypeError("tz goes with cron. An interval takes no notice of clocks.")
         timing = Interval(every) if every is not None else Crontab(cast(str, cron), tz)
-        set_schedule(self._client, own_name(name, "A schedule's name"), call, timing)
+        name = own_name(name, "A schedule's name")
+        self._check_timing(name, timing)
+        set_schedule(self._client, name, call, timing)
 
     def unschedule(self, name: str, /) -> bool:
         """False if `schedule` has set none of that name. Jobs that it has enqueued stay."""

@@ -58,9 +58,25 @@ def _term(term: str, field: _Field) -> str:
     return term
 
 
+def _tidied(expression: str) -> str:
+    return re.sub(r"\s*,\s*", ",", " ".join(expression.removeprefix("\ufeff").split()))
+
+
+def check_steps(expression: str) -> None:
+    """Raises ValueError for a step that is larger than its field, and so would never be taken."""
+    parts = _tidied(expression).split()
+    for part, field in zip(parts, _FIELDS[-len(parts) :], strict=True) if len(parts) in (5, 6) else ():
+        for step in map(int, re.findall(r"/(\d+)", part)):
+            if step > len(field.values):
+                raise ValueError(
+                    f"The cron {expression!r} cannot fire every {step} {field.unit}, since the count starts again "
+                    f"each {field.whole}. Use @app.every(SECONDS), or every= in app.schedule."
+                )
+
+
 def standard(expression: str) -> str:
     """What cronsim takes already is kept as it is, since Redis knows a schedule by it. Raises ValueError."""
-    text = re.sub(r"\s*,\s*", ",", " ".join(expression.removeprefix("\ufeff").split()))
+    text = _tidied(expression)
     for start, advice in _ELSEWHERE.items():
         if text.lower().startswith(start):
             raise ValueError(f"{expression!r} is not a cron expression here. {advice}.")

@@ -1,6 +1,5 @@
 """When a schedule ticks: by a cron expression in a time zone, or at an interval."""
 
-import bisect
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -13,10 +12,18 @@ from cronsim import CronSim, CronSimError
 from forkfetch.api import cron_spelling
 from forkfetch.api.values import Duration, seconds
 
-ON_TIME_SECONDS = 60
+OVERDUE_SECONDS = 60
 SHORTEST_INTERVAL = 0.01
 
 _EVERY = "every "
+_ON_TIME_SECONDS = 2  # A housekeeper that is running comes for a tick within this.
+
+
+class _Unstated(str):
+    __slots__ = ()
+
+
+DEFAULT_ZONE: str = _Unstated("UTC")  # Told by its identity from a "UTC" that the author wrote.
 
 
 def _zone(name: str) -> tzinfo:
@@ -34,10 +41,14 @@ def _zone(name: str) -> tzinfo:
 class Crontab:
     """Ticks are whole epoch seconds."""
 
-    def __init__(self, expression: str, tz: str) -> None:
+    def __init__(self, expression: str, tz: str, *, is_stored: bool = False) -> None:
+        """One that `is_stored` may come from an earlier release, which took a step of any size."""
         if not isinstance(expression, str):
             raise TypeError(f"A cron takes an expression, as in @app.cron('0 3 * * *'), not {expression!r}.")
         self.expression = cron_spelling.standard(expression)
+        if not is_stored:
+            cron_spelling.check_steps(expression)
+        self.has_stated_zone = tz is not DEFAULT_ZONE
         self.zone = _zone(str(tz).strip())
         self.tz = str(self.zone)
         try:
@@ -65,12 +76,12 @@ class Crontab:
         return next(self.after(last), math.inf)
 
     def due(self, last: float, now: float) -> Sequence[float]:
-        """Every tick since `last` that is under a minute late or, failing that, the latest one missed."""
-        span = ON_TIME_SECONDS
+        """Every tick since `last` if none was missed, and otherwise only the latest."""
+        span = 60
         while True:
             ticks = list(takewhile(lambda tick: tick <= now, self.after(max(last, now - span))))
             if ticks or now - span <= last:
-                return ticks if span == ON_TIME_SECONDS else ticks[-1:]
+                return ticks if ticks and self.next_after(last) >= now - _ON_TIME_SECONDS else ticks[-1:]
             span *= 4
 
 
@@ -93,8 +104,8 @@ class Interval:
     def due(self, last: float, now: float) -> Sequence[float]:
         """As a Crontab's."""
         ticks = range(round(1000 * last) + self._step, math.floor(1000 * now) + 1, self._step)
-        on_time = ticks[bisect.bisect(ticks, 1000 * (now - ON_TIME_SECONDS)) :]
-        return [tick / 1000 for tick in on_time or ticks[-1:]]
+        is_on_time = self.next_after(last) >= now - _ON_TIME_SECONDS
+        return [tick / 1000 for tick in (ticks if is_on_time else ticks[-1:])]
 
 
 Timing = Crontab | Interval
@@ -103,4 +114,6 @@ Timing = Crontab | Interval
 @functools.lru_cache(maxsize=1024)
 def read_timing(expression: str, tz: str) -> Timing:
     """From the two as they are stored."""
-    return Interval(float(expression.split()[1])) if expression.startswith(_EVERY) else Crontab(expression, tz)
+    if expression.startswith(_EVERY):
+        return Interval(float(expression.split()[1]))
+    return Crontab(expression, tz, is_stored=True)

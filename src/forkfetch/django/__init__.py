@@ -3,6 +3,7 @@
 import importlib
 
 from forkfetch.api.app import App
+from forkfetch.api.schedules import Timing
 
 __all__ = ["app"]
 
@@ -13,7 +14,12 @@ class _DjangoApp(App):
         startup = importlib.import_module("forkfetch.django.startup")  # It imports this module.
         startup.set_up_django()
         super()._import_included()
+        for name, timing in self._registry.crons.items():
+            self._check_timing(name, timing)
         startup.prepare_to_run_jobs()
+
+    def _check_timing(self, name: str, timing: Timing) -> None:
+        importlib.import_module("forkfetch.django.startup").refuse_unstated_zone(name, timing)
 
     def _warnings(self) -> list[str]:
         return [*super()._warnings(), *importlib.import_module("forkfetch.django.startup").modules_left_out()]

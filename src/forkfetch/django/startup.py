@@ -5,8 +5,10 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import django
 from django.apps import apps
@@ -15,6 +17,7 @@ from django.utils.connection import BaseConnectionHandler
 from django.utils.module_loading import autodiscover_modules
 
 from forkfetch.api.app import App
+from forkfetch.api.schedules import Crontab, Timing
 from forkfetch.django import app, connections
 from forkfetch.django.upkeep import Upkeep
 from forkfetch.errors import ConfigError
@@ -40,6 +43,18 @@ def _refuse_other_apps() -> None:
                 f"{module.__name__} has an App of its own, whose jobs would never run here. "
                 "Use `from forkfetch.django import app` instead."
             )
+
+
+def refuse_unstated_zone(name: str, timing: Timing) -> None:
+    """Its author may have meant the project's time zone, or UTC."""
+    if not isinstance(timing, Crontab) or timing.has_stated_zone or not (zone := settings.TIME_ZONE):
+        return
+    year = datetime.now(timezone.utc).year
+    if any(datetime(year, month, 1, tzinfo=ZoneInfo(zone)).utcoffset() for month in range(1, 13)):
+        raise ConfigError(
+            f"The cron of {name} has no tz, and TIME_ZONE is {zone!r}. "
+            'Write tz=settings.TIME_ZONE for it to fire by that clock, or tz="UTC" for UTC.'
+        )
 
 
 def modules_left_out() -> Iterator[str]:

@@ -9,6 +9,7 @@ from forkfetch.housekeeper.cancels import Cancels
 from forkfetch.housekeeper.key_types import KeyTypes
 from forkfetch.housekeeper.limit_changes import LimitChanges
 from forkfetch.housekeeper.reaper import Reaper
+from forkfetch.housekeeper.retirements import Retirements
 from forkfetch.housekeeper.schedules import Schedules
 from forkfetch.logs import output
 from forkfetch.protocol import batches, limits, policy, schedule
@@ -33,8 +34,10 @@ class Housekeeper:
         self.connection = Connection(context.address, timeout=context.settings.redis_patience)
         self.promote = partial(scheduler.promote, largest=context.largest_stored)
         self.max_dead = app._registry.max_dead
-        self.schedules = Schedules(app._client, context.queues.names)
-        self.chores: dict[str, Reaper | LimitChanges | KeyTypes] = {
+        self.schedules = Schedules(app._client)
+        retirements = Retirements(app._registry, context.queues.names, context.identity, context.settings.beat)
+        self.chores: dict[str, Reaper | LimitChanges | KeyTypes | Retirements] = {
+            "retiring the schedules that are gone from the code": retirements,
             "reaping lost jobs": Reaper(context.settings, context.identity, context.shared),
             "following changes of limits": LimitChanges(app._registry, context.settings.heartbeat_ttl),
             "checking the keys": KeyTypes(context.queues.names),

@@ -1,11 +1,11 @@
 """Enqueues the ticks of schedules. Every housekeeper tries each tick, and Redis lets one of them through."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import msgspec
 
-from forkfetch.api.schedules import ON_TIME_SECONDS, read_timing
+from forkfetch.api.schedules import OVERDUE_SECONDS, read_timing
 from forkfetch.logs.logger import log
 from forkfetch.producer import scheduling
 from forkfetch.producer.client import Client, Using
@@ -25,12 +25,10 @@ _PAUSE_AFTER_FAILURE = 5
 class Schedules:
     """Redis says which run-time schedules are due. Each housekeeper keeps the time for those that its code declares."""
 
-    def __init__(self, client: Client, queues: Collection[str]) -> None:
+    def __init__(self, client: Client) -> None:
         self._client = client
-        self._queues = queues
         self._declared = scheduling.declared_ids(client.registry)
         self._due_at: dict[str, float] = {}  # By the name of each declared schedule that this process has stored.
-        self._has_retired_others = False
 
     def duties(self, now: float, run_time_due: float) -> Iterator[tuple[str, float, Callable[[Connection], None]]]:
         """The name of each duty, the seconds until it is due, and its next step."""
@@ -38,8 +36,6 @@ class Schedules:
         for name in self._declared:
             wait = self._due_at.get(name, now) - now
             yield f"the schedule {name}", wait, partial(self.fire_declared, name=name, now=now)
-        if not self._has_retired_others:
-            yield "retiring the schedules that are gone from the code", 0, self._retire_others
 
     def fire_due(self, connection: Connection, now: float) -> None:
         """Fire some run-time schedules. A schedule that fails is put off, and holds up no other."""
@@ -47,7 +43,7 @@ class Schedules:
         records = dict(zip(due, schedules.read(connection, due), strict=True))
         next_looks, failures = self._fire(connection, [record for record in records.values() if record], now)
         next_looks |= dict.fromkeys(failures, now + _PAUSE_AFTER_FAILURE)
-        next_looks |= {name: now + ON_TIME_SECONDS for name, record in records.items() if record is None}
+        next_looks |= {name: now + OVERDUE_SECONDS for name, record in records.items() if record is None}
         schedules.put_off(connection, [(name, records[name], moment) for name, moment in next_looks.items()])
         if failures:
             name, error = next(iter(failures.items()))
@@ -66,14 +62,6 @@ class Schedules:
         if failures:
             raise failures[id]
         self._due_at[name] = next_looks[id]
-
-    def _retire_others(self, connection: Connection) -> None:
-        """Retire the schedules that this code would declare if they were still in it, and so none of another app."""
-        for record in schedules.in_code(connection):
-            is_ours = record.name in self._client.registry.jobs or record.job.options.queue in self._queues
-            if is_ours and not record.is_retired and record.id != self._declared.get(record.name):
-                schedules.retire(connection, record.id)
-        self._has_retired_others = True
 
     def _fire(
         self, connection: Connection, records: Sequence[StoredSchedule], now: float
@@ -101,7 +89,7 @@ class Schedules:
 
     def _ticks(self, record: StoredSchedule, moments: Sequence[float], now: float) -> Iterator[Tick]:
         for moment in moments:
-            if now - moment > ON_TIME_SECONDS:
+            if now - moment > OVERDUE_SECONDS:
                 log.info("%s missed a tick %d s ago, and runs once now.", record.name, now - moment)
             try:
                 yield Tick(record, moment, self._prepare(record.job))

@@ -18,6 +18,7 @@ from forkfetch.redis import Connection
 from forkfetch.redis.errors import Refused, is_full
 
 MAX_BYTES = 64 * 1024
+_MOST_OTHER_JOBS = 20
 
 
 def _template(client: Client, job: Definition, options: Using, texts: Texts) -> Template:
@@ -35,7 +36,8 @@ def declared_ids(registry: JobRegistry) -> dict[str, str]:
 def declare(connection: Connection, client: Client, name: str) -> None:
     job, timing = client.registry.jobs[name], client.registry.crons[name]
     template = _template(client, job, Using(job.queue), job.arguments.encode((), {}))
-    schedules.declare(connection, name, timing.expression, timing.tz, template)
+    other_jobs = sorted(client.registry.jobs.keys() - {name})[:_MOST_OTHER_JOBS]
+    schedules.declare(connection, name, timing.expression, timing.tz, template, other_jobs)
 
 
 def set_schedule(client: Client, name: str, call: Call[Any], timing: Timing) -> None:

@@ -23,13 +23,14 @@ from forkfetch.redis.errors import StoreError
 
 _SET = Script("scripts/schedules", "set")
 _REMOVE = Script("scripts/schedules", "remove")
+_RETIRE = Script("scripts/schedules", "retire")
 _PUT_OFF = Script("scripts/schedules", "put_off")
 
 CODE_VERSION = "code"  # A record in code keeps its timing, and each master brings its own job, so none is outdated.
 
 _SEPARATOR = "\n"  # No run-time schedule has this in its name.
 _NEVER = 2.0**40  # JSON has no infinity, and that score is for the schedules in code.
-_FIELDS = ("version", "expression", "tz", "began", "last", "job", "retired")
+_FIELDS = ("version", "expression", "tz", "began", "last", "job", "retired", "kept_by", "other_jobs")
 
 
 class Template(msgspec.Struct):
@@ -50,7 +51,8 @@ class Template(msgspec.Struct):
 class StoredSchedule(NamedTuple):
     """`last` is the schedule's last tick or, before the first, when it `began`.
 
-    A schedule in code `is_retired` once a master has started without it. The masters that have it still fire it.
+    A schedule in code is `retired_by` a master of its app that lacks it. It is `kept_by` the masters that declared it
+    then, which still fire it. `other_jobs` are some names by which to know its app.
     """
 
     id: str
@@ -60,7 +62,13 @@ class StoredSchedule(NamedTuple):
     began: float
     last: float
     job: Template
-    is_retired: bool
+    retired_by: str | None
+    kept_by: list[str]
+    other_jobs: list[str]
+
+    @property
+    def is_retired(self) -> bool:
+        return self.retired_by is not None
 
     @property
     def name(self) -> str:
@@ -87,9 +95,9 @@ def store(connection: Connection, name: str, expression: str, tz: str, first_in:
     connection.run(_SET, request, encode(job))
 
 
-def declare(connection: Connection, name: str, expression: str, tz: str, job: Template) -> None:
+def declare(connection: Connection, name: str, expression: str, tz: str, job: Template, other_jobs: list[str]) -> None:
     request = {"id": id_in_code(name, expression, tz), "version": CODE_VERSION, "expression": expression, "tz": tz}
-    connection.run(_SET, request, encode(job))
+    connection.run(_SET, request, encode(job), encode(other_jobs))
 
 
 def remove(connection: Connection, name: str) -> bool:
@@ -97,8 +105,12 @@ def remove(connection: Connection, name: str) -> bool:
     return not is_in_code(name) and bool(connection.run(_REMOVE, {"id": name}))
 
 
-def retire(connection: Connection, id: str) -> None:
-    connection.call("HSET", connection.keys.schedule_record + id, "retired", 1)
+def retire(connection: Connection, id: str, by: str, kept_by: list[str]) -> None:
+    connection.run(_RETIRE, {"id": id, "by": by}, encode(kept_by))
+
+
+def reinstate(connection: Connection, id: str) -> None:
+    connection.call("HDEL", connection.keys.schedule_record + id, "retired", "kept_by")
 
 
 def fire(connection: Connection, ticks: Sequence[Tick]) -> list[bytes | StoreError]:
@@ -138,12 +150,14 @@ def in_code(connection: Connection) -> list[StoredSchedule]:
 
 
 def _record(id: str, reply: list[Any] | StoreError) -> StoredSchedule | None:
-    if isinstance(reply, StoreError) or None in reply[:-1]:
+    if isinstance(reply, StoreError) or None in reply[:-3]:
         return None
-    version, expression, tz, began, last, job, retired = reply
+    version, expression, tz, began, last, job, retired, *lists = reply
     try:
         texts, template = (version.decode(), expression.decode(), tz.decode()), msgspec.json.decode(job, type=Template)
-        return StoredSchedule(id, *texts, float(began), float(last), template, retired is not None)
+        kept_by, other_jobs = (msgspec.json.decode(each or b"[]", type=list[str]) for each in lists)
+        retired_by = retired and retired.decode()
+        return StoredSchedule(id, *texts, float(began), float(last), template, retired_by, kept_by, other_jobs)
     except ValueError:
         return None
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Raw
 
-from forkfetch.api.schedules import Crontab
+from forkfetch.api.schedules import read_timing
 from forkfetch.protocol import scans, schedules
 from forkfetch.redis import Connection
 
@@ -71,6 +71,6 @@ def _give_record(connection: Connection, old: _OldKeys, field: bytes) -> None:
 def _guess_beginning(expression: str, tz: str, last: float) -> float:
     """Format 1 kept one time, which is either a tick or when the schedule began."""
     with contextlib.suppress(ValueError):  # This host may lack the time zone.
-        if Crontab(expression, tz).next_after(last - 1) == last:
+        if read_timing(expression, tz).next_after(last - 1) == last:
             return 0
     return last

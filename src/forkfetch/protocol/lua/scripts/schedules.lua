@@ -2,10 +2,22 @@
 local base = require("base")
 local call, exact, now = base.call, base.exact, base.now
 
+-- Whether a schedule is retired, and the last of the masters that went on firing it has stopped.
+local function has_lapsed(key)
+  local retired, kept_by = unpack(call("HMGET", key, "retired", "kept_by"))
+  for identity in string.gmatch(kept_by or "", '"([^"]+)"') do
+    if call("EXISTS", $HEARTBEAT .. identity) == 1 then
+      return false
+    end
+  end
+  return retired
+end
+
 -- Store a schedule, in place of any with that id. A full Redis refuses only a run-time schedule.
 -- request    id, version, expression, tz; for a run-time schedule first_in, the seconds until its first tick
--- ARGV[2]    its job
--- Invariant  a schedule whose timing is the same keeps its next tick, so it is safe to set at every start
+-- ARGV[2..]  its job; for a schedule in code, the names of some other jobs of its app
+-- Invariant  a schedule whose timing is the same keeps its next tick, so it is safe to set at every start;
+--            one that comes back into the code starts anew
 function scripts.set(request)
   local key, is_in_code = $SCHEDULE_RECORD .. request.id, not request.first_in
   if is_in_code then
@@ -14,8 +26,10 @@ function scripts.set(request)
   call("SETNX", $FORMAT, $FORMAT_NUMBER) -- Schedules with no format would be taken for an earlier release's.
   local expression, tz, began, last = unpack(call("HMGET", key, "expression", "tz", "began", "last"))
   local goes_on = expression == request.expression and tz == request.tz and tonumber(began) and tonumber(last)
+    and not has_lapsed(key)
   if is_in_code then
     call("ZADD", $SCHEDULES, "+inf", request.id)
+    call("HSET", key, "other_jobs", ARGV[3])
   elseif goes_on then
     call("ZADD", $SCHEDULES, "NX", exact(now()), request.id)
   else
@@ -25,8 +39,16 @@ function scripts.set(request)
     call("HSET", key, "expression", request.expression, "tz", request.tz, "last", exact(now()), "began", exact(now()))
   end
   call("HSET", key, "version", request.version, "job", ARGV[2])
-  call("HDEL", key, "retired")
+  call("HDEL", key, "retired", "kept_by")
   return 1
+end
+
+-- Note that a schedule has left the code, even on a full Redis.
+-- request  id; by, the master that lacks it
+-- ARGV[2]  the masters that still declare it
+function scripts.retire(request)
+  base.allow_writes_when_full()
+  call("HSET", $SCHEDULE_RECORD .. request.id, "retired", request.by, "kept_by", ARGV[2])
 end
 
 -- Remove a schedule.
