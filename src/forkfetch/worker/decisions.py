@@ -11,7 +11,7 @@ from forkfetch.api.definition import Definition
 from forkfetch.api.registry import Hook, JobRegistry
 from forkfetch.api.values import seconds
 from forkfetch.arguments.arguments import fits
-from forkfetch.errors import Discard, Expired, JobCancelled, JobTimeout, Requeue, Retry
+from forkfetch.errors import BadCheckpoint, Discard, Expired, JobCancelled, JobTimeout, Requeue, Retry
 from forkfetch.protocol import moves, policy, records
 from forkfetch.protocol.cancels import CANCELLED
 from forkfetch.protocol.failures import Failure, because_of, start_at_job
@@ -63,9 +63,16 @@ def _is_among(error: BaseException, classes: tuple[type[BaseException], ...]) ->
     return isinstance(error, classes) or (is_group and all(_is_among(each, classes) for each in error.exceptions))  # type: ignore[attr-defined]
 
 
+def _is_from_bad_checkpoint(error: BaseException) -> bool:
+    """A retry would repeat the work before the checkpoint, and end the same way."""
+    return any(each is not None and _is_among(each, (BadCheckpoint,)) for each in (error, error.__cause__))
+
+
 def _is_retried(run: Run, error: BaseException) -> bool:
     """`retry_on` is about the job's own code. What fails before that, as in a deploy, is retried as ever."""
     job = run.definition
+    if _is_from_bad_checkpoint(error):
+        return False
     if job is None or job.retry_on is None or not (run.was_called or isinstance(error, JobTimeout)):
         return True
     if isinstance(error, TypeError) and not fits(job.arguments.accepted, run.args or (), run.kwargs or {}):
@@ -161,6 +168,7 @@ def _decide(run: Run, place: Place, error: BaseException, delay_of: DelayOf) -> 
     failure = Failure.of(error)
     if isinstance(error, Discard):
         move = moves.move(place, job, "nowhere", reason=f"it was discarded: {failure.message}", is_skipped=True)
+        move.how.error = failure.kind, failure.message
         return Decision(Outcome.DISCARDED, move, job, logging.INFO, f"discarded: {failure.message}")
 
     asked = isinstance(error, Retry)
@@ -171,7 +179,9 @@ def _decide(run: Run, place: Place, error: BaseException, delay_of: DelayOf) -> 
         delay, level = delay_of(run, error), logging.INFO if asked else logging.WARNING
         if delay > time_left:
             why = f"attempt {job.attempt} failed, and a retry would come after its time to start: {failure}"
-            return replace(_expiry(job, place, why, level), failure=shown, calls_on_error=not asked)
+            decision = _expiry(job, place, why, level)
+            decision.move.how.error = failure.kind, failure.message
+            return replace(decision, failure=shown, calls_on_error=not asked)
         move = moves.move(place, job, "retry", text=text, delay=delay)
         message = f"attempt {job.attempt} failed, retrying in {delay:g} s: {failure}"
         return Decision(Outcome.RETRIED, move, job, level, message, shown, calls_on_error=not asked)
