@@ -148,8 +148,8 @@ class Admission:
         self, run: Run, definition: Definition, limit: Limit, *, is_duplicate: bool, is_foreseen: bool
     ) -> None:
         job, place, unique = run.job, self._driver.place, definition.unique
-        # Only a newcomer is a duplicate. One that was let in before waits its turn.
-        is_duplicate = is_duplicate and not (_has_run(job) or "waiting_on" in job.fields)
+        # Only a newcomer is a duplicate. One that was let in before waits its turn, as does one that a batch counts on.
+        is_duplicate = is_duplicate and not (job.batch or _has_run(job) or "waiting_on" in job.fields)
         on_conflict = unique.on_conflict if unique and unique.type == "while_executing" and is_duplicate else None
         if on_conflict == "raise":
             raise DuplicateJob(REJECTED.message)
