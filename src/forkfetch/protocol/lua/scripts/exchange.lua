@@ -29,7 +29,7 @@ local function take_from(key, most, list, jobs, bytes, room, kinds)
     local job = try_call("LMOVE", key, list, "RIGHT", "LEFT")
     local size = job and #job or 0
     if size == 0 and job ~= "" then -- The queue is empty, or its key is no list, which the housekeeper reports.
-      if job and not string.find(job.err, "^WRONGTYPE") then
+      if job and not string.find(job.err, "^%-?WRONGTYPE") then -- Dragonfly puts a dash first.
         error(job.err)
       end
       break
