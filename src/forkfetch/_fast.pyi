@@ -50,6 +50,7 @@ class Run:
     has_returned: bool
     timed_out: bool
     is_over: bool
+    is_unaware_of_kill: bool
     is_cancelled: bool
     timeout_ns: int
     result_ttl: float | None

@@ -124,6 +124,7 @@ cdef class Run:
     cdef readonly bint was_called, has_returned, timed_out
     cdef double own_timeout  # Its payload's, or 0.
     cdef public bint is_over  # Its job has returned or raised.
+    cdef public bint is_unaware_of_kill  # Its processes were killed under it, so its return would be no success.
     cdef readonly object result_ttl
     cdef readonly bytes resumed_from  # The JSON of its checkpoint, once that is read.
     cdef Plan plan
@@ -346,6 +347,8 @@ cdef class Executor:
 
     cdef call(self, Run run):
         run.watched(call_job, 0, run.timeout())
+        if run.is_unaware_of_kill:
+            raise run.interruption()
         self.note_return(run)
 
     cdef note_return(self, Run run):
