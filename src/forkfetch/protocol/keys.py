@@ -106,6 +106,9 @@ class Keys:
         self.holders = ours + "holders:"
         self.waiting = ours + "waiting:"
         self.waiting_turns = ours + "waiting-turns:"
+        self.waiting_queues = ours + "waiting-queues:"
+        self.tickets = ours + "tickets:"
+        self.lane_tickets = ours + "lane-tickets:"
         self.waiting_counts = ours + "waiting-counts"
         self.limit_versions = ours + "limit-versions"
 
