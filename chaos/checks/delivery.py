@@ -12,6 +12,7 @@ from chaos.terms import Kind
 
 CLOCKS_DIFFER_BY = 0.005  # Redis keeps wall time, and the journal monotonic time.
 STARTING = 1.0  # From a worker's look at a job's expiry to the job's first line, on a busy machine.
+CATCHES_UP_AFTER = 2  # One run stands for all the ticks of a pause that is longer.
 LATEST_TICK = 3.0  # Seconds, for a housekeeper to be replaced.
 
 
@@ -98,13 +99,15 @@ def retry_misspent(history: History) -> Iterator[str]:
 
 
 def ticks_miscounted(history: History) -> Iterator[str]:
-    """A cron job is not told its tick, so they are counted: never more than were due, and in the end all of them."""
+    """A cron job is not told its tick, so they are counted: never more than were due, and none lost but in a pause."""
     ticks, started = history.ticks, sorted(history.of_kind(Kind.CRON), key=lambda job: job.runs[0].start)
     for count, job in enumerate(started, 1):
         if job.runs[0].start < ticks.began + count - CLOCKS_DIFFER_BY:
             yield f"{job} made {count} before so many were due"
             break
-    if (count := len({job.number for job in started} | ticks.queued)) != ticks.claimed:
+    moments = [ticks.began, *(job.runs[0].start for job in started), ticks.began + ticks.claimed]
+    pauses = sum(later - earlier for earlier, later in pairwise(moments) if later - earlier > CATCHES_UP_AFTER)
+    if not ticks.claimed - pauses <= (count := len({job.number for job in started} | ticks.queued)) <= ticks.claimed:
         yield f"{count} jobs came of {ticks.claimed} ticks"
     if ticks.began + ticks.claimed + 1 + LATEST_TICK < ticks.stopped_at:
         yield f"no tick fired after {ticks.began + ticks.claimed:.3f}"
@@ -117,6 +120,7 @@ def schedules_miscounted(history: History) -> Iterator[str]:
         ticks = sorted(tick for tick, schedule in history.scheduled.values() if schedule == position)
         for earlier, later in pairwise(ticks):
             missed, rest = divmod(later - earlier - step, step)
+            missed = 0 if later - earlier > 1000 * CATCHES_UP_AFTER else missed
             excused -= max(missed, 0)
             if rest or missed < 0 or (missed and excused < 0):
                 yield f"the schedule {name} ticked at {earlier} ms and next at {later}"
