@@ -3,13 +3,13 @@
 import collections
 import dataclasses
 import enum
+import functools
 import math
 import re
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 from uuid import UUID
-from zoneinfo import ZoneInfo
 
 import msgspec
 import pytest
@@ -125,11 +125,6 @@ def test_a_value_comes_back_as_its_annotation_says(annotation, value):
         (str, Safe("text"), "text"),
         (None, (1, (2,)), [1, [2]]),
         (float, 3, 3.0),
-        (
-            datetime,
-            datetime(2026, 11, 1, 1, 30, tzinfo=ZoneInfo("America/New_York"), fold=1),
-            datetime(2026, 11, 1, 1, 30, tzinfo=timezone(timedelta(hours=-5))),
-        ),
     ],
 )
 def test_the_stated_conversions(annotation, value, arrives):
@@ -246,3 +241,37 @@ def test_any_value_is_refused_or_arrives_the_same(value):
             elif isinstance(value, Size | Mood) and annotation is not Size:
                 expected = value.value
             assert list(map(repr, arrived)) == [repr(expected)] * 3
+
+
+@dataclasses.dataclass
+class Booking:
+    at: datetime
+
+    def __post_init__(self):
+        self.guests, self.lock, self._cache = [], object(), {}
+
+    @functools.cached_property
+    def year(self):
+        return self.at.year
+
+
+def test_an_attribute_that_is_no_field_is_refused_if_it_would_change():
+    booking = Booking(datetime(2031, 3, 29))
+    booking._cache["year"] = booking.year
+    assert sent(taking(Booking), booking)[0] == (booking,)
+    booking.guests.append("Ann")
+    with pytest.raises(TypeError, match=r"its guests would arrive as \[\]. Only fields are sent"):
+        sent(taking(Booking), booking)
+    booking.guests, booking.note = [], "by the window"
+    with pytest.raises(TypeError, match=r"its note would arrive as None. Only fields are sent"):
+        sent(taking(Booking), booking)
+
+
+@pytest.mark.parametrize("base", [str, list, dict])
+def test_a_subclass_that_would_arrive_without_its_attribute_is_refused(base):
+    tagged = type("Tagged", (base,), {})
+    value = tagged()
+    assert type(sent(taking(tagged), value)[0][0]) is tagged
+    value.tag = "urgent"
+    with pytest.raises(TypeError, match="its tag would arrive as None"):
+        sent(taking(tagged), value)

@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import date, datetime, timezone
+from datetime import date, datetime
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path, PurePath
@@ -437,21 +437,23 @@ def test_a_refusal_names_the_real_cause(annotation, value, cause):
 
 def test_a_codec_replaces_the_usual_way_and_counts_however_late_it_is_declared():
     app, noon = App(), datetime(2026, 7, 1, 12, tzinfo=ZoneInfo("Europe/Paris"))
+    decoded = []
 
     @app.job
     def remind(at: datetime): ...
 
     with capture(app) as jobs:
         remind.enqueue(noon)
-        assert isinstance(jobs.enqueued[0].args[0].tzinfo, timezone)
+        assert jobs.enqueued[0].args[0] == noon and not decoded
     app.codec(
         datetime,
         encode=lambda at: [at.timestamp(), str(at.tzinfo)],
-        decode=lambda data: datetime.fromtimestamp(data[0], ZoneInfo(data[1])),
+        decode=lambda data: decoded.append(data) or datetime.fromtimestamp(data[0], ZoneInfo(data[1])),
     )
     with capture(app) as jobs:
         remind.enqueue(noon)
         assert jobs.enqueued[0].args[0].tzinfo is noon.tzinfo
+    assert decoded[-1] == [noon.timestamp(), "Europe/Paris"]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from typing import Any, Optional, ParamSpecArgs, ParamSpecKwargs
 import msgspec
 from msgspec import Raw
 
-from forkfetch.arguments import annotations, signatures
+from forkfetch.arguments import annotations, signatures, zones
 from forkfetch.arguments.codecs import Codec, LooseCodec
 from forkfetch.arguments.conversions import AppCodecs
 from forkfetch.arguments.converter import encode
@@ -107,6 +107,12 @@ class Arguments:
         return self._positional_decoder()
 
     def _positional_decoder(self) -> Callable[[Raw], tuple[Any, ...]]:
+        at_once = self._native_decoder()
+        if not any(self.codecs[name].may_have_zones for name in self.positional):
+            return at_once
+        return lambda args: _the_long_way(args) if zones.any_in(args) else at_once(args)
+
+    def _native_decoder(self) -> Callable[[Raw], tuple[Any, ...]]:
         if not all(self.codecs[name].is_native for name in self.positional):
             return _the_long_way
         types = tuple(self.codecs[name].annotation for name in self.positional)

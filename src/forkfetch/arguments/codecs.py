@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from forkfetch.arguments import labels, refusals
+from forkfetch.arguments import labels, refusals, zones
 from forkfetch.arguments.annotations import Unusable
 from forkfetch.arguments.comparing import SCALARS, Comparison, same
 from forkfetch.arguments.conversions import AppCodecs
@@ -21,6 +21,9 @@ class Codec:
         if error is not None:
             self.unusable = refusals.unusable(annotation, error)
         self.annotation, self._write, self.decode = converter.annotation, converter.write, converter.decode
+        self.may_have_zones = zones.may_be_in(converter.classes)
+        if self.may_have_zones:
+            self.decode = zones.decoding_with_zones(converter.decode)
         self._converter = converter
         self.is_native = not converter.converted
         self.trusted = SCALARS if self.annotation is Any else frozenset(kind for kind in SCALARS if kind is annotation)
@@ -32,7 +35,12 @@ class Codec:
         try:
             text = self._write(value)
             arrived = self.decode(text)
-            if same(value, arrived) or (cause := self._comparison.first_change(value, arrived)) is None:
+            if same(value, arrived):
+                return text
+            if self.may_have_zones and (found := zones.found_in(value)):
+                text = zones.attach(found, text)
+                arrived = self.decode(text)
+            if (cause := self._comparison.first_change(value, arrived)) is None:
                 return text
         except Exception as error:  # The app's own code may raise anything.
             why = refusals.of_error(error, value, self._converter, self.unusable, self._own)

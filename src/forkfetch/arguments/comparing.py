@@ -5,12 +5,16 @@ import enum
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import PurePath
 from typing import Any, get_args
+from uuid import UUID
 
-from forkfetch.arguments import annotations, models
+from forkfetch.arguments import annotations, models, zones
 
 SCALARS = frozenset({str, int, bool, type(None)})
+_BASES = (str, int, float, list, tuple, dict, set, frozenset, deque)
+_DATA = (*_BASES, bytes, Decimal, UUID, datetime.date, datetime.time)
 
 
 def is_numpy_number(cls: type) -> bool:
@@ -26,11 +30,28 @@ def json_scalar(value: Any) -> Any:
     return value.item() if is_numpy_number(type(value)) else value
 
 
+def _attributes(record: Any) -> dict[str, Any]:
+    """The public data that has been set on it, in a field or not. What a cached_property holds can be made again."""
+    return {
+        name: value
+        for name, value in getattr(record, "__dict__", {}).items()
+        if isinstance(value, _DATA) and name[:1] != "_" and not hasattr(getattr(type(record), name, None), "__get__")
+    }
+
+
+def _has_lost_attributes(given: Any, arrived: Any) -> bool:
+    """For a subclass of a JSON type or a container, which is sent as its base."""
+    is_subclass = hasattr(given, "__dict__") and type(given) is type(arrived) and isinstance(given, _BASES)
+    return is_subclass and given is not arrived and not same(_attributes(given), _attributes(arrived))
+
+
 def _fields(value: Any) -> dict[str, Any] | None:
-    if models.is_model(type(value)):
-        return models.contents(value)
-    names = annotations.field_names(type(value))
-    return None if names is None else {name: getattr(value, name) for name in names}
+    fields = models.fields_of(value)
+    return fields if fields is None or models.is_model(type(value)) else _attributes(value) | fields
+
+
+def _reading(moment: zones.Moment) -> tuple[object, ...]:
+    return moment.replace(tzinfo=None), moment.utcoffset(), zones.zone_of(moment)
 
 
 def same(given: Any, arrived: Any) -> bool:
@@ -38,6 +59,8 @@ def same(given: Any, arrived: Any) -> bool:
     kind, arrived_kind = type(given), type(arrived)
     if kind is arrived_kind and kind in SCALARS:
         return bool(given == arrived)
+    if kind not in _BASES and _has_lost_attributes(given, arrived):
+        return False
     if isinstance(given, (list, tuple)):
         sequences = kind is arrived_kind or {kind, arrived_kind} == {list, tuple}
         return sequences and len(given) == len(arrived) and all(map(same, given, arrived))
@@ -50,9 +73,12 @@ def same(given: Any, arrived: Any) -> bool:
         if len(given) != len(keys) or not all(key in keys and same(key, keys[key]) for key in given):
             return False
         return not isinstance(given, dict) or all(same(value, arrived[key]) for key, value in given.items())
-    if isinstance(given, datetime.datetime):  # A zone arrives as its offset; == is false across zones in a fold.
-        return (given.replace(tzinfo=None), given.utcoffset()) == (arrived.replace(tzinfo=None), arrived.utcoffset())
+    if isinstance(given, zones.Moment):  # == takes no notice of the zone.
+        is_same_zone = given.tzinfo is arrived.tzinfo or zones.zone_of(given) is not None
+        return is_same_zone and _reading(given) == _reading(arrived)
     if (names := annotations.field_names(kind)) is not None:
+        if len(getattr(given, "__dict__", ())) > len(names):
+            return same(_fields(given), _fields(arrived))
         return all(same(getattr(given, name), getattr(arrived, name)) for name in names)
     if models.is_model(kind):
         return same(_fields(given), _fields(arrived))
@@ -70,6 +96,7 @@ class Change:
     arrived: Any
     annotation: Any
     owner: type | None
+    is_no_field: bool = False
 
 
 class Comparison:
@@ -98,6 +125,8 @@ class Comparison:
             if has_equality and isinstance(is_equal := given == arrived, bool):
                 return is_equal
             return is_alike and same(write(given), write(arrived))
+        if _has_lost_attributes(given, arrived):
+            return False
         if is_alike and not has_equality and pair.owner is not None:
             return not isinstance(given, enum.Enum) and _fields(given) is None  # Such as a lock that a model makes.
         if isinstance(given, enum.Enum) and (
@@ -116,11 +145,13 @@ class Comparison:
                 annotation = getattr(type(given).model_fields.get(step), "annotation", Any)
             else:
                 annotation = annotations.of_part(pair.annotation, given, step, is_key=is_key)
-            return Change(pair.path + label, one, other, annotation, owner)
+            is_no_field = pair.is_no_field or (label[0] == "." and step not in (models.fields_of(given) or ()))
+            return Change(pair.path + label, one, other, annotation, owner, is_no_field)
 
         if type(given) in self._writers or (isinstance(given, deque) and given.maxlen is not None):
             return None
-        if (fields := _fields(given)) is not None and (others := _fields(arrived)) is not None:
+        read = _attributes if _has_lost_attributes(given, arrived) else _fields
+        if (fields := read(given)) is not None and (others := read(arrived)) is not None:
             if models.unsubscripted(type(given)) is not models.unsubscripted(type(arrived)):
                 return None
             return [part(f".{name}", name, fields.get(name), others.get(name)) for name in fields | others]
@@ -143,7 +174,10 @@ class Comparison:
 
 
 def is_intact(given: object, arrived: object) -> bool:
-    return Comparison(type(given), {}).first_change(given, arrived) is None
+    """But for its zones, which travel beside it."""
+    if same(given, arrived):
+        return True
+    return Comparison(type(given), {}).first_change(given, zones.restored(arrived, zones.found_in(given))) is None
 
 
 def _has_equality(cls: Any) -> bool:

@@ -2,19 +2,23 @@
 
 import functools
 import inspect
+import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import time
 from pathlib import PurePath
 from typing import Any
 
 import msgspec
 
-from forkfetch.arguments import annotations, models, signatures
+from forkfetch.arguments import annotations, models, signatures, zones
 from forkfetch.arguments.comparing import is_intact, is_numpy_number, json_scalar
 
 JSON_TYPES = (str, int, float, bool, type(None), list, dict)
 CONTAINERS = (dict, list, tuple, set, frozenset, deque)
+
+_TIME_OF_DAY = re.compile(rb'"\d\d:\d\d:\d\d')
 
 
 class NotData(TypeError):
@@ -120,9 +124,15 @@ class AppCodecs:
 
     def key_text(self, value: object) -> bytes:
         """The same for equal values, in every process. Raises TypeError."""
-        if self.by_class and type(value) not in (str, int):
+        if type(value) in (str, int):
+            return self._encode_sorted(value)
+        if self.by_class:
             value = walked(value, self._by_codec, self._by_codec)
-        return self._encode_sorted(value)
+        text = self._encode_sorted(value)
+        # A time of day in a named zone has no offset, so only that zone tells 09:00 in Paris from 09:00 in Tokyo.
+        if _TIME_OF_DAY.search(text) and (found := zones.found_in(value, time)):
+            return self._encode_sorted([value, found])
+        return text
 
     def _by_codec(self, value: object) -> object:
         return conversion.write(value) if (conversion := self.by_class.get(type(value))) else value

@@ -8,6 +8,8 @@ from typing import Any
 
 import msgspec
 
+from forkfetch.arguments.annotations import field_names
+
 # Beside a model's fields, since a job may ask which of them were set: the others, for each model in turn.
 _UNSET = "forkfetch_unset"
 
@@ -36,6 +38,14 @@ def unsubscripted(cls: type) -> type:
 def contents(model: Any) -> dict[str, Any]:
     fields = {name: getattr(model, name, None) for name in type(model).model_fields}
     return fields | (model.__pydantic_extra__ or {}) | (model.__pydantic_private__ or {})
+
+
+def fields_of(value: Any) -> dict[str, Any] | None:
+    """None unless it is a model or a record."""
+    if is_model(type(value)):
+        return contents(value)
+    names = field_names(type(value))
+    return None if names is None else {name: getattr(value, name) for name in names}
 
 
 def _models_in(value: Any) -> Iterator[Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from forkfetch.arguments import annotations, conversions, models
+from forkfetch.arguments import annotations, conversions, models, zones
 from forkfetch.arguments.annotations import Unusable, name_of
 from forkfetch.arguments.comparing import Change
 from forkfetch.arguments.conversions import JSON_TYPES, AppCodecs, NotData
@@ -71,6 +71,11 @@ def of_change(change: Change, unusable: Unusable | None, own: AppCodecs) -> str:
         )
     if isinstance(given, float) and not math.isfinite(given):
         fix = _NO_NAN
+    elif isinstance(given, zones.Moment) and zones.zone_of(given) is None:
+        return (
+            f"{subject} would lose its time zone, which is not a ZoneInfo with a key. "
+            'Give it one, as with .astimezone(ZoneInfo("Europe/Paris")), or convert it to UTC'
+        )
     elif cls in own.by_class and type(change.arrived) is cls:
         fix = f"Have the codec of {cls.__name__} decode to a value that is equal"
     elif change.owner is not None and models.is_model(cls):
@@ -89,6 +94,8 @@ def of_change(change: Change, unusable: Unusable | None, own: AppCodecs) -> str:
         and change.annotation is not Any
     ):
         fix = "Pass a plain dict of its items"
+    elif change.is_no_field:
+        fix = "Only fields are sent, so make it a field of a dataclass, or declare an app.codec"
     elif cls is type(change.arrived) and cls in (str, int, float, bool):
         fix = "A __post_init__ or a converter changes it each time. Have that leave alone what it has changed before"
     else:
