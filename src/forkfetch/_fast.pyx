@@ -168,6 +168,10 @@ cdef class Run:
         """What to raise in it, now that its deadline has passed."""
         return JobCancelled(WAS_CANCELLED) if self.is_cancelled else JobTimeout(TIMED_OUT)
 
+    def stop_clock(self, double for_last, double for_next):
+        if self.executor.current is self:  # Else its row is another job's by now.
+            self.executor.row.stop_clock(for_last, for_next)
+
     def note_resumed(self, bytes checkpoint):
         """Its ending must then drop the checkpoint."""
         self.resumed_from, self.has_options = checkpoint, True

@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Iterator
 
-from forkfetch.admin import sharing
+from forkfetch.admin import memory, sharing
 from forkfetch.admin.finding import Finding
 from forkfetch.admin.formatting import counted
 from forkfetch.admin.overview import overview
@@ -17,7 +17,7 @@ from forkfetch.redis.errors import Misconfigured, Refused
 
 _PINGS = 21
 _SLOW_PING = 0.01
-_NEARLY_FULL = 0.9
+_MANY_DEAD = 10_000
 _DAY = 86400
 _MOST_BAD_JOBS = 5
 
@@ -32,15 +32,6 @@ def _persistence(facts: dict[str, str]) -> Finding:
     return Finding("persistence", "warning", f"The append-only file is off, {risk}. Set appendonly to yes.")
 
 
-def _memory(facts: dict[str, str]) -> Finding:
-    used, most = server.memory(facts)
-    usage = f"Redis uses {used / 2**20:,.0f} MB" + (f" of {most / 2**20:,.0f} MB." if most else ", with no maxmemory.")
-    if not most or used < _NEARLY_FULL * most:
-        return Finding("memory", "ok", usage)
-    advice = "A full Redis refuses new jobs. Drain or delete some, or raise maxmemory."
-    return Finding("memory", "problem" if used >= most else "warning", f"{usage} {advice}")
-
-
 def _of_server(facts: dict[str, str]) -> Iterator[Finding]:
     if not facts:
         unknown = "This server forbids INFO. Check with its provider that it never evicts keys, and that it persists."
@@ -53,7 +44,6 @@ def _of_server(facts: dict[str, str]) -> Iterator[Finding]:
     risk = server.eviction_risk(facts)
     yield Finding("eviction", "problem" if risk else "ok", risk or "maxmemory-policy is noeviction.")
     yield _persistence(facts)
-    yield _memory(facts)
 
 
 def _latency(connection: Connection) -> Finding:
@@ -88,6 +78,9 @@ def _of_fleet(connection: Connection) -> Iterator[Finding]:
         yield Finding("queues", "ok", "Every queue that has jobs is served.")
     if paused := [queue.name for queue in state.queues if queue.paused]:
         yield Finding("pauses", "warning", f"Paused: {', '.join(paused)}. `forkfetchctl resume QUEUE` ends a pause.")
+    if state.dead >= _MANY_DEAD:
+        advice = "They take memory until you retry or delete them. `forkfetchctl errors --state dead` groups them."
+        yield Finding("dead", "warning", f"The dead set has {counted(state.dead, 'job')}. {advice}")
 
 
 def _format(connection: Connection) -> Iterator[Finding]:
@@ -160,4 +153,5 @@ def examine(connection: Connection, *, scans_keys: bool = True) -> list[Finding]
         if "WRONGTYPE" not in str(error):
             raise
         facts = server.info(connection)  # The key is named below.
-    return [*_of_server(facts), _latency(connection), *_of_data(connection, scans_keys)]
+    of_memory = memory.examine(connection, facts, scans_keys)
+    return [*_of_server(facts), *of_memory, _latency(connection), *_of_data(connection, scans_keys)]

@@ -48,7 +48,7 @@ def _until_answered(run: "Run", operation: Callable[..., T], argument: object) -
     failures = 0
     while True:
         try:
-            return run.executor.client.pool.use(operation, argument)
+            return run.executor.client.write(operation, argument)
         except Unavailable:
             running.raise_if_interrupted()
             if run.is_over:

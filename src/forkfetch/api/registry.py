@@ -36,7 +36,7 @@ class JobRegistry:
     on_worker_start: list[Hook] = field(default_factory=list)
     on_worker_stop: list[Hook] = field(default_factory=list)
     payload_limits: PayloadLimits = field(default_factory=PayloadLimits)
-    max_dead: int = 10_000
+    max_dead: int | None = None
     extra_queues: set[str] = field(default_factory=set)  # Served by default, though no job names them.
     include: tuple[str, ...] = ()
     include_setting: str = "App(include=[...])"

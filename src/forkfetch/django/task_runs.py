@@ -61,9 +61,9 @@ class _History:
 
     def note(self, event: Event) -> None:
         try:
-            self._events = [decode_event(note) for note in app._client.pool.use(notes.add, self._jid, encode(event))]
+            self._events = [decode_event(note) for note in app._client.write(notes.add, self._jid, encode(event))]
             if _lacks_call(self._events):
-                app._client.pool.use(notes.add, self._jid, encode(self.call))
+                app._client.write(notes.add, self._jid, encode(self.call))
         except StoreError as error:
             self._keep(event, error)
 

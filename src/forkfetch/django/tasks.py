@@ -90,7 +90,7 @@ class ForkfetchBackend(BaseTaskBackend):
     def enqueue(self, task: "Task[P, R]", args: Sequence[Any], kwargs: Mapping[str, Any]) -> "TaskResult[P, R]":
         call, job = self._prepare(task, args, kwargs)
         with _before_enqueue():
-            app._client.pool.use(notes.add, job.jid, encode(call))  # First, so that no result is ever without it.
+            app._client.write(notes.add, job.jid, encode(call))  # First, so that no result is ever without it.
         app._client.submit([job])
         result = task_result(task, job.jid, call, [call], TaskResultStatus.READY)
         signals.task_enqueued.send(type(self), task_result=result)

@@ -1,5 +1,6 @@
 """The housekeeper's loop. Each duty takes one short step in a round, so none keeps another waiting."""
 
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -33,7 +34,7 @@ class Housekeeper:
         self.master_state = context.shared.master_state
         self.connection = Connection(context.address, timeout=context.settings.redis_patience)
         self.promote = partial(scheduler.promote, largest=context.largest_stored)
-        self.max_dead = app._registry.max_dead
+        self.max_dead = app._registry.max_dead or sys.maxsize
         self.schedules = Schedules(app._client)
         retirements = Retirements(app._registry, context.queues.names, context.identity, context.settings.beat)
         self.chores: dict[str, Reaper | LimitChanges | KeyTypes | Retirements] = {

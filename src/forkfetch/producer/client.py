@@ -1,12 +1,13 @@
 """An app's producer side: turning calls into payloads, and handing them to Redis."""
 
+import asyncio
 import contextlib
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar, cast
 
 from msgspec import UNSET, Raw
 
@@ -19,6 +20,7 @@ from forkfetch.arguments.codecs import PLAIN
 from forkfetch.errors import DuplicateJob, EnqueueError
 from forkfetch.logs.logger import log
 from forkfetch.producer.multiplexer import Multiplexer
+from forkfetch.producer.room_waits import RoomWait
 from forkfetch.producer.transactions import AwaitingCommit
 from forkfetch.protocol import cancels, locks, notes, status
 from forkfetch.protocol.enqueue import REJECTED, EnqueueOptions, Expiry, PreparedJob, enqueue
@@ -26,9 +28,13 @@ from forkfetch.protocol.header import ASYNC_FORM, MUST_ASK, NAMED_BY_CALLER, Hea
 from forkfetch.protocol.lane_ids import Lane
 from forkfetch.protocol.payloads import BatchRef, NewPayload, encode, new_jid, without_markup
 from forkfetch.protocol.places import Place
+from forkfetch.redis import Connection
 from forkfetch.redis.choices import RedisChoice, resolve
 from forkfetch.redis.errors import Misconfigured, Redirected, Refused, StoreError, is_full
 from forkfetch.redis.pool import Pool, Unreachable
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 Texts = tuple[Raw, Raw | None]  # The JSON of a call's positional arguments, and of its keywords.
 Given = tuple[Sequence[Any], dict[str, Any]]  # The same two, as the caller gave them.
@@ -170,6 +176,25 @@ class Client:
             multiplexer = self._multiplexer = Multiplexer(pool)
         return multiplexer
 
+    def write(self, action: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """As `Pool.use`, for one script that adds data. In a worker it waits for a full Redis to have room."""
+        wait = None
+        while True:
+            try:
+                return self.pool.use(action, *args, **kwargs)
+            except Refused as error:
+                pause = (wait := wait or RoomWait()).next_pause(error)
+            time.sleep(pause)
+
+    async def _awrite(self, write: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        wait = None
+        while True:
+            try:
+                return await write(*args, **kwargs)
+            except Refused as error:
+                pause = (wait := wait or RoomWait()).next_pause(error)
+            await asyncio.sleep(pause)
+
     def prepare(self, job: Definition, options: Using, args: Sequence[Any], kwargs: dict[str, Any]) -> PreparedJob:
         return self.prepare_encoded(job, options, job.arguments.encode(args, kwargs), None, (args, kwargs))
 
@@ -224,7 +249,7 @@ class Client:
         try:
             if any(job.may_be_duplicate for job in jobs if job.options):
                 running.acknowledge_finished()
-            originals = self.pool.use(enqueue, jobs)
+            originals = self.write(enqueue, jobs)
         except StoreError as error:
             raise enqueue_error(error) from None
         if any(originals):
@@ -239,7 +264,7 @@ class Client:
 
     async def asubmit(self, job: PreparedJob) -> bytes:
         try:
-            original = await self.multiplexer.enqueue(job)
+            original = await self._awrite(self.multiplexer.enqueue, job)
         except StoreError as error:
             raise enqueue_error(error) from None
         if original:
@@ -260,7 +285,7 @@ class Client:
         return await self.multiplexer.watch(jid, time.monotonic(), 0)
 
     async def aadd_note(self, jid: str, note: bytes) -> list[bytes]:
-        return cast(list[bytes], await self.multiplexer.ask(notes.add_to_each, (jid, note), len(note)))
+        return cast(list[bytes], await self._awrite(self.multiplexer.ask, notes.add_to_each, (jid, note), len(note)))
 
     async def aread_notes(self, jid: str) -> list[bytes]:
         jid.encode()  # One that cannot be sent must fail here, and not its whole bundle.

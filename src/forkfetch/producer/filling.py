@@ -61,7 +61,7 @@ def start(client: Client, opening: Fill, callbacks: list[bytes], entries: Iterab
                 request = msgspec.structs.replace(opening, before=before, total=before + len(chunk))
                 parts, is_in_doubt = callbacks + chunk, True
             try:
-                answer, work = client.pool.use(batches.fill, request, parts)
+                answer, work = client.write(batches.fill, request, parts)
             except StoreError as error:
                 is_known = is_last or isinstance(error, Refused)
                 raise enqueue_error(error) if is_known else EnqueueError(f"Nothing was enqueued. {error}") from None

@@ -58,7 +58,7 @@ def set_schedule(client: Client, name: str, call: Call[Any], timing: Timing) -> 
         log.warning("The schedule %s: %s", name, warning)
     now = time.time()
     try:
-        client.pool.use(schedules.store, name, timing.expression, timing.tz, timing.next_after(now) - now, job)
+        client.write(schedules.store, name, timing.expression, timing.tz, timing.next_after(now) - now, job)
     except Refused as error:
         if not is_full(error):
             raise

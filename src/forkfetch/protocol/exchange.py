@@ -95,6 +95,8 @@ class Request(msgspec.Struct, omit_defaults=True, gc=False):
     frees: Sequence[str] | None = None
     settled: list[_SettledRequest] | None = None
     room: dict[Kind, int] | None = None
+    needs_room: bool = False  # It stores more than it frees, and so waits if workers have used up their allowance.
+    most_if_short: int | None = None  # The most jobs to fetch if Redis is short of room, in place of 1.
 
 
 class Failed(msgspec.Struct, gc=False):
@@ -109,6 +111,7 @@ class Reply(msgspec.Struct, gc=False):
     verdicts: tuple[Verdict | int | Failed, ...] = ()  # For each ask. A number is the position of a limit that is full.
     answers: tuple[Answer, ...] = ()  # For each move.
     woke_waiter: bool = False  # By freeing a permit.
+    is_short_of_room: bool = False
     problems: tuple[str, ...] = ()
 
 
@@ -123,9 +126,12 @@ def read_reply(items: list[Any]) -> Reply:
 
 
 class Exchange:
-    """One numbered request, which is sent again for as long as it is in doubt."""
+    """One numbered request, which is sent again for as long as it is in doubt.
 
-    __slots__ = ("arguments", "early_reply", "number", "request")
+    `growth` is how many more bytes its failures and results take than their jobs did.
+    """
+
+    __slots__ = ("arguments", "early_reply", "growth", "number", "request")
 
     def __init__(
         self,
@@ -141,7 +147,7 @@ class Exchange:
         settled: Sequence[Settled] = (),
     ) -> None:
         """With `is_all_done`, every job of the last fetch has succeeded, and its list is deleted."""
-        self.number = number
+        self.number, self.growth = number, 0
         self.early_reply: Any = None  # If it was sent behind a wait for a job.
         self.request = request = Request(refunds or None, None, frees or None, None, fetch.room)
         # What every exchange has goes by position: in the request it cost Redis a third more for a plain job.
@@ -159,5 +165,8 @@ class Exchange:
         if settled.succeeded:
             texts, results, request.jids, request.tokens = zip(*settled.succeeded, strict=True)
             self.arguments += results if is_all_done else chain.from_iterable(zip(results, texts, strict=True))
-        self.arguments += moves.payloads(settled.moves)
+            self.growth += sum(map(len, results)) - sum(map(len, texts))
+        if settled.moves:
+            self.arguments += moves.payloads(settled.moves)
+            self.growth += sum(one.growth for one in settled.moves)
         return request

@@ -14,6 +14,7 @@ WAITING_FIELD = "waiting "  # Before a lane's id, this names the count of its jo
 FORMAT_NUMBER = "3"
 FORMAT_WHILE_MIGRATING = "3-migrating"
 JOBS_PER_SCRIPT = 200  # So that none holds Redis for long.
+ALLOWANCE_PERCENT, LEAST_ALLOWANCE = 25, 16 * 2**20  # How far workers may pass maxmemory: a share of it, or bytes.
 RESCHEDULE_SECONDS = 5  # For a duplicate that is to wait for its lock.
 ALL_NAMES, OTHER_NAMES = "", "(other)"  # In counts by name: the total, and the names that there is no room for.
 NAME_BYTES = 256  # There, a longer name is cut.

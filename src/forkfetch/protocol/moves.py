@@ -107,6 +107,13 @@ class Move(NamedTuple):
     new_text: bytes = b""
     value: bytes = b""
 
+    @property
+    def growth(self) -> int:
+        """Roughly how many bytes its failure or its result adds to Redis. It is negative if it frees some."""
+        if self.how.to in ("retry", "dead"):
+            return max(len(self.new_text) - len(self.text), 0)
+        return len(self.value) - len(self.text) if self.how.to == "nowhere" else 0
+
 
 def _error_in(text: bytes) -> tuple[str, str] | None:
     if (job := readable(text)) and (kind := job.get("error_class", str)):

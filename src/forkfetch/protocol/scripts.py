@@ -11,6 +11,7 @@ from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
+from forkfetch.protocol import room
 from forkfetch.protocol.keys import Keys
 from forkfetch.protocol.payloads import encode
 
@@ -97,7 +98,8 @@ class Script:
     def __init__(self, file: str, name: str) -> None:
         self._file, self._name = f"{file}.lua", name
         self._constants: dict[str, str | int] = {}
-        self._rendered: dict[tuple[str, bool], Rendered] = {}
+        self._rendered: dict[tuple[str, bool, int], Rendered] = {}
+        self._may_use_allowance = "use_allowance" in SOURCES[self._file]
 
     def with_constants(self, **constants: str | int) -> "Script":
         """Redis then has them in its copy of the script, and no call needs to carry them."""
@@ -122,8 +124,9 @@ class Script:
         yield _Part(self._file, 1, _with_only(words, own) + _CALL)
 
     def rendered_for(self, keys: Keys, is_joined: bool = False) -> Rendered:
-        if (rendered := self._rendered.get(form := (keys.prefix, is_joined))) is None:
-            values = keys.for_lua() | self._constants | {"IS_JOINED": is_joined}
+        allowances = room.allowances() if self._may_use_allowance else 0
+        if (rendered := self._rendered.get(form := (keys.prefix, is_joined, allowances))) is None:
+            values = keys.for_lua() | self._constants | {"IS_JOINED": is_joined, "ALLOWANCES": allowances}
             template = Template(_INDENT_OR_COMMENT.sub("", "\n".join(part.text for part in self._parts())))
             body = template.substitute({name: _literal(value) for name, value in values.items()})
             source = f"{_FLAGS}\n{body}".encode()

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from forkfetch.protocol import cleanup, problems
+from forkfetch.protocol import cleanup, problems, room
 from forkfetch.protocol.cleanup import Remains
 from forkfetch.protocol.exchange import Exchange, Failed, Fetch, Reply, read_reply
 from forkfetch.protocol.header import Limit
 from forkfetch.protocol.limits import Needs, Verdict
+from forkfetch.protocol.pace import Pace
 from forkfetch.protocol.payloads import PayloadLimits, encode
 from forkfetch.protocol.queue_watch import QueueWatch, WaitForInput
 from forkfetch.protocol.scripts import Script
@@ -15,8 +16,10 @@ from forkfetch.protocol.sessions import Session
 from forkfetch.protocol.working_lists import ListReader
 from forkfetch.redis import Connection
 from forkfetch.redis._resp import pack
-from forkfetch.redis.errors import Refused, Unavailable
+from forkfetch.redis.errors import NoRoom, Refused, Unavailable
 from forkfetch.system._table import HeldJob
+
+_LEAST_GROWTH = 64  # In bytes. A job that fails again adds less, since its error replaces the last one.
 
 
 class SessionClient:
@@ -30,13 +33,18 @@ class SessionClient:
         self.is_open = False
         self.number = 0  # Of the last exchange, or the last opening.
         self._script = script
+        self._pace: Pace | None = None  # While Redis is short of room.
         self._largest = limits.largest_stored
         self._names = session.identity.encode(), session.serial.encode()
 
     def next_exchange(self, last_queue: bytes, fetch: Fetch, **parts: Any) -> Exchange:
         """`parts` are the keywords of an Exchange."""
         self.number += 1
-        return Exchange(self._names, self.number, last_queue, fetch, **parts)
+        exchange = Exchange(self._names, self.number, last_queue, fetch, **parts)
+        if self._pace is not None:
+            self._pace.note_settled(parts.get("settled", ()), parts.get("is_all_done", False))
+            exchange.request.most_if_short = self._pace.most_to_fetch()
+        return exchange
 
     def send_behind(self, watch: QueueWatch, exchange: Exchange, wait: WaitForInput) -> None:
         """Have Redis make it as soon as the watch finds a job. `send` then has the reply, or else sends it again."""
@@ -48,6 +56,8 @@ class SessionClient:
         """None if the session must be opened again."""
         if not self.is_open:
             return None
+        if exchange.growth > _LEAST_GROWTH:
+            exchange.request.needs_room = room.allowances() != room.IN_STOPPING_WORKER
         try:
             items = exchange.early_reply or connection.run(self._script, exchange.request, *exchange.arguments)
         except Refused as error:
@@ -56,7 +66,15 @@ class SessionClient:
         if items is None:
             self.is_open = False
             return None
+        if items == b"no room":
+            room.warn("This worker is waiting to store a failure or a result")
+            raise NoRoom("it is full")
         reply = read_reply(items)
+        if reply.is_short_of_room:
+            self._pace = self._pace or Pace()
+            self._pace.note_fetched(reply.jobs)
+        else:
+            self._pace = None
         if reply.problems:
             problems.log_all(self._script, reply.problems)
         return reply

@@ -38,6 +38,10 @@ class Declined(Unavailable, Refused):
     """Redis answered that it cannot serve for now."""
 
 
+class NoRoom(Declined):
+    """Workers have used up their allowance on a full Redis, so it did not start on this exchange."""
+
+
 class Demoted(Declined):
     """The server is no longer the primary. It wrote nothing, so it is safe to ask the new one."""
 

@@ -55,7 +55,7 @@ cdef class Row:
     cdef Entry *entry
     cdef int64_t *deadline
     cdef readonly Py_ssize_t number
-    cdef int64_t last_lap, untimed_runs
+    cdef int64_t last_lap, untimed_runs, clock_stopped_until
 
     cdef int64_t lap(self) noexcept
     cdef void set_deadline(self, double timeout, bint is_job) noexcept

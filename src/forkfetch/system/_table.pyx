@@ -311,6 +311,13 @@ cdef class Row:
     def interrupted(self):
         return load(self.deadline) < 0
 
+    def stop_clock(self, double for_last, double for_next):
+        """Leave these seconds, before and after now, out of the job's timeout. Those that overlap count once."""
+        cdef int64_t now = clock_ns(), deadline = load(self.deadline), until = now + <int64_t>(for_next * 1e9)
+        cdef int64_t gain = until - max(now - <int64_t>(for_last * 1e9), self.clock_stopped_until)
+        if gain > 0 and deadline > PAST and compare_and_swap(self.deadline, deadline, deadline + (gain & ~1)):
+            self.clock_stopped_until = until
+
     def postpone_interrupt(self):
         """Have the master interrupt again when it next looks."""
         cdef int64_t deadline = load(self.deadline)

@@ -18,7 +18,7 @@ def hand_over(run: Run) -> Additions:
     for chunk, _ in batches.chunks(run.additions.entries):
         while True:
             try:
-                run.executor.client.pool.use(batches.fill, request, chunk)
+                run.executor.client.write(batches.fill, request, chunk)
                 break
             except StoreError as error:
                 if (failures := failures + 1) == 2:

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 
 from forkfetch.logs import app_handlers, logger, output
 from forkfetch.logs.logger import log
+from forkfetch.protocol import room
 from forkfetch.system import loader, portable
 from forkfetch.system.process_context import ProcessContext
 from forkfetch.system.shared_state import WorkerSlot
@@ -24,6 +25,8 @@ class WorkerProcess(ABC):
         self.slot = slot
         self.channel = Channel(channel)
         forks.give_plain_signals()
+        master_state = context.shared.master_state
+        room.allowances = lambda: room.IN_STOPPING_WORKER if master_state.stopping else room.IN_WORKER
         self.app = loader.load_in_child(context)
         self.registry = self.app._registry
         self.event_loop = EventLoop(context.settings.loop)

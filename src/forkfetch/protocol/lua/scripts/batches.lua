@@ -1,5 +1,5 @@
 -- Opening a batch, releasing or cancelling its members, and reading its results.
-local base, batches = require("base"), require("batches")
+local base, batches, room = require("base"), require("batches"), require("room")
 local call, exact, whole = base.call, base.exact, base.whole
 
 local FILL_SECONDS, FEW_MEMBERS = "3600", 1000
@@ -10,7 +10,6 @@ local function answer(value)
 end
 
 -- Put entries on a list that lapses and, with the last of them, open their batch.
--- A full Redis refuses a producer, and not a member that adds.
 -- request    a Fill of batches.py
 -- ARGV[2..]  the callbacks' entries, if any; then at most 1,000 members' entries
 -- Returns    "done", "taken" if a batch has that id, or "lapsed"; the work left; then the problems
@@ -19,12 +18,11 @@ function scripts.fill(request)
   local list, fields, first = $UNRELEASED .. request.token, request.is_chain and { "is_chain", "1" } or {}, 2
   if call("PTTL", list) == -1 or request.id and call("HGET", $BATCH .. request.id, "token") == request.token then
     return answer("done") -- It is a repeat, or late: these entries count already.
-  elseif not request.id then
-    base.allow_writes_when_full()
-  elseif call("EXISTS", $BATCH .. request.id) == 1 then
+  elseif request.id and call("EXISTS", $BATCH .. request.id) == 1 then
     call("EXPIRE", list, "1")
     return answer("taken")
   end
+  room.use_allowance(room.FOR_NEW_JOBS)
   for _, kind in ipairs({ "then", "on_failure" }) do
     if request[kind .. "_name"] then
       for _, part in ipairs({ kind, ARGV[first], kind .. "_name", request[kind .. "_name"] }) do

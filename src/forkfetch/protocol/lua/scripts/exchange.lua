@@ -2,7 +2,7 @@
 local call, try_call = redis.call, redis.pcall -- The one in base.lua says more in its errors, and is slower.
 local identity, session, prefix, last_queue, number = ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
 local FIRST_QUEUE, MOST_BYTES = 11, 1048576
-local first_text = FIRST_QUEUE + ARGV[10]
+local first_text, most_fetched = FIRST_QUEUE + ARGV[10], tonumber(ARGV[7])
 
 -- "c" for a job that runs as a coroutine, and "t" for one that takes a thread. The script is rendered with a line for
 -- each async job, and a line that ends in a tab for each job whose payloads say which they are.
@@ -53,16 +53,16 @@ end
 
 -- Returns the jobs, oldest first, and their kinds.
 local function fetch_from(queue, list, has_lanes, room)
-  local jobs, kinds, most, bytes, oversized = {}, room and {}, tonumber(ARGV[7]), 0, nil
+  local jobs, kinds, bytes, oversized = {}, room and {}, 0, nil
   if has_lanes then
-    require("lanes").fetch(queue, most, function(key, wanted)
+    require("lanes").fetch(queue, most_fetched, function(key, wanted)
       local before = #jobs
       bytes, oversized = take_from(key, wanted, list, jobs, bytes, room, kinds)
       return #jobs - before + (oversized and 1 or 0), bytes < MOST_BYTES
     end)
   else
     local key = ($FETCHED_FROM == "" and $QUEUE or $FETCHED_FROM) .. queue
-    bytes, oversized = take_from(key, most, list, jobs, 0, room, kinds)
+    bytes, oversized = take_from(key, most_fetched, list, jobs, 0, room, kinds)
   end
   if oversized then
     require("moves").bury_oversized(list, oversized, $MAX_BYTES)
@@ -134,7 +134,7 @@ end
 -- then         the queues, in the order to try them; the text of each job that asks; and for each of `settled`, the
 --              texts that are done, each success's result and (unless all are done) its text, and three for each move
 -- Returns      the jobs fetched, oldest first, and then a Reply of exchange.py, or just its source if that is all;
---              or nil if the session must be opened again
+--              nil if the session must be opened again; or "no room", with nothing done
 -- Invariant    a number is acted on once, and only straight after the one before it
 function scripts.exchange(request)
   if call("SISMEMBER", $FENCE .. identity, session) == 0 then
@@ -150,25 +150,37 @@ function scripts.exchange(request)
     return false
   end
 
-  local last_list, is_all_done, has_request = prefix .. last_queue, ARGV[9] == "all done", next(request)
-  -- Only a fetch adds to that list, and the number shows that there has been no other. A full Redis lets a script
-  -- write once it has removed something, or nothing.
-  call("DEL", is_all_done and not has_request and last_list or KEYS[1])
-  call("HSET", sessions, session, last .. " " .. last_fetch .. " failed") -- Which stands if this script stops part way.
+  local last_list, is_all_done = prefix .. last_queue, ARGV[9] == "all done"
   local reply, jobs, source, kinds = {}, {}, 0, nil
-  if has_request then
+  local failed = last .. " " .. last_fetch .. " failed" -- Which stands if this script stops part way.
+  if try_call("HSET", sessions, session, failed) ~= 0 then -- A full Redis has refused it.
+    local room = require("room")
+    local share = room.share_used() or room.PACES_FETCHES
+    if share >= room.FOR_RUNNING_JOBS and request.needs_room then
+      return "no room"
+    elseif share >= room.PACES_FETCHES then
+      reply.is_short_of_room, most_fetched = true, math.min(most_fetched, request.most_if_short or 1)
+    end
+    require("base").allow_writes_when_full()
+    call("HSET", sessions, session, failed)
+  end
+  if next(request) then
     require("settling").carry_out(request, reply, { name = identity .. ":" .. session, runs_in_turn = last_queue ~= "",
       is_all_done = is_all_done, unregister_if_empty = unregister_if_empty, arguments = ARGV, first_text = first_text })
-    if is_all_done then -- Only now, so that a clean-up finds the jobs if their endings have failed.
-      call("DEL", last_list)
-    end
+  end
+  -- Only now, so that a clean-up finds the jobs if their endings have failed. Only a fetch adds to that list, and the
+  -- number shows that there has been no other.
+  if is_all_done then
+    call("DEL", last_list)
   end
 
   if first_text > FIRST_QUEUE then
     for _ = 1, last_queue ~= "" and not is_all_done and call("LLEN", last_list) or 0 do -- They have not started.
       require("moves").give_back_newest({ kind = "working", key = last_list, queue = last_queue })
     end
-    jobs, source, kinds = fetch(request.room)
+    if most_fetched > 0 then
+      jobs, source, kinds = fetch(request.room)
+    end
     last_fetch, reply.kinds = number, kinds and table.concat(kinds)
   end
   for at = 1, ARGV[8] == "1" and #jobs or 0 do

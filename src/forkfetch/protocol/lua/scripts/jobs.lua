@@ -1,29 +1,32 @@
 -- What producers, running jobs, masters and operators do to jobs outside an exchange.
-local base = require("base")
+local base, room = require("base"), require("room")
 local call, whole = base.call, base.whole
 
--- Enqueue plain jobs. A full Redis refuses this.
+-- Enqueue plain jobs.
 -- request    queue
 -- ARGV[2..]  at most 1,000 jobs
 function scripts.push(request)
+  room.use_allowance(room.FOR_NEW_JOBS)
   call("SADD", $QUEUES, request.queue)
   return (call("LPUSH", $QUEUE .. request.queue, unpack(ARGV, 2)))
 end
 
--- Enqueue jobs that only keep a result. A full Redis refuses this.
+-- Enqueue jobs that only keep a result.
 -- request    the EnqueueOptions of enqueue.py that they share
 -- ARGV[2..]  at most 1,000 jobs
 function scripts.push_with_records(request)
+  room.use_allowance(room.FOR_NEW_JOBS)
   require("enqueueing").add_alike(request, { unpack(ARGV, 2) })
 end
 
--- Enqueue jobs that are more than a push. A full Redis refuses this.
+-- Enqueue jobs that are more than a push.
 -- request    jobs, each an EnqueueOptions of enqueue.py
 -- ARGV[2..]  for each job, its text, and its text if rejected or ""
 -- Returns    for each job "" if it is in, else the jid that keeps it out. It stops after a duplicate that is to raise,
 --            and when the jobs that it has replaced have spent its budget
 -- Invariant  a lock or a jid is taken, and a tick claimed, only in the step that adds the job
 function scripts.enqueue(request)
+  room.use_allowance(room.FOR_NEW_JOBS)
   local enqueueing, push, owners = require("enqueueing"), require("places").push_new, {}
   for position, options in ipairs(request.jobs) do
     local owner = ""
@@ -99,7 +102,7 @@ function scripts.cancel(request)
   return { list and (request.running and "cancelled" or "running") or answer, base.problems }
 end
 
--- Store a running job's checkpoint, even on a full Redis.
+-- Store a running job's checkpoint.
 -- request  jid, name; list, its working list; number, which is larger than any before it from that list
 -- ARGV[2]  the job's text
 -- ARGV[3]  the value
@@ -110,7 +113,7 @@ function scripts.checkpoint(request)
   if not call("LPOS", list.key, text) or records.has_tombstone(job) then -- A late call must not undo a cancel.
     return 0
   end
-  base.allow_writes_when_full()
+  room.use_allowance(room.FOR_RUNNING_JOBS)
   local record = records.of(job) or records.adopt(job, text, list, { name = request.name })
   if not record then
     return redis.error_reply("ERR another job has the jid " .. request.jid .. ", so this one can keep no checkpoint")
@@ -149,9 +152,7 @@ end
 function scripts.note(request)
   local records, key = require("records"), $NOTES .. request.jid
   local record, result_left = records.read(request.jid), call("PTTL", $RESULT .. request.jid)
-  if record or result_left > 0 then
-    base.allow_writes_when_full()
-  end
+  room.use_allowance(room.FOR_RUNNING_JOBS)
   call("RPUSH", key, ARGV[2])
   if record and not records.details(record).has_notes then
     records.change(record, { has_notes = true })

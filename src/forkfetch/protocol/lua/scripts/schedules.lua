@@ -13,7 +13,7 @@ local function has_lapsed(key)
   return retired
 end
 
--- Store a schedule, in place of any with that id. A full Redis refuses only a run-time schedule.
+-- Store a schedule, in place of any with that id.
 -- request    id, version, expression, tz; for a run-time schedule first_in, the seconds until its first tick
 -- ARGV[2..]  its job; for a schedule in code, the names of some other jobs of its app
 -- Invariant  a schedule whose timing is the same keeps its next tick, so it is safe to set at every start;
@@ -22,6 +22,9 @@ function scripts.set(request)
   local key, is_in_code = $SCHEDULE_RECORD .. request.id, not request.first_in
   if is_in_code then
     base.allow_writes_when_full()
+  else
+    local room = require("room")
+    room.use_allowance(room.FOR_NEW_JOBS)
   end
   call("SETNX", $FORMAT, $FORMAT_NUMBER) -- Schedules with no format would be taken for an earlier release's.
   local expression, tz, began, last = unpack(call("HMGET", key, "expression", "tz", "began", "last"))
