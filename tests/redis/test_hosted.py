@@ -51,7 +51,7 @@ def test_every_feature_works_without_time_and_every_script_declares_a_key(tmp_pa
         calls = [words for words in requests if words[0].startswith(b"EVAL")]
         assert len(calls) > 50 and all(int(words[2]) >= 1 for words in calls)
         sources = [words[1] for words in calls if words[0] == b"EVAL" and words[1] != b"return"]
-        assert sources and all(source.startswith(b"--!df flags=allow-undeclared-keys\\n") for source in sources)
+        assert sources and all(source.startswith(b"--!df flags=allow-undeclared-keys,") for source in sources)
 
 
 def test_the_time_without_time_is_the_servers(tmp_path):

@@ -31,8 +31,8 @@ _INDENT_OR_COMMENT = re.compile(r"^ *(?:--.*)?", re.MULTILINE)
 _LINE_IN_ERROR = re.compile(r"@?user_script:(\d+)")
 # What servers put round an error. It holds the script's hash, and the line of the helper that passed the error on.
 _WRAPPING = re.compile(r"^ERR Error running script \(call to \w+\): @user_script:\d+: (?=user_script)| script: \w{40},")
-# Dragonfly refuses keys that are not declared, unless a script's first line says this.
-_FLAGS = "--!df flags=allow-undeclared-keys"
+# Unless a script's first line says this, Dragonfly refuses keys that are not declared, and returns 4 / 2 as a string.
+_FLAGS = "--!df flags=allow-undeclared-keys,legacy-float"
 _CALL = 'return script(ARGV[1] == "{}" and {} or cjson.decode(ARGV[1]))'
 
 

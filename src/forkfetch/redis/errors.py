@@ -149,6 +149,8 @@ def explain(error: Exception, address: Address) -> StoreError:
         return forbidden(_no_command(text, address))
     if _NO_RIGHT.search(text):
         return forbidden(_no_right(text, address))
+    if "Invalid flag: legacy-float" in text:  # The release that added this flag also made JSON give whole numbers.
+        return Misconfigured(f"{address} is a Dragonfly that is too old for forkfetch. Use Dragonfly 1.36 or later.")
     if "in protected mode" in text:  # Before the login, as it too says that no password is set.
         return Misconfigured(
             f"Redis at {address} is in protected mode, where it serves only its own machine. "
@@ -173,4 +175,4 @@ def explain(error: Exception, address: Address) -> StoreError:
 
 
 def is_full(error: Exception) -> bool:
-    return "OOM command not allowed" in str(error)
+    return "OOM command not allowed" in str(error) or "ERR Out of memory" in str(error)  # The second is Dragonfly's.

@@ -1,9 +1,10 @@
 -- What every script needs: commands, the time, numbers as text, a budget, and a way to carry on past a problem.
 local base = {}
+local try_call = redis.pcall
 
 -- Like redis.call, but its error names the line that called, and a key that has the wrong type.
 function base.call(...)
-  local reply = redis.pcall(...)
+  local reply = try_call(...)
   if type(reply) == "table" and reply.err then
     local command, key = ...
     error(string.find(reply.err, "^WRONGTYPE") and reply.err .. " (" .. command .. " " .. key .. ")" or reply.err, 2)
@@ -13,7 +14,7 @@ end
 
 -- For a key that another program may have taken for something else. Gives nil if one has.
 function base.call_if_right_type(...)
-  local reply = redis.pcall(...)
+  local reply = try_call(...)
   if type(reply) ~= "table" or not reply.err then
     return reply
   elseif not string.find(reply.err, "^WRONGTYPE") then
@@ -58,6 +59,30 @@ end
 -- exponent, which is no integer to Redis or to Python. It also truncates a number that a script returns.
 function base.whole(number)
   return string.format("%d", number)
+end
+
+-- Dragonfly is known by its Lua 5.4. There an error starts with a dash, "%d" refuses a fraction, and a score comes as a
+-- number, which `..` would cut to 14 digits. This gives scripts what Redis does.
+if math.type then
+  local function as_text(score)
+    return type(score) == "number" and string.format("%.17g", score) or score
+  end
+  function try_call(command, ...)
+    local reply = redis.pcall(command, ...)
+    if type(reply) ~= "table" then
+      return (command == "ZSCORE" or command == "ZINCRBY") and as_text(reply) or reply
+    elseif reply.err then
+      reply.err = string.gsub(reply.err, "^%-", "")
+    elseif string.find(command, "^Z") then
+      for at = 1, #reply do
+        reply[at] = as_text(reply[at])
+      end
+    end
+    return reply
+  end
+  function base.whole(number)
+    return string.format("%d", math.floor(number))
+  end
 end
 
 local last_number, last_text -- Formatting is slow, and the jobs of one script mostly share a time or a ttl.
