@@ -135,6 +135,16 @@ class Cluster:
         wait_for(lambda: self.primary_of(namespace) is target, "the slot to have moved")
         return moved
 
+    def move_atomically(self, namespace: str, target: Node, meanwhile: Callable[[], object] = lambda: None) -> None:
+        """Reshard its slot by atomic slot migration, and call `meanwhile` once that has been asked for."""
+        slot, source = self.slot_of(namespace), self.primary_of(namespace)
+        if b"valkey_version" in source.ask("INFO", "server"):
+            source.ask("CLUSTER", "MIGRATESLOTS", "SLOTSRANGE", slot, slot, "NODE", target.id)
+        else:
+            target.ask("CLUSTER", "MIGRATION", "IMPORT", slot, slot)
+        meanwhile()
+        wait_for(lambda: self.primary_of(namespace) is target and not source.keys_in(slot), "the slot to have moved")
+
 
 class InCluster:
     """Stands in for a RedisServer: the primary of one namespace, with the URL of another node."""

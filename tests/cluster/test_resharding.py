@@ -1,6 +1,7 @@
 """A namespace's slot moves to another primary."""
 
 import asyncio
+import contextlib
 import itertools
 import json
 import threading
@@ -26,6 +27,7 @@ SOURCE = """
         note("done", number)
         return number
 """
+each_kind_of_worker = pytest.mark.parametrize("flags", [(), ("--threads", 4)], ids=["one at a time", "many at once"])
 
 
 def move(project, half_way=lambda: None):
@@ -41,9 +43,10 @@ def redirected(node):
     return node.client().info("errorstats").get("errorstat_ASK", {"count": 0})["count"]
 
 
-@pytest.mark.parametrize("flags", [(), ("--threads", 4)], ids=["one at a time", "many at once"])
-def test_back_and_forth_under_load_nothing_is_lost_or_copied(project, flags):
-    jobs, enough, numbers = project.define(SOURCE), threading.Event(), iter(range(10**9))
+@contextlib.contextmanager
+def under_load(project, jobs, flags):
+    """Jobs are enqueued in every way, and run, throughout. Each must have run once, and no master may have warned."""
+    enough, numbers = threading.Event(), iter(range(10**9))
     masters = [project.start(*flags, workers=2, ttl=10) for _ in range(2)]
 
     async def at_once(some):
@@ -61,19 +64,29 @@ def test_back_and_forth_under_load_nothing_is_lost_or_copied(project, flags):
     with ThreadPoolExecutor() as pool:
         producing = pool.submit(produce)
         try:
-            for _ in range(6):
-                project.wait_for("done", len(project.events("done")) + 50)
-                source = project.server.cluster.primary_of("shop")
-                before = redirected(source)
-                assert move(project, lambda: wait_for(lambda: redirected(source) > before + 5)) > 10  # noqa: B023
+            yield
         finally:
             enough.set()
-        producing.result()
+            producing.result()
     project.wait_for("done", count := next(numbers))
     assert [master.stop() for master in masters] == [0, 0]
     assert sorted(project.values("done")) == list(range(count))
     assert project.leftovers() == []
     assert not any("WARNING" in master.log or "ERROR" in master.log for master in masters)
+
+
+def wait_for_more(project):
+    project.wait_for("done", len(project.events("done")) + 50)
+
+
+@each_kind_of_worker
+def test_back_and_forth_under_load_nothing_is_lost_or_copied(project, flags):
+    with under_load(project, project.define(SOURCE), flags):
+        for _ in range(6):
+            wait_for_more(project)
+            source = project.server.cluster.primary_of("shop")
+            before = redirected(source)
+            assert move(project, lambda: wait_for(lambda: redirected(source) > before + 5)) > 10  # noqa: B023
 
 
 def test_a_move_that_outlasts_the_heartbeat_is_an_outage_and_no_more(project):

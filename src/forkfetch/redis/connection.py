@@ -1,5 +1,6 @@
 """The one way to reach Redis: a connection that redis-py opens and that never resends in doubt."""
 
+import contextlib
 import functools
 import math
 import random
@@ -29,6 +30,7 @@ from forkfetch.redis.memory import Endpoint
 from forkfetch.redis.sentinels import Sentinels
 
 _IDLE_BEFORE_PING = 1.0
+_SILENCE_BEFORE_PING = 0.05
 _SLOWEST_BYTES_A_SECOND = 1_000_000
 _RENEW_WITHIN = 120.0  # Libraries hand out a token until it has 5 minutes left.
 _JITTER = random.SystemRandom()  # Jobs may have seeded the shared one.
@@ -262,7 +264,7 @@ class Connection:
             if timeout is not None:
                 resp.sock.settimeout(timeout)
             resp.sock.sendall(b"".join(packed))
-            replies = [self._reply_or_refusal(resp) for _ in packed]
+            replies = [self._reply_or_refusal(resp), *self.further_replies(len(packed) - 1)] if packed else []
             if timeout is not None:
                 resp.sock.settimeout(self.timeout)
         except BaseException as error:
@@ -270,6 +272,29 @@ class Connection:
             if isinstance(error, SOCKET_ERRORS):
                 raise self.failed(error) from None
             raise
+        return replies
+
+    def further_replies(self, count: int) -> list[Any]:
+        """The replies or refusals that follow a pipeline's first. An error of the socket is left to the caller.
+
+        Once Valkey 9.1 has held a long pipeline, as it does while a slot is handed over, it goes on with the rest only
+        when more bytes come. So a silence between two replies is met with a PING.
+        """
+        resp, replies, pings = self.resp, list[Any](), 0
+        assert resp is not None
+        timeout = resp.sock.gettimeout()
+        while len(replies) < count:
+            resp.sock.settimeout(_SILENCE_BEFORE_PING)
+            with contextlib.suppress(TimeoutError):
+                while len(replies) < count:
+                    replies.append(self._reply_or_refusal(resp))
+            resp.sock.settimeout(timeout)
+            if len(replies) < count:
+                resp.sock.sendall(pack(("PING",)))
+                pings += 1
+                replies.append(self._reply_or_refusal(resp))
+        for _ in range(pings):
+            self._reply_or_refusal(resp)
         return replies
 
     def _reply_or_refusal(self, resp: RespSocket) -> Any:
