@@ -53,11 +53,11 @@ def test_a_script_gets_scores_as_exact_text(project, monkeypatch):
         body = f"""
             local range = {call}("ZRANGE", "set", "0", "-1", "WITHSCORES")
             return {{ {call}("ZCARD", "set"), {call}("ZSCORE", "set", "absent"), {call}("ZSCORE", "set", "late"),
-              {call}("ZINCRBY", "set", "0", "late"), range[2], range[4], range[6] }}
+              range[2], range[4], range[6] }}
         """
         count, absent, *scores = run(project.url, monkeypatch, body)
         assert (count, absent) == (3, None)
-        assert [float(score.decode()) for score in scores] == [late, late, late, whole, math.inf]
+        assert [float(score.decode()) for score in scores] == [late, late, whole, math.inf]
 
 
 def test_a_script_gives_and_writes_whole_numbers_as_on_redis(project, monkeypatch):

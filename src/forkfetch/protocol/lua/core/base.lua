@@ -70,7 +70,7 @@ if math.type then
   function try_call(command, ...)
     local reply = redis.pcall(command, ...)
     if type(reply) ~= "table" then
-      return (command == "ZSCORE" or command == "ZINCRBY") and as_text(reply) or reply
+      return command == "ZSCORE" and as_text(reply) or reply
     elseif reply.err then
       reply.err = string.gsub(reply.err, "^%-", "")
     elseif string.find(command, "^Z") then
