@@ -15,7 +15,7 @@ from forkfetch.system import portable
 
 ASYNC_STEP = 0.02
 
-app = App(max_dead=10**9)
+app = App()
 
 if os.environ.get("CHAOS_FAR"):  # As on a host of its own, where only the heartbeat tells who is alive.
     portable.pid_space = lambda: None

@@ -10,6 +10,7 @@ from chaos.history import History
 CHECKS: dict[str, Callable[[History], Iterable[str]]] = {
     "lost": delivery.lost,
     "stranded or left over": lambda history: history.leftovers,
+    "job's own enqueue refused for lack of room": delivery.refused_for_room,
     "payload damaged or middleware skipped": delivery.damaged,
     "result or status not stored": delivery.results_missing,
     "repeated without a cause": delivery.repeated_without_cause,

@@ -14,6 +14,7 @@ import psutil
 from chaos import terms
 from chaos.history import Freeze
 from chaos.stage import Host, Stage
+from forkfetch.protocol.keys import LEAST_ALLOWANCE
 from harness.fleet import is_running, send
 from harness.proxy import Mishap
 from harness.waiting import wait_for
@@ -25,7 +26,7 @@ WEIGHTS = {
     "kill_worker": 6, "kill_master": 2, "kill_tree": 2, "kill_housekeeper": 2, "kill_keeper": 1,
     "stop_child": 3, "stop_master": 1, "stop_tree": 1, "term_master": 3,
     "cut_connections": 5, "silence_connections": 2, "lose_or_delay_message": 6, "add_latency": 3, "block_log": 3,
-    "disturb_producers": 2, "restart_redis": 1, "flush_scripts": 3, "fill_memory": 1,
+    "disturb_producers": 2, "restart_redis": 1, "flush_scripts": 3, "fill_memory": 3,
 }  # fmt: skip
 ON_CLUSTER = {"reshard": 6}
 _IN_MESSAGES = (
@@ -252,6 +253,10 @@ class Faults:
         self.stage.redis.script_flush()
 
     def fill_memory(self) -> None:
-        """By lowering the limit below what Redis holds, so that no draining ends it early."""
-        self.stage.redis.config_set("maxmemory", 1)
+        """By lowering the limit below what Redis holds, so that no draining ends it early.
+
+        Workers are then within their allowance or, where Redis holds enough, past it.
+        """
+        past = self.random.randrange(3 * LEAST_ALLOWANCE // 2)
+        self.stage.redis.config_set("maxmemory", max(self.stage.redis.info("memory")["used_memory"] - past, 1))
         self._after(self.random.uniform(0.2, 2), lambda: self.stage.redis.config_set("maxmemory", 0))

@@ -1,6 +1,6 @@
 """The module that the masters load: every job, and how much of each is enqueued."""
 
-from chaos import async_jobs, jobs, poison_jobs, process_jobs, terms
+from chaos import async_jobs, forwarding_jobs, jobs, poison_jobs, process_jobs, terms
 from chaos.app import app
 from chaos.terms import Kind
 from forkfetch import current_job
@@ -26,6 +26,8 @@ MIX = {
     Kind.ASYNC_LIMITED: (async_jobs.limited, 6, 12),
     Kind.ASYNC_UNTIL_EXECUTED: (async_jobs.until_executed, 60, 1),
     Kind.ASYNC_WHILE_EXECUTING: (async_jobs.while_executing, 4, 8),
+    Kind.FORWARDING: (forwarding_jobs.forwarding, 30, 20),
+    Kind.ASYNC_FORWARDING: (forwarding_jobs.async_forwarding, 15, 20),
     Kind.LARGE: (jobs.large, 8, 1),
     # Not the job's own queue, or every master would serve it.
     Kind.ORDERED: (jobs.ordered.using(queue=terms.ORDERED_QUEUE), 20, 100),

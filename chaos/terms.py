@@ -29,6 +29,7 @@ FAIR_QUEUE, FAIR_KEYS, ORDERED_KEYS = "fair", 40, 2
 EXPIRY, AMPLE_EXPIRY = 0.3, 86400
 INTERVAL = 0.25
 SCHEDULES = ("first", "second")  # One for each producer.
+FIRST_FORWARDED = 500_000_000  # Between the two producers' numbers.
 
 FLOWS_QUEUE = "flows"
 JOBS_FOR_EACH_FLOW = 200  # Of the other producers'.
@@ -119,27 +120,30 @@ class Kind(enum.IntEnum):
     EXPIRING = 37
     DEBOUNCED = 38
     SCHEDULED = 39  # A tick of a schedule that a producer keeps setting.
+    FORWARDING = 40  # Enqueues a FORWARDED.
+    ASYNC_FORWARDING = 41
+    FORWARDED = 42
     # Jobs that only workflows have.
-    DISCARDED = 40
-    LIMITED_MEMBER = 41
-    ADDING = 42
-    ASYNC_ADDING = 43
-    RESUMING = 44  # Stores checkpoints.
-    ASYNC_RESUMING = 45
-    LONG = 46  # Enough for a cancel to reach it.
-    ASYNC_LONG = 47
-    HOOK_JOB = 48  # A call of the on_finish hook.
-    ASYNC_HOOK_JOB = 49
+    DISCARDED = 43
+    LIMITED_MEMBER = 44
+    ADDING = 45
+    ASYNC_ADDING = 46
+    RESUMING = 47  # Stores checkpoints.
+    ASYNC_RESUMING = 48
+    LONG = 49  # Enough for a cancel to reach it.
+    ASYNC_LONG = 50
+    HOOK_JOB = 51  # A call of the on_finish hook.
+    ASYNC_HOOK_JOB = 52
     # Whole workflows.
-    BATCH = 50
-    CHAIN = 51
-    LARGE_BATCH = 52
-    POISONED_BATCH = 53
-    SINGLE = 54  # A job in no batch, to name, cancel or resume.
+    BATCH = 53
+    CHAIN = 54
+    LARGE_BATCH = 55
+    POISONED_BATCH = 56
+    SINGLE = 57  # A job in no batch, to name, cancel or resume.
 
 
 FLOWS = tuple(kind for kind in Kind if kind >= Kind.BATCH)
-ENQUEUED = (*(kind for kind in Kind if kind < Kind.DISCARDED and kind != Kind.CRON), *FLOWS)  # By the producers.
+ENQUEUED = (*(kind for kind in Kind if kind < Kind.FORWARDED and kind != Kind.CRON), *FLOWS)  # By the producers.
 IN_ORDER = (Kind.ORDERED, Kind.ORDERED_IN_LANES)
 ADDING = (Kind.ADDING, Kind.ASYNC_ADDING)
 LONG = (Kind.LONG, Kind.ASYNC_LONG)
@@ -155,8 +159,12 @@ FREED_AT_START = (Kind.UNTIL_EXECUTING, Kind.UNTIL_AND_WHILE_EXECUTING)
 
 
 def delay(kind: int, number: int) -> float:
-    """A lock that ends when its job starts is known to be held only until the job is due, so some are delayed."""
-    return DELAY if kind == Kind.DELAYED or (kind in FREED_AT_START and number % 5 == 0) else 0
+    """A lock that ends when its job starts is known to be held only until the job is due, so some are delayed.
+
+    So are the jobs that enqueue, which then fall due while a full Redis refuses their producers.
+    """
+    is_delayed = kind in (Kind.DELAYED, Kind.FORWARDING, Kind.ASYNC_FORWARDING)
+    return DELAY if is_delayed or (kind in FREED_AT_START and number % 5 == 0) else 0
 
 
 def expiry(number: int) -> float:

@@ -4,7 +4,7 @@ import asyncio
 
 from forkfetch import App, Concurrency, Unique
 
-app = App(max_dead=2_000_000)
+app = App()
 
 
 @app.job(name="wait", queue="served")

@@ -37,6 +37,10 @@ def lost(history: History) -> Iterator[str]:
             yield str(job)
 
 
+def refused_for_room(history: History) -> Iterator[str]:
+    return (str(job) for job in history.of_kind(Kind.FORWARDED) if job.answer == Event.REFUSED)
+
+
 def damaged(history: History) -> Iterator[str]:
     return (str(job) for job in history.jobs.values() if any(run.damaged for run in job.runs))
 

@@ -39,6 +39,10 @@ TRIALS = {
         "--master plain --kind scheduled --seconds 2 --jobs 10 --faults 0",
         "schedule's tick missed or repeated",
     ),
+    "no-allowance": (
+        "--master plain --kind forwarding --fault fill_memory --seconds 3 --jobs 1200 --faults 4",
+        "job's own enqueue refused for lack of room",
+    ),
     "restart-on-reconnecting": (
         "--master both --kind async_waiting --fault lose_or_delay_message --fault cut_connections "
         "--seconds 8 --jobs 10000 --faults 11",
