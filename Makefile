@@ -38,7 +38,10 @@ test-long: dev
 test-huge: dev
 	$(RUN) pytest -m huge $(ARGS)
 
+# Atomic slot migration is tested on the newest Redis and Valkey, whatever SERVER is.
 test-cluster: dev
+	@$(MAKE) --no-print-directory server SERVER=redis-latest
+	@$(MAKE) --no-print-directory server SERVER=valkey
 	$(RUN) pytest --cluster -m "not (alone or long or single_server)" -n 5 --dist worksteal $(ON_CLUSTER) $(ARGS)
 
 lint: dev
