@@ -1,10 +1,13 @@
 """A namespace's slot moves by atomic slot migration, on the newest Redis and Valkey."""
 
 import os
+import select
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from forkfetch.protocol.queue_watch import QueueWatch, wait_for_job
+from forkfetch.redis._resp import pack
 from harness.cluster import Cluster, InCluster
 from harness.waiting import wait_for
 from tests.cluster.test_resharding import SOURCE, each_kind_of_worker, redirected, under_load, wait_for_more
@@ -86,4 +89,19 @@ def test_a_long_pipeline_that_a_handover_holds_up_is_answered(project):
         wait_for(lambda: is_holding(primary), "the pipeline to be held")
         primary.ask("CLIENT", "UNPAUSE")
         assert replies.result() == list(range(1, 11))
+        assert connection.call("ECHO", "next") == b"next"
+
+
+def test_a_long_request_behind_a_watch_is_answered(project):
+    """As an idle worker's is, if it serves very many queues."""
+    primary, long = project.server.cluster.primary_of("shop"), b"x" * 40_000
+
+    def wait(descriptor, seconds):
+        wait_for(lambda: is_holding(primary), "the watch")
+        project.push()
+        return select.select([descriptor], [], [], seconds)[0]
+
+    with connect(primary.url, "shop") as connection:
+        watch = QueueWatch(connection, wait_for_job(connection.keys, "default"))
+        assert watch.reply_to(pack(("ECHO", long)), wait) == long
         assert connection.call("ECHO", "next") == b"next"

@@ -79,7 +79,8 @@ class QueueWatch:
         try:
             if wait(self.arm(command), self.longest_wait):
                 self.hear()
-                reply = self.connection.resp and self.connection.resp.reply()
+                [answer] = self.connection.further_replies(1) if self.connection.resp else [None]
+                reply = None if isinstance(answer, StoreError) else answer
         except (StoreError, *SOCKET_ERRORS):
             pass  # Sending the command again meets the same error, if that lasts.
         finally:
