@@ -40,7 +40,7 @@ TRIALS = {
         "schedule's tick missed or repeated",
     ),
     "no-allowance": (
-        "--master plain --kind forwarding --fault fill_memory --seconds 3 --jobs 1200 --faults 4",
+        "--master plain --kind forwarding --fault fill_memory --seconds 8 --jobs 2400 --faults 8",
         "job's own enqueue refused for lack of room",
     ),
     "restart-on-reconnecting": (

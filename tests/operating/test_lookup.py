@@ -7,6 +7,7 @@ import pytest
 
 from forkfetch.admin import Changes
 from forkfetch.admin.web import dashboard
+from harness.fleet import COMMAND
 from tests.support.stock import fill_queue, payload, store
 from tests.support.visitor import PAGES, Visitor, job_links, values
 
@@ -159,7 +160,8 @@ def test_the_dashboard_opens_and_changes_members_hook_jobs_and_jobs_with_odd_jid
     shown = visitor.get(job_links(hook_jobs)[0])
     assert "cancelled" in shown.text
     assert admin.jobs(jids=ODD_JIDS) == []  # A hook job names its job, and is not taken for it.
-    assert "Deleted 5 jobs." in visitor.confirm("/jobs/queued/delete", all=1).text
+    assert "Deleted 0 jobs. Skipped 5" in visitor.confirm("/jobs/queued/delete", all=1).text
+    assert "Deleted 5 jobs." in visitor.confirm("/jobs/queued/delete", all=1, name="forkfetch.on_finish").text
     assert project.queued() == []
 
 
@@ -167,3 +169,21 @@ def test_odd_jids_are_found_by_a_search_too(project, admin):
     fill_queue(project.redis, [payload(jid=jid) for jid in ODD_JIDS])
     assert [admin.job(jid).jid for jid in ODD_JIDS] == ODD_JIDS
     assert admin.job("\udcff") is admin.job("") is None
+
+
+def test_deleting_all_spares_the_hook_jobs_unless_they_are_asked_for(project, admin):
+    jobs = project.define("app.on_finish(lambda job, outcome: note('finish', outcome))")
+    jobs.noop.enqueue_many([()] * 3)
+
+    def delete(*options):
+        return project.run(COMMAND.with_name("forkfetchctl"), "delete", "--state", "queued", "--yes", *options)
+
+    assert delete("--all").returncode == 0
+    again = delete("--all")
+    assert "Deleted 0 jobs. Skipped 3: on_finish has yet to hear" in again.stdout and again.returncode == 1
+    assert admin.delete(admin.jobs()).done == 0
+    assert admin.delete(admin.jobs()[:1], hook_jobs=True).done == 1
+    project.burst()
+    assert project.values("finish") == ["cancelled"] * 2
+    jobs.noop.enqueue().cancel()
+    assert "Deleted 1 job" in delete("--name", "forkfetch.on_finish").stdout

@@ -147,9 +147,9 @@ class Admin:
         """Queue dead, retrying or scheduled jobs now. `progress` is told how many more have been dealt with."""
         return changes.summed(changes.retry(self._pool, jobs), progress)
 
-    def delete(self, jobs: Iterable[JobInfo], *, progress: Progress | None = None) -> Changes:
-        """Delete jobs that are not running, and free their locks."""
-        return changes.summed(changes.delete(self._pool, jobs), progress)
+    def delete(self, jobs: Iterable[JobInfo], *, progress: Progress | None = None, hook_jobs: bool = False) -> Changes:
+        """Delete jobs that are not running, and free their locks. Hook jobs that have yet to run need `hook_jobs`."""
+        return changes.summed(changes.delete(self._pool, jobs, hook_jobs), progress)
 
     def cancel(self, jid: str) -> bool:
         """End a job that is waiting, or stop one that is running. False if there is no such job."""

@@ -11,7 +11,7 @@ from forkfetch.admin.job_info import JobInfo, State
 from forkfetch.admin.queries import repairs
 from forkfetch.errors import ForkfetchError
 from forkfetch.protocol import interruptions, moves, search
-from forkfetch.protocol.keys import JOBS_PER_SCRIPT
+from forkfetch.protocol.keys import HOOK_JOB, JOBS_PER_SCRIPT
 from forkfetch.protocol.moves import Answer, Move
 from forkfetch.protocol.payloads import CRASH_FIELDS, Payload, readable
 from forkfetch.protocol.places import Place
@@ -26,6 +26,7 @@ RETRIABLE: tuple[State, ...] = ("dead", "retrying", "scheduled")
 DELETABLE: tuple[State, ...] = (*RETRIABLE, "waiting", "queued")
 GONE = "no longer there"
 
+_UNHEARD = f"on_finish has yet to hear of that ending; to delete such hook jobs, ask for the name {HOOK_JOB}"
 _MISSES_BEFORE_REREADING = 20
 _REASONS = {
     Answer.MOVED: None,
@@ -123,8 +124,12 @@ def _purge(pool: Pool, queue: Place, jobs: list[JobInfo]) -> Iterator[Step]:
             jobs, at, misses = left, 0, 0
 
 
-def delete(pool: Pool, jobs: Iterable[JobInfo]) -> Iterator[Step]:
-    for place, group in _by_place(jobs).items():
+def delete(pool: Pool, jobs: Iterable[JobInfo], with_hook_jobs: bool) -> Iterator[Step]:
+    for place, found in _by_place(jobs).items():
+        spares = not with_hook_jobs and place.kind not in ("dead", "working")
+        group = [job for job in found if job.name != HOOK_JOB] if spares else found
+        if len(group) < len(found):
+            yield _UNHEARD, len(found) - len(group)
         if place.kind == "working":
             yield "already running", len(group)
         elif place.kind == "queue":

@@ -8,6 +8,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from typing import Any, BinaryIO
 
@@ -35,6 +36,7 @@ from forkfetch.admin.filters import PARTS
 from forkfetch.admin.job_info import STATES, JobInfo, State
 from forkfetch.admin.overview import Overview
 from forkfetch.api.values import queue_name
+from forkfetch.protocol.keys import HOOK_JOB
 from forkfetch.protocol.payloads import encode
 from forkfetch.redis.errors import Unavailable
 
@@ -200,7 +202,8 @@ def retry(invocation: Invocation, **options: Any) -> None:
 @with_invocation
 def delete(invocation: Invocation, **options: Any) -> None:
     """Delete jobs that are not running, and free their locks."""
-    _change(invocation, invocation.admin.delete, "delete", "Deleted", **options)
+    hook_jobs = bool(options["jids"]) or (options["name"] or "").strip().lower() == HOOK_JOB
+    _change(invocation, partial(invocation.admin.delete, hook_jobs=hook_jobs), "delete", "Deleted", **options)
 
 
 main.add_command(workflows.cancel)

@@ -3,6 +3,7 @@
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -21,7 +22,7 @@ from forkfetch.admin.web.once import Change, Failed
 from forkfetch.admin.web.rendering import admin_of, link, pool_of, problem_page, query_text, render, safe_path
 from forkfetch.admin.web.views import View
 from forkfetch.protocol.browsing import digest
-from forkfetch.protocol.keys import DIGEST_LENGTH
+from forkfetch.protocol.keys import DIGEST_LENGTH, HOOK_JOB
 from forkfetch.redis import Connection
 from forkfetch.redis.errors import StoreError
 
@@ -128,7 +129,8 @@ def _change_jobs(request: Request, view: View, verb: str, tickets: list[str], ch
             jobs = pool.read(listing.redeem, view.state, tickets)
         else:
             jobs = pool.read(lambda connection: list(_still_there(connection, view, chosen)))
-        changes = (admin.delete if verb == "delete" else admin.retry)(jobs, progress=progress)
+        delete = partial(admin.delete, hook_jobs=bool(tickets) or view.wanted.name == HOOK_JOB)
+        changes = (delete if verb == "delete" else admin.retry)(jobs, progress=progress)
     except Interrupted as stop:
         caveat = f" Up to {stop.in_doubt} more may have been." if stop.in_doubt else ""
         done = f"{past} {stop.changes.done:,} of {formatting.counted(count, 'job')}"
