@@ -64,6 +64,13 @@ MUTANTS = {
             "decision.move.how.adds = run.additions and additions.hand_over(run); "
             "answer = self._driver.move(decision.move)",
         ),
+        (
+            "protocol/lua/core/moves.lua",
+            "  if is_ending and source.kind ==",
+            '  if move.adds and move.status ~= "succeeded" then local releasing = require("releasing")\n'
+            "  releasing.count_additions(move.adds) releasing.release_additions(move.adds, job.jid) end\n"
+            "  if is_ending and source.kind ==",
+        ),
     ],
     "forget-names": [(_ENQUEUEING, "if options.is_named and", "if false and")],
     "retry-drops-checkpoint": [
@@ -79,7 +86,7 @@ MUTANTS = {
     ],
     "cancel-never-arrives": [("housekeeper/cancels.py", ".cancel(hashes)", ".cancel(set())")],
     "deaths-unheard": [(_ENDINGS, 'if hooks == "all" or', 'if ending.status == "dead" then elseif hooks == "all" or')],
-    "record-kept": [(_BATCHES, 'call("EXPIRE", $BATCH .. id, whole(RECORD_SECONDS))', "")],
+    "record-kept": [(_BATCHES, 'call("PEXPIRE", $BATCH .. id, base.milliseconds(math.max(ttl, RECORD_SECONDS)))', "")],
 }
 # For the soak.
 LEAKS = {

@@ -5,8 +5,8 @@ from forkfetch.api.context import JobContext
 from forkfetch.api.definition import Definition
 from forkfetch.api.registry import JobRegistry
 from forkfetch.errors import Interruption
+from forkfetch.producer.additions import Added
 from forkfetch.producer.client import Client
-from forkfetch.producer.filling import Added
 from forkfetch.protocol.payloads import Payload
 from forkfetch.protocol.places import Place
 from forkfetch.system._table import Row

@@ -22,7 +22,7 @@ from forkfetch.errors import TIMED_OUT, WAS_CANCELLED, Expired, JobCancelled, Jo
 from forkfetch.logs.logger import log_job
 from forkfetch.protocol import payloads
 from forkfetch.protocol.header import ASYNC_FORM, FIELD
-from forkfetch.protocol.keys import HOOK_JOB
+from forkfetch.protocol.keys import HOOK_JOB, UNKEPT_RESULT
 from forkfetch.protocol.payloads import Envelope, HeadedEnvelope, Payload, Unreadable
 from forkfetch.worker.forks import exit_child
 
@@ -49,6 +49,7 @@ cdef object current_run = running.current_run
 cdef object decode_plain = payloads.decode_plain, decode_headed = payloads.decode_headed
 cdef object NAME = Envelope.name, ARGS = Envelope.args, KWARGS = Envelope.kwargs
 cdef object HEADER = HeadedEnvelope.forkfetch, RESULT_TTL = HeadedEnvelope.result_ttl
+cdef bytes UNKEPT = UNKEPT_RESULT.encode()
 cdef int64_t forks = 0
 
 
@@ -362,6 +363,8 @@ cdef class Executor:
         run.has_returned = run.is_over = True
         if run.result_ttl:
             run.stored_result = run.plan.definition.encode_result(run.result, self.registry.payload_limits)
+        elif run.token and run.result is not None:  # A batch that waits for it must not pass over that in silence.
+            run.stored_result = UNKEPT
 
     cpdef read(self, Run run):
         """Find the job's plan, and the texts of its arguments."""

@@ -12,11 +12,13 @@ TEXTS = """
     job command work member cursor FILL_SECONDS members_key results_key expression tz version turns lane from plain
     count_as state field message owner hooks new last_list
     end_text expiry_text depth_text total_text position_text score_text
+    count_field run ending NOTE_SECONDS
     outer checkpoint ends withdrawn_as note old score CHECKPOINTS INDEX LOCKS WITHDRAWN
 """
 IS_TEXT = re.compile(
     rf"""(?x) "[^"]*" | \$[A-Z_]+ | \.\.\. | (ARGV|KEYS|list|lists|registry)\[.*\] | .*\ \.\.\ .*
     | (\w+\.)?(whole|exact|milliseconds|results_key|direction|entry|id|written|take_text|unpack)\(.*\)
+    | (\w+\.)?(count_field|stand_in|wait_for)\(.*\)
     | (cjson\.encode|string\.format|string\.match|string\.sub)\(.*\)
     | (.+\.)?({"|".join(TEXTS.split())})"""
 )

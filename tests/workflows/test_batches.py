@@ -30,9 +30,8 @@ def test_then_follows_once_with_the_results_in_order(project, flags):
     assert batch.wait() == BatchStatus("succeeded", 1201, 0, 1201, 0, 0)
     assert not batch.cancel()
     assert project.leftovers() == []
-    lasting = project.redis.keys("forkfetch:batch:*") + project.redis.keys("forkfetch:results:*")
-    assert len(lasting) == 3
-    assert all(86000 < project.redis.ttl(key) <= 86400 for key in lasting)
+    assert 86000 < project.redis.ttl(f"forkfetch:batch:{batch.id}") <= 86400
+    assert [0 < project.redis.ttl(key) <= 60 for key in project.redis.keys("forkfetch:results:*")] == [True, True]
 
 
 def test_nothing_expires_until_the_callback_has_ended(project):

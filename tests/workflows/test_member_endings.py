@@ -180,9 +180,11 @@ def test_cancelling_ends_a_batch_whose_member_has_lost_its_record(project):
 
 def test_a_callback_that_is_a_duplicate_is_logged(project):
     jobs = project.define()
-    jobs.noop.using(jid="taken", delay=600).enqueue()
+    original = jobs.noop.using(jid="taken", delay=600).enqueue()
     batch = jobs.app.batch([jobs.noop.bind()], then=jobs.quick.using(jid="taken").bind())
     assert "was not enqueued as a batch's callback: it is a duplicate of jid=taken" in project.burst().log
+    assert project.redis.ttl(f"forkfetch:batch:{batch.id}") == -1  # Until the job that kept it out has ended.
+    assert original.cancel()
     assert project.redis.ttl(f"forkfetch:batch:{batch.id}") > 0
 
 

@@ -17,13 +17,12 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from forkfetch import App
 from forkfetch.housekeeper.reaper import reap_pass
-from forkfetch.producer.filling import Added
+from forkfetch.producer.additions import Added
 from forkfetch.protocol import batches, checkpoints, moves, places, registry
-from forkfetch.protocol.batches import Fill
 from forkfetch.protocol.checkpoints import Checkpoint
 from forkfetch.protocol.exchange import NO_FETCH_YET, SIDE_BY_SIDE, Ask, Fetch, Settled, script_for
 from forkfetch.protocol.limits import Needs
-from forkfetch.protocol.moves import Additions, Answer
+from forkfetch.protocol.moves import Answer
 from forkfetch.protocol.payloads import Payload, PayloadLimits, new_jid
 from forkfetch.protocol.registry import Counts, Entry
 from forkfetch.protocol.session_client import SessionClient
@@ -36,6 +35,7 @@ COUNTED_AS = {"succeeded": "succeeded", "dead": "failed", "cancelled": "failed",
 
 picks = st.integers(0, 1000)
 sizes = st.integers(0, 3)
+additions = st.lists(st.tuples(sizes, st.booleans()), max_size=2)
 
 
 def pick(number, choices):
@@ -53,11 +53,30 @@ class Job:
     was_seen: bool = False
     must_not_start: bool = False
     checkpoint: bytes | None = None
+    stored: list = field(default_factory=list)  # The Additions that its checkpoints have stored.
 
     @property
     def counted_as(self):
         is_unreached = self.is_step and not self.was_seen and not self.batch.is_cancelled
         return self.ending and ("skipped" if is_unreached else COUNTED_AS[self.ending])
+
+
+@dataclass(eq=False)
+class Duplicate:
+    """A member with the jid of another batch's job."""
+
+    original: Job
+    counted_as: str | None = None
+
+
+@dataclass(eq=False)
+class Addition:
+    """One call of `add`. The `members` join the job's batch, and `jobs` are all the jobs in it."""
+
+    calls: list
+    then: object
+    members: list
+    jobs: list
 
 
 @dataclass(eq=False)
@@ -98,6 +117,8 @@ class Fetched:
     last_queue: bytes
     payload: Payload
     is_running: bool
+    added: Added | None = None
+    success: tuple | None = None  # Once its job has returned: the move, and the Additions that were not stored.
 
     @property
     def place(self):
@@ -128,14 +149,18 @@ class Workflows(RuleBasedStateMachine):
         jobs.append(job)
         return self.work.using(jid=job.jid).bind(padding)
 
-    @rule(size=sizes, is_chain=st.booleans())
-    def start(self, size, is_chain):
+    @rule(size=sizes, is_chain=st.booleans(), duplicates=st.lists(picks, max_size=2))
+    def start(self, size, is_chain, duplicates):
         batch, callbacks = Batch(), []
         calls = [self.new_call(batch.members, batch=batch, is_step=is_chain) for _ in range(size)]
         options = {name: self.new_call(callbacks, callback_of=batch) for name in ("then", "on_failure")}
         batch.id, batch.callbacks = new_jid(), dict(zip(options, callbacks, strict=True))
         self.batches.append(batch)
+        taken = self.unfinished() + [job for job in self.jobs.values() if job.ending == "dead"]
         self.jobs |= {job.jid: job for job in batch.members + callbacks}
+        for original in [pick(which, taken) for which in duplicates if taken and not is_chain]:
+            batch.members.append(Duplicate(original, "skipped" if original.ending else None))
+            calls.append(self.work.using(jid=original.jid).bind(""))
 
         def call():
             given = {"id": batch.id, **options}
@@ -213,44 +238,74 @@ class Workflows(RuleBasedStateMachine):
             move = move._replace(new_text=run.payload.edited(edit=new_jid()))
         self.leave(run, move, None if how == "retry" else how, late)
 
-    @precondition(running)
-    @rule(which=picks, adds=st.lists(st.tuples(sizes, st.booleans()), max_size=2), large=picks, late=st.booleans())
-    def succeed(self, which, adds, large=1, late=False):
+    def add(self, run, adds, adds_again, large=1):
         """Large members take several steps to release. They are slow to check, so there are few."""
-        run, added, members, made = pick(which, self.running()), Added(), [], []
-        job, move = self.jobs[run.payload.jid], moves.success(run.place, run.payload.text, b"", run.payload)
+        job, made = self.jobs[run.payload.jid], []
         for size, is_inner in [] if job.callback_of else adds:
             batch, padding = (
                 Batch(job.batch) if is_inner else job.batch,
                 "x" * 600_000 * (large % 10 == 9 and not self.has_large),
             )
             self.has_large |= bool(padding)
-            mine = batch.members if is_inner else members
-            calls = [self.new_call(mine, padding, batch=batch) for _ in range(size)]
-            then = self.new_call(made, batch=job.batch, callback_of=batch) if is_inner else None
-            added.add(self.app._client, run.payload.batch, calls, then)
+            jobs = []
+            calls = [self.new_call(jobs, padding, batch=batch) for _ in range(size)]
+            then = self.new_call(jobs, batch=job.batch, callback_of=batch) if is_inner else None
             if is_inner:
-                batch.callbacks["then"] = made[-1]
-                members.append(batch)
-                made += batch.members
-        if added.entries:
-            token = new_jid()
-            batches.fill(self.connection, Fill(token, 0), added.entries)
-            move.how.adds = Additions(run.payload.batch.name, token, len(added.entries), added.members)
+                batch.members, batch.callbacks["then"] = jobs[:-1], jobs[-1]
+            made.append(Addition(calls, then, [batch] if is_inner else jobs, jobs))
+        again = job.stored if adds_again and run.added is None else []
+        run.added = run.added or Added(run.payload.batch, job.jid)
+        for each in again + made:
+            run.added.add(self.app._client, each.calls, each.then)
+        return made
 
-        def take_effect():
-            self.jobs |= {each.jid: each for each in made + members if isinstance(each, Job)}
-            if members:
-                job.batch.members += members
+    def send_additions(self, run, value):
+        """Each of its requests may come again later."""
 
-        self.leave(run, move, "succeeded", late, take_effect)
+        def use(operation, argument):
+            self.calls.append(partial(operation, self.connection, argument))
+            return operation(self.connection, argument)
+
+        point = Checkpoint(run.payload.jid, "work", run.payload.text, run.place, checkpoints.next_number(), value)
+        is_stored, adds = run.added.send(use, point)
+        assert is_stored
+        return adds
+
+    def count_additions(self, job, additions):
+        for each in job.stored + additions:
+            self.jobs |= {added.jid: added for added in each.jobs}
+            job.batch.members += each.members
+
+    @precondition(running)
+    @rule(which=picks, adds=additions, adds_again=st.booleans())
+    def add_and_checkpoint(self, which, adds, adds_again):
+        if (run := pick(which, self.running())).success is None:
+            job, made = self.jobs[run.payload.jid], self.add(run, adds, adds_again)
+            job.checkpoint = b"%d" % checkpoints.next_number()
+            self.send_additions(run, job.checkpoint)
+            job.stored += made
+
+    @precondition(running)
+    @rule(which=picks, adds=additions, adds_again=st.booleans(), large=picks, late=st.booleans())
+    def succeed(self, which, adds, adds_again=False, large=1, late=False):
+        run = pick(which, self.running())
+        if run.success is None:
+            move = moves.success(run.place, run.payload.text, b"", run.payload)
+            run.success = move, self.add(run, adds, adds_again, large)
+            if run.added.unsent:
+                move.how.adds = self.send_additions(run, b"")
+        move, made = run.success
+        self.leave(run, move, "succeeded", late, partial(self.count_additions, self.jobs[run.payload.jid], made))
 
     @precondition(running)
     @rule(which=picks)
     def succeed_in_an_exchange(self, which):
         """As most jobs do. It can only be repeated, since a clean-up would have ended its session first."""
-        self.fetched.remove(run := pick(which, self.running()))
+        if (run := pick(which, self.running())).success:
+            return
+        self.fetched.remove(run)
         self.jobs[run.payload.jid].may_end_as = {"succeeded"}
+        self.count_additions(self.jobs[run.payload.jid], [])
         settled = Settled(run.place, (), [(run.payload.text, b"", run.payload.jid, run.payload.header.token)], ())
         exchange = run.client.next_exchange(run.last_queue, NO_FETCH, settled=[settled])
         self.send(partial(run.client.send, self.connection, exchange))
@@ -333,9 +388,19 @@ class Workflows(RuleBasedStateMachine):
                 is_dropped = job.batch and (job.batch.is_cancelled or (job.is_step and not job.was_seen))
                 assert job.ending in job.may_end_as or (outcome == "cancelled" and is_dropped)
 
+    def settle_duplicates(self):
+        """Each takes its original's ending, unless the cancel of its own batch has reached it first."""
+        for batch in self.batches:
+            for position, member in enumerate(batch.members):
+                if isinstance(member, Duplicate) and not member.counted_as:
+                    is_pending = self.connection.call("ZCOUNT", self.keys.members + batch.id, position, position)
+                    is_cancelled = batch.is_cancelled and not is_pending
+                    member.counted_as = member.original.counted_as or ("failed" if is_cancelled else None)
+
     @invariant()
     def each_job_is_once_where_it_may_be(self):
         self.take_hook_jobs()
+        self.settle_duplicates()
         call = self.connection.call
         lists = call("KEYS", self.keys.queue + "*") + call("KEYS", self.keys.working + "*")
         texts = [text for key in lists for text in call("LRANGE", key, 0, -1)] + call("ZRANGE", self.keys.retry, 0, -1)
@@ -397,8 +462,11 @@ class Workflows(RuleBasedStateMachine):
         }
         assert not self.connection.call("EXISTS", keys.tombstones, keys.cancelling, keys.open_batches)
         assert not self.connection.call("KEYS", keys.members + "*") + self.connection.call("KEYS", keys.result + "*")
-        lapsing = [key for name in (keys.batch, keys.unreleased) for key in self.connection.call("KEYS", name + "*")]
-        assert all(self.connection.call("TTL", key) > 0 for key in lapsing)
+        assert not self.connection.call("KEYS", keys.duplicates + "*")
+        assert all(self.connection.call("TTL", key) > 0 for key in self.connection.call("KEYS", keys.batch + "*"))
+        for entry in self.connection.call("ZRANGE", keys.dead, 0, -1):  # A dead job keeps what it has added.
+            moves.apply(self.connection, [moves.move_entry(places.of_set(keys, "dead"), entry, "nowhere")])
+        assert not self.connection.call("KEYS", keys.unreleased + "*") + self.connection.call("KEYS", keys.added + "*")
 
 
 @pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.long)])

@@ -173,6 +173,10 @@ class Admin:
         """Stop every member, running ones too. False if the batch is not open."""
         return filling.cancel(self._client, own_name(id, "id"))
 
+    def delete_batch(self, id: str) -> bool:
+        """Free an ended batch's record and results, even on a full Redis. False if it is open, or there is none."""
+        return self._pool.use(batches.delete, own_name(id, "id"))
+
     def enqueue_lines(self, lines: Iterable[bytes | str], *, queue: str = "default") -> list[str]:
         """Enqueue JSON lines, if all are good, and return the jids. `queue` is for lines that name none."""
         jobs = jsonl.read_lines(lines, queue)

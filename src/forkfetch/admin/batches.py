@@ -10,7 +10,8 @@ from forkfetch.admin.job_info import STATE_IN, JobInfo, State
 from forkfetch.admin.paging import paged
 from forkfetch.admin.queries import batch_listing, whereabouts
 from forkfetch.admin.queries.batch_listing import StoredBatch
-from forkfetch.protocol.batches import INNER_BATCH, BatchState
+from forkfetch.protocol import batches
+from forkfetch.protocol.batches import DUPLICATE, INNER_BATCH, BatchState
 from forkfetch.protocol.browsing import Bookmark
 from forkfetch.protocol.enqueue import EnqueueOptions
 from forkfetch.redis import Connection
@@ -37,13 +38,17 @@ class BatchInfo(msgspec.Struct, frozen=True):
 
 
 class MemberInfo(msgspec.Struct, frozen=True):
-    """`id` is a jid, or an inner batch's id. `at` is when it is due, or began to wait in its queue or on a limit."""
+    """`id` is a jid, or an inner batch's id. `at` is when it is due, or began to wait in its queue or on a limit.
+
+    A member that is a `duplicate` shows the job that it waits for.
+    """
 
     id: str
     state: State | Literal["cancelling", "batch", "not_enqueued", "missing"]
     name: str | None = None
     queue: str | None = None
     at: float | None = None
+    duplicate: bool = False
 
 
 def _info(batch_id: str, stored: StoredBatch) -> BatchInfo:
@@ -57,6 +62,10 @@ def _info(batch_id: str, stored: StoredBatch) -> BatchInfo:
 def find(connection: Connection, batch_id: str) -> BatchInfo | None:
     (stored,) = batch_listing.stored(connection, [batch_id])
     return None if stored is None else _info(batch_id, stored)
+
+
+def delete(connection: Connection, batch_id: str) -> bool:
+    return batches.delete(connection, batch_id)
 
 
 def step(connection: Connection, ended: bool, after: Bookmark | None) -> tuple[list[BatchInfo], Bookmark | None]:
@@ -79,14 +88,14 @@ def _member(connection: Connection, jid: str) -> MemberInfo:
     return MemberInfo(jid, job.state, job.name, job.queue, seen.found.score or seen.moved_at)
 
 
-def _second_look(connection: Connection, batch_id: str, jid: str) -> MemberInfo | None:
+def _second_look(connection: Connection, batch_id: str, name: str, jid: str) -> MemberInfo | None:
     """Most that seem to be missing have just moved, or ended, or been fetched and not yet admitted."""
-    if not batch_listing.is_pending(connection, batch_id, jid):
+    if not batch_listing.is_pending(connection, batch_id, name):
         return None
     if job := listing.held(connection, jid):
         return MemberInfo(jid, "running", job.name, job.queue)
     member = _member(connection, jid)
-    return member if batch_listing.is_pending(connection, batch_id, jid) else None
+    return member if batch_listing.is_pending(connection, batch_id, name) else None
 
 
 def _unreleased(job: EnqueueOptions) -> MemberInfo:
@@ -95,9 +104,15 @@ def _unreleased(job: EnqueueOptions) -> MemberInfo:
     return MemberInfo(job.jid, "not_enqueued", job.name, job.queue)
 
 
-def _pending(connection: Connection, batch_id: str, jid: str) -> MemberInfo | None:
-    member = _member(connection, jid)
-    return member if member.state != "missing" else _second_look(connection, batch_id, jid)
+def _pending(connection: Connection, batch_id: str, name: str) -> MemberInfo | None:
+    """`name` is as the batch's set of members has it."""
+    is_duplicate = name.startswith(DUPLICATE)
+    if (jid := batch_listing.awaited_jid(connection, name) if is_duplicate else name) is None:
+        return None
+    member: MemberInfo | None = _member(connection, jid)
+    if member and member.state == "missing":
+        member = _second_look(connection, batch_id, name, jid)
+    return member and msgspec.structs.replace(member, duplicate=is_duplicate)
 
 
 def released(connection: Connection, batch_id: str, after: Bookmark | None) -> tuple[list[MemberInfo], Bookmark | None]:

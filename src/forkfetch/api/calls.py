@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 from forkfetch.api.definition import Definition
 from forkfetch.producer.client import Client, Texts, Using
 from forkfetch.protocol.enqueue import PreparedJob
-from forkfetch.protocol.payloads import BatchRef
+from forkfetch.protocol.payloads import BatchRef, encode
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -31,6 +31,12 @@ class Call(Generic[R_co]):
 
     def _prepare(self, batch: BatchRef | None = None, options: Using | None = None) -> PreparedJob:
         return self._client.prepare_encoded(self._definition, options or self._options, self._texts, batch)
+
+    def _identity(self) -> bytes:
+        """What two runs of a job that make the same call agree on. Its times may differ, and so may its meta."""
+        options, (args, kwargs) = self._options, self._texts
+        head = encode((self._definition.name, options.queue, options.jid, options.fair_key))
+        return b"".join((head, args, kwargs or b""))
 
     def _options_over(self, others: dict[str, object]) -> Using:
         """Its own, and `others` where it has none."""

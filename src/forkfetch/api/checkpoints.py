@@ -1,5 +1,6 @@
 """One run's side of its job's checkpoint."""
 
+import functools
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -74,14 +75,21 @@ def prepare(run: "Run | None", value: object) -> Checkpoint:
         raise RuntimeError("Only a job that is running can store a checkpoint, and not one of its hooks.")
     if not run.job.has_jid:
         raise RuntimeError("This job has no jid to keep a checkpoint under. Have its producer give it one.")
+    return point_of(run, encoded(value))
+
+
+def point_of(run: "Run", value: bytes) -> Checkpoint:
     host, captured = run.executor.host, run.executor.client.captured
     place = host.place if host else captured and captured.working_list
     assert place is not None
-    number = time.monotonic_ns() // 1000
-    return Checkpoint(run.job.jid, run.job.name, run.text, place, number, encoded(value))
+    return Checkpoint(run.job.jid, run.job.name, run.text, place, checkpoints.next_number(), value)
 
 
 def store(run: "Run", point: Checkpoint) -> None:
     _resumed_text(run)
-    if not _until_answered(run, checkpoints.write, point):
+    if run.additions is not None and run.additions.unsent:
+        is_stored, _ = run.additions.send(functools.partial(_until_answered, run), point)
+    else:
+        is_stored = bool(_until_answered(run, checkpoints.write, point))
+    if not is_stored:
         raise RunReplaced

@@ -40,7 +40,7 @@ class JobContext:
         return None if self._run is None else checkpoints.resume_from(self._run)
 
     def checkpoint(self, value: object, /) -> None:
-        """Store a JSON value for any later run of this job. It returns once Redis has that."""
+        """Store a JSON value for any later run, with what the job has added to its batch. It waits for Redis."""
         point = checkpoints.prepare(self._run, value)
         assert self._run is not None
         checkpoints.store(self._run, point)

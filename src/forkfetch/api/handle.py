@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar, overload
 
 from forkfetch.api import counterparts, running
 from forkfetch.api.values import Duration, seconds
+from forkfetch.api.waits import Wait
 from forkfetch.arguments.codecs import PLAIN
 from forkfetch.errors import ConfigError, JobFailed, ResultTimeout
 from forkfetch.producer.client import Client
@@ -95,12 +96,14 @@ class Handle(Generic[R_co]):
     def result(self, timeout: Duration | None = None) -> Any:
         """Wait for the job to end. Raises JobFailed if it has no result, and ResultTimeout if time runs out."""
         began, deadline = time.monotonic(), deadline_after(timeout)
-        with waiting() as (block, still_queued):
+        with waiting() as (block, still_queued), contextlib.closing(Wait(self._client, f"job:{self.jid}")) as wait:
             report = first_answer(self._report, self._client, deadline)
             while report.status != "succeeded":
                 left = self._time_left(report, deadline)
                 running.raise_if_interrupted()
                 try:
+                    if wait.needs_noting and (self._client.captured or time.monotonic() - began >= block):
+                        wait.note()  # Not sooner, as most waits are short. The batch's wait in a circle raises.
                     self._client.wait_for_end(self.jid, began, min(left, block))
                     report = self._report()
                 except Unavailable:  # The job outlasts a restart or a failover, and so does the wait.
@@ -129,12 +132,19 @@ class Handle(Generic[R_co]):
                     report = await self._client.aread_status(self.jid)
                 except Unavailable as error:
                     await asyncio.sleep(_pause_for(error, self._client, deadline))
-            while report.status != "succeeded":
-                left = self._time_left(report, deadline)
-                with contextlib.suppress(Unavailable):
-                    report = await self._client.multiplexer.watch(self.jid, began, min(left, block))
-                    if report.status == "queued" and left > block:
-                        still_queued(f"{report.name} jid={self.jid}")
+            wait = Wait(self._client, f"job:{self.jid}")
+            try:
+                while report.status != "succeeded":
+                    left = self._time_left(report, deadline)
+                    with contextlib.suppress(Unavailable):
+                        if wait.needs_noting and time.monotonic() - began >= block:
+                            await asyncio.to_thread(wait.note)
+                        report = await self._client.multiplexer.watch(self.jid, began, min(left, block))
+                        if report.status == "queued" and left > block:
+                            still_queued(f"{report.name} jid={self.jid}")
+            finally:
+                if wait.is_noted:
+                    await asyncio.to_thread(wait.close)
         return self._value(report)
 
     def _time_left(self, report: Report, deadline: float) -> float:

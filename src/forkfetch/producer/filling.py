@@ -1,9 +1,7 @@
 """Turning bound calls into a batch's entries, and taking Redis through the steps that a batch needs."""
 
 import contextlib
-import threading
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -14,10 +12,8 @@ from forkfetch.producer.client import Client, enqueue_error
 from forkfetch.protocol import batches
 from forkfetch.protocol.batches import Fill
 from forkfetch.protocol.enqueue import InnerBatch, PreparedJob
-from forkfetch.protocol.payloads import BatchRef, new_jid
+from forkfetch.protocol.payloads import BatchRef
 from forkfetch.redis.errors import Refused, StoreError
-
-MAX_DEPTH = 20
 
 
 def _prepared(client: Client, call: object, what: str, ref: BatchRef) -> PreparedJob:
@@ -34,12 +30,16 @@ def callback_entry(client: Client, call: object, what: str, ref: BatchRef, inner
     return batches.entry(job)
 
 
+def iterable_of_calls(calls: Iterable[Call[Any]]) -> Iterable[Call[Any]]:
+    if not isinstance(calls, Iterable):
+        raise TypeError(f"A batch takes a list or other iterable of bound calls, not a {type(calls).__name__}.")
+    return calls
+
+
 def member_entries(
     client: Client, calls: Iterable[Call[Any]], ref: BatchRef, *, are_numbered: bool = True, inner: str | None = None
 ) -> Iterator[bytes]:
-    if not isinstance(calls, Iterable):
-        raise TypeError(f"A batch takes a list or other iterable of bound calls, not a {type(calls).__name__}.")
-    for position, call in enumerate(calls):
+    for position, call in enumerate(iterable_of_calls(calls)):
         job = _prepared(client, call, "A member", ref)
         assert job.options is not None
         job.options.batch = inner
@@ -86,27 +86,3 @@ def cancel(client: Client, batch_id: str) -> bool:
     was_running, work = client.pool.use(batches.begin_cancelling, batch_id)
     _finish(client, work)
     return was_running
-
-
-@dataclass
-class Added:
-    """What one run has added to its batch. `members` counts an inner batch as one."""
-
-    entries: list[bytes] = field(default_factory=list)
-    members: int = 0
-    _lock: threading.Lock = field(default_factory=threading.Lock)
-
-    def add(self, client: Client, ref: BatchRef, calls: Iterable[Call[Any]], then: Call[Any] | None) -> None:
-        """All or nothing."""
-        if then is None:
-            entries = list(member_entries(client, calls, ref, are_numbered=False))
-        elif ref.depth == MAX_DEPTH:
-            raise ValueError(f"Inner batches nest {MAX_DEPTH} deep at most. Add these without then=, or use app.batch.")
-        else:
-            checked(then, client, "then")
-            inner = BatchRef(new_jid(), ref.depth + 1)
-            members = list(member_entries(client, calls, inner, inner=inner.id))
-            entries = [callback_entry(client, then, "then", inner, InnerBatch(inner.id, len(members))), *members]
-        with self._lock:
-            self.entries += entries
-            self.members += len(entries) if then is None else 1

@@ -16,10 +16,12 @@ from forkfetch.redis import Connection
 
 _FILL = Script("scripts/batches", "fill")
 _ADVANCE = Script("scripts/batches", "advance")
+_DELETE = Script("scripts/batches", "delete")
 _RESULTS = Script("scripts/batches", "results")
 
 _SEPARATOR = b"\x1f"  # No JSON or jid has it.
 INNER_BATCH = "\n"  # Before its id, this stands for an inner batch among the members.
+DUPLICATE = "\t"  # Before a token, a space and a number, this stands for a member that waits for another job.
 
 BatchState = Literal["running", "succeeded", "failed", "cancelled"]
 
@@ -41,7 +43,7 @@ class Fill(msgspec.Struct, omit_defaults=True):
 
     token: str
     before: int
-    id: str | None = None
+    id: str
     total: int | None = None
     is_chain: bool = False
     then_name: str | None = None
@@ -66,6 +68,14 @@ class Results(NamedTuple):
 
     found: list[tuple[str, list[bytes]]]
     next: int | None
+    token: str
+
+
+class NoResults(NamedTuple):
+    """With "unkept", `name` is that of a job which returned a value and has no result_ttl."""
+
+    reason: Literal["unknown", "gone", "unkept"]
+    name: str = ""
 
 
 def entry(job: PreparedJob, position: int | None = None) -> bytes:
@@ -133,9 +143,20 @@ def status(connection: Connection, batch_id: str) -> BatchStatus | None:
     return None if state is None else BatchStatus(state.decode(), *map(int, counts))
 
 
-def results(connection: Connection, batch_id: str, first: int) -> Results | None:
-    reply = connection.run(_RESULTS, {"id": batch_id, "first": first})
-    if reply is None:
-        return None
-    rows = groupby((result.partition(b"\n") for result in reply[1]), itemgetter(0))
-    return Results([(msgspec.json.decode(name), [each[2] for each in row]) for name, row in rows], reply[0])
+def delete(connection: Connection, batch_id: str) -> bool:
+    """False if there is no such batch, or it has not ended."""
+    reply = connection.run(_DELETE, {"id": batch_id, "first": 0})
+    while isinstance(reply, list):
+        reply = connection.run(_DELETE, {"id": batch_id, "token": reply[0].decode(), "first": reply[1]})
+    return bool(reply == b"deleted")
+
+
+def results(connection: Connection, batch_id: str, last_page: Results | None) -> Results | NoResults:
+    where = {"first": last_page.next, "token": last_page.token} if last_page else {"first": 0}
+    answer, *rest = connection.run(_RESULTS, {"id": batch_id, **where})
+    if answer != b"found":
+        return NoResults(answer.decode(), *(each.decode() for each in rest))
+    token, position, found = rest
+    rows = groupby((result.partition(b"\n") for result in found), itemgetter(0))
+    named = [(msgspec.json.decode(name), [each[2] for each in row]) for name, row in rows]
+    return Results(named, position, token.decode())

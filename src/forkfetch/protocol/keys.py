@@ -21,6 +21,7 @@ NAME_BYTES = 256  # There, a longer name is cut.
 MOST_HISTORY_NAMES = 1024  # In one bucket.
 LONGEST_UNWRITTEN = 3600  # In seconds: how long a master keeps a sample of the history that Redis does not take.
 DIGEST_LENGTH = 16  # Of the hexadecimal SHA-1 by which a reader knows an entry again.
+UNKEPT_RESULT = "?"  # In place of a value that a job with a record has returned, and has no result_ttl to keep.
 CALLERS_HEAD_START = 2  # In seconds, before a housekeeper takes over a caller's work on a batch.
 
 
@@ -90,6 +91,9 @@ class Keys:
         self.batch = ours + "batch:"
         self.members = ours + "members:"
         self.unreleased = ours + "unreleased:"
+        self.added = ours + "added:"
+        self.duplicates = ours + "duplicates:"
+        self.blocked = ours + "blocked:"
         self.results = ours + "results:"
         self.open_batches = ours + "open-batches"
         self.ended_batches = ours + "ended-batches"

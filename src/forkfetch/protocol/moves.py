@@ -56,12 +56,16 @@ class Frees(msgspec.Struct, omit_defaults=True):
 
 
 class Additions(msgspec.Struct, gc=False):
-    """What a member adds to its `batch`: so many `entries`, on the list that `token` names."""
+    """What a member adds to its `batch`: so many `entries`, on the list that `token` names.
+
+    `members` counts an inner batch as one. If it `reuses_jid`, one of the calls has the member's own jid.
+    """
 
     batch: str
     token: str
     entries: int
     members: int
+    reuses_jid: bool = False
 
 
 class CutRun(NamedTuple):
@@ -162,7 +166,7 @@ def burial_unread(source: Place, text: bytes, reason: str) -> Move:
 
 
 def success(source: Place, text: bytes, result: bytes, job: Payload | None) -> Move:
-    """`result` is empty for a job that keeps none. Without `job`, only a header tells Lua which job it is."""
+    """`result` is empty or UNKEPT_RESULT if the job keeps none. Without `job`, Lua has only a header to go by."""
     how = Instructions("nowhere", job.jid if job else None, job.name if job else None, status="succeeded")
     return Move(source, how, text, b"", result)
 

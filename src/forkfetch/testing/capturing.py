@@ -222,7 +222,7 @@ class Capture:
         except BaseException as error:
             return self._settle_failure(run, error)
         ending = decisions.success(run, self._backlog.working_list)
-        if run.additions is not None and run.additions.entries:
+        if run.additions is not None and run.additions.unsent:
             ending.how.adds = additions.hand_over(run)
         self._backlog.move(run.job, ending)
         return _Attempt(has_run=True)

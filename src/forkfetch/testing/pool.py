@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from forkfetch.protocol import batches
+from forkfetch.protocol import batches, checkpoints
 from forkfetch.protocol.enqueue import PreparedJob, enqueue, enqueue_each
 from forkfetch.redis import Connection
 from forkfetch.redis.pool import Pool
@@ -24,6 +24,9 @@ class CapturedPool(Pool):
         elif action is batches.fill:
             request, entries = args
             args = request, [self._adapt_entry(entry) for entry in entries]
+        elif action is checkpoints.write and (chunk := args[0].chunk):
+            chunk = chunk._replace(entries=[self._adapt_entry(entry) for entry in chunk.entries])
+            args = (args[0]._replace(chunk=chunk),)
         return action(self._connection, *args, **kwargs)
 
     def _adapt_entry(self, entry: bytes) -> bytes:

@@ -1,28 +1,30 @@
 """Handing Redis what a member has added to its batch, ahead of the acknowledgement that makes it count."""
 
 import time
+from collections.abc import Callable
+from typing import Any
 
 from forkfetch._fast import Run
+from forkfetch.api import checkpoints
 from forkfetch.logs.logger import log
-from forkfetch.protocol import batches, policy
-from forkfetch.protocol.batches import Fill
+from forkfetch.producer.additions import Added
+from forkfetch.protocol import policy
 from forkfetch.protocol.moves import Additions
-from forkfetch.protocol.payloads import new_jid
 from forkfetch.redis.errors import StoreError
 
 
 def hand_over(run: Run) -> Additions:
     """It waits while Redis is away. If Redis then lacks some entries, the acknowledgement gives the job back."""
-    assert run.additions is not None and run.job.batch is not None
-    request, failures = Fill(new_jid(), 0), 0
-    for chunk, _ in batches.chunks(run.additions.entries):
+
+    def until_taken(operation: Callable[..., Any], argument: object) -> Any:
+        failures = 0
         while True:
             try:
-                run.executor.client.write(batches.fill, request, chunk)
-                break
+                return run.executor.client.write(operation, argument)
             except StoreError as error:
                 if (failures := failures + 1) == 2:
                     log.warning("%s is waiting for Redis to take what it added to its batch: %s", run.job, error)
                 time.sleep(policy.doubling(failures, first=0.05, most=1))
-        request.before += len(chunk)
-    return Additions(run.job.batch.name, request.token, request.before, run.additions.members)
+
+    assert isinstance(run.additions, Added)
+    return run.additions.send(until_taken, checkpoints.point_of(run, b""))[1]

@@ -73,7 +73,7 @@ class Outcomes:
         """For a success that the compiled loop cannot settle. True if the next exchange is to carry it."""
         ending = decisions.success(run, self._driver.place)
         how = ending.how
-        if run.additions is not None and run.additions.entries:
+        if run.additions is not None and run.additions.unsent:
             how.adds = self._hand_over(run)
         if not (run.token or run.result_ttl or run.resumed_from or run.job.lock or how.finish_hooks):
             self._driver.done.append(run.text)

@@ -165,7 +165,8 @@ def batch_details(batch: BatchInfo, members: Sequence[MemberInfo], now: float) -
     lines = [printable(f"{label:<10} {value}") for label, value in fields.items() if value]
     rows = [
         (
-            member.id, _MEMBER_STATES.get(member.state, member.state), member.queue or "-", member.name or "-",
+            member.id, _MEMBER_STATES.get(member.state, member.state), member.queue or "-",
+            (member.name or "-") + (" (in place of a duplicate)" if member.duplicate else ""),
             formatting.relative(member.at, now),
         )
         for member in members

@@ -56,19 +56,41 @@ def _cancel_batches(invocation: Invocation, found: list[BatchInfo], yes: bool) -
     return not changes.skipped
 
 
+def _delete_batches(invocation: Invocation, found: list[BatchInfo], yes: bool) -> bool:
+    """Whether all had ended."""
+    ended = [batch for batch in found if batch.state != "running"]
+    for batch in found:
+        if batch.state == "running":
+            remark(f"The batch {batch.id} has not ended. Wait for it, or use --cancel first.")
+    if len(ended) > 1 and not yes:
+        click.echo(terminal.batch_table(ended[:PREVIEW], time.time(), ""), err=True)
+        confirm(f"Delete {len(ended):,} batches, with their results?")
+    done = sum(invocation.admin.delete_batch(batch.id) for batch in ended)
+    changes = Changes(done, {"open, or already gone": len(found) - done} if done < len(found) else {})
+    invocation.report(changes, lambda: formatting.changed("Deleted", changes, "batch", "batches"))
+    return not changes.skipped
+
+
 @click.command()
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--ended", is_flag=True, help="List those that ended in the last day, and not the open ones.")
 @with_limit
 @click.option("--cancel", is_flag=True, help="Cancel the given batches, which stops their running members too.")
+@click.option("--delete", is_flag=True, help="Free the records and results of the given batches, which have ended.")
 @with_yes
 @with_invocation
-def batches(invocation: Invocation, ids: tuple[str, ...], ended: bool, limit: int, cancel: bool, yes: bool) -> None:
-    """List batches or, given their ids, show what they wait for or cancel them."""
+def batches(
+    invocation: Invocation, ids: tuple[str, ...], ended: bool, limit: int, cancel: bool, delete: bool, yes: bool
+) -> None:
+    """List batches or, given their ids, show what they wait for, cancel them or delete them."""
     if ids and ended:
         raise click.UsageError("Give ids or --ended, not both.")
+    if cancel and delete:
+        raise click.UsageError("Give --cancel or --delete, not both. A batch can be deleted once it has ended.")
     if cancel and not ids:
         raise click.UsageError("Give the ids of the batches to cancel. `forkfetchctl batches` lists them.")
+    if delete and not ids:
+        raise click.UsageError("Give the ids of the batches to delete. `forkfetchctl batches --ended` lists them.")
     if not ids:
         return _list(invocation, ended, limit)
     given = {each: invocation.admin.batch(each) for each in distinct(ids, "A batch's id")}
@@ -79,6 +101,8 @@ def batches(invocation: Invocation, ids: tuple[str, ...], ended: bool, limit: in
     is_done = len(found) == len(given)
     if cancel:
         is_done &= _cancel_batches(invocation, found, yes)
+    elif delete:
+        is_done &= _delete_batches(invocation, found, yes)
     else:
         _show(invocation, found, limit)
     sys.exit(0 if is_done else EXIT_NOT_DONE)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from forkfetch.protocol import browsing
-from forkfetch.protocol.batches import BatchState, read_entry
+from forkfetch.protocol.batches import DUPLICATE, BatchState, read_entry
 from forkfetch.protocol.browsing import STEP, Bookmark, Reader
 from forkfetch.protocol.enqueue import CHUNK_BYTES, EnqueueOptions
 from forkfetch.protocol.places import PAGE
@@ -46,12 +46,19 @@ def stored(connection: Connection, batch_ids: Sequence[str]) -> list[StoredBatch
 
 
 def released(connection: Connection, batch_id: str, after: Bookmark | None) -> tuple[list[str], Bookmark | None]:
-    """The pending members that have been enqueued, in order: jids, and inner batches as INNER_BATCH says."""
+    """The pending members that are released, in order: jids, and names that start with INNER_BATCH or DUPLICATE."""
     return browsing.names(connection, Reader(connection.keys.members + batch_id, "earliest"), after)
 
 
 def is_pending(connection: Connection, batch_id: str, jid: str) -> bool:
     return connection.call("ZSCORE", connection.keys.members + batch_id, jid) is not None
+
+
+def awaited_jid(connection: Connection, name: str) -> str | None:
+    """Of the job that a member which is a duplicate waits for. None if that has ended."""
+    token = name.removeprefix(DUPLICATE).partition(" ")[0]
+    jid, ending = connection.call("HMGET", connection.keys.duplicates + token, "jid", "ending")
+    return jid.decode() if jid and not ending else None
 
 
 def lists(connection: Connection, batch_id: str, batch: StoredBatch) -> dict[str, str]:

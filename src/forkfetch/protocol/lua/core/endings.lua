@@ -1,6 +1,7 @@
 -- Every way in which a job ends comes through here, in the step that takes the job from its place.
 -- An ending has a `status`, and a `value`, which is the result or the reason that there is none. It may also have
--- `is_skipped`, `finish_hooks` and `calls_on_dead`, as an Instructions of moves.py does, and the job's `queue`.
+-- `is_skipped`, `finish_hooks`, `calls_on_dead` and `adds`, as an Instructions of moves.py does, and the job's `queue`.
+-- For a job that is `replaced`, it has the digest of the `lock`, and the jid of the job that it is replaced `by`.
 local base, payloads, records = require("base"), require("payloads"), require("records")
 local call, call_if_right_type = base.call, base.call_if_right_type
 local endings = {}
@@ -74,8 +75,13 @@ end
 
 -- All of an ending but what becomes of the record. `text` is nil for a job that never got in, of which no hook hears.
 local function settle(job, record, text, ending)
+  local details = record and records.details(record)
+  local adds = ending.adds or details and details.additions
+  adds = ending.status == "succeeded" and adds
+  if adds then -- They count before their member ends, and are enqueued after it, when its lock and its jid are free.
+    table.insert(endings.to_wake, { waiter = { "count additions" }, adds = adds })
+  end
   if record then
-    local details = records.details(record)
     if record.lock ~= "" then
       require("locks").free(record.lock, record.jid)
     end
@@ -84,8 +90,11 @@ local function settle(job, record, text, ending)
     end
     for at = 1, details.waiters and #details.waiters or 0 do
       table.insert(endings.to_wake, { waiter = details.waiters[at], jid = record.jid, details = details,
-        status = ending.status, value = ending.value, is_skipped = ending.is_skipped })
+        status = ending.status, value = ending.value, is_skipped = ending.is_skipped, replaced = ending.replaced })
     end
+  end
+  if adds then
+    table.insert(endings.to_wake, { waiter = { "release additions" }, adds = adds, jid = job.jid })
   end
   if text and (ending.finish_hooks or is_in_use($FINISH_HOOKS)) then
     base.try_or_report("enqueue a hook job", endings.enqueue_hook_job, job, text, ending)
@@ -95,16 +104,26 @@ local function settle(job, record, text, ending)
   end
 end
 
+-- A dead callback that is retried by hand keeps its batch's results again.
+local function callback_waiter(record)
+  for _, waiter in ipairs(records.details(record).waiters or {}) do
+    if waiter[1] == "callback" then
+      return { waiter }
+    end
+  end
+  return false
+end
+
 -- `record` is nil for a plain job. A job that is `buried_in` the dead set keeps its record, for a retry by hand.
 function endings.end_job(job, record, text, ending, buried_in)
   if job.jid then
     settle(job, record, text, ending)
   end
   if record and buried_in then
-    records.change(record, { waiters = false, overdue_at = false, replaced_by = false })
+    records.change(record, { waiters = callback_waiter(record), overdue_at = false, replaced_by = false })
     records.move(record, buried_in)
   elseif record then
-    records.delete_each({ record })
+    records.delete_each({ record }, ending.status == "succeeded")
   end
 end
 
@@ -119,11 +138,11 @@ function endings.succeed_each(jids, tokens, results, queue)
       ended[#ended + 1] = record
     end
   end
-  records.delete_each(ended)
+  records.delete_each(ended, true)
 end
 
 -- Cancel a job that has not started, by its record alone. False if only a search can find its payload.
-function endings.end_early(record, reason, is_skipped)
+function endings.end_early(record, reason, replaced)
   local place, text = records.place(record), records.payload(record)
   if not (text and require("places").remove_if_near(place, text)) then
     if record.token == "" then
@@ -132,7 +151,7 @@ function endings.end_early(record, reason, is_skipped)
     records.add_tombstone(record)
   end
   base.spend(text or "")
-  local ending = { status = "cancelled", value = reason, is_skipped = is_skipped, queue = place.queue }
+  local ending = { status = "cancelled", value = reason, replaced = replaced, queue = place.queue }
   endings.end_job(text and payloads.job(text) or record, record, text, ending)
   return true
 end

@@ -28,7 +28,7 @@ function moves.drop_if_ended(source, text, job, record, would_run_again)
   end
   local newer = would_run_again and record and records.details(record).replaced_by
   if newer then
-    local ending = { value = "it was replaced by " .. newer, is_skipped = true }
+    local ending = { value = "it was replaced by " .. newer, replaced = { by = newer, lock = record.lock } }
     return end_instead(source, text, job, record, ending, REPLACED)
   end
 end
@@ -122,8 +122,9 @@ local function make(source, move, old, new, value)
   if move.relock and record and not owner then
     require("locks").take(move.relock, job.jid)
   end
-  if move.adds then
-    require("releasing").take_additions(move.adds)
+  local waiter = source.kind == "dead" and not is_ending and record and (records.details(record).waiters or {})[1]
+  if waiter and waiter[1] == "callback" then
+    require("batches").keep(waiter[2], waiter[3])
   end
   if is_ending and source.kind == "dead" then
     endings.forget_dead(old)

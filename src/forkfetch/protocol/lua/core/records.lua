@@ -83,9 +83,10 @@ function records.change(record, changes)
   write(record)
 end
 
+-- A "duplicates" waiter stays first. It then follows a replaced job first, and the job's other waiters can join it.
 function records.add_waiter(record, waiter)
   local waiters = { unpack(records.details(record).waiters or {}) }
-  table.insert(waiters, waiter)
+  table.insert(waiters, waiter[1] == "duplicates" and 1 or #waiters + 1, waiter)
   records.change(record, { waiters = waiters })
 end
 
@@ -170,12 +171,16 @@ function records.move_fetched(jids, first_lines, list)
   end
 end
 
-function records.delete_each(deleted)
+function records.delete_each(deleted, have_succeeded)
   local jids = {}
   for at, record in ipairs(deleted) do
     jids[at] = record.jid
-    if records.details(record).checkpoint then
+    local details = records.details(record)
+    if details.checkpoint then
       call("DEL", $CHECKPOINT .. record.jid)
+    end
+    if details.additions then
+      require("additions").forget(details.additions, have_succeeded)
     end
   end
   if jids[1] then

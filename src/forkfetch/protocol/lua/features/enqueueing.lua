@@ -37,6 +37,12 @@ local function place_job(options, job, text, due, push, at_front, overdue_at)
   end
 end
 
+-- Returns false if only a search could find the older job.
+local function replace(older, job, lock)
+  local replaced = { by = job.jid, lock = lock.unique_digest }
+  return require("endings").end_early(older, "it was replaced by " .. job.jid, replaced)
+end
+
 -- A debounced job always gets in. It takes the lock from the call before it, which is replaced now if it has not
 -- started, and else if it would ever run again.
 local function debounce(options, job, text, earliest, push, older)
@@ -47,7 +53,7 @@ local function debounce(options, job, text, earliest, push, older)
   -- A job that is overdue goes to the front, or a stream of calls would keep it at the back of a backlog for good.
   place_job(options, job, with_expiry(options, text, due), due, push, true, overdue_at)
   require("locks").take(options.claim, job.jid)
-  if older and not (is_waiting and require("endings").end_early(older, "it was replaced by " .. job.jid, true)) then
+  if older and not (is_waiting and replace(older, job, lock)) then
     records.change(older, { replaced_by = job.jid })
   end
 end
@@ -110,7 +116,7 @@ function enqueueing.add(options, text, rejected, push)
       require("locks").take(options.claim, job.jid)
     end
     if older then
-      require("endings").end_early(older, "it was replaced by " .. job.jid, true)
+      replace(older, job, lock)
     end
     return ""
   elseif lock.on_conflict == "reschedule" then -- It asks for the lock when it starts.
@@ -118,7 +124,7 @@ function enqueueing.add(options, text, rejected, push)
     return ""
   elseif lock.on_conflict == "reject" and owner ~= job.jid then
     local dead = places.add_to_set("dead", now(), rejected)
-    options.waiters = nil -- Its batch counts it as skipped.
+    options.waiters = nil -- Its batch waits for the lock's owner instead.
     local record = create_record(options, job, rejected, dead)
     records.change(record, { error = { string.match(options.rejection, "^(.-): (.*)") } })
     require("endings").end_job(job, record, nil, { status = "dead", value = options.rejection }, dead)

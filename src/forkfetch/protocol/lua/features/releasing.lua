@@ -100,15 +100,30 @@ function releasing.release(token, id)
 end
 
 -- `adds` is an Additions of moves.py. This comes before the ending of the member that made them.
-function releasing.take_additions(adds)
-  local key = $BATCH .. adds.batch
-  local joins = call("HGET", key, "state") == "running"
-  call("PERSIST", $UNRELEASED .. adds.token)
-  if joins then
-    call("HINCRBY", key, "total", whole(adds.members))
-    call("HINCRBY", key, "pending", whole(adds.members))
+function releasing.count_additions(adds)
+  local key, additions = $BATCH .. adds.batch, require("additions")
+  local is_whole = additions.keep_only(adds)
+  adds.joins = call("HGET", key, "state") == "running"
+  if adds.joins then
+    call("HINCRBY", key, "total", is_whole and whole(adds.members) or "1")
+    call("HINCRBY", key, "pending", is_whole and whole(adds.members) or "1")
   end
-  releasing.release(adds.token, joins and adds.batch or "")
+  if not is_whole then
+    base.report("Something other than forkfetch took from Redis what a member added to the batch " .. adds.batch)
+    adds.is_lost = true
+    additions.forget(adds)
+    batches.count_ending(adds.batch, -1, "failed")
+  end
+end
+
+-- And this comes after that ending. `jid` is the member's.
+function releasing.release_additions(adds, jid)
+  if adds.reuses_jid then -- The member's own result would keep that call out.
+    call("DEL", $RESULT .. jid, $ENDED .. jid)
+  end
+  if not adds.is_lost then
+    releasing.release(adds.token, adds.joins and adds.batch or "")
+  end
 end
 
 return releasing

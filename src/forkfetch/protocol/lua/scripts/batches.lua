@@ -16,9 +16,9 @@ end
 -- Invariant  no member is enqueued before the step that counts them all
 function scripts.fill(request)
   local list, fields, first = $UNRELEASED .. request.token, request.is_chain and { "is_chain", "1" } or {}, 2
-  if call("PTTL", list) == -1 or request.id and call("HGET", $BATCH .. request.id, "token") == request.token then
+  if call("PTTL", list) == -1 or call("HGET", $BATCH .. request.id, "token") == request.token then
     return answer("done") -- It is a repeat, or late: these entries count already.
-  elseif request.id and call("EXISTS", $BATCH .. request.id) == 1 then
+  elseif call("EXISTS", $BATCH .. request.id) == 1 then
     call("EXPIRE", list, "1")
     return answer("taken")
   end
@@ -71,6 +71,7 @@ local function begin_cancelling(id)
   return true
 end
 
+-- A member that is a duplicate has no record under its name here, so the job that it waits for is left alone.
 local function cancel_member(id, jid)
   local records, endings = require("records"), require("endings")
   local record = records.read(jid)
@@ -79,8 +80,10 @@ local function cancel_member(id, jid)
   elseif record and record.state ~= "dead" then
     base.try(endings.end_early, record, "it was cancelled")
     require("waiters").wake_all()
+  else
+    base.spend("")
   end
-  batches.end_member(id, jid, "", { status = "cancelled" }) -- A damaged record must not keep the batch open.
+  batches.end_member(id, jid, { status = "cancelled" }) -- A damaged record must not keep the batch open.
 end
 
 local function cancel_some_members(id)
@@ -104,7 +107,24 @@ local function cancel_some_members(id)
   end
 end
 
--- One step of releasing or cancelling a batch's members.
+local function go_on_with_chain(id)
+  if batches.about(id).state == "running" and batches.about(id).step then
+    batches.continue_chain(id, call("HGET", $BATCH .. id, "pending") + 0)
+  end
+end
+
+-- Each of these leaves its work again if there is more.
+local function do_other_work(kind, name)
+  if kind == "step" then
+    go_on_with_chain(name)
+  elseif kind == "wake" then
+    require("waiters").wake_duplicates(name)
+  else
+    require("additions").drop_list(name)
+  end
+end
+
+-- One step of the work on batches.
 -- request  cancel, the id of a batch to begin cancelling; or work, which the caller was left; or neither, for any due
 -- Returns  whether there was anything to do, and the work left; then the problems
 function scripts.advance(request)
@@ -129,24 +149,59 @@ function scripts.advance(request)
     call("ZADD", $BATCH_WORK, exact(now + 0.05), work)
   elseif token == "cancel" then
     cancel_some_members(id)
+  elseif token == "step" or token == "wake" or token == "drop" then
+    call("ZREM", $BATCH_WORK, work)
+    do_other_work(token, id)
   else
     require("releasing").release(token, id)
   end
   return answer(1)
 end
 
--- Read some of a batch's results, in order.
--- request  id; first, the position to start at
--- Returns  the position to go on from, or nil at the end; the results. Nil if there is no such batch
-function scripts.results(request)
-  local token, positions = unpack(call("HMGET", $BATCH .. request.id, "token", "positions"))
-  if not token then
-    return false
+-- Free an ended batch's results, a few keys at a time, and then its record. A full Redis allows this.
+-- request  id; token, once the caller has it; first, the position to go on from
+-- Returns  "deleted", "running" or "unknown"; or else the token, and the position to go on from
+function scripts.delete(request)
+  local MOST_KEYS, key = 10, $BATCH .. request.id
+  local state, token, positions = unpack(call("HMGET", key, "state", "token", "positions"))
+  if not state or token ~= (request.token or token) then
+    return request.token and "deleted" or "unknown"
+  elseif state == "running" then
+    return "running"
   end
+  base.allow_writes_when_full()
+  local last = math.min(positions + 0, request.first + MOST_KEYS * batches.RESULTS_PER_KEY)
+  for position = request.first, last - 1, batches.RESULTS_PER_KEY do
+    call("DEL", batches.results_key(token, position))
+  end
+  if last < positions + 0 then
+    return { token, last }
+  end
+  call("DEL", key)
+  base.call_if_right_type("ZREM", $ENDED_BATCHES, request.id)
+  return "deleted"
+end
+
+-- Read some of a batch's results, in order.
+-- request  id; token, after the first read; first, the position to start at
+-- Returns  "found", the token, the position to go on from or nil at the end, and the results; or "unknown"; or "gone"
+--          if some results are; or "unkept" and the name of a job that returned a value and has no result_ttl
+function scripts.results(request)
   local position, found, bytes = request.first, {}, 0
+  local token, positions, unkept, count =
+    unpack(call("HMGET", $BATCH .. request.id, "token", "positions", "unkept", batches.count_field(position)))
+  if not token or token ~= (request.token or token) then
+    return { request.token and "gone" or "unknown" }
+  elseif unkept then
+    return { "unkept", unkept }
+  end
   local last = math.min(positions + 0, position - position % batches.RESULTS_PER_KEY + batches.RESULTS_PER_KEY)
   local key = batches.results_key(token, position)
-  position = call("EXISTS", key) == 1 and position or last
+  local stored = #call("HKEYS", key)
+  if stored < tonumber(count or 0) then
+    return { "gone" }
+  end
+  position = stored > 0 and position or last
   while position < last and bytes < 1048576 do
     local fields = {}
     for at = 1, math.min(bytes < 4096 * #found and #found or 1, 20, last - position) do -- Large ones go one by one.
@@ -159,5 +214,5 @@ function scripts.results(request)
     end
     position = position + #fields
   end
-  return { position < positions + 0 and position, found }
+  return { "found", token, position < positions + 0 and position, found }
 end

@@ -102,24 +102,61 @@ function scripts.cancel(request)
   return { list and (request.running and "cancelled" or "running") or answer, base.problems }
 end
 
--- Store a running job's checkpoint.
--- request  jid, name; list, its working list; number, which is larger than any before it from that list
--- ARGV[2]  the job's text
--- ARGV[3]  the value
--- Returns  1, or 0 if the job has ended or is no longer on that list, and so may have another run by now
+-- `last` is a working list's key and the number of the last request from there.
+local function is_repeat_or_late(last, list, number)
+  return last and last[1] == list.key and tonumber(last[2]) >= number
+end
+
+-- Returns false if the run must stop, since Redis does not have what the run takes it to have.
+local function store_chunk(record, list, chunk, has_value)
+  local records, additions = require("records"), require("additions")
+  local stored = records.details(record).additions
+    or { batch = chunk.adds.batch, token = chunk.adds.token, entries = 0, members = 0 }
+  if is_repeat_or_late(stored.last, list, chunk.number) then
+    return true
+  elseif call("LLEN", $UNRELEASED .. stored.token) < stored.entries then -- The job must start again from its top.
+    additions.forget(stored)
+    call("DEL", $CHECKPOINT .. record.jid)
+    records.change(record, { additions = false })
+    return false
+  elseif chunk.before < stored.entries or not additions.append(chunk, 4) then
+    return false
+  end
+  local counted = has_value and chunk.adds or stored
+  records.change(record, { additions = { batch = counted.batch, token = counted.token, entries = counted.entries,
+    members = counted.members, reuses_jid = counted.reuses_jid, last = { list.key, whole(chunk.number) } } })
+  return true
+end
+
+-- Store a running job's checkpoint, or some of what it has added to its batch, or both.
+-- request    jid, name; list, its working list; number, which is larger than any before it from that list; chunk, a
+--            Chunk of checkpoints.py with the `count` of its entries
+-- ARGV[2]    the job's text
+-- ARGV[3]    the value, or ""
+-- ARGV[4..]  the chunk's entries, and then any digests
+-- Returns    1; or 0 if the job has ended or is no longer on that list, and so may have another run by now; or the
+--            Additions of an earlier run as JSON, if the chunk does not go on from those
+-- Invariant  entries count only from the step that stores the value after them, or acknowledges the job
 function scripts.checkpoint(request)
-  local records, list, text = require("records"), request.list, ARGV[2]
-  local job = require("payloads").header(text) or { token = "", jid = request.jid }
+  local records, list, text, chunk = require("records"), request.list, ARGV[2], request.chunk
+  local job, has_value = require("payloads").header(text) or { token = "", jid = request.jid }, ARGV[3] ~= ""
   if not call("LPOS", list.key, text) or records.has_tombstone(job) then -- A late call must not undo a cancel.
     return 0
   end
-  room.use_allowance(room.FOR_RUNNING_JOBS)
+  room.use_allowance(chunk and room.FOR_NEW_JOBS or room.FOR_RUNNING_JOBS)
   local record = records.of(job) or records.adopt(job, text, list, { name = request.name })
-  if not record then
+  if not (record or has_value) then
+    return require("additions").append(chunk, 4) and 1 or 0
+  elseif not record then
     return redis.error_reply("ERR another job has the jid " .. request.jid .. ", so this one can keep no checkpoint")
   end
-  local last = records.details(record).checkpoint
-  if not (last and last[1] == list.key and tonumber(last[2]) >= request.number) then -- Else it is a repeat, or late.
+  local details = records.details(record)
+  if chunk and details.additions and details.additions.token ~= chunk.adds.token then
+    return cjson.encode(details.additions)
+  elseif chunk and not store_chunk(record, list, chunk, has_value) then
+    return 0
+  end
+  if has_value and not is_repeat_or_late(details.checkpoint, list, request.number) then
     records.change(record, { checkpoint = { list.key, whole(request.number) } })
     call("SET", $CHECKPOINT .. request.jid, ARGV[3])
   end
