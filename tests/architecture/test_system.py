@@ -29,6 +29,7 @@ def test_only_one_module_makes_calls_that_only_linux_has():
 
 def test_the_portable_answers(monkeypatch):
     monkeypatch.setattr(portable, "LINUX", False)
+    monkeypatch.setattr(portable, "psutil", psutil, raising=False)
     assert portable.rss_bytes() >= 0.9 * psutil.Process().memory_info().rss
     assert portable.usable_cpus() == os.cpu_count()
     assert (portable.pid_space(), portable.start_time(os.getpid())) == (None, None)
@@ -59,7 +60,8 @@ def test_without_linuxs_calls_jobs_time_out_workers_die_with_their_master_and_jo
             time.sleep(60)
 
         if __name__ == "__main__":
-            portable.LINUX = False
+            import psutil
+            portable.LINUX, portable.psutil = False, psutil
             Master(app, workers=1, heartbeat_ttl=2, max_memory=10_000).serve()
     """)
     first = project.spawn(sys.executable, "jobs.py")

@@ -1,6 +1,8 @@
 """Forking, killing, and collecting exit statuses."""
 
 import contextlib
+import ctypes
+import mmap
 import os
 import signal
 import time
@@ -27,9 +29,10 @@ def describe_exit_code(code: int) -> str:
 class Child:
     """However it ends, what it has started is killed, and it counts as ended only once that is gone."""
 
-    def __init__(self, pid: int, lineage: int) -> None:
+    def __init__(self, pid: int, lineage: int, on_gone: Callable[[], None]) -> None:
         self.pid = pid
         self.lineage = lineage
+        self._on_gone = on_gone
         self.ending: str | None = None
         self.exit_code: int | None = None
         self._killed: set[int] | None = None
@@ -45,8 +48,9 @@ class Child:
         if self.ending is None:
             return None
         if self._killed is None:
-            self.kill()
-            self._killed = lineages.kill_all(lambda: lineages.processes(self.lineage))
+            self._killed = lineages.kill_all(lambda: lineages.processes(self.lineage, self.pid))
+            lineages.kill_group(self.pid)
+            self._on_gone()
             self._waited_until = time.monotonic() + _LONGEST_DEATH
         self._killed = lineages.still_running(self._killed)
         return None if self._killed and time.monotonic() < self._waited_until else self.ending
@@ -66,11 +70,11 @@ class Child:
                 os.kill(self.pid, number)
 
     def kill(self) -> None:
-        """With its process group, whose id is not reused while it has members."""
         if self._killed is None:
+            if not portable.LINUX:  # There some are found only through their parents, so those must be alive.
+                lineages.kill_all(lambda: lineages.processes(self.lineage, self.pid))
             self.send(signal.SIGKILL)  # It may not have its own group yet.
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, signal.SIGKILL)
+            lineages.kill_group(self.pid)
 
     def stop(self) -> str:
         self.kill()
@@ -82,9 +86,12 @@ class Child:
 
 class Forker:
     def __init__(self, signals: Signals, identity: str) -> None:
+        portable.make_forking_safe()
         self.signals = signals
         self.identity = identity
-        self._forks = 0
+        self._number = 0  # Of the last child.
+        pids = ctypes.c_int32 * lineages.MOST_CHILDREN
+        self._pids = pids.from_buffer(mmap.mmap(-1, ctypes.sizeof(pids)))  # By number. The keeper reads them too.
         self.before_fork: list[Callable[[], object]] = []
         self.close_in_child: list[Callable[[], object]] = []
         self._children: dict[int, Child] = {}
@@ -97,8 +104,8 @@ class Forker:
         for hook in self.before_fork:
             hook()
         output.flush()
-        self._forks += 1
-        master, lineage = os.getpid(), lineages.of_child(self.identity, self._forks)
+        number = self._next_number()
+        master, lineage = os.getpid(), lineages.of_child(self.identity, number)
         # Until the child has its own handlers, a signal to it would be taken for one to the master.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)
         try:
@@ -108,8 +115,19 @@ class Forker:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self._children = {pid: child for pid, child in self._children.items() if child.ending is None}
-        child = self._children[pid] = Child(pid, lineage)
+        self._pids[number] = pid
+        child = self._children[pid] = Child(pid, lineage, lambda: self._pids.__setitem__(number, 0))
         return child
+
+    def _next_number(self) -> int:
+        while self._pids[number := (self._number + 1) % lineages.MOST_CHILDREN]:
+            self._number = number
+        self._number = number
+        return number
+
+    def kill_all(self) -> None:
+        """For the keeper: every other child, and all that they have started."""
+        lineages.kill_all_of_master(self.identity, set(self._pids) - {0, os.getpid()})
 
     def _become(self, role: str, main: Callable[[], object], lineage: int, master: int | None) -> NoReturn:
         status = 1

@@ -8,7 +8,6 @@ from forkfetch.logs import logger
 from forkfetch.logs.output import show_state
 from forkfetch.master.children import Forker
 from forkfetch.master.supervised_child import SupervisedChild
-from forkfetch.system import lineages
 
 ROLE = "keeper"
 
@@ -16,7 +15,7 @@ ROLE = "keeper"
 class Keeper:
     def __init__(self, forker: Forker) -> None:
         self.supervised = SupervisedChild(ROLE, forker, outlives_master=True)
-        self.after_death: list[Callable[[], object]] = [lambda: lineages.kill_all_of_master(forker.identity)]
+        self.after_death: list[Callable[[], object]] = [forker.kill_all]
         self._master = os.getpid()
         self._watched, self._lifeline = os.pipe()
         forker.close_in_child.append(self._close_in_child)

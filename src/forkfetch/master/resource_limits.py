@@ -16,11 +16,13 @@ def provide_for(settings: Settings) -> None:
     """A job that waits has a socket at least, so the soft limit on descriptors is raised as far as it goes."""
     runs = settings.threads + settings.coroutines
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft != resource.RLIM_INFINITY and soft < (wanted := 4 * runs + _OWN_DESCRIPTORS):
-        with contextlib.suppress(OSError, ValueError):
-            resource.setrlimit(
-                resource.RLIMIT_NOFILE, (wanted if hard == resource.RLIM_INFINITY else min(wanted, hard), hard)
-            )
+    if soft != resource.RLIM_INFINITY and soft < 4 * runs + _OWN_DESCRIPTORS:
+        for each in (1, 2, 4):  # macOS refuses more than a limit of its own, which is below the hard one.
+            wanted = max(soft, each * runs + _OWN_DESCRIPTORS)
+            with contextlib.suppress(OSError, ValueError):
+                resource.setrlimit(
+                    resource.RLIMIT_NOFILE, (wanted if hard == resource.RLIM_INFINITY else min(wanted, hard), hard)
+                )
         if (allowed := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) < runs + _OWN_DESCRIPTORS:
             raise ConfigError(
                 f"--threads {settings.threads} and --coroutines {settings.coroutines} need "

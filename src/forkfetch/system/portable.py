@@ -3,24 +3,30 @@
 import contextlib
 import ctypes
 import fcntl
+import functools
+import importlib
+import marshal
 import math
 import os
 import resource
 import signal
+import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 LINUX, MACOS = sys.platform == "linux", sys.platform == "darwin"
 
 if not MACOS:  # There it calls CoreFoundation, even at import, and that can kill a forked child.
     import setproctitle
+if not LINUX:
+    import psutil
 
 _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _PR_SET_PDEATHSIG = 1
-_RLIMIT_LOCKS = 10  # Linux has not enforced it since 2.4.
+_RLIMIT_LOCKS = 10
+_LINEAGE = "_FORKFETCH_LINEAGE"
 
 
 def get_title() -> str:
@@ -30,6 +36,19 @@ def get_title() -> str:
 def set_title(title: str) -> None:
     if not MACOS:
         setproctitle.setproctitle(title)
+
+
+def make_forking_safe() -> None:
+    """On macOS, urllib asks a framework for the system's proxies, for most HTTP clients. That can kill a forked child.
+
+    So a new process asks, once, and its answers stand in for those two functions.
+    """
+    if MACOS:
+        answers = "marshal.dumps((_scproxy._get_proxies(), _scproxy._get_proxy_settings()))"
+        code = f"import _scproxy, marshal, sys; sys.stdout.buffer.write({answers})"
+        proxies, settings = marshal.loads(subprocess.check_output([sys.executable, "-S", "-c", code]))
+        for module in filter(None, (importlib.import_module("_scproxy"), sys.modules.get("urllib.request"))):
+            vars(module).update(_get_proxies=proxies.copy, _get_proxy_settings=settings.copy)
 
 
 def die_with(parent: int) -> None:
@@ -48,33 +67,95 @@ def die_with(parent: int) -> None:
 def _watch(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.1)
+    for descendant in psutil.Process().children(recursive=True):  # Once this process is dead, some cannot be found.
+        with contextlib.suppress(psutil.Error):
+            descendant.kill()
     os.killpg(0, signal.SIGKILL)
 
 
+@functools.cache
+def _unused_limit() -> int:
+    """Linux has enforced neither since 2.4. Programs touch the first less often, but gVisor refuses to set it."""
+    try:
+        resource.setrlimit(_RLIMIT_LOCKS, resource.getrlimit(_RLIMIT_LOCKS))
+    except (OSError, ValueError):
+        return resource.RLIMIT_RSS
+    return _RLIMIT_LOCKS
+
+
 def set_lineage(lineage: int) -> None:
-    """A resource limit passes through fork, exec, setsid and a new environment, and can be read from outside."""
+    """A resource limit passes through fork, exec, setsid and a new environment, and Linux shows it to others."""
+    if LINUX:
+        change_lineage(0, lineage)
+    else:
+        os.environ[_LINEAGE] = str(lineage)
+
+
+def change_lineage(pid: int, lineage: int) -> None:
+    """Of that process, or for 0 of this one. Only Linux can."""
     if LINUX:
         with contextlib.suppress(OSError, ValueError):
-            resource.setrlimit(_RLIMIT_LOCKS, (lineage, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+            resource.prlimit(pid, _unused_limit(), (lineage, resource.prlimit(pid, _unused_limit())[1]))
 
 
-def lineages_of_processes() -> Iterator[tuple[int, int]]:
-    """The pid and lineage of each process that we may signal. None are found outside Linux."""
-    for name in os.listdir("/proc") if LINUX and os.path.isdir("/proc") else ():
-        if name.isdigit():
-            try:
-                yield int(name), resource.prlimit(int(name), _RLIMIT_LOCKS)[0]
-            except OSError:
-                continue
+def lineage_of(pid: int) -> int:
+    """0 if that process is gone, or is another user's."""
+    if LINUX:
+        with contextlib.suppress(OSError):
+            return resource.prlimit(pid, _unused_limit())[0]
+    else:
+        with contextlib.suppress(psutil.Error, OSError, ValueError):
+            return int(psutil.Process(pid).environ().get(_LINEAGE, 0))
+    return 0
+
+
+def _has_proc() -> bool:
+    """One that was mounted for another pid namespace is of no use."""
+    with contextlib.suppress(OSError):
+        return LINUX and os.readlink("/proc/self") == str(os.getpid())
+    return False
+
+
+def can_list_processes() -> bool:
+    return _has_proc() or not LINUX
+
+
+def all_pids() -> list[int]:
+    if LINUX:
+        return [int(name) for name in os.listdir("/proc") if name.isdigit()] if _has_proc() else []
+    return [pid for pid in psutil.pids() if pid]  # To other calls, the kernel's 0 means the caller.
+
+
+def may_have_unlisted_descendants() -> bool:
+    """Whether processes cannot be listed, and this one has a child or has ever had one."""
+    if can_list_processes():
+        return False
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss > 0
+    return True
 
 
 def _status(pid: int) -> list[str]:
     """The fields of a process or a thread, from its state on."""
-    return _read(f"/proc/{pid}/stat").rpartition(")")[2].split() if LINUX else []
+    return _read(f"/proc/{pid}/stat").rpartition(")")[2].split() if _has_proc() else []
 
 
 def parent_of(pid: int) -> int:
-    return int(fields[1]) if (fields := _status(pid)) else 0
+    if LINUX:
+        return int(fields[1]) if (fields := _status(pid)) else 0
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(pid).ppid()
+    return 0
+
+
+def is_seen_running(pid: int) -> bool:
+    if LINUX:
+        return bool(start_time(pid))
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def age_of_thread(native_id: int) -> float | None:
@@ -103,11 +184,13 @@ def lock_output(descriptor: int, byte: int, operation: int) -> bool:
 
 
 def rss_bytes() -> int:
-    """This process's resident memory or, outside Linux, its peak."""
-    if LINUX:
-        with open("/proc/self/statm", "rb", buffering=0) as statm:
-            return int(statm.read().split()[1]) * resource.getpagesize()
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if MACOS else 1024)
+    """This process's resident memory or, with no /proc, its peak."""
+    if not LINUX:
+        return psutil.Process().memory_info().rss
+    if not _has_proc():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    with open("/proc/self/statm", "rb", buffering=0) as statm:
+        return int(statm.read().split()[1]) * resource.getpagesize()
 
 
 def _read(path: str | Path) -> str:
@@ -146,8 +229,7 @@ def usable_cpus() -> int:
 def pid_space() -> str | None:
     """Names this boot and pid namespace, within which a pid means the same to everyone. None if unknown."""
     with contextlib.suppress(OSError):
-        boot = _read("/proc/sys/kernel/random/boot_id")
-        if LINUX and boot and os.readlink("/proc/self") == str(os.getpid()):
+        if _has_proc() and (boot := _read("/proc/sys/kernel/random/boot_id")):
             return f"{boot} {os.readlink('/proc/self/ns/pid')}"
     return None
 

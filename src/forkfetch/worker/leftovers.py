@@ -9,6 +9,7 @@ from forkfetch.worker import pools, threads
 from forkfetch.worker.event_loop import EventLoop
 
 GRACE = 0.5  # For a thread that is about to end, such as one whose process was just killed.
+MAYBE_A_PROCESS = "what may be its process"
 
 
 class Leftovers:
@@ -16,7 +17,7 @@ class Leftovers:
 
     def __init__(self, event_loop: EventLoop) -> None:
         self._event_loop = event_loop
-        self._processes = lineages.processes(lineages.own) - {os.getpid()}
+        self._processes = lineages.processes(lineages.own, os.getpid())
         self._threads = set(threading.enumerate())
         self._tasks = event_loop.tasks()
         self.found_any = False  # The app may have kept one for later jobs, so the worker is then unfit for more.
@@ -42,11 +43,13 @@ class Leftovers:
                 break
             time.sleep(0.005)
         self.kill_processes()  # Any that those have started meanwhile.
-        return f"the thread {thread.name!r}" if thread else None
+        if thread:
+            return f"the thread {thread.name!r}"
+        return MAYBE_A_PROCESS if portable.may_have_unlisted_descendants() else None
 
     def of_jobs(self) -> set[int]:
         """The processes that some job has started, and that may be working."""
-        family = lineages.processes(lineages.own) - {os.getpid()} - pools.helper_processes()
+        family = lineages.processes(lineages.own, os.getpid()) - pools.helper_processes()
         others = lineages.still_running(family - self._processes - pools.idle_processes())
         while spared := {pid for pid in others if portable.parent_of(pid) in family - others}:
             others -= spared

@@ -26,6 +26,12 @@ def idle_processes() -> set[int]:
     return {pid for pool in pools if not pool.has_work for pid in pool.pids}
 
 
+def shareable_processes() -> set[int]:
+    """Those of every pool, except an executor that has been dropped and is only finishing its work."""
+    kept = (thread for thread in threading.enumerate() if getattr(thread, "executor_reference", object)() is not None)
+    return {pid for pool in filter(None, map(managed_by, kept)) for pid in pool.pids}
+
+
 def helper_processes() -> set[int]:
     """multiprocessing's resource tracker and fork server, which do no job's work."""
     tracker = getattr(sys.modules.get("multiprocessing.resource_tracker"), "_resource_tracker", None)

@@ -1,13 +1,10 @@
-"""Which run started each task, thread and process. With many runs at once, their ages cannot tell."""
+"""Which run started each task and thread. With many runs at once, their ages cannot tell."""
 
 import asyncio
 import concurrent.futures.thread
-import contextlib
 import functools
 import os
-import subprocess
 import threading
-import weakref
 from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn
 
@@ -18,26 +15,19 @@ from forkfetch.worker.concurrent.runners import Runner
 
 _OWNER = "_forkfetch_run"
 
-# By pid, its Popen or its protocol.
-_processes: "weakref.WeakValueDictionary[int, object]" = weakref.WeakValueDictionary()
+
+def owner_of(thread: threading.Thread) -> Run | None:
+    """That run may have ended."""
+    return getattr(thread, _OWNER, None)
 
 
-def owner_of(started: object) -> Run | None:
-    """Of a thread, or a Popen. That run may have ended."""
-    return getattr(started, _OWNER, None)
-
-
-def owner_of_process(pid: int) -> Run | None:
-    return owner_of(_processes.get(pid))
-
-
-def _runner_of(run: Run | None) -> Runner | None:
+def runner_of(run: Run | None) -> Runner | None:
     """None once the run has ended."""
     host = run.executor.host if run is not None and run.executor.current is run else None
     return host if isinstance(host, Runner) else None
 
 
-def _calling_run() -> Run | None:
+def calling_run() -> Run | None:
     return running.current_run.get() or owner_of(threading.current_thread())
 
 
@@ -47,14 +37,14 @@ class _ThreadsRun:
     @property
     def current(self) -> Run | None:
         run = owner_of(threading.current_thread())
-        return run if _runner_of(run) else None
+        return run if runner_of(run) else None
 
 
 def _track_tasks(loop: asyncio.AbstractEventLoop) -> None:
     apps_factory: Any = loop.get_task_factory()
 
     def make_task(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, Any], **options: Any) -> Any:
-        runner = _runner_of(running.current_run.get()) if asyncio.iscoroutine(coroutine) else None
+        runner = runner_of(running.current_run.get()) if asyncio.iscoroutine(coroutine) else None
         if runner is not None:
             coroutine = _steps.Steps(coroutine, runner.serial)
         if apps_factory is None:
@@ -68,24 +58,6 @@ def _track_tasks(loop: asyncio.AbstractEventLoop) -> None:
         return task
 
     loop.set_task_factory(make_task)  # type: ignore[arg-type]
-
-
-def _note_process(pid: int, handle: object) -> None:
-    with contextlib.suppress(AttributeError, TypeError):  # It has __slots__.
-        setattr(handle, _OWNER, _calling_run())
-        _processes[pid] = handle
-
-
-def _track_processes(loop: asyncio.AbstractEventLoop) -> None:
-    """uvloop starts them without Popen."""
-
-    async def spawn(plain: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        transport, protocol = await plain(*args, **kwargs)
-        _note_process(transport.get_pid(), protocol)
-        return transport, protocol
-
-    for name in () if isinstance(loop, asyncio.BaseEventLoop) else ("subprocess_exec", "subprocess_shell"):
-        setattr(loop, name, functools.partial(spawn, getattr(loop, name)))
 
 
 def _call_for(run: Run, serial: int, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -103,28 +75,23 @@ def _call_for(run: Run, serial: int, function: Callable[..., Any], /, *args: Any
 
 
 def install(loop: asyncio.AbstractEventLoop) -> None:
-    """The standard library has no hooks for these, so four of its functions are wrapped, in this process alone."""
+    """The standard library has no hooks for these, so three of its functions are wrapped, in this process alone."""
     pool, plain_exit = concurrent.futures.ThreadPoolExecutor, os._exit
-    plain_start, plain_popen = threading.Thread.start, subprocess.Popen.__init__
+    plain_start = threading.Thread.start
     plain_submit: Callable[..., Any] = pool.submit
 
     @functools.wraps(plain_start)
     def start(thread: threading.Thread) -> None:
         is_pools = getattr(thread, "_target", None) is concurrent.futures.thread._worker
         if not is_pools and not thread.name.startswith("forkfetch"):
-            setattr(thread, _OWNER, _calling_run())
+            setattr(thread, _OWNER, calling_run())
         plain_start(thread)
 
     @functools.wraps(plain_submit)
     def submit(executor: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if (run := _calling_run()) is None or (runner := _runner_of(run)) is None:
+        if (run := calling_run()) is None or (runner := runner_of(run)) is None:
             return plain_submit(executor, function, *args, **kwargs)
         return plain_submit(executor, _call_for, run, runner.serial, function, *args, **kwargs)
-
-    @functools.wraps(plain_popen)
-    def popen(process: "subprocess.Popen[Any]", *args: Any, **kwargs: Any) -> None:
-        plain_popen(process, *args, **kwargs)
-        _note_process(process.pid, process)
 
     @functools.wraps(plain_exit)
     def exit_at_once(status: int) -> NoReturn:
@@ -134,10 +101,8 @@ def install(loop: asyncio.AbstractEventLoop) -> None:
     for owner, name, wrapper in (
         (threading.Thread, "start", start),
         (pool, "submit", submit),
-        (subprocess.Popen, "__init__", popen),
         (os, "_exit", exit_at_once),
     ):
         setattr(owner, name, wrapper)
     _track_tasks(loop)
-    _track_processes(loop)
     running.executors.append(_ThreadsRun())

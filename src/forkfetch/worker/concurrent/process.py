@@ -15,7 +15,7 @@ from forkfetch.logs.logger import log
 from forkfetch.protocol.exchange import Kind
 from forkfetch.system._table import MOST_ROWS
 from forkfetch.worker.channel import PAST_TIMEOUT, READY, TIMEOUT_SIGNAL
-from forkfetch.worker.concurrent import _steps, ownership
+from forkfetch.worker.concurrent import _steps, ownership, spawning
 from forkfetch.worker.concurrent.dispatcher import Dispatcher
 from forkfetch.worker.concurrent.leftovers import RunLeftovers
 from forkfetch.worker.concurrent.runners import Common, CoroutineRunner, Runner, RunnerPool, ThreadRunner
@@ -41,7 +41,7 @@ class ConcurrentWorker(WorkerProcess):
         context, slot, settings = self.context, self.slot, self.context.settings
         self._table, self._loop, self._has_ended = slot.table, self.event_loop.loop, False
         self._runners: list[Runner] = []  # By row.
-        leftovers = RunLeftovers(Leftovers(self.event_loop), lambda: len(self._dispatcher.busy), slot.table)
+        leftovers = RunLeftovers(Leftovers(self.event_loop), lambda: self._dispatcher.busy, slot.table)
         common = Common(
             self.app._client, self._loop, contextvars.copy_context(), context.shared.master_state,
             ConcurrentAdmission(context, self.registry), ConcurrentOutcomes(self.registry, slot), leftovers,
@@ -62,6 +62,7 @@ class ConcurrentWorker(WorkerProcess):
         common.report = self._dispatcher.report
         _steps.install(self._table)
         ownership.install(self._loop)
+        spawning.install(self._loop)
         signal.signal(TIMEOUT_SIGNAL, self._on_timeout)
         threshold = gc.get_threshold()[0]
         if threshold in _DEFAULT_THRESHOLDS:  # The collector would go through the waiting runs all the time.

@@ -34,9 +34,19 @@ from forkfetch.worker.outcomes import log_start, log_success
 from forkfetch.worker.result_waits import ResultWaits
 
 
+@dataclass(eq=False)
+class Spawned:
+    """The processes of one run."""
+
+    branch: int
+    pids: set[int] = field(default_factory=set)  # Those that it started itself.
+    killed: set[int] = field(default_factory=set)  # Until it has waited for them.
+
+
 class _Leftovers(Protocol):
+    def note_interrupted(self, runner: "Runner", run: Run) -> None: ...
     async def end(self, runner: "Runner", run: Run) -> None: ...
-    async def kill_own_processes(self, run: Run) -> None: ...
+    async def kill_own_processes(self, runner: "Runner") -> None: ...
 
 
 @dataclass
@@ -78,7 +88,8 @@ class Runner(ABC):
 
     __slots__ = (
         "_common", "_run", "_steps", "_task", "_timeout", "admitted", "done", "endings", "executor", "has_ended",
-        "has_unused_permits", "holder", "on_timeout", "place", "request", "row", "serial", "succeeded", "tasks", "text",
+        "has_unused_permits", "holder", "on_timeout", "place", "request", "row", "serial", "spawned", "succeeded",
+        "tasks", "text", "thread",
     )  # fmt: skip
 
     kind: ClassVar[Kind]
@@ -104,6 +115,8 @@ class Runner(ABC):
         self.holder: str | None = None  # Of its job's permits.
         self.has_unused_permits = self.has_ended = False
         self.tasks: set[asyncio.Task[Any]] | None = None  # Those that its run has started.
+        self.spawned: Spawned | None = None
+        self.thread: threading.Thread | None = None
         self.on_timeout: Callable[[], None] | None = None  # Its run may set one, which must neither block nor raise.
         self._task: asyncio.Task[Any] | None = None
         self._steps: _steps.JobSteps | None = None
@@ -126,7 +139,7 @@ class Runner(ABC):
         if succeeded:
             self.row.finish(Mark.DONE)
         self._run.forget_run()
-        self.tasks, self.on_timeout, self.has_ended = None, None, True
+        self.tasks, self.spawned, self.on_timeout, self.has_ended = None, None, None, True
         self._common.report(self)
 
     def _ask(self, request: Needs | Move) -> Any:
@@ -176,7 +189,10 @@ class Runner(ABC):
         """From the loop. Plain code on a thread is left to see `stopping`."""
         if self.on_timeout is not None:
             self.on_timeout()
-        if self._task is not None and self._steps is not None and (run := self.executor.current):
+        if (run := self.executor.current) is None:
+            return
+        self._common.leftovers.note_interrupted(self, run)
+        if self._task is not None and self._steps is not None:
             self._steps.timeout = self._timeout = as_cancellation(run.interruption())
             self._task.cancel()
 
@@ -185,6 +201,7 @@ class Runner(ABC):
         if self._task and asyncio.current_task(self._common.loop) is not self._task:  # In one that the job started.
             self._common.loop.call_soon_threadsafe(self._cancel_if_running, self._task)
         if (run := self.executor.current) is not None:
+            self._common.loop.call_soon_threadsafe(self._common.leftovers.note_interrupted, self, run)
             raise run.interruption()
 
     def _cancel_if_running(self, task: object) -> None:
@@ -195,7 +212,7 @@ class Runner(ABC):
         if run.timed_out:
             self.wait(self._common.leftovers.end(self, run))
         elif self._common.master_state.quiet:  # As when it raises Requeue because the master is stopping.
-            self.wait(self._common.leftovers.kill_own_processes(run))
+            self.wait(self._common.leftovers.kill_own_processes(self))
 
     @property
     def result_waits(self) -> ResultWaits:
@@ -276,7 +293,8 @@ class ThreadRunner(Runner):
         super().__init__(common, row)
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         name = f"forkfetch-job-{row.number}"
-        threading.Thread(target=common.context.copy().run, args=(self._work,), name=name).start()
+        self.thread = threading.Thread(target=common.context.copy().run, args=(self._work,), name=name)
+        self.thread.start()
 
     def _work(self) -> None:
         with exit_on_error():

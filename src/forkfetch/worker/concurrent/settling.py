@@ -3,7 +3,7 @@
 import asyncio
 
 from forkfetch._fast import Run
-from forkfetch.errors import Requeue
+from forkfetch.errors import Interruption, Requeue
 from forkfetch.protocol import moves, policy
 from forkfetch.protocol.header import Limit
 from forkfetch.protocol.limits import crash_group_limit
@@ -40,4 +40,7 @@ class ConcurrentOutcomes(Outcomes):
     def raised(self, run: Run, error: BaseException, elapsed_ns: int) -> None:
         if run.timed_out and isinstance(error, Requeue):  # It saw `stopping`, and would otherwise go round for ever.
             error = run.interruption().with_traceback(error.__traceback__)
+        elif run.is_unaware_of_kill and not isinstance(error, Interruption):  # Such as BrokenProcessPool.
+            cause, error = error, run.interruption().with_traceback(error.__traceback__)
+            error.__cause__ = cause
         super().raised(run, error, elapsed_ns)
