@@ -14,7 +14,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.10", "3.13", "3.14"]
+        python: ["3.10", "3.13", "3.14", "3.15"]
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     steps:
