@@ -94,7 +94,9 @@ def test_a_cancelled_jobs_processes_are_killed_and_its_neighbours_are_not(projec
 
 @on_the_loop
 def test_so_are_those_that_uvloop_starts(project, define, kind):
-    with_uvloop = 'import uvloop\nif "forkfetch" in sys.argv[0]: asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())'
+    with_uvloop = (
+        'import uvloop\nif "forkfetch" in sys.argv[0]: asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())'
+    )
     interrupt_one_of_three(project, define(WAYS + with_uvloop), kind, "on_loop")
 
 
