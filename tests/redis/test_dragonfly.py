@@ -65,11 +65,14 @@ def test_a_script_gives_and_writes_whole_numbers_as_on_redis(project, monkeypatc
     assert reply == [2, b"3", b"35184372088832"]
 
 
-def test_a_queue_of_the_wrong_type_is_named(project):
+def test_a_queue_of_the_wrong_type_is_named_and_holds_up_no_other(project):
     jobs = project.define()
     project.redis.set("queue:taken", "by another program")
     with pytest.raises(EnqueueError, match=r"WRONGTYPE.*queue:taken"):
         jobs.quick.using(queue="taken", jid="mine").enqueue()
+    jobs.quick.enqueue("served")
+    project.start("--queues", "taken,default")
+    assert project.wait_for("done", timeout=10)[0]["value"] == "served"
 
 
 def test_a_key_that_may_have_the_wrong_type_is_passed_over(project, monkeypatch):
