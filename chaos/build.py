@@ -72,6 +72,9 @@ MUTANTS = {
             "  if is_ending and source.kind ==",
         ),
     ],
+    "duplicate-skipped": [(_BATCHES, 'if original and not call("ZSCORE"', 'if false and not call("ZSCORE"')],
+    "checkpoint-without-additions": [("api/checkpoints.py", "and run.additions.unsent:", "and False:")],
+    "added-again": [("producer/additions.py", "if earlier.get(member.digest):", "if False:")],
     "forget-names": [(_ENQUEUEING, "if options.is_named and", "if false and")],
     "retry-drops-checkpoint": [
         (

@@ -1,6 +1,7 @@
 """Reading Redis: what is pending during a run, and what the fleet has left there after it."""
 
 import json
+import re
 import time
 from collections import Counter
 from pathlib import Path
@@ -24,13 +25,14 @@ _TICKS = f"queue:{terms.CRON_QUEUE}"  # One may fire as the fleet stops.
 _CRON = "forkfetch:schedule:" + id_in_code(terms.CRON_NAME, terms.CRON_EXPRESSION, "UTC")
 _LASTING_KEYS = ("stat:", "queues", "dead", "forkfetch:format", "forkfetch:limit-versions", "forkfetch:removals")
 _LASTING_KEYS += ("forkfetch:schedules", _CRON, "forkfetch:finish-hooks", _TICKS)
-# These stay if they have a TTL. The last is what a producer or a member set aside, and never got to release.
+# These stay if they have a TTL. The last is what a producer set aside, and never got to release.
 _LAPSING = tuple(
     f"forkfetch:{name}"
     for name in ("result:", "ended:", "batch:", "results:", "ended-batches", "history", "unreleased:")
 )
 _RECORDS, _PAYLOADS, _CHECKPOINT = "forkfetch:records", "forkfetch:payloads", "forkfetch:checkpoint:"
 _OF_DEAD_JOBS = (_RECORDS, _PAYLOADS, _CHECKPOINT)
+_ADDITIONS = ("forkfetch:unreleased:", "forkfetch:added:")  # Before a token. A dead member keeps these too.
 # In one step, since jobs move. It goes by the keys that exist, so a list that is not registered is still counted.
 _COUNT_PENDING = """
 local count = redis.call("ZCARD", ARGV[1] .. "schedule") + redis.call("ZCARD", ARGV[1] .. "retry")
@@ -64,7 +66,7 @@ return count
 
 def passing_keys(client: redis.Redis) -> int:
     """How many there are of those that a clean stop removes."""
-    return int(client.eval(_COUNT_PASSING, 0, *_LAPSING, *_OF_DEAD_JOBS, *_LASTING_KEYS))
+    return int(client.eval(_COUNT_PASSING, 0, *_LAPSING, *_OF_DEAD_JOBS, *_ADDITIONS, *_LASTING_KEYS))
 
 
 def pending(client: redis.Redis) -> int:
@@ -128,6 +130,8 @@ def _gather_batches(client: redis.Redis, history: History) -> None:
 
 def _gather_leftovers(client: redis.Redis, history: History) -> None:
     keys = [key for key in map(bytes.decode, client.keys()) if not key.startswith(_LASTING_KEYS + _OF_DEAD_JOBS)]
+    tokens = re.findall(rb'"token":"(\w+)"', b" ".join(client.hvals(_RECORDS)))
+    keys = sorted(set(keys) - {prefix + token.decode() for prefix in _ADDITIONS for token in tokens})
     with client.pipeline(transaction=False) as reads:
         for key in keys:
             reads.ttl(key)

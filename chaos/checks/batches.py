@@ -1,7 +1,8 @@
 """A batch gets in whole or not at all, runs its steps in turn, and ends with the right callback, after its members."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 from chaos.flows.course import Course, courses
 from chaos.flows.plans import Group, Node
@@ -68,8 +69,14 @@ def _is_right(course: Course, record: BatchRecord) -> bool:
         ended = record.succeeded + record.failed + record.skipped
         found = record.total, ended, record.pending, record.succeeded
         return course.may_be_cancelled and found == (counts.total(), counts.total(), 0, counts["succeeded"])
-    state = "cancelled" if course.is_cancelled else "failed" if counts["failed"] else "succeeded"
-    return record == (state, counts.total(), 0, counts["succeeded"], counts["failed"], counts["skipped"])
+    duplicates = [member for member in course.group.members if member.is_duplicate]
+    for size in range(len(duplicates) + 1):
+        for skipped in combinations(duplicates, size):  # Those whose jobs had ended when the batch got in.
+            left = counts - course.counts(list(skipped)) + Counter(skipped=size)
+            state = "cancelled" if course.is_cancelled else "failed" if left["failed"] else "succeeded"
+            if record == (state, left.total(), 0, left["succeeded"], left["failed"], left["skipped"]):
+                return True
+    return False
 
 
 def wrong_records(history: History) -> Iterator[str]:

@@ -71,6 +71,9 @@ class Course:
 
     def callbacks_allowed(self, group: Group) -> list[Node | None]:
         """There are two if a cancel may have come before the end or after it. None stands for no callback."""
+        others = [member for member in group.members if not member.is_duplicate]
+        if self.counts(group.members)["failed"] and not self.counts(others)["failed"]:
+            return [group.then, group.on_failure]  # A duplicate of a job that had already died is skipped.
         if self.counts(group.members)["failed"] or (self.is_cancelled and group is self.group):
             return [group.on_failure]
         return [group.then, group.on_failure] if self.may_be_cancelled else [group.then]

@@ -102,19 +102,25 @@ def culprit(number: int, flow: int) -> None:
         os._exit(3)
 
 
-def _add(number: int, flow: int) -> None:
+def _add(number: int, flow: int) -> Iterator[int]:
+    """Yields the checkpoints to store. A third store none, a third resume from theirs, and a third add all again."""
     node = next(node for node in plan_for(flow, terms.flow_of(number)).group.within() if node.number == number)
-    batch = current_job().batch
-    assert batch is not None
-    for group in node.adds:
-        batch.add((call(member, flow) for member in group.members), then=group.then and call(group.then, flow))
+    job, style = current_job(), _lot(number) % 3
+    assert job.batch is not None
+    for position in range((job.resume_from or 0) if style == 1 else 0, len(node.adds)):
+        group = node.adds[position]
+        job.batch.add((call(member, flow) for member in group.members), then=group.then and call(group.then, flow))
+        if style:
+            yield position + 1
 
 
 @app.job(**_OPTIONS)
 def adding(number: int, flow: int) -> None:
     """It works on after adding, so that a fault can come between that and its success."""
     with recorded(Kind.ADDING, number) as run:
-        _add(number, flow)
+        for value in _add(number, flow):
+            current_job().checkpoint(value)
+            work(run, 0.01)
         work(run, 0.02)
         _fail_some(run)
 
@@ -122,7 +128,9 @@ def adding(number: int, flow: int) -> None:
 @app.job(**_OPTIONS)
 async def async_adding(number: int, flow: int) -> None:
     with recorded(Kind.ASYNC_ADDING, number) as run:
-        _add(number, flow)
+        for value in _add(number, flow):
+            await current_job().acheckpoint(value)
+            await wait(run, 0.02)
         await wait(run, 0.05)
         _fail_some(run)
 

@@ -24,12 +24,16 @@ _TO_CANCEL = (
 
 @dataclass
 class Node:
-    """One job. If it `is_named`, it has a jid of the producer's."""
+    """One job. If it `is_named`, it has a jid of the producer's.
+
+    A member that `is_duplicate` is enqueued by itself just before its batch, which must then wait for that job.
+    """
 
     number: int
     kind: Kind
     adds: list["Group"] = field(default_factory=list)
     is_named: bool = False
+    is_duplicate: bool = False
 
 
 @dataclass
@@ -102,6 +106,12 @@ class _Planner:
     def members(self, least: int, most: int, depth: int = 0) -> list[Node]:
         return [self.member(depth) for _ in range(self.random.randint(least, most))]
 
+    def duplicate(self) -> Node:
+        """Its result keeps its jid taken, however late its batch gets in."""
+        node = self.node(Kind.TRACKED, Kind.ASYNC, Kind.ASYNC_LONG, is_named=True)
+        node.is_duplicate = True
+        return node
+
     def added(self, members: list[Node]) -> Group:
         return Group(members, self.node(*_CALLBACKS) if self.chance(0.5) else None)
 
@@ -139,6 +149,8 @@ class _Planner:
         plan = Plan(kind, number, Group(members, then, on_failure), is_named=self.chance(0.6), cancel=cancel)
         plan.is_sent_twice = plan.is_named and self.chance(0.3)
         plan.is_abandoned = kind != Kind.CHAIN and not plan.is_named and self.chance(0.2)
+        if kind == Kind.BATCH and plan.is_named and not cancel and self.chance(0.5):
+            members += [self.duplicate() for _ in range(self.random.randint(1, 2))]
         return plan
 
 

@@ -37,6 +37,9 @@ def _enqueue(plan: Plan) -> Sent:
     if plan.kind == Kind.SINGLE:
         handle: Handle[Any] = job_of(group.members[0]).enqueue(group.members[0].number, int(plan.kind))
         return handle
+    for node in group.members:
+        if node.is_duplicate:
+            job_of(node).using(delay=terms.DELAY * (node.number % 2)).enqueue(node.number, int(plan.kind))
     then, on_failure = (node and call(node, plan.kind) for node in (group.then, group.on_failure))
     name = name_of(plan.number) if plan.is_named else None
     if plan.kind == Kind.CHAIN:

@@ -28,6 +28,9 @@ def tally(history: History) -> dict[str, int]:
             rows["callbacks: then" if group is course.group else "callbacks: inner"] += course.was_seen(group.then)
             rows["callbacks: on_failure"] += course.was_seen(group.on_failure)
             rows["members added"] += 0 if group is course.group else len(group.members)
+        rows["members that are duplicates"] += sum(member.is_duplicate for member in course.group.members)
+        adders = (node for node in course.group.within() if course.additions(node))
+        rows["members that added in several runs"] += sum(len(course.job(node).runs) > 1 for node in adders)
         _count_cancel(course, rows)
     rows.update(f"endings heard: {terms.outcome_of(each)}" for heard in history.endings.values() for each in heard)
     for access in (access for accesses in history.accesses.values() for access in accesses):

@@ -62,6 +62,12 @@ TRIALS = {
     "then-despite-failures": (f"{FLOWS} --kind batch", "callback of the wrong kind"),
     "chain-goes-on": (f"{FLOWS} --kind chain", "chain's step out of turn"),
     "add-on-failure": (f"{FLOWS} --kind batch", "member or named job enqueued twice"),
+    "duplicate-skipped": (f"{FLOWS} --kind batch", "callback early"),
+    "checkpoint-without-additions": (
+        f"{FLOWS} --kind batch --seconds 4 --jobs 30000",
+        "batch or addition not all or nothing",
+    ),
+    "added-again": (f"{FLOWS} --kind batch", "member or named job enqueued twice"),
     "forget-names": (f"{FLOWS} --kind single", "wrong answer to a name"),
     "retry-drops-checkpoint": (f"{FLOWS} --kind single", "checkpoint lost or overwritten"),
     "replaced-run-stores": (
@@ -768,6 +774,25 @@ def test_a_batch_has_the_one_callback_that_its_members_lead_to(flow, fails, call
     flow.succeed(flow.first, at=1)
     (flow.die if fails else flow.succeed)(flow.second, at=2)
     flow.succeed(*(getattr(flow, name) for name in callbacks), at=3)
+    assert flow.breaches == breaches
+
+
+@pytest.mark.parametrize(
+    ("ends_at", "counts", "breaches"),
+    [
+        (2, (2, 0, 0), []),
+        (2, (1, 0, 1), []),
+        (2, (0, 0, 2), ["batch's record wrong"]),
+        (5, (1, 0, 1), ["callback early"]),
+    ],
+)
+def test_a_batch_waits_for_the_job_that_kept_a_member_out(flow, ends_at, counts, breaches):
+    flow.second.is_duplicate = True
+    flow.send(is_named=True)
+    flow.succeed(flow.first, at=1)
+    for at, node in sorted({ends_at: flow.second, 3: flow.then}.items()):
+        flow.succeed(node, at=at)
+    flow.history.batch_records[FLOW] = BatchRecord("succeeded", 2, 0, *counts)
     assert flow.breaches == breaches
 
 
