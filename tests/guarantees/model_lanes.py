@@ -51,6 +51,14 @@ class Lanes:
         if not self.has_lanes:
             self._leave(PLAIN)
 
+    def peek(self):
+        """The entry whose turn is next. An empty lane loses its turn."""
+        if self.has_lanes and PLAIN in self.entries and PLAIN not in self.rest:
+            self.rest.append(PLAIN)
+        while (lane := next(iter(self.turns()), PLAIN)) not in self.entries:
+            self._leave(lane)
+        return self.entries[lane][0]
+
     def take(self, turns, fits=lambda entry: True):
         """An empty lane's turn is spent on nothing. It stops at an entry that does not fit."""
         if self.has_lanes and PLAIN in self.entries and PLAIN not in self.rest:

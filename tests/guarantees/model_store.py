@@ -1,7 +1,9 @@
 """What Redis should hold and answer after each move of docs/protocol.md."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import takewhile
 from typing import NamedTuple
 
 from forkfetch.protocol.exchange import Reply
@@ -40,6 +42,12 @@ def job_of(text):
     return Job(payload.get("number", int), payload.jid, header.token, payload.queue, payload.lock, *needs)
 
 
+@lru_cache(maxsize=4096)
+def since_of(text):
+    """The time that places it in a line. A job that has never waited has none here, and so is the newest."""
+    return Payload(text).get("waiting_since", float) or math.inf
+
+
 @dataclass
 class Record:
     """`checkpoint` is the list that it came from, and its number."""
@@ -64,13 +72,14 @@ class Store:
     def __init__(self):
         self.queues = {queue: Lanes() for queue in QUEUES}
         self.sets = {name: [] for name in SETS}
-        self.waiting = Lanes(lambda entry: entry[2])
+        self.waiting = {queue: Lanes(lambda entry: entry[1]) for queue in QUEUES}
+        self.tickets = {queue: {} for queue in QUEUES}  # By its text, whether each job was woken.
         self.lists, self.gone, self.fetch_order = {}, [], []
         self.records, self.results, self.tombstones, self.cancelling = {}, {}, set(), set()
         self.locks, self.schedules, self.sessions, self.beating = {}, {}, {}, set()
         self.permit, self.holders = None, set()
         self.limit_is_listed = False
-        self.has_woken = False  # By freeing the permit, in the present exchange.
+        self.has_ticket_back = False  # Since the last wake, in the present script.
 
     def container(self, place):
         return self.sets[place.kind] if place.kind in SETS else self.lists.setdefault(place.key, [])
@@ -81,7 +90,7 @@ class Store:
 
     def find(self, jid):
         """What holds the payload of that jid's record, and the payload."""
-        for container in (*self.queues.values(), self.waiting, *self.sets.values(), *self.lists.values()):
+        for container in (*self.queues.values(), *self.waiting.values(), *self.sets.values(), *self.lists.values()):
             for text in container:
                 if job_of(text).jid == jid and self.record_of(job_of(text)):
                     return container, text
@@ -132,8 +141,13 @@ class Store:
             if status != "dead":
                 del self.records[job.jid]
 
+    def give_up_ticket(self, text):
+        for tickets in self.tickets.values():
+            self.has_ticket_back |= tickets.pop(text, None) is not None
+
     def take_out(self, container, text):
         container.remove(text)
+        self.give_up_ticket(text)
         self.gone.append(text)
 
     def end_early(self, jid, *, is_out_of_reach=False):
@@ -161,26 +175,59 @@ class Store:
             record.checkpoint = place.key, number
         return bool(record)
 
+    def is_behind(self, queue, text, least):
+        """Whether a ticket of its lane is older, or a job of at least that priority has been woken."""
+        lane = lane_of(text)
+        return any(lane_of(each) == lane and since_of(each) < since_of(text) for each in self.tickets[queue]) or any(
+            is_woken and lane_of(each).priority >= least
+            for tickets in self.tickets.values()
+            for each, is_woken in tickets.items()
+        )
+
     def wake(self):
-        while self.waiting and self.permit is None:
-            if woken := self.waiting.take(1):
-                [(_, queue, text)] = woken
-                self.queues[queue].add(text, front=True)
-                break
-        self.limit_is_listed = bool(self.waiting)
+        """No line is ever late."""
+        self.has_ticket_back = False
+        firsts = [(queue, lanes.peek()) for queue, lanes in self.waiting.items() if lanes and self.permit is None]
+        if firsts:
+            queue, (_, text) = min(firsts, key=lambda first: (-lane_of(first[1][1]).priority, first[1][0]))
+            if not self.is_behind(queue, text, lane_of(text).priority):
+                self.waiting[queue].take(1)
+                self.tickets[queue][text] = True
+                self.return_in_order(self.queues[queue], text)
+        self.limit_is_listed = any([*self.waiting.values(), *self.tickets.values()])
+
+    @staticmethod
+    def return_in_order(queue, text):
+        entries = queue.add(text)
+        entries.pop()
+        older = takewhile(lambda each: since_of(each) < since_of(text), entries)
+        is_newest = entries and since_of(entries[-1]) < since_of(text)
+        entries.insert(len(entries) if is_newest else len([*older]), text)
+
+    def wake_after_tickets(self):
+        if self.has_ticket_back:
+            self.wake()
 
     def free(self, holder, kept=None):
         if self.permit == holder and LIMIT.id not in (kept or ()):
-            self.permit, self.has_woken = None, self.has_woken or self.limit_is_listed
+            self.permit = None
             self.wake()
         if kept is None:
             self.holders.discard(holder)
 
-    def take_permit(self, text, holder):
-        if self.has_woken:
-            return "again"
-        is_out_of_turn = any(lane.priority >= lane_of(text).priority for lane in self.waiting.turns())
-        if self.permit != holder and (self.permit or is_out_of_turn):
+    def is_out_of_turn(self, queue, text):
+        lane, waiters = lane_of(text), self.waiting[queue].entries
+        least = lane.priority + (since_of(text) < math.inf)
+        return (
+            any(since < since_of(text) for since, _ in waiters.get(lane, ()))
+            or self.is_behind(queue, text, least)
+            or any(
+                each.priority >= least for lanes in self.waiting.values() for each in [*lanes.turns(), *lanes.entries]
+            )
+        )
+
+    def take_permit(self, queue, text, holder):
+        if self.limit_is_listed if self.permit == holder else self.permit or self.is_out_of_turn(queue, text):
             return 0
         self.permit = holder
         self.holders.add(holder)
@@ -220,6 +267,8 @@ class Store:
         elif relocks and not is_ending and source.kind == "working" and job.lock and job.lock.ends_at_start:
             self.locks.setdefault(job.lock.digest, job.jid)
         container.remove(text)
+        if not (to == "front" and new == text):
+            self.give_up_ticket(text)
         if record := self.record_of(job):
             record.is_running = False
         self.put(new, to, source, since)
@@ -232,10 +281,8 @@ class Store:
     def put(self, text, to, source, since):
         queue = source.queue or job_of(text).queue
         if to == "waiting":
-            had_lanes, self.limit_is_listed = self.waiting.has_lanes, True
-            self.waiting.add((since, queue, text)).sort()
-            if not had_lanes:
-                self.wake()
+            self.waiting[queue].add((since, text)).sort()
+            self.wake()
         elif to in ("front", "back"):
             self.queues[queue].add(text, front=to == "front", keeps_turn=source.kind == "working")
         else:
@@ -254,9 +301,13 @@ class Store:
         if self.drop_if_ended(self.container(place), text, would_run_again=True) is not None:
             queue = self.queues[place.queue]
             while (front := queue.entries.get(lane_of(text))) and job_of(front[0]).token in self.tombstones:
-                self.drop_if_ended(queue, front[0], would_run_again=True)
+                self.tombstones.remove(job_of(front[0]).token)
+                self.gone.append(front[0])
+                queue.remove(front[0])  # Its ticket is left for a housekeeper.
             return "gone"
-        verdict = self.take_permit(text, holder) if job.is_limited else "go"
+        verdict = self.take_permit(place.queue, text, holder) if job.is_limited else "go"
+        if verdict == "go":
+            self.give_up_ticket(text)
         if verdict == "go" and job.token:
             self.record_of(job).is_running = True
             if job.lock and job.lock.ends_at_start:
@@ -280,7 +331,7 @@ class Store:
                 return turn, jobs, "".join(kinds)
         return 0, [], ""
 
-    def admit_fetched(self, texts, holders, *, run_in_turn):
+    def admit_fetched(self, queue, texts, holders, *, run_in_turn):
         """Returns a letter for each job. `holders` has the one that each would take its permit as."""
         letters = ""
         for text, holder in zip(texts, holders, strict=False):
@@ -290,8 +341,12 @@ class Store:
                     pass
                 elif not job.is_limited:
                     letter = "y"
-                elif not (run_in_turn and letters.strip("p")) and self.take_permit(text, holder) == "go":
+                elif not (run_in_turn and letters.strip("p")) and self.take_permit(queue, text, holder) == "go":
                     letter = "p"
+                    self.give_up_ticket(text)
+                if job.is_limited and letter == "n" and since_of(text) < math.inf:
+                    self.tickets[queue].setdefault(text, False)
+                    self.limit_is_listed = True
             if letter != "n" and job.token:
                 self.record_of(job).is_running = True
             letters += letter

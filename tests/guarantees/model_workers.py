@@ -34,7 +34,8 @@ _clock = count(1)
 def planned_move(store, source, text, to):
     """A move, and the function that makes it in the store."""
     job, since = Payload(text), next(_clock)
-    new = job.edited(edit=since)
+    marks = {"waiting_on": LIMIT.id, "waiting_since": since} if to == "waiting" else {}
+    new = job.edited(edit=since, **marks)
     wait = Wait(LIMIT, since, Version("a", 1)) if to == "waiting" else None
     status = to if to in ("cancelled", "expired") else None
     move = moves.move(source, job, "nowhere" if status else to, text=new, wait=wait, status=status)
@@ -190,7 +191,7 @@ class Errand:
             if self.asker:
                 reply.verdicts = (store.ask(self.asker.place, self.asker.text, f"{self.name}/{self.ask_holder}"),)
 
-        store.has_woken = False
+        store.has_ticket_back = False
         for holder in self.refunds:
             store.free(f"{self.name}/{holder}")
         if not runs_in_turn:
@@ -206,14 +207,17 @@ class Errand:
                 reply.answers = (self.move[1](),)
         if runs_in_turn:
             answer_ask()
+        store.wake_after_tickets()
         if self.places:
             for text in store.container(self.last_place)[::-1] if runs_in_turn and self.last_place else ():
                 store.move(self.last_place, text, "front", text, relocks=False)
             reply.source, reply.jobs, reply.kinds = store.fetch(self.places, self.fetch.most, self.fetch.room)
-        if self.fetch.admits:
+        if self.fetch.admits and reply.jobs:
             holders = [f"{self.name}/{self._holder_at(at)}" for at in range(len(reply.jobs))]
-            reply.admitted = store.admit_fetched(reply.jobs, holders, run_in_turn=runs_in_turn)
-        reply.woke_waiter = store.has_woken
+            queue = self.places[reply.source].queue
+            reply.admitted = store.admit_fetched(queue, reply.jobs, holders, run_in_turn=runs_in_turn)
+            if reply.admitted:
+                store.wake_after_tickets()
         return reply
 
     def take(self, reply):
@@ -231,6 +235,7 @@ class Errand:
             for at, text in enumerate(reply.jobs):
                 letter, worker.last_place = reply.admitted[at : at + 1] or "n", self.places[reply.source]
                 may_start = letter != "n" or not job_of(text).needs_admission
+                may_start &= letter == "p" or b'"waiting_on"' not in text  # It asks, and so gives up its ticket.
                 holder = self._holder_at(at) if letter == "p" else None
                 worker.rows.append(Row(text, worker.last_place, self.list_number, now, may_start, holder, text in held))
         worker.holders |= {row.holder for row in worker.rows if row.holder}

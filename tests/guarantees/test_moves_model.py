@@ -10,6 +10,7 @@ from collections import Counter
 from functools import partial
 from itertools import islice, product
 from random import Random
+from unittest import mock
 
 import pytest
 from msgspec import Raw
@@ -25,6 +26,7 @@ from forkfetch.protocol import (
     places,
     records,
     registry,
+    room,
     schedules,
 )
 from forkfetch.protocol.checkpoints import Checkpoint
@@ -51,6 +53,8 @@ MASTERS = ("host:1:x", "host:1:y")
 ENTRY = Entry(ttl=3600)
 READER = ListReader(PayloadLimits().largest_stored)
 LANES = (None, "0:x", "0:y", "5:x", "-1:")
+LINES = {queue: f"{LIMIT.id}\n{queue}" for queue in QUEUES}
+NEVER_LATE = "redis.call('DEL', KEYS[1]) redis.call('ZADD', KEYS[2], 'XX', unpack(ARGV))"  # Even on a full Redis.
 PAST, FUTURE = 1, 4e9
 LOCKS = {
     "locked": Lock("0" * 32, "until_executed", "log"),
@@ -233,8 +237,10 @@ class Moves:
     @rule(2, full=(False, False, True))
     def fill_memory_and_flush_scripts(self, full):
         self.is_full = full
-        self.connection.call("CONFIG", "SET", "maxmemory", int(full))
         self.connection.call("SCRIPT", "FLUSH")
+        # Full, but not so far past that fetches are paced.
+        used = int(self.connection.call("INFO", "memory").split(b"used_memory:")[1].split()[0])
+        self.connection.call("CONFIG", "SET", "maxmemory", max(used - 2**21, 1) if full else 0)
 
     def new_job(self, queue, form, lane, start_by=None):
         number, lock, ttl = self.fresh(), LOCKS.get(form), 3600 if form == "with a result" else None
@@ -426,7 +432,8 @@ class Moves:
     def checkpoint(self, which, lateness):
         def call(number):
             point = Checkpoint(job_of(row.text).jid, "job", row.text, row.place, number, b"%d" % number)
-            assert checkpoints.write(self.connection, point) == self.store.checkpoint(row.place, row.text, number)
+            with mock.patch.object(room, "allowances", lambda: room.IN_WORKER):
+                assert checkpoints.write(self.connection, point) == self.store.checkpoint(row.place, row.text, number)
 
         row = pick(which, self.started_with_a_token())
         for late in lateness:
@@ -605,7 +612,8 @@ class Moves:
         lists = self.read({key: ("LRANGE", key, 0, -1) for key in self.all_keys if key.startswith(keys.working)})
         queues = {queue: self.lanes_of(keys.queue, keys.lane, queue, "LRANGE") for queue in QUEUES}
         sets = self.read({keys.prefix + name: ("ZRANGE", keys.prefix + name, 0, -1) for name in SETS})
-        waiting = self.lanes_of(keys.waiting, keys.waiting, LIMIT.id, "ZRANGE")
+        waiting = {queue: self.lanes_of(keys.waiting, keys.waiting, LINES[queue], "ZRANGE") for queue in QUEUES}
+        waiters = [(lane, len(texts)) for lanes in waiting.values() for lane, texts in lanes.items()]
         self.by_key |= lists | sets
 
         everywhere = [*self.by_key.values(), store.gone]
@@ -617,14 +625,15 @@ class Moves:
         assert lane_counts(self.connection) == {queue.encode(): count for queue, count in counts.items() if count}
         assert [keys.has_lanes + queue in self.all_keys for queue in QUEUES] == list(map(bool, counts.values()))
         turns = {keys.turns + queue: lanes for queue, lanes in store.queues.items()}
-        for key, lanes in (turns | {keys.waiting_turns + LIMIT.id: store.waiting}).items():
+        turns |= {keys.waiting_turns + LINES[queue]: lanes for queue, lanes in store.waiting.items()}
+        for key, lanes in turns.items():
             assert [Lane.read(lane.decode()) for lane in call("ZRANGE", key, 0, -1)] == lanes.turns()
         counted = [int(count) for queue in QUEUES for count in call("HVALS", keys.lane_waiters + queue)]
-        assert sum(counted) == sum(len(texts) for lane, texts in waiting.items() if lane) and all(counted)
+        assert sum(counted) == sum(count for lane, count in waiters if lane) and all(counted)
         assert sorted(call("ZRANGE", keys.schedules, 0, -1)) == sorted(map(str.encode, store.schedules))
         assert all(sorted(sets[keys.prefix + name]) == sorted(store.sets[name]) for name in SETS)
-        assert waiting == store.waiting.texts()
-        assert sum(map(int, call("HVALS", keys.waiting_counts))) == sum(map(len, waiting.values()))
+        assert waiting == {queue: lanes.texts() for queue, lanes in store.waiting.items()}
+        assert sum(map(int, call("HVALS", keys.waiting_counts))) == sum(count for _, count in waiters)
 
     def check_records(self):
         """Each payload with a token has a record that says where it is, or else a tombstone."""
@@ -669,8 +678,16 @@ class Moves:
         # Only freeing a permit, or a housekeeper's look, wakes a waiter or forgets a limit that has none.
         look_at = call("ZSCORE", keys.limits, LIMIT.id)
         assert (look_at is not None) == (keys.limit + LIMIT.id in self.all_keys) == store.limit_is_listed
-        assert store.limit_is_listed or not store.waiting
-        assert store.permit or float(look_at or 0) <= time.time() + 5
+        assert store.limit_is_listed or not any(store.waiting.values())
+        for queue, line in LINES.items():
+            scored = call("ZRANGE", keys.tickets + line, 0, -1, "WITHSCORES")
+            tickets = {text: float(score) > -1000 for text, score in zip(scored[::2], scored[1::2], strict=True)}
+            assert tickets == store.tickets[queue]
+            by_lane = (key for key in self.all_keys if key.startswith(keys.lane_tickets) and key.endswith(line))
+            assert sum(call("ZCARD", key) for key in by_lane) == len(tickets)
+        # Room that is free is looked at again, unless a job with a ticket is to come for it.
+        assert store.permit or any(store.tickets.values()) or float(look_at or 0) <= time.time() + 5
+        call("EVAL", NEVER_LATE, 2, keys.nothing, keys.waiting_queues + LIMIT.id, FUTURE, QUEUES[0], FUTURE, QUEUES[1])
 
     def check_sessions(self):
         store, keys, call = self.store, self.keys, self.connection.call

@@ -142,7 +142,7 @@ def test_the_limits_in_a_header_go_by_the_arguments_that_the_job_will_receive(pr
     _, header = enqueued(project, f"limits={limits}, unique=Unique('while_executing')", arguments=arguments)
     lock, *others = header.limits.split(";")
     assert lock == f"1,,unique {project.queued()[0]['unique_lock']['unique_digest']}"
-    assert others == ["2,,concurrency jobs.job#0", "9,1.5,rate/1.5s api [1.0%2C3]"]
+    assert others == ["2,,concurrency jobs.job()", "9,1.5,rate/1.5s api [1.0%2C3]"]
     assert (header.token, header.flags) == ("", "")
 
 

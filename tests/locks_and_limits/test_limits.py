@@ -159,7 +159,7 @@ def test_a_name_shares_a_limit_and_a_job_takes_all_its_limits_or_none(project):
     jobs.left.enqueue()
     project.wait_for("start", 2)
     project.open_gate("right")
-    wait_for(lambda: project.redis.exists("forkfetch:waiting:concurrency left"))
+    wait_for(lambda: project.redis.exists("forkfetch:waiting:concurrency left\ndefault"))
     project.open_gate("left")
     project.wait_for("done", 3)
     assert project.values("done") == ["right", "left", "both"]
@@ -338,8 +338,12 @@ def test_jobs_that_share_a_name_each_keep_to_their_own_size(project):
     for _ in range(20):
         jobs.wide.enqueue_many([()] * 9), jobs.alone.enqueue()
     project.start()
-    wait_for(lambda: waiting(project) + len(project.events("done")) == 20)
+    with Admin(project.url) as admin:
+        wait_for(lambda: len(admin.jobs("waiting", name="alone")) + len(project.events("done")) == 20)
     assert project.events("done") == []
+    project.redis.delete("forkfetch:permits:concurrency db")
+    make_due(project, "forkfetch:limits")
+    project.wait_for("done", 20)
 
 
 def test_a_job_that_is_never_called_spends_no_start_of_its_rate(project):

@@ -77,7 +77,7 @@ def test_waiters_that_are_removed_leave_nothing_of_their_keys(project, admin, ho
         assert all(handle.cancel() for handle in handles)
     else:
         assert admin.delete(admin.jobs("waiting")).done == 4
-    assert (admin.status().queues[0].largest_keys, project.redis.keys("forkfetch:waiting*")) == ((), [])
+    assert (admin.status().queues[0].largest_keys, project.redis.keys("forkfetch:waiting[:-][^q]*")) == ((), [])
     project.open_gate()
     wait_for(lambda: not project.redis.exists("forkfetch:limits"), "the limit to be looked at")
     assert master.stop() == 0
@@ -166,15 +166,18 @@ def test_waiters_that_no_worker_comes_for_keep_no_higher_priority_from_the_room(
     assert project.wait_for("start", 4)[3]["value"] == "high"
 
 
-def test_waiters_of_a_paused_queue_go_back_to_their_lane_in_order(project, admin):
+def test_waiters_of_a_paused_queue_keep_their_order(project, admin):
     jobs = project.define(SHARED.format(1))
     hold_the_limit(project, jobs)
     jobs.call.enqueue_many(("a", number) for number in range(1, 31))
     wait_for(lambda: waiting(project) == 30)
     admin.pause("default")
     project.open_gate()
-    wait_for(lambda: waiting(project) == 0)
-    assert [job.args[1] for job in admin.page("queued").jobs] == list(range(1, 31))
+    wait_for(lambda: waiting(project) == 29)
+    jobs.call.enqueue("a", 31)
+    admin.resume("default")
+    project.wait_for("start", 32)
+    assert project.values("start")[1:] == list(range(1, 32))
 
 
 @pytest.mark.parametrize("newer", [[], [4, 5]], ids=["alone", "before a backlog"])
@@ -187,8 +190,11 @@ def test_waiters_that_are_woken_one_by_one_stay_in_order_until_a_worker_comes(pr
     project.wait_for("start", 2)
     jobs.call.enqueue_many(("a", number) for number in newer)
     project.open_gate()
-    wait_for(lambda: waiting(project) == 0)
-    assert [job.args[1] for job in admin.page("queued").jobs] == [1, 2, 3, *newer]
+    wait_for(lambda: waiting(project) == 2)
+    assert [job.args[1] for job in admin.page("queued").jobs] == [1, *newer]
+    project.open_gate("never")
+    wait_for(lambda: len(project.events("start")) == 6 + len(newer))
+    assert project.values("start")[3:] == [1, 2, 3, *newer]
 
 
 def test_an_overdue_debounced_call_is_not_held_up_by_the_waiters_that_it_is_ahead_of(project):

@@ -280,7 +280,7 @@ class Scenario:
     def check_that_no_old_key_is_left(self):
         """What is left is the waiter of the hourly rate, the daily lock and the schedules."""
         kinds = {key.removeprefix("forkfetch:").partition(":")[0] for key in self.project.leftovers()}
-        of_limits = {"limit", "limits", "limit-versions", "permits", "waiting", "waiting-counts"}
+        of_limits = {"limit", "limits", "limit-versions", "permits", "waiting", "waiting-counts", "waiting-queues"}
         assert kinds <= {*of_limits, "unique", "unique-locks", "schedule"}
         assert len(self.project.redis.keys("forkfetch:unique:*")) == 1
         assert self.project.redis.keys("forkfetch:permits:concurrency*") == []

@@ -10,7 +10,7 @@ from typing import Any, Literal, cast
 
 from msgspec import UnsetType
 
-from forkfetch.api import rules, shapes
+from forkfetch.api import limit_ids, rules, shapes
 from forkfetch.api.rules import Concurrency, Debounce, Key, Rate, Unique, check_key
 from forkfetch.api.values import Duration, moment, queue_name, seconds, whole_number
 from forkfetch.arguments import signatures
@@ -112,7 +112,9 @@ class Definition:
             if rule is not None:
                 check_key(rule.key, self.arguments)
         self.excludes_duplicates = unique is not None and "while_executing" in unique.type
-        self._limits_and_keys = [(rules.limit_without_key(rule, at, name), rule.key) for at, rule in enumerate(limits)]
+        self.limits_without_keys = limit_ids.limits_without_keys(limits, name)
+        paired = list(zip(self.limits_without_keys, (rule.key for rule in limits), strict=True))
+        self._limits_and_keys = [pair for at, pair in enumerate(paired) if pair not in paired[:at]]
         keys: list[Key] = [rule.key for rule in limits if rule.key is not None]
         if unique is not None and self.excludes_duplicates:
             keys.append(unique.key)

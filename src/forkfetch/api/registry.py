@@ -70,11 +70,11 @@ class JobRegistry:
 
     def limits_version(self) -> str:
         """A hash of the limits that the jobs declare."""
-        declared = [
-            (name, rule.limit, getattr(rule, "per", None), rule.name, callable(rule.key) or rule.key)
-            for name, job in sorted(self.jobs.items())
-            for rule in job.limits
-        ]
+        declared = sorted(
+            (name, limit.id, limit.size, repr(callable(rule.key) or rule.key))
+            for name, job in self.jobs.items()
+            for rule, limit in zip(job.limits, job.limits_without_keys, strict=True)
+        )
         return short_hash(repr(declared).encode())
 
     def finish_hooks(self, job: Definition | None) -> FinishHooks | None:

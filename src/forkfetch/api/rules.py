@@ -16,7 +16,6 @@ from forkfetch.protocol.payloads import Lock, LockType, OnConflict
 
 Key = str | tuple[str, ...] | Callable[..., object] | None
 
-_LARGEST_SIZE = 10**12  # As good as none. Lua's JSON has only 14 digits.
 LONGEST_READABLE_KEY = 64  # In a limit's id, a longer key is hashed.
 
 
@@ -174,13 +173,6 @@ def lock_for(unique: Unique | Debounce, arguments: Arguments, call: Call) -> Loc
     if isinstance(unique, Debounce):
         return Lock(digest, unique.type, unique.on_conflict, None, _if_given(unique.wait), _if_given(unique.max_wait))
     return Lock(digest, unique.type, unique.on_conflict, _if_given(unique.ttl))
-
-
-def limit_without_key(rule: Concurrency | Rate, position: int, job_name: str) -> Limit:
-    """The size is no part of the id, so that old and new code share permits during a deploy."""
-    per = seconds(rule.per, "per") if isinstance(rule, Rate) else None
-    kind = "concurrency" if per is None else f"rate/{per:g}s"
-    return Limit(f"{kind} {rule.name or f'{job_name}#{position}'}", min(rule.limit, _LARGEST_SIZE), per)
 
 
 def limit_with_key(limit: Limit, key: Key, arguments: Arguments, call: Call) -> Limit:

@@ -9,6 +9,7 @@ from forkfetch.master.recovery import Recovery
 from forkfetch.protocol import server
 from forkfetch.protocol.migration import steps
 from forkfetch.redis import Connection
+from forkfetch.system import loader
 from forkfetch.system.process_context import ProcessContext
 
 _PAUSE = 0.25
@@ -56,7 +57,8 @@ class Migration:
         return False
 
     def _migrate(self, connection: Connection) -> bool:
-        return steps.migrate(connection, self.context.identity, self.context.settings.heartbeat_ttl / 2)
+        jobs = loader.load_in_child(self.context)._registry.jobs
+        return steps.migrate(connection, self.context.identity, self.context.settings.heartbeat_ttl / 2, jobs)
 
     def _say(self, news: str) -> None:
         if news != self.last_said:

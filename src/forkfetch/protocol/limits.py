@@ -19,7 +19,7 @@ _RECHECK = Script("scripts/housekeeping", "recheck_limits")
 _RENEW_VERSION = Script("scripts/housekeeping", "renew_version")
 
 
-Verdict = Literal["go", "gone", "locked", "again"]
+Verdict = Literal["go", "gone", "locked"]
 
 
 class Version(msgspec.Struct, frozen=True):
@@ -30,7 +30,7 @@ class Version(msgspec.Struct, frozen=True):
 
 
 class Wait(msgspec.Struct, frozen=True):
-    """A job has waited on `limit` from the time `since`, by the judgement of this version of the limits.
+    """A job waits on `limit`, placed by the time `since`, by the judgement of this version of the limits.
 
     One that has `lost_race` was woken, by this limit or another, and found no room.
     """
@@ -58,8 +58,6 @@ class Needs(msgspec.Struct, omit_defaults=True):
     record: NewRecord | None = None  # Made if the job has none.
     claim: Claim | None = None  # The job may not start while another holds this lock.
     unlock: str | None = None  # The digest of a lock that ends as the job starts.
-    woken_by: str | None = None  # A limit's id.
-    since: float | None = None  # When the job first waited.
 
 
 def wake_due(connection: Connection) -> None:

@@ -27,7 +27,7 @@ CRASH_FIELDS = ("crashes", "crashed_at", "crash_group")
 BOOKKEEPING = (
     "crash_group", "crashed_at", "crashes", "ended_job", "enqueued_at", "error_backtrace", "error_class",
     "error_message", "error_traceback", "failed_at", "forkfetch", "killed_for_timeout", "resumed", "retried_at",
-    "retry_count", "start_by", "to_front", "waiting_on", "waiting_since",
+    "retry_count", "start_by", "to_front", "waited_at", "waiting_on", "waiting_since",
 )  # fmt: skip
 
 encode = msgspec.json.Encoder().encode

@@ -72,11 +72,16 @@ def queues(connection: Connection, names: Sequence[str] | None = None) -> Iterat
 def waiting_sets_of(connection: Connection, limit_ids: Sequence[bytes]) -> Iterator[list[Place]]:
     """For each limit, the sets that its waiters are in."""
     keys, limits = connection.keys, [limit.decode() for limit in limit_ids]
-    have_lanes = connection.pipeline(("EXISTS", keys.waiting_turns + limit) for limit in limits)
-    for limit, has_lanes in zip(limits, have_lanes, strict=True):
-        ids = lanes.in_turn(connection, keys.waiting_turns + limit) if has_lanes else ()
-        in_lanes = (Place("waiting", f"{keys.waiting}{lane}:{limit}", None, lane, limit) for lane in ids)
-        yield [Place("waiting", keys.waiting + limit, limit=limit), *in_lanes]
+    listed = connection.pipeline(("ZRANGE", keys.waiting_queues + limit, 0, -1) for limit in limits)
+    lines = [[f"{limit}\n{queue.decode()}" for queue in queues] for limit, queues in zip(limits, listed, strict=True)]
+    have_lanes = iter(connection.pipeline(("EXISTS", keys.waiting_turns + line) for some in lines for line in some))
+    for limit, some in zip(limits, lines, strict=True):
+        sets = []
+        for line in some:
+            ids = lanes.in_turn(connection, keys.waiting_turns + line) if next(have_lanes) else ()
+            sets.append(Place("waiting", keys.waiting + line, limit=limit))
+            sets += (Place("waiting", f"{keys.waiting}{lane}:{line}", None, lane, limit) for lane in ids)
+        yield sets
 
 
 def waiting_sets(connection: Connection) -> Iterator[Place]:

@@ -106,7 +106,7 @@ def remove(connection: Connection, name: str) -> bool:
 
 
 def retire(connection: Connection, id: str, by: str, kept_by: list[str]) -> None:
-    connection.run(_RETIRE, {"id": id, "by": by}, encode(kept_by))
+    connection.run(_RETIRE, {"id": id, "identity": by}, encode(kept_by))
 
 
 def reinstate(connection: Connection, id: str) -> None:

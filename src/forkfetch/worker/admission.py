@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import math
 import time
 
 from forkfetch._fast import Run
@@ -15,20 +14,22 @@ from forkfetch.protocol.enqueue import REJECTED
 from forkfetch.protocol.exchange import ADMITTED_WITH_PERMITS, NOT_ADMITTED
 from forkfetch.protocol.header import FIELD, MUST_ASK, Limit, limits_text
 from forkfetch.protocol.keys import RESCHEDULE_SECONDS
-from forkfetch.protocol.limits import Needs, Verdict, Version, Wait
+from forkfetch.protocol.limits import Needs, Version, Wait
 from forkfetch.protocol.moves import Answer
 from forkfetch.protocol.payloads import Payload
 from forkfetch.system.process_context import ProcessContext
 from forkfetch.worker.driver import Driver
 
-# A waiter that this worker woke may be another's to run. This lets an idle one get to the room first.
-_HEAD_START = 0.002
 
+def _marked_as_waiting(job: Payload, queue: str, limit: Limit, **changes: object) -> tuple[bytes, float]:
+    """Its text, and the time that places it in its queue's line. Among the lines, the first to have waited goes first.
 
-def _first_wait(job: Payload) -> float:
-    """In a lane it is placed by when it was enqueued, so one that was interrupted is ahead of those that followed."""
-    enqueued_at = job.timestamp("enqueued_at") if (header := job.header) and header.lane else None
-    return min(enqueued_at or math.inf, time.time())
+    In a line it goes by its enqueue, since workers make jobs wait in no particular order.
+    """
+    now = time.time()
+    since = job.timestamp("waiting_since") or min(job.timestamp("enqueued_at") or now, now)
+    waited_at = ("waiting_on" in job.fields and job.timestamp("waited_at")) or now
+    return job.edited(queue=queue, waiting_on=limit.id, waiting_since=since, waited_at=waited_at, **changes), since
 
 
 def _has_run(job: Payload) -> bool:
@@ -80,7 +81,7 @@ class Admission:
         job = run.job
         if not policy.is_suspect(job.crashes, self._max_crashes):
             return True
-        needs = Needs([self._suspect_limit], job.jid, job.name, woken_by=job.get("waiting_on", str))
+        needs = Needs([self._suspect_limit], job.jid, job.name)
         verdict = self._driver.admit(needs, run.text)
         if isinstance(verdict, Limit):
             self._put_off(run, policy.crash_pause())
@@ -99,7 +100,7 @@ class Admission:
         if is_foreseen and self._has_all(run, own):
             return True
         needs = self._needs(run, own)
-        verdict = self._ask(needs, run.text)
+        verdict = self._driver.admit(needs, run.text)
         if verdict == "locked":
             self._put_off(run, RESCHEDULE_SECONDS)
         elif isinstance(verdict, Limit):
@@ -121,24 +122,14 @@ class Admission:
         return is_unknown_to_redis and (run.is_ordinary or not (run.job.lock or "waiting_on" in run.job.fields))
 
     def _needs(self, run: Run, own: list[Limit]) -> Needs:
-        job, lock = run.job, run.job.lock
-        needs = needs_without_limits(run)
-        needs.limits, needs.woken_by = own, job.get("waiting_on", str)
-        if own and needs.woken_by and not (lock and lock.max_wait):  # That one waits from when it was overdue.
-            needs.since = job.timestamp("waiting_since")
+        job, needs = run.job, needs_without_limits(run)
+        needs.limits = own
         if policy.is_suspect(job.crashes, self._max_crashes):
             needs.limits.append(self._limit_of_suspect(job))
         return needs
 
     def _limit_of_suspect(self, job: Payload) -> Limit:
         return self._suspect_limit
-
-    def _ask(self, needs: Needs, text: bytes) -> Verdict | Limit:
-        while True:
-            if self._driver.woke_waiter and not needs.woken_by:
-                time.sleep(_HEAD_START)
-            if (verdict := self._driver.admit(needs, text)) != "again":
-                return verdict
 
     def _put_off(self, run: Run, delay: float) -> None:
         text = run.job.edited(queue=run.queue)
@@ -159,9 +150,8 @@ class Admission:
         elif on_conflict == "log":
             move = moves.move(place, job, "nowhere", reason=REJECTED.message, is_skipped=True)
         else:
-            since = job.timestamp("waiting_since") or _first_wait(job)
             header = {FIELD: _with_flag_to_ask(job)} if run.header_limits and not is_foreseen else {}
-            text = job.edited(queue=run.queue, waiting_on=limit.id, waiting_since=since, **header)
+            text, since = _marked_as_waiting(job, run.queue, limit, **header)
             wait = Wait(limit, since, self._version, lost_race="waiting_on" in job.fields)
             move = moves.move(place, job, "waiting", text=text, wait=wait)
         if self._driver.move(move) is Answer.MOVED and move.how.to != "waiting":

@@ -5,16 +5,17 @@ Every step leaves converted data alone. So a pass that is cut short is resumed b
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
+from forkfetch.api.definition import Definition
 from forkfetch.logs.logger import log
 from forkfetch.protocol import batches, places, scans
 from forkfetch.protocol.header import new_token
 from forkfetch.protocol.keys import FORMAT_NUMBER, pattern_for
-from forkfetch.protocol.migration import jobs, schedules
+from forkfetch.protocol.migration import jobs, limits, schedules
 from forkfetch.protocol.migration.jobs import Converted
 from forkfetch.protocol.payloads import Payload
 from forkfetch.protocol.places import Place
@@ -39,10 +40,15 @@ class _MustWait(Exception):
     """Another master has the lease, or is beating."""
 
 
-def migrate(connection: Connection, identity: str, lease: float) -> bool:
-    """False if this has to be tried again. A master that is silent for `lease` seconds loses the work to another."""
+def migrate(
+    connection: Connection, identity: str, lease: float, defined: Mapping[str, Definition] | None = None
+) -> bool:
+    """False if this has to be tried again. A master that is silent for `lease` seconds loses the work to another.
+
+    The jobs that its app has `defined` say what has become of each limit.
+    """
     try:
-        _Pass(connection, identity, lease).run()
+        _Pass(connection, identity, lease, defined or {}).run()
     except _MustWait:
         return False
     except Refused as error:
@@ -55,8 +61,8 @@ def migrate(connection: Connection, identity: str, lease: float) -> bool:
 
 
 class _Pass:
-    def __init__(self, connection: Connection, identity: str, lease: float) -> None:
-        self.connection, self.keys = connection, connection.keys
+    def __init__(self, connection: Connection, identity: str, lease: float, defined: Mapping[str, Definition]) -> None:
+        self.connection, self.keys, self.defined = connection, connection.keys, defined
         self.old = connection.keys.prefix + "forkfetch:"
         self.lease = {"identity": identity, "token": new_token(), "lease": lease}
         self.times_opened = 0
@@ -71,6 +77,11 @@ class _Pass:
         log.info("Migrating the data to format %s. Workers start when that is done.", FORMAT_NUMBER)
         if staged:
             self.unstage(msgspec.json.decode(staged, type=Place))
+
+        for page in self.scan(keys.permits + "rate/"):
+            limits.rename_starts(connection, page, self.defined)
+        for _ in limits.move_waiters(connection, self.defined):
+            self.step(_CONVERT_KEYS, {})
 
         # In the direction that jobs flow, since Sidekiq may be moving some.
         for some in places.pending(connection), places.working_lists(connection), [places.of_set(keys, "dead")]:
@@ -138,7 +149,7 @@ class _Pass:
                     read[at] = Payload(entry.partition(b"\n")[2] if place.kind == "waiting" else entry)
         looks = (("EXISTS", f"{self.old}status:{job.jid}", self.keys.checkpoint + job.jid) for job in read.values())
         for (at, job), count in zip(read.items(), self.connection.pipeline(looks), strict=True):
-            text, record = jobs.payload(job, has_keys=count > 0)
+            text, record = jobs.payload(limits.converted(job, self.defined), has_keys=count > 0)
             result[at] = Converted(entries[at].removesuffix(job.text) + text, record)
         return result
 

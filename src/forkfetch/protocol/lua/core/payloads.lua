@@ -70,9 +70,11 @@ local function outer_fields(text)
   for _, name in ipairs({ "class", "jid", "queue" }) do
     fields[name] = string.match(outer, '"' .. name .. '":%s*"([^"\\%c]+)"')
   end
-  for _, name in ipairs({ "enqueued_at", "waiting_since" }) do
-    fields[name] = string.match(outer, '"' .. name .. '":%s*(%d+%.?%d*)')
+  fields.enqueued_at = string.match(outer, '"enqueued_at":%s*(%d+%.?%d*)')
+  for _, name in ipairs({ "waiting_since", "waited_at" }) do -- A limit's id, which is among these, may have a bracket.
+    fields[name] = string.match(tail, '^.*"' .. name .. '":(%d+%.?%d*)')
   end
+  fields.waiting_on = decoded("[" .. (string.match(tail, '^.*"waiting_on":(".-[^\\]")') or "") .. "]")[1]
   return fields
 end
 
@@ -81,7 +83,8 @@ function payloads.describe(text)
   local fields = #text <= LARGEST_DECODED and decoded(text) or {}
   fields = next(fields) and fields or outer_fields(text)
   return { name = string_or_nil(fields.class), jid = string_or_nil(fields.jid), queue = string_or_nil(fields.queue),
-    enqueued_at = tonumber(fields.enqueued_at or ""), waiting_since = tonumber(fields.waiting_since or "") }
+    enqueued_at = tonumber(fields.enqueued_at or ""), waiting_since = tonumber(fields.waiting_since or ""),
+    waited_at = tonumber(fields.waited_at or ""), waiting_on = string_or_nil(fields.waiting_on) }
 end
 
 -- As `header`, but a plain job is decoded, and has an empty token.

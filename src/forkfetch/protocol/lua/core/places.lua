@@ -9,10 +9,15 @@ function places.queue(name, lane)
   return { kind = "queue", key = lane and $LANE .. lane .. ":" .. name or $QUEUE .. name, queue = name, lane = lane }
 end
 
+-- The name, in keys, of a limit's line for one queue.
+function places.line(limit, queue)
+  return limit .. "\n" .. queue
+end
+
 function places.waiters(limit, lane, queue)
   lane = lane ~= $PLAIN_LANE and lane or nil
-  return { kind = "waiting", key = $WAITING .. (lane and lane .. ":" or "") .. limit, queue = queue, lane = lane,
-    limit = limit }
+  local key = $WAITING .. (lane and lane .. ":" or "") .. places.line(limit, queue)
+  return { kind = "waiting", key = key, queue = queue, lane = lane, limit = limit }
 end
 
 function places.is_list(place)
@@ -54,11 +59,25 @@ function places.holds(place, text)
   return (call("ZSCORE", place.key, places.entry(place, text)))
 end
 
--- Returns whether the payload was there.
+-- Only a job whose header has limits, or one that has waited, can have any.
+function places.give_up_tickets(queue, text)
+  local limits = select(5, require("payloads").parts_in_place(text))
+  if limits and limits ~= "" or string.find(text, '"waiting_on":', 1, true) then
+    require("tickets").give_up(queue, text)
+  end
+end
+
+local just_put_in_front
+
+-- Returns whether the payload was there. A job that is given back is still on its way, and so keeps its tickets.
 function places.remove(place, text)
+  local is_given_back = text == just_put_in_front
+  just_put_in_front = nil
   if places.is_list(place) then
     if call("LREM", place.key, direction(place), text) == 0 then
       return false
+    elseif place.queue and not is_given_back then
+      places.give_up_tickets(place.queue, text)
     end
   elseif call("ZREM", place.key, places.entry(place, text)) == 0 then
     return false
@@ -144,6 +163,7 @@ function places.push(queue, text, at_front, keeps_turn)
     require("lanes").enter(queue, 1, keeps_turn)
   end
   if call_if_right_type(at_front and "RPUSH" or "LPUSH", queue.key, text) then
+    just_put_in_front = at_front and text
     return queue
   end
   base.report("The key " .. queue.key .. " is not a list, so its jobs wait in the schedule. Rename or delete that key.")

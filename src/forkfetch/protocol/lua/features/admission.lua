@@ -28,40 +28,26 @@ function admission.register_holders(session)
   new_holders = {}
 end
 
--- Among waiters that take turns, room is not for whoever asks first. Or a stream of newcomers would get each opening,
--- and so would the stream of waiters that another of their limits wakes while this one is full.
-local function is_out_of_turn(id, lane, needs)
-  local next_lane = call("ZRANGE", $WAITING_TURNS .. id, "0", "0")[1]
-  if not next_lane then
-    return false
-  end
-  local lanes = require("lanes")
-  local lead = lanes.priority(next_lane) - lanes.priority(lane)
-  if lead ~= 0 or not (needs and needs.woken_by) then
-    return lead >= 0
-  end
-  local oldest = call("ZRANGE", require("places").waiters(id, lane).key, "0", "0", "WITHSCORES")[2]
-  return oldest and needs.since and tonumber(oldest) < needs.since
-end
-
--- Returns "go", "again", or the position (from 0) of a limit to wait on and whether that is full.
--- `needs` is given for a job that asks.
-local function take_permits(wanted, lane, holder, needs)
-  local limits = require("limits")
-  for position = 1, #wanted do -- Were a limit's room freed and taken in one step, no waiter elsewhere could get it.
-    if limits.has_woken[wanted[position].id] then
-      return "again"
-    end
-  end
+-- Returns "go", or the position (from 0) of a limit that is in the way.
+-- A job has its `queue`, `lane` and `text`. A debounced one is placed by when it is `overdue_at`, if that is earlier.
+local function take_permits(wanted, job, holder)
+  local limits, has_line = require("limits"), {}
   for position = 1, #wanted do
     local limit = wanted[position]
-    if not holder.has[limit.id] then
-      local is_full = limits.room(limit) == 0
-      if is_full or limits.has_waiters(limit.id) and is_out_of_turn(limit.id, lane, needs) then
-        return position - 1, is_full
+    local free = not holder.has[limit.id] and limits.room(limit)
+    has_line[position] = free ~= 0 and limits.has_line(limit.id) or nil
+    if not free then -- Jobs that share a limit's name may give it different sizes.
+      if has_line[position] or limit.size < holder.has[limit.id] then
+        return position - 1
       end
-    elseif limit.size < holder.has[limit.id] then -- Jobs that share a limit's name may give it different sizes.
-      return "again"
+    elseif free == 0 then
+      return position - 1
+    elseif has_line[position] then
+      local since, woken_by = require("tickets").standing(job.text)
+      job.since, job.was_woken = math.min(since or base.now(), job.overdue_at or math.huge), woken_by
+      if require("lines").is_out_of_turn(limit.id, free, job) then
+        return position - 1
+      end
     end
   end
   for position = 1, #wanted do
@@ -72,7 +58,11 @@ local function take_permits(wanted, lane, holder, needs)
       end
       limits.take_permit(limit, holder.name)
     end
+    if has_line[position] then
+      require("lines").set_size(limit)
+    end
   end
+  job.was_in_line = next(has_line)
   return "go"
 end
 
@@ -88,10 +78,12 @@ local function judge(list, text, needs, holder)
   if locker and locker ~= job.jid then
     return "locked"
   end
-  local verdict, is_full = take_permits(needs.limits, job.lane, holder, needs)
+  job.queue, job.text, job.overdue_at = list.queue, text, tonumber(record and records.details(record).overdue_at or "")
+  local verdict = take_permits(needs.limits, job, holder)
   if verdict ~= "go" then
-    return verdict, is_full
+    return verdict
   end
+  require("places").give_up_tickets(list.queue, text)
 
   record = record or needs.record and records.adopt(job, text, list, needs.record)
   if record then
@@ -112,15 +104,6 @@ local function judge(list, text, needs, holder)
   return "go"
 end
 
--- Whether the room that a job was woken for has been taken, by that job or by another.
-local function is_room_taken(needs, verdict, is_full)
-  for position, limit in ipairs(needs.limits) do
-    if limit.id == needs.woken_by and (verdict == "go" or is_full and verdict == position - 1) then
-      return true
-    end
-  end
-end
-
 -- A job asks to start. `ask` is an Ask of exchange.py. Returns a Verdict, or the position of a limit to wait on.
 function admission.answer(session, ask, text)
   local list, needs = ask.list, ask.needs
@@ -128,11 +111,7 @@ function admission.answer(session, ask, text)
   if not require("places").holds(list, text) then
     return "gone"
   end
-  local verdict, is_full = judge(list, text, needs, new_holder(session, ask.holder, needs.jid))
-  if needs.woken_by and verdict ~= "again" and not is_room_taken(needs, verdict, is_full) then
-    require("limits").wake(needs.woken_by, 1)
-  end
-  return verdict
+  return judge(list, text, needs, new_holder(session, ask.holder, needs.jid))
 end
 
 local function has_rate(limits)
@@ -149,7 +128,7 @@ local function take_permits_at_fetch(session, number, position, job, run_in_turn
   local holder = shared_holder or new_holder(session, number .. "." .. (run_in_turn and 0 or position - 1), job.jid)
   shared_holder = run_in_turn and holder
   local is_too_early = run_in_turn and position > 1 and has_rate(job.limits)
-  return not is_too_early and select(2, base.try(take_permits, job.limits, job.lane, holder)) == "go"
+  return not is_too_early and select(2, base.try(take_permits, job.limits, job, holder)) == "go"
 end
 
 -- Admit the jobs of a fetch by their headers, which spares each a round trip. Returns a letter for each job.
@@ -162,7 +141,8 @@ function admission.admit_fetched(session, number, list, texts, run_in_turn)
         local at = #jids + 1
         jids[at], tokens[at], record_at[position] = jid, token, at
       end
-      limited[position] = limits ~= "" and { jid = jid, lane = lane, limits = payloads.limits(limits) } or nil
+      limited[position] = limits ~= ""
+        and { jid = jid, queue = list.queue, lane = lane, text = texts[position], limits = payloads.limits(limits) }
     end
   end
 
@@ -173,6 +153,11 @@ function admission.admit_fetched(session, number, list, texts, run_in_turn)
     if is_admitted and job then -- A worker frees a shared holder's permits before any job that has none of them.
       is_admitted = (not run_in_turn or position == 1 or letters[position - 1] == ADMITTED_WITH_PERMITS)
         and take_permits_at_fetch(session, number, position, job, run_in_turn)
+    end
+    if job and not is_admitted then
+      base.try(require("limits").keep_place, job.limits, job.queue, job.lane, job.text)
+    elseif job and job.was_in_line then
+      require("tickets").give_up(job.queue, job.text)
     end
     letters[position] = not is_admitted and NOT_ADMITTED or job and ADMITTED_WITH_PERMITS or ADMITTED
     if at and not is_admitted then

@@ -1,4 +1,4 @@
--- A queue has a list for each lane that holds jobs, and a limit has a sorted set for each lane of its waiters.
+-- A queue has a list for each lane that holds jobs, and a limit's line has a sorted set for each lane of waiters.
 -- The lanes of either are in a sorted set, in the order of their turns. Each priority has a band of scores there,
 -- whose first half is for the lanes that have been given a turn back.
 -- While a queue has lanes, it also has an entry in the lanes' counts, and a stream on which idle masters wait.
@@ -125,7 +125,7 @@ function lanes.count_waiters(place, change)
   end
   rank(place.queue, $WAITING_FIELD .. place.lane, size, change)
   if change < 0 and call("EXISTS", place.key) == 0 then
-    lanes.leave_turns($WAITING_TURNS .. place.limit, { place.lane })
+    lanes.leave_turns($WAITING_TURNS .. require("places").line(place.limit, place.queue), { place.lane })
   end
 end
 

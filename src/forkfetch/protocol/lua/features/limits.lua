@@ -4,13 +4,10 @@ local base = require("base")
 local call, call_if_right_type, exact, whole = base.call, base.call_if_right_type, base.exact, base.whole
 local limits = {}
 
--- In seconds, when to look at a limit again. A woken job may never come for its room, as when no worker is free.
-local AFTER_WAKING, AFTER_WAKING_A_LANE = 5, 0.25
+-- In seconds, when to look at a limit again.
 local WHILE_FULL = 3600 -- Only in case someone deletes the permits, since freeing one wakes a waiter.
 local SHORTEST_PAUSE = 0.01 -- Lets the jobs just woken take their room before it is counted again.
-local MOST_PASSING = 100
-
-limits.has_woken = {} -- By id, the limits whose waiters this script has woken by freeing a permit.
+local FIRST_CHECK, LONGEST_CHECK = 5, 60 -- For tickets whose jobs are lost.
 
 -- How many more jobs may start now and, under a rate, when there will be room for another.
 function limits.room(limit)
@@ -38,13 +35,9 @@ function limits.take_permit(limit, holder)
   end
 end
 
--- A limit whose waiters were all cancelled still counts, until a wake finds none and forgets it.
-local any_waiters -- Most of the time no limit has any, and one look says so.
-function limits.has_waiters(id)
-  if any_waiters == nil then
-    any_waiters = call("EXISTS", $LIMITS) == 1
-  end
-  return any_waiters and call("EXISTS", $LIMIT .. id) == 1
+-- A line whose waiters were all cancelled still counts, until a wake finds none and forgets it.
+function limits.has_line(id)
+  return require("tickets").any_lines() and call("EXISTS", $LIMIT .. id) == 1
 end
 
 -- Note that a master whose app declares this version of the limits is running.
@@ -52,179 +45,138 @@ function limits.renew_version(version)
   call("ZADD", $LIMIT_VERSIONS, "GT", exact(base.now() + version.ttl), version.hash)
 end
 
--- Waiters are ordered by when they first waited, so a job that is woken and loses the race keeps its place.
-local had_lanes -- Whether the limit of the last job to be parked had waiters in lanes before it.
+-- Waiters are ordered by a time that stays with them, so a job that is woken in vain keeps its place.
 function limits.park(wait, queue, lane, text)
-  local places, limit = require("places"), wait.limit
-  local place = places.waiters(limit.id, lane, queue)
-  any_waiters, had_lanes = true, call("EXISTS", $WAITING_TURNS .. limit.id) == 1
-  call("HSET", $LIMIT .. limit.id, "size", whole(limit.size), "per", limit.per and exact(limit.per) or "")
+  local places = require("places")
+  local place = places.waiters(wait.limit.id, lane, queue)
+  local line = require("lines").open(wait.limit, queue, true, base.now())
   limits.renew_version(wait.version)
-  call("ZADD", $LIMITS, "NX", exact(base.now()), limit.id)
   local oldest = lane and call("ZRANGE", place.key, "0", "0", "WITHSCORES")[2]
   if lane and (not oldest or wait.lost_race and wait.since < tonumber(oldest)) then
-    require("lanes").join_turns($WAITING_TURNS .. limit.id, lane, wait.lost_race)
+    require("lanes").join_turns($WAITING_TURNS .. line, lane, wait.lost_race)
   end
   -- Last, so that a step that fails leaves no copy here.
   places.count_waiters(place, call("ZADD", place.key, exact(wait.since), places.entry(place, text)))
   return place
 end
 
--- A waiter has its `place` among the waiters, its `text`, and the `queue` that it goes back to.
-local function read_waiter(id, lane, entry)
-  local places = require("places")
-  local place = places.waiters(id, lane)
-  local text, queue = places.read_entry(place, entry)
-  place.queue = queue or "default"
-  base.spend(text)
-  return { place = place, text = text, queue = places.queue(place.queue, place.lane) }
-end
-
-local function return_to_queue(waiter, at_front)
-  local places, records = require("places"), require("records")
-  local place = places.push(waiter.queue, waiter.text, at_front)
-  places.remove(waiter.place, waiter.text)
-  local record = records.of(require("payloads").job(waiter.text))
-  if record then
-    records.move(record, place)
+-- For a job that a fetch has not admitted. Under a limit of one, the jobs that are fetched after it must not go first.
+-- The limit of a unique lock is left out, since a job that it turns away is dropped as a duplicate.
+function limits.keep_place(wanted, queue, lane, text)
+  for _, limit in ipairs(wanted) do
+    local since = limit.size == 1 and not string.find(limit.id, "^unique ") and require("tickets").standing(text)
+    if since then
+      local line = require("lines").open(limit, queue, false, base.now() + FIRST_CHECK)
+      require("tickets").issue(line, lane, text, since)
+    end
   end
 end
 
--- The next `wanted` waiters, with the lanes in turn. Waiters of a paused queue would leave their room unused, so they
--- are taken without counting. Also says whether the script's budget stopped it short.
-local function next_waiters(id, wanted)
-  local turns, chosen, taken, emptied, has_more = $WAITING_TURNS .. id, {}, {}, {}, true
-  local function take(lane)
-    if base.budget <= 0 then
-      return nil
-    end
-    local key, rank = require("places").waiters(id, lane).key, taken[lane] or 0
-    local entries = call("ZRANGE", key, whole(rank), whole(rank))
-    if entries[1] then
-      local waiter = read_waiter(id, lane, entries[1])
-      chosen[#chosen + 1], taken[lane] = waiter, rank + 1
-      wanted = wanted - 1 + (call_if_right_type("SISMEMBER", $PAUSED, waiter.place.queue) or 0)
-    end
-    local is_empty = call("ZCARD", key) <= rank + 1
-    emptied[#emptied + 1] = is_empty and lane or nil
-    return not is_empty
-  end
-
-  local lanes = require("lanes")
-  if wanted > 0 and call("EXISTS", $WAITING .. id) == 1 then
-    lanes.join_plain_lane(turns)
-  end
-  while wanted > 0 and has_more and base.budget > 0 do
-    lanes.take_turns(turns, math.min(wanted, base.budget), take)
-    if emptied[1] then
-      call("ZREM", turns, unpack(emptied))
-    end
-    has_more, emptied = call("EXISTS", turns) == 1, {}
-  end
-  lanes.leave_turns(turns, {})
-  return chosen, wanted > 0 and has_more
+-- The longer a line has been awaited, the less often its tickets are checked.
+local function next_check(line, checked_at)
+  local last = math.max(line.awaited_since, tonumber(checked_at or 0))
+  return last + math.min(math.max(last - line.awaited_since, FIRST_CHECK), LONGEST_CHECK)
 end
 
-local function waiting_since(text)
-  local job = require("payloads").describe(text)
-  return job.waiting_since or job.enqueued_at or math.huge
-end
-
--- The `count` jobs that were just put at this lane's front change places with the older jobs right behind them.
--- Those were woken earlier, and a stream of later ones would otherwise keep them from the workers.
-local function let_older_pass(key, count, oldest)
-  local passing = 0
-  while passing < MOST_PASSING and base.budget > -MOST_PASSING do
-    local text = call_if_right_type("LINDEX", key, whole(-1 - count - passing))
-    if not text or waiting_since(text) >= oldest then
-      break
-    end
-    passing = passing + 1
-    base.spend(text)
+-- Note whether room is kept for a line, or forget one that is empty. Returns whether the line is left.
+local function update_line(line, free)
+  local has_tickets = line.woken > 0 or line.woken_now or require("tickets").count(line.name) > 0
+  if not (has_tickets or require("lines").has_waiters(line)) then
+    call("ZREM", $WAITING_QUEUES .. line.limit, line.queue)
+    return false
   end
-  if passing > 0 then
-    local front = call("LRANGE", key, whole(-count - passing), "-1")
-    call("LTRIM", key, "0", whole(-1 - count - passing))
-    call("RPUSH", key, unpack(front, passing + 1))
-    call("RPUSH", key, unpack(front, 1, passing))
+  local since = (line.woken > 0 or has_tickets and free > 0) and (line.awaited_since or base.now())
+  since = line.woken == 0 and line.woken_now and base.now() or since
+  if since ~= line.awaited_since then
+    call("ZADD", $WAITING_QUEUES .. line.limit, exact(since or 0), line.queue)
   end
-end
-
--- To the front of their queues. In a lane they stay behind any older jobs, as when no worker has come for those.
-local function return_in_order(chosen)
-  local behind, in_front, by_lane = {}, {}, {}
-  for _, waiter in ipairs(chosen) do
-    local key = waiter.queue.key
-    local last = waiter.queue.lane and call_if_right_type("LINDEX", key, "0")
-    local is_newest = last and waiting_since(last) < waiting_since(waiter.text)
-    table.insert(is_newest and behind or in_front, waiter)
-    if last and not is_newest then
-      by_lane[key] = by_lane[key] or { count = 0, oldest = waiting_since(waiter.text) }
-      by_lane[key].count = by_lane[key].count + 1
-    end
-  end
-  for _, waiter in ipairs(behind) do
-    return_to_queue(waiter, false)
-  end
-  for at = #in_front, 1, -1 do
-    return_to_queue(in_front[at], true)
-  end
-  for key, woken in pairs(by_lane) do
-    let_older_pass(key, woken.count, woken.oldest)
-  end
+  line.awaited_since = since
+  return true
 end
 
 -- Move up to `most` waiters that now fit back to their queues, and note when to look again.
 function limits.wake(id, most)
-  local size, per, is_rechecking = unpack(call("HMGET", $LIMIT .. id, "size", "per", "recheck_after"))
-  local free, opens_at, now = 0, nil, base.now()
-  if size then
+  local lines, tickets, now = require("lines"), require("tickets"), base.now()
+  tickets.given_up[id] = nil
+  if base.budget <= 0 then
+    return call("ZADD", $LIMITS, "XX", exact(now), id)
+  end
+  local size, per, checked_at, rechecks = unpack(call("HMGET", $LIMIT .. id, "size", "per", "checked_at", "rechecks"))
+  local all, free, opens_at, might_fit_more = lines.of(id), 0, nil, false
+  if size and all[1] then
     free, opens_at = limits.room({ id = id, size = tonumber(size), per = tonumber(per) })
   end
-  local has_lanes = call("EXISTS", $WAITING_TURNS .. id) == 1
-  local chosen, stopped_short = {}, false
-  if free > 0 then
-    chosen, stopped_short = next_waiters(id, math.min(free, most))
-    return_in_order(chosen)
+  for _, line in ipairs(all) do
+    line.woken = tickets.count_woken(line.name)
   end
-  if call("EXISTS", $WAITING .. id, $WAITING_TURNS .. id) == 0 then
+  base.budget = base.budget - #all / 4
+  if free > 0 then
+    local chosen
+    chosen, might_fit_more = lines.choose(all, free, most, most == math.huge)
+    lines.return_in_order(chosen)
+  end
+
+  local look_at, is_any_left = might_fit_more and now or opens_at or now + WHILE_FULL, false
+  rechecks = rechecks and cjson.decode(rechecks) or {}
+  for _, line in ipairs(all) do
+    if update_line(line, free) then
+      local since = line.awaited_since
+      local late_at = since and since + lines.PATIENCE
+      is_any_left = true
+      look_at = math.min(look_at, since and next_check(line, checked_at) or look_at)
+      if rechecks[line.queue] and line.woken < lines.MOST_PASSING then
+        look_at = now
+      elseif since and free > 0 and late_at > now and (#all > 1 or line.has_lanes) then
+        look_at = math.min(look_at, late_at)
+      elseif since and line.wants_more then
+        look_at = math.min(look_at, now + lines.PATIENCE - (now - since) % lines.PATIENCE)
+      end
+    end
+  end
+  if is_any_left then
+    call("ZADD", $LIMITS, exact(look_at), id)
+  else
     call("DEL", $LIMIT .. id)
     call("ZREM", $LIMITS, id)
-  elseif is_rechecking or stopped_short or free > most and per ~= "" then
-    call("ZADD", $LIMITS, exact(now), id)
-  elseif free == 0 then
-    call("ZADD", $LIMITS, exact(opens_at or now + WHILE_FULL), id)
-  else
-    local soon = now + (has_lanes and chosen[1] and AFTER_WAKING_A_LANE or AFTER_WAKING)
-    call("ZADD", $LIMITS, exact(math.min(opens_at or soon, soon)), id)
   end
 end
 
--- Room may have opened since the job was turned away. Among lanes, that room is for a waiter that is on its way.
-function limits.wake_after_parking(id)
-  if not had_lanes then
-    limits.wake(id, 1)
-  end
-end
-
--- Send a lane's waiters from after the score `after` back to be judged anew. Those that still do not fit come back with
--- their old score, which is behind the cursor. Returns the score to go on from, or nil at the lane's end.
-function limits.return_all(id, lane, after)
-  local key = require("places").waiters(id, lane).key
-  while base.budget > 0 do
-    local first = call("ZRANGEBYSCORE", key, "(" .. after, "+inf", "WITHSCORES", "LIMIT", "0", "1")
-    if not first[1] then
-      return nil
+-- A housekeeper's look: drop the tickets of lost jobs, go on with judging waiters anew, and wake all that fit.
+function limits.look_at(id)
+  local lines = require("lines")
+  local checked_at, rechecks = unpack(call("HMGET", $LIMIT .. id, "checked_at", "rechecks"))
+  local scans, scans_left, has_checked, has_dropped = rechecks and cjson.decode(rechecks) or {}, {}, false, false
+  for _, line in ipairs(lines.of(id)) do
+    if line.awaited_since and next_check(line, checked_at) <= base.now() then
+      has_checked, has_dropped = true, require("tickets").drop_lost(line.name, line.queue) or has_dropped
     end
-    return_to_queue(read_waiter(id, lane, first[1]), false)
-    after = call("ZCOUNT", key, exact(first[2]), exact(first[2])) > 0 and after or first[2]
+    scans_left[line.queue] = scans[line.queue] and lines.recheck(line, scans[line.queue]) and scans[line.queue] or nil
   end
-  return after
+  if has_checked and not has_dropped then
+    call("HSET", $LIMIT .. id, "checked_at", exact(base.now()))
+  end
+  if next(scans_left) then
+    call("HSET", $LIMIT .. id, "rechecks", cjson.encode(scans_left))
+  elseif rechecks then
+    call("HDEL", $LIMIT .. id, "rechecks")
+  end
+  limits.wake(id, math.huge)
+end
+
+-- Pass on the room of the tickets that have been given up.
+function limits.wake_after_tickets()
+  for id in pairs(require("tickets").given_up) do
+    base.try_or_report("wake a waiter", limits.wake, id, 1)
+  end
+end
+
+-- Room may have opened since the job was turned away.
+function limits.wake_after_parking(id)
+  limits.wake(id, 1)
 end
 
 function limits.free_permit(id, holder)
-  if call_if_right_type("ZREM", $PERMITS .. id, holder) == 1 and limits.has_waiters(id) then
-    limits.has_woken[id] = true
+  if call_if_right_type("ZREM", $PERMITS .. id, holder) == 1 and limits.has_line(id) then
     base.try_or_report("wake a waiter", limits.wake, id, 1)
   end
 end

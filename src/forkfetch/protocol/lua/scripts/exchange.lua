@@ -113,6 +113,12 @@ local function fetch(room)
   return {}, 0
 end
 
+local function wake_after_tickets()
+  if opened.tickets then
+    require("limits").wake_after_tickets()
+  end
+end
+
 local function repeated(source, count, reply)
   local jobs = {}
   if count ~= "0" then
@@ -152,8 +158,8 @@ function scripts.exchange(request)
 
   local last_list, is_all_done = prefix .. last_queue, ARGV[9] == "all done"
   local reply, jobs, source, kinds = {}, {}, 0, nil
-  local failed = last .. " " .. last_fetch .. " failed" -- Which stands if this script stops part way.
-  if try_call("HSET", sessions, session, failed) ~= 0 then -- A full Redis has refused it.
+  local entry = last .. " " .. last_fetch .. " failed" -- Which stands if this script stops part way.
+  if try_call("HSET", sessions, session, entry) ~= 0 then -- A full Redis has refused it.
     local room = require("room")
     local share = room.share_used() or room.PACES_FETCHES
     if share >= room.FOR_RUNNING_JOBS and request.needs_room then
@@ -162,7 +168,7 @@ function scripts.exchange(request)
       reply.is_short_of_room, most_fetched = true, math.min(most_fetched, request.most_if_short or 1)
     end
     require("base").allow_writes_when_full()
-    call("HSET", sessions, session, failed)
+    call("HSET", sessions, session, entry)
   end
   if next(request) then
     require("settling").carry_out(request, reply, { name = identity .. ":" .. session, runs_in_turn = last_queue ~= "",
@@ -174,6 +180,7 @@ function scripts.exchange(request)
     call("DEL", last_list)
   end
 
+  wake_after_tickets()
   if first_text > FIRST_QUEUE then
     for _ = 1, last_queue ~= "" and not is_all_done and call("LLEN", last_list) or 0 do -- They have not started.
       require("moves").give_back_newest({ kind = "working", key = last_list, queue = last_queue })
@@ -189,12 +196,12 @@ function scripts.exchange(request)
       local list = { kind = "working", key = prefix .. queue, queue = queue }
       local name = identity .. ":" .. session
       reply.admitted = require("admission").admit_fetched(name, number, list, jobs, last_queue ~= "")
+      wake_after_tickets()
       break
     end
   end
 
   reply.problems = opened.base and opened.base.problems[1] and opened.base.problems
-  reply.woke_waiter = opened.limits and next(opened.limits.has_woken) and true
   local reply_text = ""
   if next(reply) then
     reply.source = source

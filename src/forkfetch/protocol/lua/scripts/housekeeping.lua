@@ -70,38 +70,10 @@ function scripts.trim_dead(request)
   return dropped
 end
 
--- `scan` has the lanes that are left of a page of them, and the cursor of the next page.
-local function recheck_waiters(id, after, scan)
-  after = require("limits").return_all(id, scan.lanes[#scan.lanes], after)
-  if after then
-    return call("HSET", $LIMIT .. id, "recheck_after", after .. "")
-  end
-  table.remove(scan.lanes)
-  while not scan.lanes[1] and scan.cursor ~= "0" do
-    local page = call("ZSCAN", $WAITING_TURNS .. id, scan.cursor or "0", "COUNT", "20")
-    scan.cursor = page[1]
-    for at = 1, #page[2], 2 do
-      scan.lanes[#scan.lanes + 1] = page[2][at] ~= $PLAIN_LANE and page[2][at] or nil
-    end
-  end
-  if scan.lanes[1] then
-    call("HSET", $LIMIT .. id, "recheck_after", "-inf", "recheck_lanes", cjson.encode(scan))
-  else
-    call("HDEL", $LIMIT .. id, "recheck_after", "recheck_lanes")
-  end
-end
-
 -- Look at the limits that are due: wake the waiters that fit, or send all of them back to be judged anew.
 -- Returns  nothing; then the problems
 function scripts.wake_limits()
-  local function look_at(id)
-    local after, scan = unpack(call("HMGET", $LIMIT .. id, "recheck_after", "recheck_lanes"))
-    if after then
-      recheck_waiters(id, after, scan and cjson.decode(scan) or { lanes = { $PLAIN_LANE } })
-    end
-    require("limits").wake(id, math.huge)
-  end
-
+  local look_at = require("limits").look_at
   base.allow_writes_when_full()
   for _, id in ipairs(call("ZRANGEBYSCORE", $LIMITS, "-inf", exact(now()), "LIMIT", "0", whole(MOST_LIMITS))) do
     if base.budget > 0 and not base.try_or_report("wake the jobs that wait on " .. id, look_at, id) then
@@ -116,10 +88,12 @@ end
 function scripts.recheck_limits()
   base.allow_writes_when_full()
   for at = 2, #ARGV do
-    local id = ARGV[at]
-    if call("EXISTS", $WAITING .. id, $WAITING_TURNS .. id) > 0 then
-      call("HSET", $LIMIT .. id, "recheck_after", "-inf")
-      call("HDEL", $LIMIT .. id, "recheck_lanes")
+    local id, scans = ARGV[at], {}
+    for _, queue in ipairs(call("ZRANGE", $WAITING_QUEUES .. id, "0", "-1")) do
+      scans[queue] = { score_text = "-inf" }
+    end
+    if next(scans) then
+      call("HSET", $LIMIT .. id, "rechecks", cjson.encode(scans))
       call("ZADD", $LIMITS, exact(now()), id)
     end
   end

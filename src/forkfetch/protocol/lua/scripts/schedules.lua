@@ -47,11 +47,11 @@ function scripts.set(request)
 end
 
 -- Note that a schedule has left the code, even on a full Redis.
--- request  id; by, the master that lacks it
+-- request  id; identity, of the master that lacks it
 -- ARGV[2]  the masters that still declare it
 function scripts.retire(request)
   base.allow_writes_when_full()
-  call("HSET", $SCHEDULE_RECORD .. request.id, "retired", request.by, "kept_by", ARGV[2])
+  call("HSET", $SCHEDULE_RECORD .. request.id, "retired", request.identity, "kept_by", ARGV[2])
 end
 
 -- Remove a schedule.
