@@ -26,6 +26,7 @@ from forkfetch.system._table import HeldJob, Mark, hash_of
 from tests.guarantees.model_store import LIMIT, QUEUES, job_of
 
 SCRIPT = script_for(PayloadLimits(), ["limited"])
+SCRIPT = SCRIPT.with_constants(**SCRIPT._constants, LEAST_ALLOWANCE=2**40)  # So that a full Redis paces no fetch.
 RESULT = b'"its result"'
 
 _clock = count(1)

@@ -237,10 +237,8 @@ class Moves:
     @rule(2, full=(False, False, True))
     def fill_memory_and_flush_scripts(self, full):
         self.is_full = full
+        self.connection.call("CONFIG", "SET", "maxmemory", int(full))
         self.connection.call("SCRIPT", "FLUSH")
-        # Full, but not so far past that fetches are paced.
-        used = int(self.connection.call("INFO", "memory").split(b"used_memory:")[1].split()[0])
-        self.connection.call("CONFIG", "SET", "maxmemory", max(used - 2**21, 1) if full else 0)
 
     def new_job(self, queue, form, lane, start_by=None):
         number, lock, ttl = self.fresh(), LOCKS.get(form), 3600 if form == "with a result" else None
