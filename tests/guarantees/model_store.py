@@ -274,8 +274,6 @@ class Store:
         self.put(new, to, source, since)
         if is_ending:
             self.end(job, to)
-        if to == "expired":
-            self.wake()
         return Answer.MOVED
 
     def put(self, text, to, source, since):

@@ -40,7 +40,6 @@ def planned_move(store, source, text, to):
     wait = Wait(LIMIT, since, Version("a", 1)) if to == "waiting" else None
     status = to if to in ("cancelled", "expired") else None
     move = moves.move(source, job, "nowhere" if status else to, text=new, wait=wait, status=status)
-    move.how.woken_by = LIMIT.id if to == "expired" else None
     return move, partial(store.move, source, text, to, new, since=since)
 
 

@@ -110,7 +110,6 @@ class Reply(msgspec.Struct, gc=False):
     admitted: str = ""  # A letter for each job, if any has a header.
     verdicts: tuple[Verdict | int | Failed, ...] = ()  # For each ask. A number is the position of a limit that is full.
     answers: tuple[Answer, ...] = ()  # For each move.
-    woke_waiter: bool = False  # By freeing a permit.
     is_short_of_room: bool = False
     problems: tuple[str, ...] = ()
 

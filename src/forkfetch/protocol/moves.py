@@ -99,7 +99,6 @@ class Instructions(msgspec.Struct, omit_defaults=True, gc=False):
     finish_hooks: FinishHooks | None = None
     calls_on_dead: bool = False
     adds: Additions | None = None
-    woken_by: str | None = None  # The limit whose room it passes on.
 
 
 class Move(NamedTuple):

@@ -144,9 +144,7 @@ def _decide(run: Run, place: Place, error: BaseException, delay_of: DelayOf) -> 
         return _burial_unread(run, place, job, error)
     time_left = job.start_by - run.executor.clock()
     if isinstance(error, Expired):
-        decision = _expiry(job, place, f"its time to start ran out {-time_left:,.3f} s before a worker took it")
-        decision.move.how.woken_by = job.get("waiting_on", str)
-        return decision
+        return _expiry(job, place, f"its time to start ran out {-time_left:,.3f} s before a worker took it")
     if isinstance(error, Requeue):
         try:
             delay = seconds(error.delay or 0, "Requeue's delay")  # A subclass may have set it to anything.

@@ -25,10 +25,6 @@ class Driver(Protocol):
     def has_permits(self) -> bool:
         """Whether it holds any, which this job must either use or free."""
 
-    @property
-    def woke_waiter(self) -> bool:
-        """Whether its last exchange did, by freeing a permit."""
-
     def use_fetched_permits(self) -> bool:
         """The job is to be called with what its fetch gave it. False if that has been freed since."""
 

@@ -93,7 +93,6 @@ class Runner(ABC):
     )  # fmt: skip
 
     kind: ClassVar[Kind]
-    woke_waiter = False  # By its own last job, that is.
 
     def __init__(self, common: Common, row: Row) -> None:
         self._common, self.row = common, row

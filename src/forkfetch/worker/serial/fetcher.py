@@ -46,7 +46,7 @@ class Fetcher:
         self.done: list[bytes] = []
         self.succeeded: list[Success] = []
         self.endings: list[Move] = []
-        self.has_permits = self.woke_waiter = False
+        self.has_permits = False
         self.cursor = Cursor(slot.table)
         self.span_ns = policy.fetch_span_ns(0)
 
@@ -161,7 +161,7 @@ class Fetcher:
     def _take_in(self, reply: Reply) -> int:
         """Returns how many of its jobs are distinct."""
         position, number = self._order[reply.source], self._client.number
-        self._unanswered_fetch, self.woke_waiter, self._expects_headers = None, reply.woke_waiter, bool(reply.admitted)
+        self._unanswered_fetch, self._expects_headers = None, bool(reply.admitted)
         if reply.jobs:
             self._last_queue, self.place = self._queues[position], self._places[position]
         if reply.admitted.startswith(ADMITTED_WITH_PERMITS):
@@ -219,7 +219,6 @@ class Fetcher:
                     sent = None
                 sent = sent or make(is_in_doubt)
                 if (reply := self._client.send(self._connection, sent)) is not None:
-                    self.woke_waiter = reply.woke_waiter
                     return reply
             except StoreError as error:
                 is_in_doubt |= sent is not None

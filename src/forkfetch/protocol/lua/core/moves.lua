@@ -134,8 +134,6 @@ local function make(source, move, old, new, value)
   end
   if move.wait then
     require("limits").wake_after_parking(move.wait.limit.id)
-  elseif move.woken_by then
-    require("limits").wake(move.woken_by, 1) -- It leaves unused the room that it was woken for.
   end
   return MOVED
 end

@@ -62,7 +62,7 @@ function settling.carry_out(request, reply, given)
       limits.free_permit(id, worker.name .. "/" .. refund.holder)
     end
   end
-  -- Jobs that run side by side ask before any permit is freed, or they would always have to ask again.
+  -- Jobs that run side by side ask first. One that runs in turn needs the permits of the job before it.
   if request.asks and not worker.runs_in_turn then
     answer_asks(request.asks, reply)
   end
