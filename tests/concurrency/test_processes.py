@@ -100,6 +100,28 @@ def test_so_are_those_that_uvloop_starts(project, define, kind):
     interrupt_one_of_three(project, define(WAYS + with_uvloop), kind, "on_loop")
 
 
+@on_the_loop
+def test_a_command_that_starts_while_uvloop_is_forking_does_not_block_the_loop(project, define):
+    jobs = define("""
+        forking = threading.Event()
+
+        @app.job
+        def neighbour():
+            note("start")
+            forking.wait()
+            os.system("sleep 100")
+
+        @app.job(result_ttl=60)
+        async def starts():
+            os.register_at_fork(before=lambda: (forking.set(), time.sleep(0.3)))
+            return await (await asyncio.create_subprocess_exec("true")).wait()
+    """)
+    jobs.neighbour.enqueue()
+    project.start("--coroutines", 5, "--loop", "uvloop", "--shutdown-timeout", 0)
+    project.wait_for("start")
+    assert jobs.starts.enqueue().result(5) == 0
+
+
 @on_threads
 def test_a_job_whose_process_was_killed_has_timed_out_unless_it_was_told_and_coped(project, define):
     jobs = define("""

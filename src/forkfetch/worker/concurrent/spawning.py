@@ -141,8 +141,22 @@ def _track_multiprocessing() -> None:
             setattr(kind, name, _using_pool(getattr(kind, name), makes_it=name == "__init__"))
 
 
+class _UnderLock:
+    """Awaits a coroutine, and holds the lock only while that runs."""
+
+    def __init__(self, coroutine: Any) -> None:
+        self._coroutine, self.throw, self.close = coroutine, coroutine.throw, coroutine.close
+
+    def __await__(self) -> Any:
+        return self
+
+    def __next__(self) -> Any:
+        with lock:
+            return self._coroutine.send(None)
+
+
 def _track_loop(loop: asyncio.AbstractEventLoop) -> None:
-    """uvloop forks in C."""
+    """uvloop forks in C. A process that started meanwhile would inherit its pipes, and it blocks until one closes."""
 
     async def spawn(plain: Callable[..., Any], /, *args: Any, preexec_fn: Any = None, **kwargs: Any) -> Any:
         spawned = _callers()
@@ -152,7 +166,7 @@ def _track_loop(loop: asyncio.AbstractEventLoop) -> None:
             if preexec_fn is not None:
                 preexec_fn()
 
-        transport, protocol = await plain(*args, preexec_fn=prepare, **kwargs)
+        transport, protocol = await _UnderLock(plain(*args, preexec_fn=prepare, **kwargs))
         if spawned:
             spawned.pids.add(transport.get_pid())
         return transport, protocol
