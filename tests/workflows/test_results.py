@@ -127,3 +127,22 @@ def test_the_callback_of_a_deleted_batch_leaves_a_new_batch_of_that_id_alone(pro
     jobs.app.batch([], id="mine", then=jobs.noop.bind())
     assert jobs.app.handle("old").cancel()
     assert project.redis.ttl("forkfetch:batch:mine") == -1
+
+
+def test_the_results_of_a_running_batch_are_given_only_to_a_caller_that_asks_for_those_so_far(project):
+    jobs = project.define("""
+        @app.job(result_ttl=60)
+        def count(n, gate):
+            wait_for_gate(gate)
+            return n
+    """)
+    project.open_gate("first")
+    batch = jobs.app.batch([jobs.count.bind(1, "first"), jobs.count.bind(2, "second")])
+    project.start()
+    wait_for(lambda: batch.status().succeeded == 1)
+    with pytest.raises(RuntimeError, match=r"not whole, as it still waits for 1 of its members. Call wait\(\)"):
+        sum(batch.results())
+    assert list(batch.results(so_far=True)) == [1]
+    project.open_gate("second")
+    batch.wait(30)
+    assert list(batch.results()) == [1, 2]

@@ -70,12 +70,17 @@ class Batch:
             )
         return self._unknown()
 
-    def results(self) -> Iterator[Any]:
-        """Those of the members that have succeeded so far, in the order that the members were given.
+    def results(self, *, so_far: bool = False) -> Iterator[Any]:
+        """Those of the members that have succeeded, in the order that the members were given.
 
-        It leaves none out. It raises ConfigError if one was not kept, and JobFailed if one is gone.
+        It leaves none out. It raises ConfigError if one was not kept, and JobFailed if one is gone. While the batch
+        is running it raises RuntimeError, unless the caller is a member or asks for the results `so_far`.
         """
-        running.acknowledge_finished()
+        if (status := self.status()).state == "running" and not so_far and self._members_run() is None:
+            raise RuntimeError(
+                f"The results of the batch {self.id!r} are not whole, as it still waits for {status.pending:,} of its "
+                "members. Call wait() first, read them in then=, or ask for results(so_far=True)."
+            )
         page: Results | None = None
         while page is None or page.next is not None:
             if isinstance(answer := self._client.pool.read(batches.results, self.id, page), NoResults):

@@ -25,5 +25,5 @@ class RoomWait:
         if run := running.find_run():
             run.stop_clock(waited, pause)
         if waited > _QUIET_FOR:
-            room.warn(f"{run.job if run else 'This worker'} is waiting to write")
+            room.warn("A job is waiting to write")
         return pause
