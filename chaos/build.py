@@ -35,7 +35,7 @@ MUTANTS = {
     ],
     "expiry-ignored": [(_ENQUEUEING, "return start_by and", "return false and")],
     "tick-not-claimed": [("protocol/lua/features/ticks.lua", '"last", exact(job.tick)', '"unread", exact(job.tick)')],
-    "no-allowance": [("worker/process.py", "room.allowances = lambda", "room.unread = lambda")],
+    "no-allowance": [("worker/process.py", "room.worker = ", "room.unread = ")],
     # The next three are in workers that run many jobs at once.
     "restart-on-reconnecting": [
         ("protocol/session_client.py", "except Refused as error:", "except Exception:"),

@@ -8,6 +8,7 @@ import pytest
 
 from forkfetch import EnqueueError
 from forkfetch.admin import Admin
+from harness.fleet import COMMAND
 from harness.waiting import wait_for
 
 pytestmark = pytest.mark.single_server
@@ -175,7 +176,7 @@ def test_within_the_allowance_no_write_waits(project, define, kind):
 @pytest.mark.parametrize("what", ["result", pytest.param("enqueue", marks=pytest.mark.long)])
 def test_a_stop_lets_a_waiting_write_through_so_that_the_job_does_not_run_again(project, define, kind, what):
     handle = define().write.enqueue(what)
-    fill(project, ALLOWANCE + 2 * MB)
+    fill(project, 3 * ALLOWANCE)
     master = project.start(*FLAGS[kind])
     master.wait_for_log("since Redis is full")
     assert master.stop() == 0
@@ -215,6 +216,49 @@ def test_a_job_that_enqueues_more_than_fits_is_held_to_the_speed_of_the_other_wo
     assert most + ALLOWANCE / 2 < peak < most + ALLOWANCE + 4 * MB
 
 
+def test_jobs_that_fill_another_queue_give_way_to_it_and_both_drain(project, define, kind):
+    jobs = define("""
+        @either(queue="mail")
+        async def mail(n, padding):
+            note("done", n)
+        @either()
+        async def order(n):
+            for _ in range(4):
+                await enqueue(mail, n, "x" * 20_000)
+    """)
+    jobs.order.enqueue_many((n,) for n in range(300))  # Their mails take 24 MB.
+    project.redis.config_set("maxmemory", used(project) + MB)
+    project.burst(*FLAGS[kind], "--queues", "default,mail")
+    assert sorted(project.values("done")) == sorted([*range(300)] * 4)
+
+
+@pytest.mark.long
+def test_at_a_stop_a_job_that_enqueues_without_end_is_still_held_back(project):
+    jobs = project.define("""
+        @app.job
+        def flood():
+            while True:
+                noop.using(queue="unserved").enqueue("x" * 100_000)
+    """)
+    jobs.flood.enqueue()
+    project.redis.config_set("maxmemory", most := used(project) + MB)
+    master = project.start("--shutdown-timeout", 3)
+    master.wait_for_log("is waiting to write")
+    assert master.stop() == 0
+    assert most + ALLOWANCE < used(project) < most + 2.2 * ALLOWANCE
+
+
+def test_an_operator_can_delete_the_results_that_fill_redis(project, admin):
+    jobs = project.define("kept = app.job(lambda: 'x' * 50_000, name='kept', result_ttl=86400)")
+    batch = jobs.app.batch([jobs.kept.bind()] * 100)
+    project.burst()
+    project.redis.config_set("maxmemory", 4 * MB)
+    assert admin.delete_batch(batch.id) and "`forkfetchctl doctor --delete-results`" in about_memory(admin)
+    done = project.run(COMMAND.with_name("forkfetchctl"), "doctor", "--delete-results", "--yes")
+    assert done.stderr == "Deleted 100 results.\n"
+    jobs.noop.enqueue()
+
+
 def test_jobs_that_write_nothing_drain_however_far_past_the_allowance_redis_is(project):
     project.define().quick.enqueue_many((n,) for n in range(3000))
     fill(project, 3 * ALLOWANCE)
@@ -237,6 +281,8 @@ def test_where_info_is_forbidden_jobs_still_enqueue_on_a_full_redis(project):
     ("key", "named"),
     [
         ("queue:default", "Queued jobs take"),
+        ("forkfetch:waiting:", "Jobs that wait on limits take"),
+        ("forkfetch:unique:", "Unique locks take"),
         ("dead", "Dead jobs take"),
         ("forkfetch:result:", "Jobs' results take"),
         ("forkfetch:results:token:", "Batches and their results take"),

@@ -478,7 +478,7 @@ def generator():
 async def unawaited():
     return asyncio.sleep(0)
 
-@app.cron("*/90 * * * *")
+@app.cron("*/45 * * * *")
 def uneven(): ...
 
 def make_app():
@@ -508,7 +508,7 @@ def test_a_master_warns_at_boot_and_a_failure_names_its_cause(project, flags):
     above, above_cron, uneven = (line for line in log.splitlines() if "WARNING master" in line)
     assert "jobs.above has a decorator above @app.job" in above and "Swap them" in above
     assert "jobs.above_cron has a decorator above @app.cron" in above_cron
-    assert "jobs.uneven: the cron '*/90 * * * *' does not fire every 90 minutes" in uneven and "@app.every" in uneven
+    assert "jobs.uneven: the cron '*/45 * * * *' does not fire every 45 minutes" in uneven and "@app.every" in uneven
     messages = {job["jid"]: job["error_message"] for job in project.stored("dead")}
     assert [cause for jid, cause in causes.items() if cause not in messages[jid]] == []
 

@@ -154,7 +154,8 @@ limited = app.job(name="limited", limits=[Rate(1, per=600)])(lambda: None)
     assert master.stop() == 0
     assert [handle.cancel() for handle in handles] == [True] * 3
     assert project.stored("retry") == project.stored("schedule") == []
-    assert project.redis.keys("forkfetch:wai*") == project.redis.keys("forkfetch:tombstones") == []
+    of_its_limit = b"forkfetch:waiting-queues:rate/600s limited()"  # It goes when the limit is next looked at.
+    assert project.redis.keys("forkfetch:wai*") == [of_its_limit] and project.redis.keys("forkfetch:tombstones") == []
 
 
 def test_cancelling_a_batch_stops_all_its_members_at_every_depth(project, flags):

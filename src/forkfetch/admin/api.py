@@ -242,6 +242,10 @@ class Admin:
     def doctor(self) -> list[Finding]:
         return self._pool.read(doctor.examine)
 
+    def delete_results(self) -> int:
+        """Make room by deleting the result of every job that has ended. Batches keep theirs. Returns how many."""
+        return self._pool.use(repairs.delete_results)
+
     def requeue_orphans(self) -> int:
         """Empty the working lists that no master owns onto the front of their jobs' queues. Returns how many."""
         return self._pool.use(changes.requeue_orphans)

@@ -10,20 +10,33 @@ from forkfetch.redis import Connection
 from forkfetch.redis.errors import Refused, Unavailable
 
 _NEARLY_FULL = 0.9
+_PAUSED_FROM = 0.25  # Of the allowance, as in room.lua.
 _WORTH_NAMING = 0.1  # Of all the data.
 _KEYS_READ, _KEYS_READ_IN_FULL = 2000, 50_000
 
 _NAMES_AND_REMEDIES: dict[Kind, tuple[str, str]] = {
-    "queued": ("Queued jobs", "Let workers drain them, or run `forkfetchctl delete --state queued`."),
-    "scheduled": ("Scheduled jobs", "They leave when they are due, or by `forkfetchctl delete --state scheduled`."),
+    "queued": (
+        "Queued jobs",
+        "If `forkfetchctl status` shows their queues standing still, their runs need more room than is left. "
+        "`forkfetchctl delete --state queued --queue QUEUE --all` deletes a queue's jobs.",
+    ),
+    "waiting": ("Jobs that wait on limits", "Raise the limits, or run `forkfetchctl delete --state waiting --all`."),
+    "scheduled": ("Scheduled jobs", "They leave when due, or by `forkfetchctl delete --state scheduled --all`."),
     "retrying": (
         "Jobs that wait for a retry",
-        "Mend what `forkfetchctl errors` shows, and then run `forkfetchctl retry --state retrying --all`.",
+        "Mend what `forkfetchctl errors --state retrying` shows, and run `forkfetchctl retry --state retrying --all`.",
     ),
-    "dead": ("Dead jobs", "Run `forkfetchctl retry` or `forkfetchctl delete`, with `--state dead`."),
-    "results": ("Jobs' results", "Each leaves after its result_ttl, so shorten that or return less."),
-    "batches": ("Batches and their results", "`forkfetchctl batches ID --delete` frees a batch that has ended."),
-    "records": ("Records, locks and checkpoints", "Each leaves with its job, whether that is waiting or dead."),
+    "dead": ("Dead jobs", "Run `forkfetchctl retry --state dead --all`, or the same with `delete`."),
+    "results": (
+        "Jobs' results",
+        "Each leaves after its result_ttl. `forkfetchctl doctor --delete-results` deletes them all now.",
+    ),
+    "batches": (
+        "Batches and their results",
+        "`forkfetchctl batches ID --delete` frees one that has ended, and `--cancel` ends one that is open.",
+    ),
+    "records": ("Records and checkpoints", "Each leaves with its job, whether that is waiting or dead."),
+    "locks": ("Unique locks", "Each leaves with its job or after its ttl. `forkfetchctl locks` lists and frees them."),
     "history": ("The history's counts", "They grow with the number of job names."),
     "others": ("Other keys", "They belong to another namespace, database or program."),
 }
@@ -65,6 +78,8 @@ def examine(connection: Connection, facts: dict[str, str], scans_keys: bool) -> 
             f"It refuses producers' new jobs. Workers may pass maxmemory by {_megabytes(room.allowance(most))}, "
             "and pause as they near that."
         )
+        if used >= most + _PAUSED_FROM * room.allowance(most):
+            effect += " They are near it now, so jobs that enqueue, fail or keep results may be waiting for room."
     messages = [f"{usage} {effect} Free some room, or raise maxmemory."]
     messages += _causes(connection, facts, _KEYS_READ_IN_FULL if scans_keys else _KEYS_READ)
     for message in messages:

@@ -22,7 +22,7 @@ from forkfetch.logs.logger import log
 from forkfetch.producer.multiplexer import Multiplexer
 from forkfetch.producer.room_waits import RoomWait
 from forkfetch.producer.transactions import AwaitingCommit
-from forkfetch.protocol import cancels, locks, notes, status
+from forkfetch.protocol import cancels, locks, notes, room, status
 from forkfetch.protocol.enqueue import REJECTED, EnqueueOptions, Expiry, PreparedJob, enqueue
 from forkfetch.protocol.header import ASYNC_FORM, MUST_ASK, NAMED_BY_CALLER, Header, limits_text, new_token
 from forkfetch.protocol.lane_ids import Lane
@@ -97,6 +97,11 @@ def enqueue_error(error: StoreError) -> EnqueueError:
     if is_full(error):
         return EnqueueError("Nothing was enqueued: Redis is full. Let workers drain it, or raise its maxmemory.")
     return EnqueueError(f"Redis refused the enqueue: {error}")
+
+
+def _note_enqueued(worker: room.WorkersWrites, jobs: Sequence[PreparedJob]) -> None:
+    run = running.current_run.get()
+    worker.note_enqueued((job.text for job in jobs), jobs[-1].queue, run.queue if run else None)
 
 
 def _as_received(job: Definition, texts: Texts) -> Call:
@@ -252,6 +257,8 @@ class Client:
             originals = self.write(enqueue, jobs)
         except StoreError as error:
             raise enqueue_error(error) from None
+        if room.worker:
+            _note_enqueued(room.worker, jobs)
         if any(originals):
             self._report_duplicates(jobs, originals)
         if len(originals) < len(jobs):  # Replacing large jobs has cut the step short.
@@ -267,6 +274,8 @@ class Client:
             original = await self._awrite(self.multiplexer.enqueue, job)
         except StoreError as error:
             raise enqueue_error(error) from None
+        if room.worker:
+            _note_enqueued(room.worker, (job,))
         if original:
             self._report_duplicates((job,), [original])
         return original

@@ -9,7 +9,7 @@ import msgspec
 from forkfetch.api.calls import Call, checked
 from forkfetch.errors import EnqueueError
 from forkfetch.producer.client import Client, enqueue_error
-from forkfetch.protocol import batches
+from forkfetch.protocol import batches, room
 from forkfetch.protocol.batches import Fill
 from forkfetch.protocol.enqueue import InnerBatch, PreparedJob
 from forkfetch.protocol.payloads import BatchRef
@@ -72,6 +72,8 @@ def start(client: Client, opening: Fill, callbacks: list[bytes], entries: Iterab
             if answer == "taken":
                 return False
             before += len(chunk)
+            if room.worker:
+                room.worker.note_enqueued(chunk)
     except BaseException:
         if before and not is_in_doubt:
             with contextlib.suppress(StoreError):  # They lapse by themselves.

@@ -17,7 +17,7 @@ class RoomWait:
 
     def next_pause(self, error: Refused) -> float:
         """Raises the error if it is not to be waited out."""
-        if not (room.allowances() and is_full(error)):
+        if not (room.worker and is_full(error)):
             raise error
         running.raise_if_interrupted()
         self._refusals += 1

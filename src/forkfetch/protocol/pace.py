@@ -1,10 +1,12 @@
-"""How many jobs a worker fetches while Redis is short of room."""
+"""Which jobs a worker fetches, and how many, while Redis is short of room."""
 
 import time
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from forkfetch.protocol import policy, room
-from forkfetch.protocol.exchange import Settled
+from forkfetch.protocol.exchange import Fetch, Settled
 from forkfetch.protocol.keys import JOBS_PER_SCRIPT
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
@@ -23,6 +25,13 @@ class Pace:
         self._job_size = 1
         self._debts = 0  # How often a trial has come while the credit was below zero.
         self._trial_at = 0.0
+        self.positions: list[int] = []  # Where each queue of the last fetch was in the worker's own order.
+
+    def reordered(self, fetch: Fetch) -> Fetch:
+        """The queues that jobs enqueue to come first, or every worker would end up waiting to enqueue more."""
+        fed_at = room.worker.fed_at if room.worker else {}
+        self.positions = sorted(range(len(fetch.order)), key=lambda at: -fed_at.get(fetch.order[at].decode(), 0))
+        return replace(fetch, order=[fetch.order[at] for at in self.positions])
 
     def most_to_fetch(self) -> int:
         return max(self._credit // self._job_size, int(time.monotonic() >= self._trial_at))

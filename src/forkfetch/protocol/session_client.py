@@ -40,10 +40,11 @@ class SessionClient:
     def next_exchange(self, last_queue: bytes, fetch: Fetch, **parts: Any) -> Exchange:
         """`parts` are the keywords of an Exchange."""
         self.number += 1
-        exchange = Exchange(self._names, self.number, last_queue, fetch, **parts)
-        if self._pace is not None:
-            self._pace.note_settled(parts.get("settled", ()), parts.get("is_all_done", False))
-            exchange.request.most_if_short = self._pace.most_to_fetch()
+        if self._pace is None:
+            return Exchange(self._names, self.number, last_queue, fetch, **parts)
+        exchange = Exchange(self._names, self.number, last_queue, self._pace.reordered(fetch), **parts)
+        self._pace.note_settled(parts.get("settled", ()), parts.get("is_all_done", False))
+        exchange.request.most_if_short = self._pace.most_to_fetch()
         return exchange
 
     def send_behind(self, watch: QueueWatch, exchange: Exchange, wait: WaitForInput) -> None:
@@ -57,7 +58,7 @@ class SessionClient:
         if not self.is_open:
             return None
         if exchange.growth > _LEAST_GROWTH:
-            exchange.request.needs_room = room.allowances() != room.IN_STOPPING_WORKER
+            exchange.request.needs_room = not (room.worker and room.worker.is_stopping())
         try:
             items = exchange.early_reply or connection.run(self._script, exchange.request, *exchange.arguments)
         except Refused as error:
@@ -70,6 +71,8 @@ class SessionClient:
             room.warn("This worker is waiting to store a failure or a result")
             raise NoRoom("it is full")
         reply = read_reply(items)
+        if self._pace is not None and reply.jobs:
+            reply.source = self._pace.positions[reply.source]
         if reply.is_short_of_room:
             self._pace = self._pace or Pace()
             self._pace.note_fetched(reply.jobs)

@@ -25,8 +25,8 @@ class WorkerProcess(ABC):
         self.slot = slot
         self.channel = Channel(channel)
         forks.give_plain_signals()
-        master_state = context.shared.master_state
-        room.allowances = lambda: room.IN_STOPPING_WORKER if master_state.stopping else room.IN_WORKER
+        master_state, most_runs = context.shared.master_state, context.settings.threads + context.settings.coroutines
+        room.worker = room.WorkersWrites(lambda: master_state.stopping, context.queues.names, most_runs)
         self.app = loader.load_in_child(context)
         self.registry = self.app._registry
         self.event_loop = EventLoop(context.settings.loop)

@@ -345,9 +345,15 @@ def locks(
 
 @main.command()
 @click.option("--requeue-orphans", is_flag=True, help="First requeue the jobs of working lists that no master owns.")
+@click.option("--delete-results", is_flag=True, help="First make room, by deleting every ended job's result.")
+@with_yes
 @with_invocation
-def doctor(invocation: Invocation, requeue_orphans: bool) -> None:
+def doctor(invocation: Invocation, requeue_orphans: bool, delete_results: bool, yes: bool) -> None:
     """Check Redis and the fleet for what could lose or strand jobs."""
+    if delete_results:
+        if not yes:
+            confirm("Delete the result of every job that has ended? Their handles will raise JobFailed.")
+        remark(f"Deleted {formatting.counted(invocation.admin.delete_results(), 'result')}.")
     if requeue_orphans:
         remark(f"Re-queued {formatting.counted(invocation.admin.requeue_orphans(), 'orphaned job')}.")
     found = invocation.admin.doctor()

@@ -8,17 +8,21 @@ from forkfetch.protocol import scans
 from forkfetch.protocol.keys import Keys
 from forkfetch.redis import Connection
 
-Kind = Literal["queued", "scheduled", "retrying", "dead", "results", "batches", "records", "history", "others"]
+Kind = Literal[
+    "queued", "waiting", "scheduled", "retrying", "dead", "results", "batches", "records", "locks", "history", "others"
+]
 
 _STEP = 500
 
 
 def _prefixes(keys: Keys) -> dict[Kind, tuple[str, ...]]:
     return {
-        "queued": (keys.queue, keys.lane, keys.waiting, keys.working, keys.unreleased),
+        "queued": (keys.queue, keys.lane, keys.working),
+        "waiting": (keys.waiting, keys.tickets),
         "results": (keys.result, keys.ended, keys.notes),
-        "batches": (keys.results, keys.batch, keys.members),
-        "records": (keys.checkpoint, keys.lock, keys.schedule_record),
+        "batches": (keys.results, keys.batch, keys.members, keys.unreleased, keys.added, keys.duplicates),
+        "records": (keys.checkpoint,),
+        "locks": (keys.lock,),
         "history": (keys.history,),
     }
 
@@ -33,7 +37,7 @@ def by_kind(connection: Connection, most_keys: int) -> Counter[Kind]:
     """The sets and queues are measured. Keys that can be many are judged by the first `most_keys` of a scan."""
     keys = connection.keys
     known: dict[str, Kind] = {keys.schedule: "scheduled", keys.retry: "retrying", keys.dead: "dead"}
-    known |= {keys.records: "records", keys.payloads: "records", keys.locks: "records"}
+    known |= {keys.records: "records", keys.payloads: "records", keys.locks: "locks"}
     measured = {name.encode(): kind for name, kind in known.items()}
     queues = islice(connection.call("SMEMBERS", keys.queues), most_keys)
     measured |= dict.fromkeys((keys.queue.encode() + queue for queue in queues), "queued")

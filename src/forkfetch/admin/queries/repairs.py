@@ -1,9 +1,10 @@
 """The changes that only an operator makes."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 from forkfetch.protocol import scans
-from forkfetch.protocol.keys import pattern_for
+from forkfetch.protocol.keys import JOBS_PER_SCRIPT, pattern_for
 from forkfetch.protocol.moves import Answer, Move, payloads
 from forkfetch.protocol.places import Place
 from forkfetch.protocol.scripts import Script
@@ -29,6 +30,13 @@ def purge(connection: Connection, moves: Sequence[Move]) -> list[Answer]:
 def break_locks(connection: Connection, locks: Sequence[tuple[str, str]]) -> int:
     """Free each digest's lock if that jid still holds it."""
     return int(connection.run(_BREAK_LOCKS, {"locks": [{"digest": digest, "jid": jid} for digest, jid in locks]}))
+
+
+def delete_results(connection: Connection) -> int:
+    names, deleted = scans.keys(connection, pattern_for(connection.keys.result)), 0
+    while some := list(islice(names, JOBS_PER_SCRIPT)):
+        deleted += connection.call("DEL", *some)
+    return deleted
 
 
 def unnamed_lists(connection: Connection) -> dict[Place, int]:

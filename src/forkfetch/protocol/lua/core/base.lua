@@ -101,6 +101,15 @@ function base.milliseconds(seconds)
   return last_milliseconds
 end
 
+function base.queue_key(name, lane)
+  return lane and $LANE .. lane .. ":" .. name or $QUEUE .. name
+end
+
+-- The name, in keys, of a limit's line for one queue.
+function base.line(limit, queue)
+  return limit .. "\n" .. queue
+end
+
 -- How many more jobs this script may choose to move. A large job counts as several.
 base.budget = $JOBS_PER_SCRIPT
 function base.spend(text)

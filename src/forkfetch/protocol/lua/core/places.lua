@@ -6,17 +6,12 @@ local places = {}
 local LONG_QUEUE, NEAR_AN_END = 1000, "100"
 
 function places.queue(name, lane)
-  return { kind = "queue", key = lane and $LANE .. lane .. ":" .. name or $QUEUE .. name, queue = name, lane = lane }
-end
-
--- The name, in keys, of a limit's line for one queue.
-function places.line(limit, queue)
-  return limit .. "\n" .. queue
+  return { kind = "queue", key = base.queue_key(name, lane), queue = name, lane = lane }
 end
 
 function places.waiters(limit, lane, queue)
   lane = lane ~= $PLAIN_LANE and lane or nil
-  local key = $WAITING .. (lane and lane .. ":" or "") .. places.line(limit, queue)
+  local key = $WAITING .. (lane and lane .. ":" or "") .. base.line(limit, queue)
   return { kind = "waiting", key = key, queue = queue, lane = lane, limit = limit }
 end
 

@@ -125,7 +125,7 @@ function lanes.count_waiters(place, change)
   end
   rank(place.queue, $WAITING_FIELD .. place.lane, size, change)
   if change < 0 and call("EXISTS", place.key) == 0 then
-    lanes.leave_turns($WAITING_TURNS .. require("places").line(place.limit, place.queue), { place.lane })
+    lanes.leave_turns($WAITING_TURNS .. base.line(place.limit, place.queue), { place.lane })
   end
 end
 

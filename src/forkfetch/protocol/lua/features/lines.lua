@@ -14,7 +14,7 @@ function lines.of(id)
   local listed, found = call("ZRANGE", $WAITING_QUEUES .. id, "0", "-1", "WITHSCORES"), {}
   for at = 1, #listed, 2 do
     local queue, since = listed[at], tonumber(listed[at + 1])
-    local line = { limit = id, queue = queue, name = places.line(id, queue), awaited_since = since > 0 and since }
+    local line = { limit = id, queue = queue, name = base.line(id, queue), awaited_since = since > 0 and since }
     line.is_late = line.awaited_since and since + lines.PATIENCE <= base.now()
       or #listed > 2 and call_if_right_type("SISMEMBER", $PAUSED, queue) == 1
     found[#found + 1] = line
@@ -30,7 +30,7 @@ function lines.open(limit, queue, sets_size, look_at)
   end
   call("ZADD", $LIMITS, "LT", exact(look_at), limit.id)
   call("ZADD", $WAITING_QUEUES .. limit.id, "NX", "0", queue)
-  return places.line(limit.id, queue)
+  return base.line(limit.id, queue)
 end
 
 function lines.set_size(limit)
@@ -52,7 +52,7 @@ end
 -- Otherwise two jobs could each keep the room of one limit from the other.
 function lines.is_out_of_turn(id, free, job)
   local older = call("ZCOUNT", places.waiters(id, job.lane, job.queue).key, "-inf", "(" .. exact(job.since))
-  if older >= free or older + tickets.count_older(places.line(id, job.queue), job.lane, job.since) >= free then
+  if older >= free or older + tickets.count_older(base.line(id, job.queue), job.lane, job.since) >= free then
     return true
   end
   local least = lanes.priority(job.lane) + (job.was_woken and 1 or 0)

@@ -1,7 +1,7 @@
 -- A ticket keeps a job's place in a limit's line while the job is not among the waiters. It is in its queue or on a
 -- working list then: it has been woken, or a fetch has turned it away and its worker has yet to make it wait.
 -- A line's tickets are the jobs' texts, scored by priority if woken. Each lane also has their digests, by age.
-local base, payloads, places = require("base"), require("payloads"), require("places")
+local base, payloads = require("base"), require("payloads")
 local call, call_if_right_type, exact, whole = base.call, base.call_if_right_type, base.exact, base.whole
 local tickets = {}
 
@@ -66,7 +66,7 @@ function tickets.give_up(queue, text)
     ids[#ids + 1] = limit.size == 1 and limit.id ~= woken_by and limit.id or nil
   end
   for _, id in ipairs(ids) do
-    if take_back(places.line(id, queue), job.lane, text) then
+    if take_back(base.line(id, queue), job.lane, text) then
       call("ZADD", $LIMITS, "XX", exact(base.now()), id)
       tickets.given_up[id] = true
     end
@@ -105,7 +105,7 @@ function tickets.drop_lost(line, queue)
     end
     local lane = (payloads.header(text) or {}).lane
     base.spend(text)
-    if is_queued(places.queue(queue, lane).key, text) then
+    if is_queued(base.queue_key(queue, lane), text) then
       rank = rank + 1
     else
       take_back(line, lane, text)
