@@ -168,6 +168,46 @@ def test_an_async_job_that_waits_for_its_process_after_its_timeout_has_it_killed
     assert project.values("status") == [-9]
 
 
+@on_threads
+def test_the_worker_is_replaced_only_for_a_killed_process_that_the_app_may_have_kept(project, define):
+    jobs = define("""
+        import subprocess
+
+        @app.job(timeout=0.3, retries=0)
+        def runs(code):
+            note("worker", os.getpid())
+            exec(code)
+    """)
+    waited = ["os.system('sleep 100 | cat')", "subprocess.run('sleep 100; true', shell=True, capture_output=True)"]
+    kept = [
+        "subprocess.Popen(['sleep', '100']); os.system('sleep 100')",
+        "os.system('sleep 100 &'); os.system('sleep 100')",
+        "threading.Thread(target=subprocess.Popen(['sleep', '100']).wait, daemon=True).start(); os.system('sleep 100')",
+    ]
+    project.start("--threads", 5)
+    for count, code in enumerate([*waited, *kept, waited[0]], 1):
+        jobs.runs.enqueue(code)
+        assert dead(project, count) == [("jobs.runs", "JobTimeout")] * count
+    workers = project.values("worker")
+    assert len(set(workers[:3])) == 1 and len(set(workers[2:])) == 4
+
+
+@on_the_loop
+def test_nor_is_it_for_a_process_that_an_async_job_was_awaiting(project, define):
+    jobs = define("""
+        @app.job(timeout=0.2, retries=0)
+        async def awaits(way):
+            note("worker", os.getpid())
+            process = await asyncio.create_subprocess_shell("sleep 100; true", stdout=asyncio.subprocess.PIPE)
+            await getattr(process, way)()
+    """)
+    project.start("--coroutines", 5)
+    for count, way in enumerate(["wait", "communicate", "wait"], 1):
+        jobs.awaits.enqueue(way)
+        assert dead(project, count) == [("jobs.awaits", "JobTimeout")] * count
+    assert len(set(project.values("worker"))) == 1
+
+
 POOLS = """
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
@@ -200,11 +240,14 @@ def uses(name):
     make()
     future = pools[0].submit(work, name)
     if name == "late":
-        subprocess.run(["sleep", "100"])
+        try:
+            subprocess.run(["sleep", "100"])
+        finally:
+            note("killed")
     note("done", future.result())
 """
     )
-    master = project.start("--threads", 5)
+    project.start("--threads", 5)
     late = jobs.uses.enqueue("late")
     project.wait_for("late")
     if made_by != "its hook":
@@ -214,7 +257,7 @@ def uses(name):
         jobs.held.enqueue()
         project.wait_for("start")
     late.cancel(running=True)
-    master.wait_for_log("the processes that it had left were ended")
+    project.wait_for("killed")
     pids = project.values("late") + project.values("neighbour")
     assert living(pids) == pids
     project.open_gate()

@@ -45,6 +45,12 @@ def _working_thread(run: Run, own: list[threading.Thread]) -> threading.Thread |
     return None
 
 
+def _note_kill(spawned: Spawned, pids: set[int]) -> None:
+    fresh = pids - spawned.killed
+    spawned.killed |= fresh
+    spawned.eldest_killed |= {pid for pid in fresh if portable.parent_of(pid) not in spawned.killed}
+
+
 class RunLeftovers:
     def __init__(self, of_worker: Leftovers, busy: Callable[[], Collection[Runner]], table: JobTable) -> None:
         self._of_worker, self._busy, self._table = of_worker, busy, table
@@ -78,8 +84,7 @@ class RunLeftovers:
                 runner, run = due[spawned]
                 if fresh := found[spawned] - killed:
                     run.is_unaware_of_kill |= runner.is_late
-                    spawned.killed |= fresh
-                    self._replace_worker(run, "processes")
+                    _note_kill(spawned, fresh)
                     doomed |= fresh
             killed.update(doomed)
             return doomed
@@ -123,7 +128,7 @@ class RunLeftovers:
     @staticmethod
     def _kill(runner: Runner, pids: set[int]) -> None:
         if runner.spawned:
-            runner.spawned.killed |= pids
+            _note_kill(runner.spawned, pids)
             spawning.stop_refilling_pools([runner.spawned])
         lineages.kill_all(pids.copy)
 
@@ -143,9 +148,10 @@ class RunLeftovers:
                 if fresh := tasks - cancelled:
                     cancelled |= {task for task in fresh if task.cancel()}
                     self._replace_worker(run, "tasks")
+            if own & unknown or (runner.spawned and runner.spawned.eldest_killed - runner.spawned.awaited):
+                self._replace_worker(run, "processes")
             if own:
                 self._kill(runner, own)
-                self._replace_worker(run, "processes")
             if thread := _working_thread(run, survey.threads.get(run, [])):
                 working, grace = f"the thread {thread.name!r}", GRACE
             elif runner.spawned and not portable.can_list_processes():  # Only its worker's end is sure to stop them.

@@ -41,6 +41,8 @@ class Spawned:
     branch: int
     pids: set[int] = field(default_factory=set)  # Those that it started itself.
     killed: set[int] = field(default_factory=set)  # Until it has waited for them.
+    eldest_killed: set[int] = field(default_factory=set)  # Those that were killed, and whose parents were not.
+    awaited: set[int] = field(default_factory=set)  # It was waiting for their end, so the app has not kept them.
 
 
 class _Leftovers(Protocol):

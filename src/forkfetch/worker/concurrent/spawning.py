@@ -65,14 +65,28 @@ def _system(command: str | bytes | os.PathLike[str]) -> int:
     return code << 8 if code >= 0 else -code
 
 
-def _raise_if_killed(pid: int | None, *, on_any_thread: bool) -> None:
+def _raise_if_killed(pid: int, *, on_any_thread: bool) -> None:
     """After a wait. Code that ignores the status would go on with half of that process's work."""
     if (run := calling_run()) and (runner := runner_of(run)) and runner.spawned and pid in runner.spawned.killed:
         if is_jobs_thread := runner.thread is threading.current_thread():
             run.is_unaware_of_kill = False
+        if is_jobs_thread or (on_any_thread and not threading.current_thread().daemon):  # A daemon may watch a helper.
+            runner.spawned.awaited.add(pid)
         if is_jobs_thread or on_any_thread:
             runner.spawned.killed.discard(pid)
             raise run.interruption()
+
+
+def _awaiting(plain: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(plain)
+    async def wait(process: asyncio.subprocess.Process, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return await plain(process, *args, **kwargs)
+        finally:
+            if (runner := runner_of(calling_run())) and runner.spawned and runner.row.interrupted:
+                runner.spawned.awaited.add(process.pid)
+
+    return wait
 
 
 def _replace_everywhere(replacements: dict[str, tuple[object, object]]) -> None:
@@ -99,6 +113,8 @@ def _track_calls() -> None:
         return code
 
     subprocess.Popen.wait = wait  # type: ignore[method-assign, assignment]
+    for name in ("wait", "communicate"):
+        setattr(asyncio.subprocess.Process, name, _awaiting(getattr(asyncio.subprocess.Process, name)))
 
 
 def _using_pool(plain: Callable[..., Any], *, makes_it: bool) -> Callable[..., Any]:
@@ -133,7 +149,7 @@ def _track_multiprocessing() -> None:
     @functools.wraps(plain_join)
     def join(process: BaseProcess, timeout: float | None = None) -> None:
         plain_join(process, timeout)
-        _raise_if_killed(process.pid, on_any_thread=False)  # A pool's own threads join its processes.
+        _raise_if_killed(process.pid or 0, on_any_thread=False)  # A pool's own threads join its processes.
 
     BaseProcess.start, BaseProcess.join = start, join  # type: ignore[method-assign, assignment]
     for kind, given_work in ((ProcessPoolExecutor, "submit"), (Pool, "_check_running")):
