@@ -248,7 +248,7 @@ class Booking:
     at: datetime
 
     def __post_init__(self):
-        self.guests, self.lock, self._cache = [], object(), {}
+        self.guests, self.lock = [], object()
 
     @functools.cached_property
     def year(self):
@@ -257,7 +257,7 @@ class Booking:
 
 def test_an_attribute_that_is_no_field_is_refused_if_it_would_change():
     booking = Booking(datetime(2031, 3, 29))
-    booking._cache["year"] = booking.year
+    assert booking.year == 2031
     assert sent(taking(Booking), booking)[0] == (booking,)
     booking.guests.append("Ann")
     with pytest.raises(TypeError, match=r"its guests would arrive as \[\]. Only fields are sent"):

@@ -1,11 +1,12 @@
 """One value's trip through JSON, by its annotation. What would not arrive as it left is refused."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Raw
 
-from forkfetch.arguments import labels, refusals, zones
+from forkfetch.arguments import labels, models, refusals, zones
 from forkfetch.arguments.annotations import Unusable
 from forkfetch.arguments.comparing import SCALARS, Comparison, same
 from forkfetch.arguments.conversions import AppCodecs
@@ -22,8 +23,10 @@ class Codec:
             self.unusable = refusals.unusable(annotation, error)
         self.annotation, self._write, self.decode = converter.annotation, converter.write, converter.decode
         self.may_have_zones = zones.may_be_in(converter.classes)
+        self._defers = self.may_have_zones and converter.runs_constructors()
+        self._zoned = converter_for(annotation, own, defers=True)[0] if self._defers else converter
         if self.may_have_zones:
-            self.decode = zones.decoding_with_zones(converter.decode)
+            self.decode = zones.decoding_with_zones(converter.decode, self._zoned.decode)
         self._converter = converter
         self.is_native = not converter.converted
         self.trusted = SCALARS if self.annotation is Any else frozenset(kind for kind in SCALARS if kind is annotation)
@@ -33,19 +36,24 @@ class Codec:
     def encode(self, value: object, what: str) -> bytes:
         """Raises TypeError, naming `what`, unless the value would arrive as it is."""
         try:
-            text = self._write(value)
-            arrived = self.decode(text)
-            if same(value, arrived):
-                return text
+            if not (self._defers and zones.found_in(value)):  # A constructor may refuse a fixed offset.
+                text = self._write(value)
+                arrived = self.decode(text)
+                if same(value, arrived):
+                    return text
             if self.may_have_zones and (found := zones.found_in(value)):
-                text = zones.attach(found, text)
+                text = zones.attach(found, self._zoned.write(value))
                 arrived = self.decode(text)
             if (cause := self._comparison.first_change(value, arrived)) is None:
                 return text
         except Exception as error:  # The app's own code may raise anything.
             why = refusals.of_error(error, value, self._converter, self.unusable, self._own)
+            if isinstance(error, models.NotReadBack):
+                with contextlib.suppress(RecursionError):  # It contains itself.
+                    why += refusals.OF_VALIDATORS if zones.found_in(value) else ""
             raise TypeError(f"{what} ({type(value).__name__}) cannot be sent: {why}.") from None
         why = refusals.of_change(cause, self.unusable, self._own)
+        why += refusals.OF_VALIDATORS if cause.owner is not None and zones.found_in(value) else ""
         raise TypeError(f"{what} ({type(value).__name__}) cannot be sent: {why}.")
 
 

@@ -2,11 +2,13 @@
 
 import datetime
 import enum
+import functools
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import PurePath
+from types import MemberDescriptorType
 from typing import Any, get_args
 from uuid import UUID
 
@@ -15,6 +17,7 @@ from forkfetch.arguments import annotations, models, zones
 SCALARS = frozenset({str, int, bool, type(None)})
 _BASES = (str, int, float, list, tuple, dict, set, frozenset, deque)
 _DATA = (*_BASES, bytes, Decimal, UUID, datetime.date, datetime.time)
+_DEEPEST_STATE = 8  # In objects and containers. A lock or a client may lead back to itself.
 
 
 def is_numpy_number(cls: type) -> bool:
@@ -45,9 +48,46 @@ def _has_lost_attributes(given: Any, arrived: Any) -> bool:
     return is_subclass and given is not arrived and not same(_attributes(given), _attributes(arrived))
 
 
-def _fields(value: Any) -> dict[str, Any] | None:
-    fields = models.fields_of(value)
-    return fields if fields is None or models.is_model(type(value)) else _attributes(value) | fields
+@functools.lru_cache(maxsize=1024)
+def _slots(cls: type) -> list[str]:
+    """Not those that attrs makes, which hold fields and caches."""
+    bases = (vars(base) for base in cls.__mro__ if "__slots__" in vars(base) and "__attrs_attrs__" not in vars(base))
+    return [name for base in bases for name, each in base.items() if isinstance(each, MemberDescriptorType)]
+
+
+def _state(value: Any, fields: Container[str] = ()) -> dict[str, Any]:
+    """What it holds beside these fields, private or not, but for caches and the bookkeeping of Python and attrs."""
+    cls: type = type(value)
+    return {
+        name: getattr(value, name, None)
+        for name in (*getattr(value, "__dict__", ()), *_slots(cls))
+        if name not in fields and not name.startswith(("__", "_attrs_")) and not models.is_cache(cls, name)
+    }
+
+
+def _holds_the_same(given: Any, arrived: Any, depth: int = _DEEPEST_STATE) -> bool:
+    """For what a constructor makes again. Two locks are not equal, so such objects count by the data in them."""
+    if given is arrived or not depth:
+        return True
+    if type(given) is not type(arrived):
+        return same(given, arrived)
+    if isinstance(given, dict):
+        given, arrived = [*given, *given.values()], [*arrived, *(arrived.get(key) for key in given)]
+    if isinstance(given, list | tuple | deque):
+        return len(given) == len(arrived) and all(map(_holds_the_same, given, arrived, [depth - 1] * len(given)))
+    if (fields := models.fields_of(given)) is not None:
+        return _holds_the_same(fields | _state(given), (models.fields_of(arrived) or {}) | _state(arrived), depth)
+    if isinstance(given, enum.Enum | type) or (_has_equality(type(given)) and not callable(given)):
+        return same(given, arrived) or (not isinstance(given, _DATA) and repr(given) == repr(arrived))  # An array.
+    return _holds_the_same(_state(given), _state(arrived), depth)
+
+
+def _lost_state(given: Any, arrived: Any, fields: Container[str]) -> str | None:
+    """The name of an attribute that is no field, and that the constructor has not given again."""
+    for name, value in _state(given, fields).items():
+        if not _holds_the_same(value, getattr(arrived, name, None)):
+            return name
+    return None
 
 
 def _reading(moment: zones.Moment) -> tuple[object, ...]:
@@ -77,11 +117,11 @@ def same(given: Any, arrived: Any) -> bool:
         is_same_zone = given.tzinfo is arrived.tzinfo or zones.zone_of(given) is not None
         return is_same_zone and _reading(given) == _reading(arrived)
     if (names := annotations.field_names(kind)) is not None:
-        if len(getattr(given, "__dict__", ())) > len(names):
-            return same(_fields(given), _fields(arrived))
-        return all(same(getattr(given, name), getattr(arrived, name)) for name in names)
+        are_same = all(same(getattr(given, name), getattr(arrived, name)) for name in names)
+        return are_same and _lost_state(given, arrived, names) is None
     if models.is_model(kind):
-        return same(_fields(given), _fields(arrived))
+        contents = models.contents(given)
+        return same(contents, models.contents(arrived)) and _lost_state(given, arrived, contents) is None
     if kind is deque:
         return given.maxlen == arrived.maxlen and same(list(given), list(arrived))
     return (given == arrived) is True  # An array's == gives an array.
@@ -114,7 +154,16 @@ class Comparison:
             return None
         if (parts := self._parts(pair)) is None:
             return pair
-        return next(filter(None, map(self._first_in, parts)), None)
+        return next(filter(None, map(self._first_in, parts)), None) or self._in_state(pair)
+
+    @staticmethod
+    def _in_state(pair: Change) -> Change | None:
+        given, arrived = pair.given, pair.arrived
+        if (fields := models.fields_of(given)) is None or (name := _lost_state(given, arrived, fields)) is None:
+            return None
+        owner = type(given) if models.is_model(type(given)) else pair.owner
+        values = getattr(given, name), getattr(arrived, name, None)
+        return Change(f"{pair.path}.{name}", *values, Any, owner, is_no_field=True)
 
     def _is_as_good(self, pair: Change) -> bool:
         given, arrived = pair.given, pair.arrived
@@ -122,13 +171,15 @@ class Comparison:
             return bool(given == arrived)
         is_alike, has_equality = type(given) is type(arrived), _has_equality(type(given))
         if (write := self._writers.get(annotations.class_of(pair.annotation) or type(arrived))) is not None:
+            if zones.found_in(given) and self._in_state(pair):  # Its zones were put back after the codec had built it.
+                return False
             if has_equality and isinstance(is_equal := given == arrived, bool):
                 return is_equal
             return is_alike and same(write(given), write(arrived))
         if _has_lost_attributes(given, arrived):
             return False
         if is_alike and not has_equality and pair.owner is not None:
-            return not isinstance(given, enum.Enum) and _fields(given) is None  # Such as a lock that a model makes.
+            return models.fields_of(given) is None and _holds_the_same(given, arrived)  # Such as a model's lock.
         if isinstance(given, enum.Enum) and (
             annotations.is_open(pair.annotation) or type(given) in get_args(annotations.bare(pair.annotation))
         ):
@@ -150,7 +201,7 @@ class Comparison:
 
         if type(given) in self._writers or (isinstance(given, deque) and given.maxlen is not None):
             return None
-        read = _attributes if _has_lost_attributes(given, arrived) else _fields
+        read = _attributes if _has_lost_attributes(given, arrived) else models.fields_of
         if (fields := read(given)) is not None and (others := read(arrived)) is not None:
             if models.unsubscripted(type(given)) is not models.unsubscripted(type(arrived)):
                 return None

@@ -10,7 +10,7 @@ from typing import Any, get_args
 import msgspec
 from msgspec import Raw
 
-from forkfetch.arguments import annotations, conversions, labels
+from forkfetch.arguments import annotations, conversions, labels, zones
 from forkfetch.arguments.conversions import CONTAINERS, JSON_TYPES, AppCodecs, Conversion
 
 encode = msgspec.json.Encoder(enc_hook=conversions.as_scalar).encode
@@ -40,12 +40,22 @@ class Native:
         self.write: Callable[[object], bytes] = encode
         self.decode: Callable[[Any], Any] = msgspec.json.Decoder(annotation).decode
 
+    def runs_constructors(self) -> bool:
+        """Whether reading runs code of a record's own. msgspec calls no __init__, but `conversions.build` does."""
+        return any(
+            cls in self.converted
+            or hasattr(cls, "__post_init__")
+            or hasattr(cls, "__attrs_post_init__")
+            or any(field.validator for field in getattr(cls, "__attrs_attrs__", ()))
+            for cls in filter(annotations.field_names, self.classes)
+        )
+
 
 class Converter(Native):
-    def __init__(self, annotation: Any, own: AppCodecs) -> None:
-        """Raises if the annotation cannot be used."""
+    def __init__(self, annotation: Any, own: AppCodecs, *, defers: bool = False) -> None:
+        """Raises if the annotation cannot be used. If it `defers`, the records that it reads are zones.Unbuilt."""
         super().__init__(Any)
-        self.annotation, self._own = annotation, own
+        self.annotation, self._own, self._defers = annotation, own, defers
         self._inner: dict[str, Native] = {}
         self.classes = classes = annotations.mentioned(annotation, own.by_class)
         found = {cls: self._own.by_class.get(cls) or conversions.built_in(cls) for cls in classes}
@@ -53,7 +63,7 @@ class Converter(Native):
         records = {cls: part for cls, part in classes.items() if not found[cls] and annotations.field_names(cls)}
         # msgspec leaves out the private fields of attrs, and would not ask about an override inside a record.
         is_private = any(field.name.startswith("_") for cls in records for field in getattr(cls, "__attrs_attrs__", ()))
-        if is_private or any(conversion.overrides for conversion in self.converted.values()):
+        if defers or is_private or any(conversion.overrides for conversion in self.converted.values()):
             self.converted |= {cls: self._by_fields(cls, part) for cls, part in records.items()}
         try:
             self._convert_by_annotation()
@@ -137,7 +147,9 @@ class Converter(Native):
             texts = {name: Raw(self._part(hint).write(getattr(record, name))) for name, hint in fields}
             return list(texts.values()) if issubclass(cls, tuple) else texts
 
-        return Conversion(write, functools.partial(conversions.build, cls), overrides=True)
+        build = functools.partial(conversions.build, cls)
+        waits = self._defers and not issubclass(cls, tuple | dict)
+        return Conversion(write, functools.partial(zones.Unbuilt, build) if waits else build, overrides=True)
 
     def _write_one(self, value: object) -> object:
         conversion = self.converted.get(conversions.nearest(value, self.classes) or object)
@@ -171,14 +183,14 @@ class Converter(Native):
     def _part(self, annotation: Any) -> Native:
         """Made when it is needed, since a record may contain itself."""
         if (name := repr(annotation)) not in self._inner:
-            self._inner[name] = converter_for(annotation, self._own)[0]
+            self._inner[name] = converter_for(annotation, self._own, defers=self._defers)[0]
         return self._inner[name]
 
 
-def converter_for(annotation: Any, own: AppCodecs) -> tuple[Native, Exception | None]:
+def converter_for(annotation: Any, own: AppCodecs, *, defers: bool = False) -> tuple[Native, Exception | None]:
     """If the annotation cannot be used, one for plain JSON, and the reason."""
     try:
-        return Converter(annotation, own), None
+        return Converter(annotation, own, defers=defers), None
     except Exception as error:
         try:  # msgspec may need less of it than we do.
             return Native(annotation), None

@@ -30,6 +30,12 @@ def is_secret(value: object) -> bool:
     return hasattr(type(value), "get_secret_value")
 
 
+def is_cache(cls: type, name: str) -> bool:
+    """Whether an instance's attribute is what a cached_property, or the like of it, can make again."""
+    declared = inspect.getattr_static(cls, name, None)
+    return hasattr(declared, "__get__") and not hasattr(declared, "__set__") and not inspect.isfunction(declared)
+
+
 def unsubscripted(cls: type) -> type:
     """Page for Page[Item], which pydantic makes a subclass."""
     return getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls

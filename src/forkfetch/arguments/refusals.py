@@ -16,6 +16,10 @@ from forkfetch.arguments.conversions import JSON_TYPES, AppCodecs, NotData
 from forkfetch.arguments.converter import Native
 
 _NO_NAN = "JSON has no NaN or infinity. Pass None, or a string"
+OF_VALIDATORS = (
+    ". A model's validators see a fixed offset in place of a time zone. If one needs the zone, move that work to a "
+    "property, or have it convert the datetime first, as with .astimezone(ZoneInfo(...))"
+)
 
 
 def unusable(annotation: Any, error: Exception) -> Unusable:
@@ -78,6 +82,7 @@ def of_change(change: Change, unusable: Unusable | None, own: AppCodecs) -> str:
         )
     elif cls in own.by_class and type(change.arrived) is cls:
         fix = f"Have the codec of {cls.__name__} decode to a value that is equal"
+        fix += ", and send the name of each time zone" if zones.found_in(given) else ""
     elif change.owner is not None and models.is_model(cls):
         fix = f"Make that field of {change.owner.__name__} a union that has {cls.__name__}, with a discriminator"
     elif isinstance(given, deque) and given.maxlen is not None:
@@ -95,7 +100,10 @@ def of_change(change: Change, unusable: Unusable | None, own: AppCodecs) -> str:
     ):
         fix = "Pass a plain dict of its items"
     elif change.is_no_field:
-        fix = "Only fields are sent, so make it a field of a dataclass, or declare an app.codec"
+        fix = (
+            "Only fields are sent, so make it a field of a dataclass, or declare an app.codec. "
+            "If it is a cache, make it a cached_property"
+        )
     elif cls is type(change.arrived) and cls in (str, int, float, bool):
         fix = "A __post_init__ or a converter changes it each time. Have that leave alone what it has changed before"
     else:

@@ -5,6 +5,7 @@ A value that has any travels as {"forkfetch_zones": {PATH: {"key": "Europe/Paris
 
 from collections import deque
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from datetime import datetime, time, timezone, tzinfo
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
@@ -28,6 +29,14 @@ class Zone(msgspec.Struct, omit_defaults=True, frozen=True):
 class _Zoned(msgspec.Struct, forbid_unknown_fields=True):
     forkfetch_zones: dict[str, Zone]
     value: Raw
+
+
+@dataclass(eq=False)
+class Unbuilt:
+    """A record whose constructor waits until its fields have their zones, since it may derive something from them."""
+
+    build: Callable[[dict[str, Any]], object]
+    fields: dict[str, Any]
 
 
 _decode_zoned = msgspec.json.Decoder(_Zoned).decode
@@ -64,11 +73,13 @@ def _in_zone(moment: Moment, zone: Zone) -> Moment:
 
 
 def _changed(value: Any, change: Callable[[Moment, str], Moment], path: str) -> Any:
-    """With each datetime and time put through `change`. Records are changed in place, so none of their code runs."""
+    """With each datetime and time put through `change`. A record that is built already is changed in place."""
     if isinstance(value, Moment):
         return change(value, path)
     if isinstance(value, str | int | float | None):
         return value
+    if isinstance(value, Unbuilt):
+        return value.build({name: _changed(part, change, f"{path}/{name}") for name, part in value.fields.items()})
     kind = type(value)
     if isinstance(value, dict):
         keys = _changed_parts(((f"key {key}", key) for key in value), change, path)
@@ -93,11 +104,27 @@ def _changed(value: Any, change: Callable[[Moment, str], Moment], path: str) -> 
     return value
 
 
+def _fields(value: object) -> dict[str, Any] | None:
+    return value.fields if isinstance(value, Unbuilt) else models.fields_of(value)
+
+
+def _forget_caches(value: Any) -> None:
+    """A cached_property that a model's validator has read was worked out from a fixed offset."""
+    if (fields := _fields(value)) is not None:
+        for name in getattr(value, "__dict__", {}).keys() - fields.keys():
+            if models.is_cache(type(value), name):
+                del vars(value)[name]
+        value = fields
+    if isinstance(value, dict | list | tuple | deque | set | frozenset):
+        for part in value.values() if isinstance(value, dict) else value:
+            _forget_caches(part)
+
+
 def _step_to(member: object) -> str:
     """A set has no order, and this text is the same whether or not the zones in a member have been restored."""
     if isinstance(member, tuple):
         return ",".join(map(_step_to, member))
-    fields = models.fields_of(member)
+    fields = _fields(member)
     return str(member) if fields is None else _step_to(tuple(fields.values()))
 
 
@@ -128,7 +155,8 @@ def restored(value: Any, zones: dict[str, Zone]) -> Any:
     def restore(moment: Moment, path: str) -> Moment:
         return _in_zone(moment, zones[path]) if path in zones and zones[path] != zone_of(moment) else moment
 
-    return _changed(value, restore, "") if zones else value
+    _forget_caches(value)
+    return _changed(value, restore, "")
 
 
 def may_be_in(classes: Iterable[type]) -> bool:
@@ -144,7 +172,7 @@ def any_in(text: Any) -> bool:
     return _FIELD in bytes(text)
 
 
-def decoding_with_zones(decode: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def decoding_with_zones(decode: Callable[[Any], Any], decode_unbuilt: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def with_zones(text: Any) -> Any:
         if not any_in(text):
             return decode(text)
@@ -152,6 +180,6 @@ def decoding_with_zones(decode: Callable[[Any], Any]) -> Callable[[Any], Any]:
             zoned = _decode_zoned(text)
         except ValueError:  # The app's own data has that word in it.
             return decode(text)
-        return restored(decode(zoned.value), zoned.forkfetch_zones)
+        return restored(decode_unbuilt(zoned.value), zoned.forkfetch_zones)
 
     return with_zones
