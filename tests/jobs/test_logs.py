@@ -220,3 +220,36 @@ def test_each_file_that_several_processes_would_rotate_is_warned_of_once(project
     files = sorted(line.partition(" has a")[0].rpartition("/")[2] for line in lines)
     assert files == ["buffered.log", "hook.log", "queued.log", "timed.log"]
     assert all("WatchedFileHandler" in line for line in lines)
+
+
+OWN = """
+import logging, logging.handlers
+
+def buffer(logger):
+    logger.addHandler(logging.handlers.MemoryHandler(1000, target=logging.FileHandler(HERE / "own.log")))
+    logging.getLogger("shop").warning("set up")
+
+@app.job
+def talks():
+    logging.getLogger("shop.till").warning("chatter")
+    logging.getLogger("library").addHandler(logging.NullHandler())
+    logging.getLogger("library").warning("aside")
+"""
+
+
+@pytest.mark.parametrize(
+    ("set_up", "has_aside"),
+    [
+        ("if 'REDIS_URL' in os.environ: buffer(logging.getLogger('shop'))", False),
+        ("app.on_worker_start(lambda: buffer(logging.root))", True),
+    ],
+    ids=["named, at import", "root, in a hook"],
+)
+def test_a_buffer_is_written_at_a_clean_stop_and_each_line_goes_to_one_place(project, set_up, has_aside):
+    project.define(OWN + set_up).talks.enqueue()
+    log = project.burst().log
+    assert sorted((project.folder / "own.log").read_text().splitlines()) == ["aside"] * has_aside + [
+        "chatter",
+        "set up",
+    ]
+    assert "chatter" not in log and ("aside" in log) != has_aside

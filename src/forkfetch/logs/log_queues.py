@@ -1,7 +1,9 @@
-"""An app's QueueHandlers. The threads that they rely on do not survive a fork."""
+"""An app's handlers that hold records back. A fork copies their buffers, and ends the threads that empty queues."""
 
+import contextlib
 import logging.handlers
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 from forkfetch.logs import logger
@@ -37,15 +39,35 @@ def handlers_in_each_process() -> list[logging.Handler]:
     return [handler for each in listeners if not _crosses_processes(each.queue) for handler in each.handlers]
 
 
+def _buffers() -> Iterator[logging.handlers.BufferingHandler]:
+    """Each before the one that it writes to."""
+    handler: object
+    for handler in (*logger.handlers(), *handlers_in_each_process()):
+        while isinstance(handler, logging.handlers.BufferingHandler):
+            yield handler
+            handler = getattr(handler, "target", None)
+
+
 def mend_in_child() -> None:
     """A queue of multiprocessing's still leads to the master. For another, the listener's work is done here."""
+    for buffering in _buffers():
+        buffering.buffer.clear()  # The master writes those lines itself.
     for handler in _handlers():
         if not _crosses_processes(handler.queue) and (listener := _listeners.get(id(handler.queue))):
             vars(handler)["enqueue"] = listener.handle
 
 
+def _empty(buffers: list[logging.handlers.BufferingHandler]) -> None:
+    for buffering in buffers:
+        with contextlib.suppress(Exception):  # A broken handler must not cost the others their lines.
+            if buffering.buffer:
+                buffering.flush()
+
+
 def flush() -> None:
-    """Before a child exits, since threads may still have records to deal with."""
+    """Before a child exits, since it runs none of the exit hooks that do this in a plain program."""
+    buffers = [each for each in _buffers() if getattr(each, "flushOnClose", True)]  # While their listeners still run.
+    _empty(buffers)  # One may write to a queue.
     for listener in _running():
         if not _crosses_processes(listener.queue):  # There, another process's listener could take its signal to stop.
             listener.stop()
@@ -54,3 +76,4 @@ def flush() -> None:
         if _crosses_processes(queue) and hasattr(queue, "join_thread"):
             queue.close()
             queue.join_thread()
+    _empty(buffers)

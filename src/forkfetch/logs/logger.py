@@ -100,6 +100,20 @@ def handlers() -> Iterator[logging.Handler]:
         yield from getattr(logger, "handlers", ())
 
 
+def _has_no_other_handler(record: logging.LogRecord) -> bool:
+    """For our handler on the root logger. A library's NullHandler does not count."""
+    logger = logging.root.manager.loggerDict.get(record.name, logging.root)
+    while isinstance(logger, logging.Logger):
+        for handler in logger.handlers:
+            is_apps = not isinstance(handler, logging.NullHandler) and _has_no_other_handler not in handler.filters
+            if is_apps and record.levelno >= handler.level:
+                return False
+        if logger.parent is None:
+            break
+        logger = logger.parent
+    return True
+
+
 def configure(level: str | None, log_format: str) -> None:
     """Call after importing the app. Its levels stay unless one is given, and its root handlers unless JSON is."""
     root = logging.root
@@ -109,6 +123,8 @@ def configure(level: str | None, log_format: str) -> None:
         log.__class__ = type("Logger", (_AlwaysEnabled, type(log)), {})
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
+    if log_format != "json":
+        handler.addFilter(_has_no_other_handler)
     if log_format == "json" or not log.hasHandlers():
         logging.basicConfig(level=level.upper() if level else root_level, handlers=[handler], force=True)
     if log_format == "json":
