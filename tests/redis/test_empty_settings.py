@@ -7,6 +7,7 @@ import pytest
 
 from forkfetch import App, ConfigError
 from forkfetch.admin import Admin
+from forkfetch.redis.address import parse
 from forkfetch.testing import capture
 from harness.fleet import COMMAND
 
@@ -81,8 +82,23 @@ def test_django_starts_with_an_empty_url_but_neither_enqueues_nor_serves(project
 def test_an_empty_variable_that_would_not_be_used_is_no_obstacle(server, monkeypatch):
     for name in (*VARIABLES, "FORKFETCH_CREDENTIALS"):
         monkeypatch.setenv(name, "")
-    App(redis_url=server.url, namespace="shop").enqueue("any")
+    App(redis_url=server.url, namespace="shop", credentials=lambda: ("default", "any")).enqueue("any")
     assert server.client().llen("{shop}:queue:default") == 1
+
+
+def test_empty_credentials_are_refused(server, monkeypatch):
+    monkeypatch.setenv("FORKFETCH_CREDENTIALS", " ")
+    for given, source in ((None, "FORKFETCH_CREDENTIALS"), ("", "credentials=.*")):
+        with pytest.raises(ConfigError, match=f"{source} is empty"):
+            App(redis_url=server.url, credentials=given).enqueue("any")
+    assert server.client().dbsize() == 0
+
+
+def test_a_url_with_two_different_databases_is_refused():
+    for url in ("redis://a/1?db=2", "redis://a/0?db=2", "unix:///a?db=1&db=2", "redis+sentinel://a/main/1?db=0"):
+        with pytest.raises(ConfigError, match="two different database numbers"):
+            parse(url)
+    assert [parse(url).options["db"] for url in ("redis://a/2?db=2", "redis://a/?db=2", "unix:///1?db=2")] == [2] * 3
 
 
 def test_capture_needs_no_url(monkeypatch):

@@ -130,6 +130,10 @@ def _options(parts: SplitResult) -> dict[str, Any]:
         parsed = parse_url(f"{parts.scheme}://{parts.netloc}{parts.path}?{parts.query}")  # type: ignore[no-untyped-call]
     except ValueError:
         raise _malformed("its port, or the value of one of its ?options, is not valid") from None
+    in_path = [] if parts.scheme == "unix" else [parts.path.strip("/")]
+    databases = {each.strip().lstrip("0") for each in (*in_path, *parse_qs(parts.query).get("db", ())) if each}
+    if len(databases) > 1:
+        raise _malformed("it has two different database numbers. Keep one, in its path or as ?db")
     options = {name: value for name, value in parsed.items() if name not in _OVERRIDDEN}
     if parts.scheme == "rediss":
         verify = options["ssl_cert_reqs"] = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")

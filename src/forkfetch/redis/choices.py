@@ -14,6 +14,7 @@ from forkfetch.redis.credentials import Credentials
 _LONGEST_NAMESPACE = 100
 _URL_OPTION = "--redis-url, redis_url= or Django's FORKFETCH['REDIS_URL']"
 _NAMESPACE_OPTION = "--namespace, namespace= or Django's FORKFETCH['NAMESPACE']"
+_CREDENTIALS_OPTION = "--credentials, credentials= or Django's FORKFETCH['CREDENTIALS']"
 
 
 class RedisChoice(NamedTuple):
@@ -68,8 +69,9 @@ def resolve(*choices: RedisChoice) -> Address:
     address = address.within(checked_namespace(namespace or ""))
     if len(address.nodes) > 1 and not address.namespace:
         raise ConfigError(f"{address} names several nodes, so it is a Redis Cluster. {NAMESPACE_FIX}")
-    logins = *(each.credentials for each in choices), os.environ.get("FORKFETCH_CREDENTIALS", "").strip()
-    login = next((each for each in logins if each not in (None, "")), None)
-    if login is None or address.embedded:  # That has no login.
+    if address.embedded:  # That has no login.
+        return address
+    login = next((each.credentials for each in choices if each.credentials is not None), None)
+    if not callable(login) and (login := _first_set([login], _CREDENTIALS_OPTION, "FORKFETCH_CREDENTIALS")) is None:
         return address
     return replace(address, credentials=credentials.load(credentials.checked(login)))
