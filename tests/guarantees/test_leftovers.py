@@ -363,3 +363,20 @@ def test_workers_that_all_wait_for_results_are_warned_of_but_not_while_one_is_fr
     master.wait_for_log("this is a deadlock")
     [line, *_] = [line for line in master.log.splitlines() if "deadlock" in line]
     assert "jobs.parent" in line and "jobs.child" in line and "workers of its own" in line
+
+
+def test_a_timeout_interrupts_os_system_and_its_command_is_killed(project):
+    jobs = project.define("""
+        @app.job(timeout=0.3, retries=0)
+        def calls():
+            try:
+                os.system('''echo '{"event": "shell", "value": '$$'}' >> events; sleep 100''')
+            except JobTimeout:
+                note("interrupted")
+                raise
+    """)
+    jobs.calls.enqueue()
+    project.start()
+    assert project.wait_for_stored("dead", 1)[0]["error_class"] == "JobTimeout"
+    [shell] = project.values("shell")
+    assert project.events("interrupted") and living([shell]) == []

@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from forkfetch.system import lineages, portable
-from forkfetch.worker import pools
+from forkfetch.worker import pools, shell
 from forkfetch.worker.concurrent.ownership import calling_run, runner_of
 from forkfetch.worker.concurrent.runners import Runner, Spawned
 
@@ -58,13 +58,6 @@ def _starting(plain: Callable[..., Any]) -> Callable[..., Any]:
     return start
 
 
-def _system(command: str | bytes | os.PathLike[str]) -> int:
-    """os.system, which would not tell the pid. With a `cwd`, Popen passes on what os.putenv has set, as that does."""
-    sys.audit("os.system", command := os.fsencode(command))
-    code = subprocess.Popen(command, shell=True, close_fds=False, restore_signals=False, cwd=os.curdir).wait()
-    return code << 8 if code >= 0 else -code
-
-
 def _raise_if_killed(pid: int, *, on_any_thread: bool) -> None:
     """After a wait. Code that ignores the status would go on with half of that process's work."""
     if (run := calling_run()) and (runner := runner_of(run)) and runner.spawned and pid in runner.spawned.killed:
@@ -103,7 +96,7 @@ def _track_calls() -> None:
     calls = {name: getattr(os, name) for name in ("fork", "forkpty", "posix_spawn", "posix_spawnp")}
     calls["fork_exec"] = calls["_fork_exec"] = _posixsubprocess.fork_exec
     wrapped = {name: (plain, _starting(plain)) for name, plain in calls.items()}
-    _replace_everywhere({**wrapped, "system": (os.system, _system)})
+    _replace_everywhere({**wrapped, "system": (os.system, shell.system)})
     plain_wait = subprocess.Popen.wait
 
     @functools.wraps(plain_wait)

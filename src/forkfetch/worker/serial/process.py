@@ -20,7 +20,7 @@ from forkfetch.protocol.places import Place
 from forkfetch.redis.errors import StoreError
 from forkfetch.system.process_context import ProcessContext
 from forkfetch.system.shared_state import WorkerSlot
-from forkfetch.worker import threads
+from forkfetch.worker import shell, threads
 from forkfetch.worker.admission import Admission
 from forkfetch.worker.channel import (
     FOUND_WORK,
@@ -63,6 +63,7 @@ class SerialWorker(WorkerProcess):
     def _work(self) -> None:
         self.leftovers = Leftovers(self.event_loop)
         signal.signal(TIMEOUT_SIGNAL, self._on_timeout)
+        os.system = shell.system  # Only there, as a search of all modules would copy megabytes of shared memory.
         running.executors.append(self.executor)
         running.acknowledge_finished = self.fetcher.acknowledge_finished
         if log.isEnabledFor(logging.DEBUG):
