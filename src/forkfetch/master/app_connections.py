@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import re
 import socket
 import stat
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,7 @@ from redis.connection import AbstractConnection
 
 from forkfetch.logs import app_handlers
 from forkfetch.logs.logger import log
+from forkfetch.master import app_processes
 
 _MOST_DESCRIPTORS = 65536  # The system's own limit may be a billion.
 
@@ -37,12 +39,12 @@ def _descriptors() -> Iterable[int]:
 
 
 def _inode_at(descriptor: int) -> int | None:
-    """None unless it is an open socket."""
+    """None unless it is an open socket or pipe."""
     try:
         status = os.fstat(descriptor)
     except OSError:
         return None
-    return status.st_ino if stat.S_ISSOCK(status.st_mode) else None
+    return status.st_ino if stat.S_ISSOCK(status.st_mode) or stat.S_ISFIFO(status.st_mode) else None
 
 
 def _connection_at(descriptor: int) -> _Connection | None:
@@ -61,9 +63,20 @@ def _connection_at(descriptor: int) -> _Connection | None:
     return None
 
 
+def _pipes_of_subprocesses() -> Iterator[tuple[int, _Connection]]:
+    for process in app_processes.answering_subprocesses():
+        command = process.args[0] if isinstance(process.args, list | tuple) else process.args
+        program = re.split(r"[\s=]", str(command))[0]  # The rest may hold a password.
+        for pipe in (process.stdin, process.stdout, process.stderr):
+            if pipe and not pipe.closed and (inode := _inode_at(descriptor := pipe.fileno())) is not None:
+                name = f"the subprocess {program} (pid {process.pid})"
+                yield descriptor, _Connection(inode, None, name, os.get_blocking(descriptor))
+
+
 def _unsafe_to_share() -> dict[int, _Connection]:
     """By descriptor. Output is only written, and a service manager may have made the standard streams sockets."""
     found = {descriptor: each for descriptor in _descriptors() if (each := _connection_at(descriptor))}
+    found.update(_pipes_of_subprocesses())
     spared = {found.get(descriptor) for descriptor in (0, 1, 2, *app_handlers.descriptors())}
     return {descriptor: each for descriptor, each in found.items() if each not in spared}
 

@@ -12,7 +12,7 @@ from typing import NoReturn
 from forkfetch.errors import ConfigError
 from forkfetch.logs import log_queues, logger, output
 from forkfetch.logs.logger import log
-from forkfetch.master import inheritance
+from forkfetch.master import app_processes, inheritance
 from forkfetch.master.signals import HANDLED, Signals
 from forkfetch.system import lineages, portable
 
@@ -156,6 +156,7 @@ class Forker:
             try:
                 log_queues.flush()
                 output.finish()
+                app_processes.remove_semaphores()
             finally:
                 os._exit(status)  # Never back into the master's code, or its atexit hooks.
 

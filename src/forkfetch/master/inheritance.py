@@ -9,6 +9,7 @@ from types import ModuleType
 from forkfetch.api.registry import JobRegistry
 from forkfetch.logs import app_handlers, log_queues
 from forkfetch.logs.logger import log
+from forkfetch.master import app_processes
 
 _QUEUE_FEEDER = "QueueFeederThread"
 
@@ -18,6 +19,7 @@ def mend_in_child() -> None:
         sys.modules["numpy.random"].seed()
     if "multiprocessing.util" in sys.modules:  # As in its own forks: queues start afresh, and proxies connect again.
         sys.modules["multiprocessing.util"]._run_after_forkers()
+    app_processes.mend_in_child()
     log_queues.mend_in_child()
     app_handlers.mend_in_child()
 
@@ -25,7 +27,10 @@ def mend_in_child() -> None:
 def warn_of_threads() -> None:
     for thread in threading.enumerate():
         is_harmless = (
-            thread.name.startswith("forkfetch") or thread.name == _QUEUE_FEEDER or log_queues.listener_of(thread)
+            thread.name.startswith("forkfetch")
+            or thread.name == _QUEUE_FEEDER
+            or type(thread).__module__ == "concurrent.futures.process"  # Each worker's executor starts its own.
+            or log_queues.listener_of(thread)
         )
         if thread is not threading.current_thread() and not is_harmless:
             log.warning(

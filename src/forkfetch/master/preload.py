@@ -10,7 +10,7 @@ from forkfetch.api.app import App
 from forkfetch.errors import ConfigError
 from forkfetch.logs import app_handlers, log_queues
 from forkfetch.logs.logger import log
-from forkfetch.master import inheritance
+from forkfetch.master import app_processes, inheritance
 from forkfetch.master.app_connections import AppConnections
 from forkfetch.master.children import Forker
 from forkfetch.producer import scheduling
@@ -111,13 +111,15 @@ def load(target: App | str, settings: Settings, forker: Forker) -> tuple[App | s
 
 
 def prepare_to_fork(target: App | str, forker: Forker) -> None:
+    gc.collect()
+    gc.unfreeze()  # What the app has frozen could not be found.
+    app_processes.note()
     connections = AppConnections()
     hooks = target._registry.before_fork if isinstance(target, App) else []
-    forker.before_fork = [connections.before_hooks, *hooks, connections.after_hooks]
+    forker.before_fork = [connections.before_hooks, *hooks, app_processes.note, connections.after_hooks]
     forker.close_in_child.insert(0, connections.cut_in_child)
     if isinstance(target, App):
         inheritance.warn_of_generators(target._registry)
     log_queues.note_listeners()
     inheritance.warn_of_threads()
-    gc.collect()
     gc.freeze()  # The collector would otherwise write to every page that the workers share.
