@@ -66,9 +66,10 @@ def test_each_worker_has_an_executor_of_its_own(project, method, is_used, kind):
 def test_no_child_leaves_the_semaphores_of_its_executor(project):
     at_import = 'pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))'
     job = "note('name', pool._result_queue._rlock._semlock.name)"
-    define(project, at_import, job).job.enqueue(1)
-    master = project.start("--max-jobs", 1)
-    name = project.wait_for("name")[0]["value"]
+    define(project, at_import, job).job.enqueue_many([(1,), (2,), (3,)])
+    master = project.start("--workers", 1, "--max-jobs", 2)
+    wait_for(lambda: len(project.values("name")) == 3, "a second worker to run a job")
+    name = project.values("name")[0]
 
     def is_removed():
         try:

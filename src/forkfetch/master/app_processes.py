@@ -5,6 +5,8 @@ import sys
 import weakref
 from typing import Any, NoReturn
 
+from forkfetch.logs import logger
+
 _SUBPROCESS = "subprocess", "Popen"
 _EXECUTOR = "concurrent.futures.process", "ProcessPoolExecutor"
 _POOL = "multiprocessing.pool", "Pool"
@@ -46,7 +48,9 @@ def mend_in_child() -> None:
     for pool in _noted_of(_POOL):
         pool._check_running = _refuse_work
     for each in _noted_of(_EXECUTOR):
-        if not getattr(each, "_shutdown_thread", True):
+        if not logger.role.startswith("worker"):  # The others are killed at a stop, and would leave semaphores.
+            each._broken = "Only a worker can use a ProcessPoolExecutor that was made before the fork."
+        elif not getattr(each, "_shutdown_thread", True):
             limit = {"max_tasks_per_child": each._max_tasks_per_child} if sys.version_info >= (3, 11) else {}
             arguments = each._max_workers, each._mp_context, each._initializer, each._initargs
             _imported(_EXECUTOR)[0].__init__(each, *arguments, **limit)  # A subclass's own may take other arguments.
