@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, TypedDict
 from zoneinfo import ZoneInfo
 
+import attr
 import attrs
 import msgspec
 import pydantic
@@ -42,6 +43,11 @@ class Slot:
 @attrs.frozen
 class Visit:
     _at: datetime
+
+
+@attr.s
+class Call:
+    at = attr.ib(type=datetime)
 
 
 class Stamp(msgspec.Struct, frozen=True, rename="camel"):
@@ -93,6 +99,7 @@ def test_a_moment_keeps_its_zone_and_its_fold(moment):
         (Path | datetime, EVE),
         (Slot, Slot(EVE)),
         (Slot | Visit, Visit(EVE)),
+        (Call, Call(EVE)),
         (Stamp, Stamp(EVE)),
         (Span, Span(EVE, time(9, tzinfo=TOKYO))),
         (Window, {"until": EVE}),

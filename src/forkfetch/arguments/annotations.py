@@ -94,7 +94,8 @@ def _hints(cls: type) -> dict[str, Any]:
     def named(part: Any) -> Any:  # Python 3.10 leaves the string in list["Node"].
         return resolve(cls, part) if isinstance(part, str) else None
 
-    hints = typing.get_type_hints(cls, include_extras=True)
+    hints = {field.name: field.type for field in getattr(cls, "__attrs_attrs__", ()) if field.type}  # attr.ib(type=...)
+    hints |= typing.get_type_hints(cls, include_extras=True)
     return {name: replaced(hint, named, named) for name, hint in hints.items()}
 
 
