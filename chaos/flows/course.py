@@ -71,9 +71,11 @@ class Course:
 
     def callbacks_allowed(self, group: Group) -> list[Node | None]:
         """There are two if a cancel may have come before the end or after it. None stands for no callback."""
-        others = [member for member in group.members if not member.is_duplicate]
+        others = [
+            each for each in group.members if not each.is_duplicate or self.history.outcome(each.number) == "dead"
+        ]
         if self.counts(group.members)["failed"] and not self.counts(others)["failed"]:
-            return [group.then, group.on_failure]  # A duplicate of a job that had already died is skipped.
+            return [group.then, group.on_failure]  # A duplicate of a job that was already cancelled is skipped.
         if self.counts(group.members)["failed"] or (self.is_cancelled and group is self.group):
             return [group.on_failure]
         return [group.then, group.on_failure] if self.may_be_cancelled else [group.then]

@@ -144,15 +144,17 @@ ALONE = [alone(mode) for mode in ("log", "reject")]
 
 @pytest.mark.parametrize("name", ["until_expired", "jid"])
 @pytest.mark.parametrize(("ending", "results"), [("returns", [9]), ("fails", [])])
-def test_a_duplicate_of_a_job_that_has_ended_is_skipped_and_its_chain_goes_on_after_a_success(
+def test_a_duplicate_of_a_job_that_has_succeeded_is_skipped_and_one_of_a_dead_job_has_failed(
     captured, name, ending, results
 ):
     jobs, capturing = captured
     jobs.BUILDS[name].enqueue("doc", 1, ending)
     capturing.drain(raise_errors=False)
-    assert jobs.app.batch([jobs.BUILDS[name].bind("doc", 2)]).status() == BatchStatus("succeeded", 1, 0, 0, 0, 1)
+    expected = BatchStatus("succeeded", 1, 0, 0, 0, 1) if results else BatchStatus("failed", 1, 0, 0, 1, 0)
+    assert jobs.app.batch([jobs.BUILDS[name].bind("doc", 2)]).status() == expected
     chain = jobs.app.chain(jobs.BUILDS[name].bind("doc", 2), jobs.square.bind(3))
-    assert (chain.wait(timeout=10).skipped, list(chain.results())) == (2 - len(results), results)
+    status = chain.wait(timeout=10)
+    assert (status.state, status.skipped, list(chain.results())) == (expected.state, 1, results)
 
 
 def test_a_long_row_of_skipped_steps_takes_several_scripts(project):

@@ -159,7 +159,7 @@ class Workflows(RuleBasedStateMachine):
         taken = self.unfinished() + [job for job in self.jobs.values() if job.ending == "dead"]
         self.jobs |= {job.jid: job for job in batch.members + callbacks}
         for original in [pick(which, taken) for which in duplicates if taken and not is_chain]:
-            batch.members.append(Duplicate(original, "skipped" if original.ending else None))
+            batch.members.append(Duplicate(original, "failed" if original.ending else None))
             calls.append(self.work.using(jid=original.jid).bind(""))
 
         def call():

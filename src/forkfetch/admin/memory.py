@@ -54,7 +54,8 @@ def _causes(connection: Connection, facts: dict[str, str], most_keys: int) -> It
     except Refused as error:
         yield f"Redis would not say what fills it ({error}). `forkfetchctl status` counts the jobs in each state."
         return
-    unexplained = int(facts.get("used_memory_dataset", 0)) - sizes.total()
+    of_scripts = int(facts.get("used_memory_lua", 0))  # Some releases count the garbage of scripts as data.
+    unexplained = int(facts.get("used_memory_dataset", 0)) - of_scripts - sizes.total()
     if unexplained > sizes.total():  # Less may be the error of the estimates.
         sizes["others"] = unexplained
     for kind, size in sizes.most_common():

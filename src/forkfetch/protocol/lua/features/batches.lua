@@ -116,22 +116,25 @@ local function keeps_results(waiter, outcome, jid)
   return outcome == "in" or original
 end
 
-local function has_ended_without_success(jid)
+local function ending_of(jid)
   local result = call("GET", $RESULT .. jid)
   base.spend(result or "")
-  return call("HEXISTS", $RECORDS, jid) == 1 or result and not string.find(result, '^%["succeeded"')
+  return call("HEXISTS", $RECORDS, jid) == 1 and "dead" or result and string.match(result, '^%["(%a+)"')
 end
 
--- The member at that position takes the outcome of the job with this jid. It is skipped if that job has ended, or if
--- the batch waits for that job already. A chain then goes on, unless it is known that the job did not succeed.
+-- The member at that position takes the outcome of the job with this jid. It is skipped if the batch waits for that
+-- job already, or if the job has ended and is not known to have failed. A cancelled one may have been discarded.
 local function take_outcome_of(id, position, jid)
   local duplicates = require("duplicates")
   local original = duplicates.unfinished(jid)
   if original and not call("ZSCORE", $MEMBERS .. id, jid) then
-    call("ZADD", $MEMBERS .. id, whole(position), duplicates.wait_for(original, { "member", id }))
+    return call("ZADD", $MEMBERS .. id, whole(position), duplicates.wait_for(original, { "member", id }))
+  end
+  local ending = not original and ending_of(jid)
+  if ending == "dead" or ending == "expired" then
+    batches.count_ending(id, position, "failed")
   else
-    local is_done = original or about(id).step and not has_ended_without_success(jid)
-    batches.count_ending(id, position, "skipped", is_done)
+    batches.count_ending(id, position, "skipped", ending ~= "cancelled")
   end
 end
 
