@@ -272,6 +272,8 @@ class Store:
         if record := self.record_of(job):
             record.is_running = False
         self.put(new, to, source, since)
+        if to == "front" and source.kind == "working" and self.limit_is_listed and since_of(new) < math.inf:
+            self.tickets[source.queue].setdefault(new, False)
         if is_ending:
             self.end(job, to)
         return Answer.MOVED

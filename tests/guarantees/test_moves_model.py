@@ -130,7 +130,7 @@ class Wire:
         last, last_fetch, holders, lists = reply
         known = self.store.sessions.get(session)
         assert (last, last_fetch) == ((b"%d" % known.last, b"%d" % known.last_fetch) if known else (None, None))
-        assert set(map(bytes.decode, holders)) == self.store.holders_of(session)
+        assert set(map(bytes.decode, holders[::2])) == self.store.holders_of(session)
         lengths = {key: len(texts) for key, texts in self.store.lists_of(session).items()}
         assert {key.decode(): length for key, _, length in lists} == lengths
 

@@ -1,11 +1,20 @@
 """Limits are fair and steady: to their waiters, through deploys, and beside queues that nobody serves."""
 
+import os
+import signal
 from itertools import permutations
 
 import pytest
 
 from forkfetch import App, Concurrency, Rate
 from forkfetch.admin import Admin
+from forkfetch.protocol import registry
+from forkfetch.protocol.exchange import NOT_ADMITTED, SIDE_BY_SIDE, Fetch, script_for
+from forkfetch.protocol.limits import wake_due
+from forkfetch.protocol.payloads import PayloadLimits
+from forkfetch.protocol.session_client import SessionClient
+from forkfetch.protocol.sessions import Session
+from forkfetch.redis import Connection, address
 from harness.waiting import wait_for
 from tests.support.state import make_due, waiting
 
@@ -67,6 +76,63 @@ def test_a_keys_jobs_run_in_order_under_a_limit_of_one(project, kind, options):
     for key in range(3):
         assert [number for each, number in project.values("start") if each == key] == list(range(100))
     assert (master.stop(), project.leftovers()) == (0, [])
+
+
+HELD_UP = """
+    @app.job(limits=[{}])
+    async def step(key, number):
+        note("start", [key, number])
+        await asyncio.sleep(600)
+"""
+BY_NAME, BY_FUNCTION = "Concurrency(1, key='key')", "Concurrency(999), Concurrency(1, key=lambda key, number: key)"
+
+
+@pytest.mark.parametrize(
+    ("how", "limits"),
+    [
+        ("stop", BY_NAME),
+        ("stop", BY_FUNCTION),
+        pytest.param("dead worker", BY_NAME, marks=pytest.mark.long),
+        pytest.param("dead master", BY_NAME, marks=pytest.mark.long),
+        pytest.param("dead master", BY_FUNCTION, marks=pytest.mark.long),
+    ],
+)
+def test_no_waiter_overtakes_any_of_hundreds_of_interrupted_jobs(project, how, limits):
+    keys, flags = 250, ("--coroutines", 300, "--shutdown-timeout", 0)
+    step = project.define(HELD_UP.format(limits)).step
+    step.enqueue_many((key, 0) for key in range(keys))
+    master = project.start(*flags)
+    worker = project.wait_for("start", keys)[0]["pid"]
+    step.enqueue_many((key, 1) for key in range(keys))
+    wait_for(lambda: waiting(project) == keys)
+    if how == "dead worker":
+        os.kill(worker, signal.SIGKILL)
+    else:
+        master.stop() if how == "stop" else master.kill_tree()
+        project.start(*flags)
+    project.wait_for("start", 2 * keys)
+    assert sorted(project.values("start")[keys:]) == [[key, 0] for key in range(keys)]
+
+
+@pytest.mark.parametrize("limits", [BY_NAME, BY_FUNCTION])
+def test_an_interrupted_job_that_has_just_been_fetched_after_a_long_stop_is_not_taken_for_lost(project, limits):
+    step = project.define(HELD_UP.format(limits)).step
+    step.enqueue_many([(0, 0), (0, 1)])
+    master = project.start("--coroutines", 2, "--shutdown-timeout", 0)
+    wait_for(lambda: project.events("start") and waiting(project))
+    assert master.stop() == 0
+    [lines] = project.redis.keys("forkfetch:waiting-queues:*")
+    project.redis.zadd(lines, {"default": 1})  # Long awaited.
+    make_due(project, "forkfetch:limits")
+    with Connection(address.parse(project.url), timeout=30) as connection:
+        registry.beat(connection, "next", registry.Entry(), (0, 0), (0, 0), {})
+        session = Session(connection.keys, "next", "1", ["default"])
+        client = SessionClient(session, script_for(PayloadLimits()), PayloadLimits())
+        client.open(connection, (), (), ())
+        fetch = Fetch(session.prefix().encode(), [b"default"], 1, admits=True)
+        assert client.send(connection, client.next_exchange(SIDE_BY_SIDE, fetch)).admitted == NOT_ADMITTED
+        wake_due(connection)
+    assert (project.queued(), waiting(project)) == ([], 1)
 
 
 SHARED = """

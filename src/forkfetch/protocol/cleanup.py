@@ -1,4 +1,4 @@
-"""The clean-up: freeing the permits and emptying the working lists of sessions that can make no more exchanges."""
+"""The clean-up: emptying the working lists and freeing the permits of sessions that can make no more exchanges."""
 
 import heapq
 import logging
@@ -12,6 +12,7 @@ from forkfetch.protocol import interruptions, moves
 from forkfetch.protocol.exchange import fetch_holder
 from forkfetch.protocol.interruptions import Crash, Step
 from forkfetch.protocol.keys import JOBS_PER_SCRIPT
+from forkfetch.protocol.limits import Holders
 from forkfetch.protocol.moves import Answer, Frees, Guard
 from forkfetch.protocol.payloads import readable
 from forkfetch.protocol.places import Place
@@ -39,7 +40,7 @@ class Source:
     judged: deque[tuple[float, Step | None]] = field(default_factory=deque)
 
 
-def _carry_out(connection: Connection, steps: Sequence[Step], guard: Guard, frees: Sequence[Frees]) -> int:
+def _carry_out(connection: Connection, steps: Sequence[Step], guard: Guard, frees: Sequence[Frees] = ()) -> int:
     answers = moves.apply(connection, [step.move for step in steps], guard, frees)
     for step, answer in zip(steps, answers, strict=True):
         if answer is Answer.MOVED and step.report is not None:
@@ -49,27 +50,23 @@ def _carry_out(connection: Connection, steps: Sequence[Step], guard: Guard, free
     return sum(step.runs_again for step, answer in zip(steps, answers, strict=True) if answer is Answer.MOVED)
 
 
-def _free_all_but_a_few(connection: Connection, holders: dict[str, list[str]], guard: Guard) -> list[Frees]:
-    """Those few go in the step that moves the first jobs, which then land ahead of the waiters woken."""
-    few: list[Frees] = []
-    for session, names in holders.items():
+def _free(connection: Connection, holders: dict[str, Holders], guard: Guard) -> None:
+    for session, by_name in holders.items():
+        names = list(by_name)
         for first in range(0, len(names), JOBS_PER_SCRIPT):
-            frees = Frees(session, names[first : first + JOBS_PER_SCRIPT])
-            if sum(len(each.holders) for each in (*few, frees)) > JOBS_PER_SCRIPT:
-                moves.apply(connection, [], guard, few)
-                few = []
-            few.append(frees)
-    return few
+            moves.apply(connection, [], guard, [Frees(session, names[first : first + JOBS_PER_SCRIPT])])
 
 
 def empty_lists(
-    connection: Connection, reader: ListReader, sources: list[Source], holders: dict[str, list[str]], guard: Guard
+    connection: Connection, reader: ListReader, sources: list[Source], holders: dict[str, Holders], guard: Guard
 ) -> int:
     """Move the jobs of all the lists newest first, so that the oldest ends up in front. Returns how many run again.
 
-    `holders` are by their session's name. A list is read only when it is needed, which bounds the memory used.
+    `holders` are by their session's name. Their permits are freed last, when each job has its place in line again.
+    A list is read only when it is needed, which bounds the memory used.
     """
-    frees, steps, size, requeued = _free_all_but_a_few(connection, holders, guard), list[Step](), 0, 0
+    held_ids = {holder.jid: holder.limit_ids for by_name in holders.values() for holder in by_name.values()}
+    steps, size, requeued = list[Step](), 0, 0
     by_age = [(-source.newest, position) for position, source in enumerate(sources)]
     heapq.heapify(by_age)
     while by_age:
@@ -77,13 +74,13 @@ def empty_lists(
         source = sources[position]
         is_next_piece = not source.judged and source.unread < math.inf
         if steps and (is_next_piece or len(steps) == JOBS_PER_SCRIPT or size > _BYTES_PER_STEP):
-            requeued += _carry_out(connection, steps, guard, frees)
-            frees, steps, size = [], [], 0
+            requeued += _carry_out(connection, steps, guard)
+            steps, size = [], 0
         if source.judged:
             if (step := source.judged.popleft()[1]) is None:
                 source.kept += 1
             else:
-                steps.append(step)
+                steps.append(interruptions.naming_its_limit(step, held_ids.get(step.move.how.jid or "", ())))
                 size += len(step.move.text)
         else:
             length, texts = reader.piece(connection, source.place, guard, source.kept)
@@ -94,7 +91,9 @@ def empty_lists(
             del texts
         if source.judged or not source.is_read:
             heapq.heappush(by_age, (-source.judged[0][0] if source.judged else age, position))
-    return requeued + _carry_out(connection, steps, guard, frees)
+    requeued += _carry_out(connection, steps, guard)
+    _free(connection, holders, guard)
+    return requeued
 
 
 @dataclass(frozen=True)
@@ -174,7 +173,7 @@ def prepare_to_reopen(
 ) -> None:
     """Afterwards the session has no job but those `kept`, and no permit but those of `holders`."""
     sealed = remains.session.seal(connection)
-    others = {remains.session.name: [holder for holder in sealed.holders if holder not in holders]}
+    others = {remains.session.name: {name: each for name, each in sealed.holders.items() if name not in holders}}
     empty_lists(connection, reader, _sources(remains, sealed, kept), others, sealed.guard)
 
 
@@ -200,6 +199,6 @@ def settle_slow_fetch(
             kept |= dict.fromkeys(payload.header.limit_ids(of_rates=False), True)
     frees = [Frees(session.name, [fetch_holder(fetch_number)], kept)] if steps else []
     for first in range(0, len(steps), JOBS_PER_SCRIPT):
-        some = steps[first : first + JOBS_PER_SCRIPT]
-        _carry_out(connection, some, session.still_at(fetch_number), () if first else frees)
+        some, is_last = steps[first : first + JOBS_PER_SCRIPT], first + JOBS_PER_SCRIPT >= len(steps)
+        _carry_out(connection, some, session.still_at(fetch_number), frees if is_last else ())
     return len(texts)

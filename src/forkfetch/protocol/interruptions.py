@@ -5,7 +5,7 @@ import logging
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -79,6 +79,15 @@ def interrupt(place: Place, text: bytes, ran_for: float | None = None, *, timed_
     if ran_for is not None:
         move.how.cut_run = _cut_run(job, None if timed_out else history.REQUEUED, ran_for)
     return Step(move, runs_again=True)
+
+
+def naming_its_limit(step: Step, held_ids: Sequence[str]) -> Step:
+    """Lua keeps a job's place only under a limit that its text names, and a header lacks those with a key function."""
+    declared = [each for each in held_ids if each.startswith("concurrency ")]
+    job = readable(step.move.new_text or step.move.text) if declared and step.move.how.to == "front" else None
+    if job is None or (job.header and declared[0] in job.header.limit_ids(of_rates=False)):
+        return step
+    return step._replace(move=step.move._replace(new_text=job.edited(waiting_on=declared[0])))
 
 
 def blame(place: Place, text: bytes, crash: Crash, *, seen: bool, is_likeliest: bool = False) -> Step:

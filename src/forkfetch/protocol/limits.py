@@ -1,7 +1,7 @@
 """What a job needs in order to start, and the housekeeper's care of those that wait."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -47,6 +47,21 @@ def suspect_limit(identity: str) -> Limit:
 
 def crash_group_limit(group: CrashGroup) -> Limit:
     return Limit(f"{group.size} suspects of crash {group.id}", group.size)
+
+
+class Holder(NamedTuple):
+    """The jid of its first job, and the limits whose permits it has, those of size one first."""
+
+    jid: str
+    limit_ids: list[str]
+
+
+Holders = dict[str, Holder]  # Those of one session, by name.
+
+
+def read_holders(fields: list[bytes]) -> Holders:
+    entries = zip(fields[::2], map(msgspec.json.decode, fields[1::2]), strict=True)
+    return {name.decode(): Holder(jid, limit_ids) for name, (jid, *limit_ids) in entries}
 
 
 class Needs(msgspec.Struct, omit_defaults=True):

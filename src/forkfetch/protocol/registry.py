@@ -8,6 +8,7 @@ import msgspec
 
 from forkfetch.protocol import problems
 from forkfetch.protocol.keys import SUSPECT_LIMIT
+from forkfetch.protocol.limits import Holders, read_holders
 from forkfetch.protocol.payloads import encode
 from forkfetch.protocol.scripts import Script
 from forkfetch.protocol.working_lists import Held
@@ -68,7 +69,7 @@ class Estate(NamedTuple):
     """`holders` are by their session's name. `suspect` is the jid of the job that ran as the suspect, if one did."""
 
     lists: list[Held]
-    holders: dict[str, list[str]]
+    holders: dict[str, Holders]
     suspect: str | None
 
 
@@ -118,9 +119,8 @@ def fence_dead_master(connection: Connection, peer: PeerStatus, *, known_gone: b
         return None
     holders, suspect = {}, None
     for session in (f"{peer.identity}:{serial.decode()}" for serial in reply[0]):
-        fields = connection.call("HGETALL", connection.keys.holders + session)
-        holders[session] = [holder.decode() for holder in fields[::2]]
-        for jid, *limit_ids in map(msgspec.json.decode, fields[1::2]):
+        holders[session] = read_holders(connection.call("HGETALL", connection.keys.holders + session))
+        for jid, limit_ids in holders[session].values():
             suspect = jid if SUSPECT_LIMIT + peer.identity in limit_ids else suspect
     return Estate([Held.read(*each) for each in reply[1]], holders, suspect)
 

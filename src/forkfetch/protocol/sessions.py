@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from forkfetch.protocol import problems
 from forkfetch.protocol.keys import Keys
+from forkfetch.protocol.limits import Holders, read_holders
 from forkfetch.protocol.moves import Guard, SessionAt
 from forkfetch.protocol.places import Place
 from forkfetch.protocol.scripts import Script
@@ -21,7 +22,7 @@ class Sealed(NamedTuple):
 
     last_exchange: int
     guard: Guard
-    holders: list[str]
+    holders: Holders
     lists: list[Held]
 
 
@@ -49,7 +50,7 @@ class Session:
         """Let no more jobs in."""
         last, last_fetch, holders, lists = connection.run(_SEAL, self._request)
         guard = self.still_at((last_fetch or b"").decode())
-        return Sealed(int(last or 0), guard, [each.decode() for each in holders], [Held.read(*each) for each in lists])
+        return Sealed(int(last or 0), guard, read_holders(holders), [Held.read(*each) for each in lists])
 
     def close(self, connection: Connection) -> bool:
         return bool(problems.run(connection, _CLOSE, self._request))

@@ -132,7 +132,9 @@ local function make(source, move, old, new, value)
     move.value, move.queue = value, source.queue
     endings.end_job(job, record, old, move, place)
   end
-  if move.wait then
+  if move.to == "front" and source.kind == "working" and place.kind == "queue" and places.may_have_tickets(text) then
+    require("limits").keep_place_of_returned(place, text)
+  elseif move.wait then
     require("limits").wake_after_parking(move.wait.limit.id)
   end
   return MOVED

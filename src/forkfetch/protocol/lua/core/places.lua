@@ -54,10 +54,14 @@ function places.holds(place, text)
   return (call("ZSCORE", place.key, places.entry(place, text)))
 end
 
--- Only a job whose header has limits, or one that has waited, can have any.
-function places.give_up_tickets(queue, text)
+-- Only a job whose header has limits, or one that has waited, can have one.
+function places.may_have_tickets(text)
   local limits = select(5, require("payloads").parts_in_place(text))
-  if limits and limits ~= "" or string.find(text, '"waiting_on":', 1, true) then
+  return limits and limits ~= "" or string.find(text, '"waiting_on":', 1, true)
+end
+
+function places.give_up_tickets(queue, text)
+  if places.may_have_tickets(text) then
     require("tickets").give_up(queue, text)
   end
 end

@@ -5,7 +5,7 @@ local admission = {}
 
 local NOT_ADMITTED, ADMITTED, ADMITTED_WITH_PERMITS = "n", "y", "p"
 
--- A holder has the `name` that its permits bear. `held` is a jid and then its limits' ids.
+-- A holder has the `name` that its permits bear. `held` is a jid and then its limits' ids, those of size one first.
 -- `has` gives, by those ids, the size of the limit when the holder took its permit.
 local new_holders = {}
 local function new_holder(session, serial, jid)
@@ -54,7 +54,8 @@ local function take_permits(wanted, job, holder)
     local limit = wanted[position]
     if not holder.has[limit.id] then
       if not limit.per then
-        holder.held[#holder.held + 1], holder.has[limit.id] = limit.id, limit.size
+        table.insert(holder.held, limit.size == 1 and 2 or #holder.held + 1, limit.id)
+        holder.has[limit.id] = limit.size
       end
       limits.take_permit(limit, holder.name)
     end
@@ -133,10 +134,12 @@ end
 
 -- Admit the jobs of a fetch by their headers, which spares each a round trip. Returns a letter for each job.
 function admission.admit_fetched(session, number, list, texts, run_in_turn)
-  local jids, tokens, record_at, limited = {}, {}, {}, {}
+  local jids, tokens, record_at, limited, must_ask = {}, {}, {}, {}, {}
   for position = 1, #texts do
     local token, jid, lane, flags, limits = payloads.parts_in_place(texts[position])
-    if token and (flags == "" or not string.find(flags, "?", 1, true)) then
+    if token and flags ~= "" and string.find(flags, "?", 1, true) then
+      must_ask[position] = true
+    elseif token then
       if token ~= "" then
         local at = #jids + 1
         jids[at], tokens[at], record_at[position] = jid, token, at
@@ -153,6 +156,9 @@ function admission.admit_fetched(session, number, list, texts, run_in_turn)
     if is_admitted and job then -- A worker frees a shared holder's permits before any job that has none of them.
       is_admitted = (not run_in_turn or position == 1 or letters[position - 1] == ADMITTED_WITH_PERMITS)
         and take_permits_at_fetch(session, number, position, job, run_in_turn)
+    end
+    if not is_admitted and (job or must_ask[position]) then
+      base.try(require("tickets").put_off_checks, list.queue, texts[position])
     end
     if job and not is_admitted then
       base.try(require("limits").keep_place, job.limits, job.queue, job.lane, job.text)

@@ -72,6 +72,16 @@ function limits.keep_place(wanted, queue, lane, text)
   end
 end
 
+-- For a job that has gone back to the front of its queue. Its permit may be freed in another step, and waiters that are
+-- woken may land ahead of it. Where a limit has no line, the job's place in the queue is enough.
+function limits.keep_place_of_returned(queue, text)
+  local lined_up = {}
+  for _, id in ipairs(require("tickets").possible_limits(text)) do
+    lined_up[#lined_up + 1] = call("HGET", $LIMIT .. id, "size") == "1" and { id = id, size = 1 } or nil
+  end
+  limits.keep_place(lined_up, queue.queue, queue.lane, text)
+end
+
 -- The longer a line has been awaited, the less often its tickets are checked.
 local function next_check(line, checked_at)
   local last = math.max(line.awaited_since, tonumber(checked_at or 0))

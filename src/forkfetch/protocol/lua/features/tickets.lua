@@ -1,5 +1,5 @@
 -- A ticket keeps a job's place in a limit's line while the job is not among the waiters. It is in its queue or on a
--- working list then: it has been woken, or a fetch has turned it away and its worker has yet to make it wait.
+-- working list then: it was woken or given back, or a fetch has turned it away and its worker has yet to make it wait.
 -- A line's tickets are the jobs' texts, scored by priority if woken. Each lane also has their digests, by age.
 local base, payloads = require("base"), require("payloads")
 local call, call_if_right_type, exact, whole = base.call, base.call_if_right_type, base.exact, base.whole
@@ -54,10 +54,10 @@ function tickets.note_line()
   any_lines = true
 end
 
--- For a job that starts, waits, or is on its way no more. Unless the script looks at its limits, a housekeeper will.
-function tickets.give_up(queue, text)
+-- The ids of the limits of which this job can have a ticket; then its lane.
+function tickets.possible_limits(text)
   if not tickets.any_lines() then
-    return
+    return {}
   end
   local job = payloads.header(text) or { limits = "" }
   local _, woken_by = tickets.standing(text)
@@ -65,10 +65,25 @@ function tickets.give_up(queue, text)
   for _, limit in ipairs(payloads.limits(job.limits)) do
     ids[#ids + 1] = limit.size == 1 and limit.id ~= woken_by and limit.id or nil
   end
+  return ids, job.lane
+end
+
+-- For a job that starts, waits, or is on its way no more. Unless the script looks at its limits, a housekeeper will.
+function tickets.give_up(queue, text)
+  local ids, lane = tickets.possible_limits(text)
   for _, id in ipairs(ids) do
-    if take_back(base.line(id, queue), job.lane, text) then
+    if take_back(base.line(id, queue), lane, text) then
       call("ZADD", $LIMITS, "XX", exact(base.now()), id)
       tickets.given_up[id] = true
+    end
+  end
+end
+
+-- For a job that has been fetched and has yet to ask. A check would not find it in its queue, and take it for lost.
+function tickets.put_off_checks(queue, text)
+  for _, id in ipairs((tickets.possible_limits(text))) do
+    if call("ZSCORE", $TICKETS .. base.line(id, queue), text) then
+      call("HSET", $LIMIT .. id, "checked_at", exact(base.now()))
     end
   end
 end

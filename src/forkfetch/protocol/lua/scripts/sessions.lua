@@ -32,8 +32,8 @@ end
 
 -- Take a session out of the fence, which voids any exchange that is still on its way.
 -- request  identity, session, prefix
--- Returns  the numbers of its last whole exchange and its last fetch, or nil for each; its holders; and for each of its
---          lists that has jobs: key, queue, length
+-- Returns  the numbers of its last whole exchange and its last fetch, or nil for each; the hash of its holders; and for
+--          each of its lists that has jobs: key, queue, length
 function scripts.seal(request)
   call("SREM", $FENCE .. request.identity, request.session)
   local last, last_fetch = require("sessions").numbers(request.identity, request.session)
@@ -42,7 +42,7 @@ function scripts.seal(request)
     list[3] = call("LLEN", list[1])
     held[#held + 1] = list[3] > 0 and list or nil
   end
-  local holders = call("HKEYS", $HOLDERS .. request.identity .. ":" .. request.session)
+  local holders = call("HGETALL", $HOLDERS .. request.identity .. ":" .. request.session)
   return { last or false, last_fetch or false, holders, held }
 end
 
