@@ -430,7 +430,7 @@ class Moves:
     def checkpoint(self, which, lateness):
         def call(number):
             point = Checkpoint(job_of(row.text).jid, "job", row.text, row.place, number, b"%d" % number)
-            with mock.patch.object(room, "allowances", lambda: room.IN_WORKER):
+            with mock.patch.object(room, "allowances", lambda: 1):
                 assert checkpoints.write(self.connection, point) == self.store.checkpoint(row.place, row.text, number)
 
         row = pick(which, self.started_with_a_token())
