@@ -249,10 +249,10 @@ def test_at_a_stop_a_job_that_enqueues_without_end_is_still_held_back(project):
 
 
 def test_an_operator_can_delete_the_results_that_fill_redis(project, admin):
-    jobs = project.define("kept = app.job(lambda: 'x' * 50_000, name='kept', result_ttl=86400)")
+    jobs = project.define("kept = app.job(lambda: 'x' * 100_000, name='kept', result_ttl=86400)")
     batch = jobs.app.batch([jobs.kept.bind()] * 100)
     project.burst()
-    project.redis.config_set("maxmemory", 4 * MB)
+    project.redis.config_set("maxmemory", 10 * MB)  # Each of the two copies takes more.
     assert admin.delete_batch(batch.id) and "`forkfetchctl doctor --delete-results`" in about_memory(admin)
     done = project.run(COMMAND.with_name("forkfetchctl"), "doctor", "--delete-results", "--yes")
     assert done.stderr == "Deleted 100 results.\n"
