@@ -28,8 +28,11 @@ def os_system(name):
 def posix_spawn(name):
     return os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", SCRIPT % name], os.environ), 0)[1]
 
+def exit_as_shell(name):
+    os._exit(bool(os_system(name)))  # On Python 3.11, a fork of a pool's thread that returns exits with 1.
+
 def process(method, name):
-    child = multiprocessing.get_context(method).Process(target=os_system, args=(name,))
+    child = multiprocessing.get_context(method).Process(target=exit_as_shell, args=(name,))
     child.start()
     child.join()
     return child.exitcode

@@ -45,7 +45,7 @@ def test_a_quiet_tenant_runs_at_its_turn_behind_a_noisy_ones_waiters_on_a_shared
         def call(tenant):
             note("start", tenant)
     """)
-    jobs.call.enqueue_many([("noisy",)] * 90)
+    jobs.call.enqueue_many([("noisy",)] * 300)
     project.start(*flags, workers=2)
     wait_for(lambda: waiting(project) > 60, "the noisy jobs to wait")
     jobs.call.enqueue("quiet")
