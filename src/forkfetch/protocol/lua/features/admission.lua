@@ -28,21 +28,27 @@ function admission.register_holders(session)
   new_holders = {}
 end
 
+local limits -- Opened by the first job that needs it.
+
 -- Returns "go", or the position (from 0) of a limit that is in the way.
 -- A job has its `queue`, `lane` and `text`. A debounced one is placed by when it is `overdue_at`, if that is earlier.
 local function take_permits(wanted, job, holder)
-  local limits, has_line = require("limits"), {}
+  limits = limits or require("limits")
+  local has_line = limits.may_have_lines() and {}
   for position = 1, #wanted do
     local limit = wanted[position]
     local free = not holder.has[limit.id] and limits.room(limit)
-    has_line[position] = free ~= 0 and limits.has_line(limit.id) or nil
+    local is_lined = has_line and free ~= 0 and limits.has_line(limit.id)
+    if is_lined then
+      has_line[position], job.was_in_line = true, true
+    end
     if not free then -- Jobs that share a limit's name may give it different sizes.
-      if has_line[position] or limit.size < holder.has[limit.id] then
+      if is_lined or limit.size < holder.has[limit.id] then
         return position - 1
       end
     elseif free == 0 then
       return position - 1
-    elseif has_line[position] then
+    elseif is_lined then
       local since, woken_by = require("tickets").standing(job.text)
       job.since, job.was_woken = math.min(since or base.now(), job.overdue_at or math.huge), woken_by
       if require("lines").is_out_of_turn(limit.id, free, job) then
@@ -59,11 +65,10 @@ local function take_permits(wanted, job, holder)
       end
       limits.take_permit(limit, holder.name)
     end
-    if has_line[position] then
+    if has_line and has_line[position] then
       require("lines").set_size(limit)
     end
   end
-  job.was_in_line = next(has_line)
   return "go"
 end
 
@@ -115,8 +120,8 @@ function admission.answer(session, ask, text)
   return judge(list, text, needs, new_holder(session, ask.holder, needs.jid))
 end
 
-local function has_rate(limits)
-  for _, limit in ipairs(limits) do
+local function has_rate(wanted)
+  for _, limit in ipairs(wanted) do
     if limit.per then
       return true
     end
@@ -136,7 +141,7 @@ end
 function admission.admit_fetched(session, number, list, texts, run_in_turn)
   local jids, tokens, record_at, limited, must_ask = {}, {}, {}, {}, {}
   for position = 1, #texts do
-    local token, jid, lane, flags, limits = payloads.parts_in_place(texts[position])
+    local token, jid, lane, flags, written = payloads.parts_in_place(texts[position])
     if token and flags ~= "" and string.find(flags, "?", 1, true) then
       must_ask[position] = true
     elseif token then
@@ -144,8 +149,8 @@ function admission.admit_fetched(session, number, list, texts, run_in_turn)
         local at = #jids + 1
         jids[at], tokens[at], record_at[position] = jid, token, at
       end
-      limited[position] = limits ~= ""
-        and { jid = jid, queue = list.queue, lane = lane, text = texts[position], limits = payloads.limits(limits) }
+      limited[position] = written ~= ""
+        and { jid = jid, queue = list.queue, lane = lane, text = texts[position], limits = payloads.limits(written) }
     end
   end
 

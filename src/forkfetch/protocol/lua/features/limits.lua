@@ -35,9 +35,15 @@ function limits.take_permit(limit, holder)
   end
 end
 
+local any_lines -- Looking it up would slow each job that has a limit.
+function limits.may_have_lines()
+  any_lines = any_lines or require("tickets").any_lines
+  return any_lines()
+end
+
 -- A line whose waiters were all cancelled still counts, until a wake finds none and forgets it.
 function limits.has_line(id)
-  return require("tickets").any_lines() and call("EXISTS", $LIMIT .. id) == 1
+  return limits.may_have_lines() and call("EXISTS", $LIMIT .. id) == 1
 end
 
 -- Note that a master whose app declares this version of the limits is running.
