@@ -119,6 +119,7 @@ def spawn_on(system, project, *flags):
 
 @SYSTEMS
 @pytest.mark.parametrize("flags", [(), ("--threads", 2)])
+@pytest.mark.long
 def test_an_interrupted_jobs_processes_are_gone_before_it_moves(project, system, flags):
     master, handle, pids = spawn_on(system, project, "--max-memory", 10_000, *flags)
     handle.cancel(running=True)

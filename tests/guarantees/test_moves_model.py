@@ -723,7 +723,9 @@ class Moves:
     ],
     ids=["lanes", "no lanes", "prefix"],
 )
-@pytest.mark.parametrize("first", range(0, WALKS, WALKS_IN_A_TEST))
+@pytest.mark.parametrize(
+    "first", [pytest.param(at, marks=[pytest.mark.long] if at else []) for at in range(0, WALKS, WALKS_IN_A_TEST)]
+)
 def test_each_job_is_in_exactly_the_place_that_the_model_says(server, seed, namespace, lanes, first):
     with Connection(address.parse(server.url).within(server.namespace or namespace), timeout=30) as connection:
         for walk in range(first, first + WALKS_IN_A_TEST):

@@ -169,6 +169,7 @@ def wake_the_first(project, jobs):
 
 @pytest.mark.parametrize("kind", ["one at a time", "threads"])
 @pytest.mark.parametrize("limit", ["Concurrency(1)", "Rate(1, per=0.05)", "Concurrency(1, key=lambda value, gate: 0)"])
+@pytest.mark.long
 def test_a_newcomer_that_is_fetched_before_a_woken_waiter_still_starts_after_it(project, limit, kind):
     jobs = with_waiters(project, limit, "woken")
     wake_the_first(project, jobs)

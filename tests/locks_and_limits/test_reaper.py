@@ -65,6 +65,7 @@ def test_a_dead_masters_job_keeps_its_lock_until_it_is_recovered(project, reaper
 
 @both_reapers
 @pytest.mark.parametrize("backlog", [0, pytest.param(500_000, marks=[pytest.mark.alone, pytest.mark.long])])
+@pytest.mark.long
 def test_no_duplicate_gets_in_while_a_job_cycles_through_every_place(project, reaper, backlog):
     jobs = project.define("""
         @app.job(unique=Unique(), retries=10**6, backoff=lambda *_: 0, limits=[Rate(1, per=0.01)])
@@ -99,6 +100,7 @@ def test_no_duplicate_gets_in_while_a_job_cycles_through_every_place(project, re
 
 
 @both_reapers
+@pytest.mark.long
 def test_the_reaper_reads_a_page_at_a_time_and_carries_on_after_its_timeout(project, reaper):
     jobs = project.define("only = app.job(name='only', unique=Unique())(lambda n: None)")
     jobs.only.using(queue="backlog").enqueue_many((n,) for n in range(3000))
@@ -165,6 +167,7 @@ def test_a_running_job_keeps_its_lock_when_the_jobs_behind_it_are_given_back_dur
 
 @pytest.mark.parametrize("in_redis", [False, True])
 @pytest.mark.parametrize("source", ["dead", "schedule", "queue", "suspects"])
+@pytest.mark.long
 def test_a_job_is_found_if_a_move_that_leaves_its_record_alone_comes_at_any_step(project, source, in_redis):
     """Sidekiq makes such moves from its sets, and a fetch from the lists. Each goes to a place that is new."""
     jobs = project.define("only = app.job(noop, name='only', unique=Unique())")

@@ -31,6 +31,7 @@ def anchors(page):
 
 
 @each(page for page in PAGES if python_in(page.read_text()))
+@pytest.mark.long
 def test_the_code_runs(project, page):
     code = python_in(page.read_text())
     (project.folder / "jobs.py").write_text(code)

@@ -199,6 +199,7 @@ def test_filters_ignore_case_and_how_json_was_escaped(project, admin):
 
 
 @pytest.mark.parametrize("patience", [0, 30])
+@pytest.mark.long
 def test_pages_give_each_match_once_in_order_even_when_a_search_is_cut_short(project, admin, monkeypatch, patience):
     monkeypatch.setattr(paging, "LONGEST_SEARCH", patience)
     for queue, numbers in (("a", range(1500)), ("b", range(1500, 2600))):

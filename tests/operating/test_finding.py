@@ -14,6 +14,7 @@ from tests.support.stock import failed, fill_queue, payload, store
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.long
 def test_a_cursor_skips_no_job_of_a_queue_that_is_drained_filled_and_deleted_from(project, admin, monkeypatch, seed):
     dice = random.Random(seed)
     patience, name = dice.choice([0, 30]), [None, "rare"][seed % 2]

@@ -177,6 +177,7 @@ def test_a_read_whose_connection_is_ended_is_sent_again(project, server):
         (f"return 'me', {PASSWORD!r}", "did not accept the user name and password that the credentials function gave"),
     ],
 )
+@pytest.mark.long
 def test_a_function_that_does_not_work_gets_one_line_with_no_secret(project, tokens, body, advice):
     (project.folder / "tokens.py").write_text(f"def fetch():\n    {body}\n")
     project.define()

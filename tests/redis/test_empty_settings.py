@@ -48,6 +48,7 @@ def test_producers_and_admin_refuse_an_empty_keyword(server, monkeypatch, keywor
 
 
 @pytest.mark.parametrize("name", VARIABLES)
+@pytest.mark.long
 def test_a_master_and_the_tool_refuse_an_empty_variable(project, name):
     project.define()
     for command in ((COMMAND, "--burst", "jobs"), (CTL, "status")):
@@ -65,6 +66,7 @@ def test_a_master_that_does_not_preload_refuses_the_apps_empty_url(project):
     assert_refused(project, project.run(COMMAND, "--burst", "--no-preload", "jobs"), "redis_url=")
 
 
+@pytest.mark.long
 def test_django_starts_with_an_empty_url_but_neither_enqueues_nor_serves(project):
     settings = "INSTALLED_APPS = ['forkfetch.django']\nFORKFETCH = {'REDIS_URL': ''}"
     (project.folder / "settings.py").write_text(settings)

@@ -55,6 +55,7 @@ def project(request, tmp_path):
 
 
 @pytest.mark.parametrize("project", FLAWS, indirect=True)
+@pytest.mark.long
 def test_the_error_names_an_option_that_works(project):
     everyone_is_told(project, project.strict_url, f"{project.flaw}.*{LENIENT}.*redis-py 7")
     assert check(f"{project.strict_url}&{LENIENT}")

@@ -231,6 +231,7 @@ def test_a_lock_ends_when_its_type_says(app, jobs, kind, while_running, afterwar
     assert (*duplicates, once.enqueue().duplicate) == (while_running, afterwards)
 
 
+@pytest.mark.long
 def test_pytest_finds_the_fixture_and_each_test_starts_empty(tmp_path):
     with Project(tmp_path, None) as project:
         project.define()
@@ -253,6 +254,7 @@ def test_pytest_finds_the_fixture_and_each_test_starts_empty(tmp_path):
 
 
 @pytest.mark.parametrize("missing", ["fakeredis", "lupa"])
+@pytest.mark.long
 def test_without_the_extra_pytest_still_works_and_capture_names_the_extra(tmp_path, missing):
     with Project(tmp_path, None) as project:
         project.define()

@@ -21,6 +21,7 @@ RESCHEDULING = """
 
 
 @pytest.mark.parametrize("kind", ["until_executing", "until_executed"])
+@pytest.mark.long
 def test_a_rescheduled_duplicate_does_not_run_while_its_holder_is_delayed(project, kind):
     jobs = project.define(f"    KIND = {kind!r}" + RESCHEDULING)
     with capture(jobs.app) as captured:

@@ -118,6 +118,7 @@ def test_a_moment_that_a_job_takes_from_the_real_clock_counts_from_after_the_jum
     assert ran == ["first", "second"]
 
 
+@pytest.mark.long
 def test_a_job_that_is_cancelled_deep_in_a_queue_is_neither_shown_nor_run(app, jobs):
     ran = []
     work = app.job(lambda number: ran.append(number), name="work", result_ttl=60)

@@ -83,6 +83,7 @@ def test_hook_jobs_are_neither_shown_nor_counted_and_a_hook_that_raises_fails_th
             captured.drain()
 
 
+@pytest.mark.long
 def test_a_batch_that_takes_many_steps_to_fill_and_to_release_ends(app, jobs):
     member = app.job(lambda number: number, name="member", result_ttl=60)
 
